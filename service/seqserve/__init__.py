@@ -1,0 +1,1 @@
+"""A server for seq2seq models exported to ONNX or TorchScript."""

@@ -1,0 +1,3 @@
+from seqserve.cli import main
+
+main()

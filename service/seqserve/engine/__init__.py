@@ -1,0 +1,1 @@
+"""The worker process: it sees token ids and tensors, never text."""

@@ -1,0 +1,182 @@
+"""What the server and a worker say to each other: MessagePack frames, each after its length."""
+
+import struct
+from typing import Any, Literal
+
+from msgspec import Struct
+
+FRAME_LENGTH = struct.Struct("<I")
+
+
+class Tensor(Struct, array_like=True):
+    """Datatypes and layout are the Open Inference Protocol's: little-endian, a BYTES element after its length."""
+
+    datatype: str
+    shape: list[int]
+    data: bytes
+
+
+class TensorSpec(Struct):
+    name: str
+    datatype: str
+    shape: list[int] | None  # -1 is any size; None is any rank
+    optional: bool = False
+
+
+# From the server to a worker.
+
+
+class Verified(Struct):
+    """What a version's first worker found to work, so that the others need not look again."""
+
+    optimization: str
+    reason: str  # why this level
+    form: str | None = None
+
+
+class Load(Struct, tag=True):
+    """The first message. The answer is `Loaded` or `LoadFailed`."""
+
+    folder: str  # the version's folder
+    config: dict[str, Any]  # a dumped `config.ModelConfig`
+    threads: int
+    state_bytes: int  # the budget for decoding state in host memory
+    index: int = 0  # among the version's workers; it chooses the device
+    verified: Verified | None = None
+
+
+class Search(Struct, array_like=True, frozen=True):
+    """Decoding options with every default applied; these defaults are those of transformers."""
+
+    max_new_tokens: int = 256
+    min_new_tokens: int = 0
+    num_beams: int = 1
+    num_return_sequences: int = 1
+    length_penalty: float = 1.0
+    early_stopping: bool | Literal["never"] = False
+    do_sample: bool = False
+    temperature: float = 1.0
+    top_k: int = 50
+    top_p: float = 1.0
+    repetition_penalty: float = 1.0
+    no_repeat_ngram_size: int = 0
+
+
+class GenerateJob(Struct, tag=True, array_like=True):
+    """One source to decode. Running the same job again gives the same tokens."""
+
+    id: int
+    source: list[int]
+    search: Search
+    start: int | None = None  # instead of the manifest's
+    first: int | None = None  # instead of the manifest's `forced_first`
+    prefix: list[int] = []  # begins the output, after a forced first token; lengths and scores count from its end
+    seed: int = 0  # from 0 to 2**64 - 1
+    scores: bool = False
+    stream: bool = False
+
+    @property
+    def rows(self) -> int:
+        return max(self.search.num_beams, self.search.num_return_sequences)
+
+
+class ScoreJob(Struct, tag=True, array_like=True):
+    id: int
+    source: list[int]
+    target: list[int]  # every token to score, without the start token
+    start: int | None = None
+
+    @property
+    def rows(self) -> int:
+        return 1
+
+
+class PredictJob(Struct, tag=True, array_like=True):
+    id: int
+    inputs: dict[str, Tensor]
+
+    @property
+    def rows(self) -> int:
+        return 1
+
+
+Job = GenerateJob | ScoreJob | PredictJob
+
+
+class Work(Struct, tag=True, array_like=True):
+    """A cancelled job gets no answer, unless one was already on its way."""
+
+    jobs: list[Job] = []
+    cancelled: list[int] = []
+
+
+# From a worker to the server.
+
+
+class Loaded(Struct, tag=True):
+    """The model is warm and probed."""
+
+    runtime: str
+    providers: list[str]  # those really in use, by their short names
+    verified: Verified
+    capacity: int  # as in `Report`
+    manifest: dict[str, Any] | None = None  # a dumped `Manifest` for a generating model, None for a tensor model
+    inputs: list[TensorSpec] = []
+    outputs: list[TensorSpec] = []
+    max_batch_size: int = 0  # 0 where requests are not batched
+    devices: int = 0  # how many GPUs the version may use
+    warnings: list[str] = []
+
+
+class LoadFailed(Struct, tag=True):
+    reason: str
+
+
+class Hypothesis(Struct, array_like=True):
+    tokens: list[int]  # without the start token, with the prefix and the end token
+    finish_reason: Literal["stop", "length"]
+    score: float | None = None
+
+
+class Tokens(Struct, tag=True, array_like=True):
+    """More of a streamed job's first hypothesis. `Generated` holds all of it again, with any rest."""
+
+    id: int
+    tokens: list[int]
+
+
+class Generated(Struct, tag=True, array_like=True):
+    id: int
+    hypotheses: list[Hypothesis]  # best first; samples in the order drawn
+
+
+class Scored(Struct, tag=True, array_like=True):
+    id: int
+    log_probs: list[float]
+
+
+class Predicted(Struct, tag=True, array_like=True):
+    id: int
+    outputs: dict[str, Tensor]
+
+
+class Failed(Struct, tag=True, array_like=True):
+    id: int
+    code: str  # a `SeqserveError.code`
+    message: str
+
+
+Answer = Generated | Scored | Predicted | Failed
+
+
+class Report(Struct, tag=True, array_like=True):
+    """One step's results and statistics."""
+
+    capacity: int  # the rows of unanswered jobs that the worker wants to hold
+    answers: list[Answer] = []  # exactly one for each job, in the end
+    streamed: list[Tokens] = []
+    started: list[int] = []  # jobs that ran for the first time
+    batch_size: int = 0  # rows in this step
+    active_rows: int = 0  # rows that go on
+    state_bytes: int = 0
+    seconds: float = 0.0

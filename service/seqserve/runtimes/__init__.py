@@ -1,0 +1,1 @@
+"""Open a graph, run it, and own its device memory."""

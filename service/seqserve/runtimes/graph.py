@@ -1,0 +1,30 @@
+"""What the engine needs from a runtime."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+from seqserve.messages import TensorSpec
+
+Array: TypeAlias = Any  # a numpy array or a torch tensor, as the graph's `device` says
+
+
+class OutOfMemory(Exception):
+    """The device could not hold a batch. A smaller one may fit."""
+
+
+class Graph(Protocol):
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    providers: list[str]  # really in use, by their short names
+    device: str | None  # None for numpy arrays; otherwise torch tensors on this device, such as "cpu" or "cuda:1"
+
+    def run(self, inputs: Mapping[str, Array], into: Mapping[str, Array] | None = None) -> list[Array]:
+        """Return the outputs in order, on the graph's device. `inputs` are contiguous and in the graph's order.
+
+        `into` offers buffers for some outputs. ONNX Runtime writes those outputs there, and a buffer may also be
+        an input. Passing the same objects as in the last call is cheaper than passing new ones.
+        """
+
+
+OpenGraph: TypeAlias = Callable[[Path], Graph]  # opens a file with a model's session settings

@@ -1,0 +1,135 @@
+"""ONNX Runtime."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from seqserve.errors import ModelError
+from seqserve.messages import TensorSpec
+from seqserve.runtimes.graph import Array, OutOfMemory
+from seqserve.runtimes.session import CUDA_PROVIDERS, Session
+
+_LEVELS = {
+    "disabled": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
+    "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
+    "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
+    "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
+}
+_DATATYPES = {"float": "FP32", "double": "FP64", "float16": "FP16", "bfloat16": "BF16", "string": "BYTES"}
+_OUT_OF_MEMORY = ("Failed to allocate memory", "out of memory", "is smaller than requested bytes", "bad_alloc")
+_FATAL_ONLY = 4  # errors come back as exceptions; logged, they would also put users' values in the log
+
+
+def _short(provider: str) -> str:
+    return provider.removesuffix("ExecutionProvider").lower()
+
+
+def _start(model: str | bytes, session: Session) -> ort.InferenceSession:
+    options = ort.SessionOptions()
+    options.graph_optimization_level = _LEVELS[session.optimization]
+    options.intra_op_num_threads = session.threads
+    options.inter_op_num_threads = 1
+    options.enable_cpu_mem_arena = session.arena
+    options.enable_mem_pattern = False  # it keeps a plan for every shape ever seen
+    options.log_severity_level = _FATAL_ONLY
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # threads spin during a run only
+    names = {_short(name): name for name in ort.get_available_providers()}
+    providers = []
+    for name, stated in session.providers.items():
+        ours = {"device_id": str(session.device)} if name in CUDA_PROVIDERS else {}
+        if name == "cuda" and session.gpu_memory:
+            ours["gpu_mem_limit"] = str(session.gpu_memory)
+        providers.append((names[name], ours | stated))
+    return ort.InferenceSession(
+        model, options, providers, disabled_optimizers=set(session.disabled_optimizers), enable_fallback=False
+    )
+
+
+def _spec(argument: ort.NodeArg, optional: bool = False) -> TensorSpec:
+    optional |= argument.type.startswith("optional(")
+    element = argument.type.removeprefix("optional(").removeprefix("tensor(").rstrip(")")
+    shape = [size if isinstance(size, int) and size >= 0 else -1 for size in argument.shape]
+    return TensorSpec(argument.name, _DATATYPES.get(element, element.upper()), shape, optional)
+
+
+@contextmanager
+def _memory_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's exceptions have no base class of their own
+        if any(sign in str(error) for sign in _OUT_OF_MEMORY):
+            raise OutOfMemory(str(error)) from error
+        raise
+
+
+class OnnxGraph:
+    """A `Graph`. It keeps the arrays of its last run alive, since ONNX Runtime holds their addresses."""
+
+    def __init__(self, path: Path, session: Session) -> None:
+        try:
+            self._session = _start(str(path), session)
+        except Exception as error:
+            raise ModelError(f"ONNX Runtime cannot load {path.name}: {error}") from error
+        self.providers = [_short(name) for name in self._session.get_providers()]
+        if self.providers[0] != (wanted := next(iter(session.providers))):
+            raise ModelError(f"ONNX Runtime could not start its {wanted} provider for {path.name}; see the log.")
+        self.inputs = [_spec(argument) for argument in self._session.get_inputs()]
+        self.inputs += [_spec(argument, optional=True) for argument in self._session.get_overridable_initializers()]
+        self.outputs = [_spec(argument) for argument in self._session.get_outputs()]
+        self.device = session.torch_device
+        self._place = ("cuda", session.device) if session.on_cuda else ("cpu", 0)
+        self._binding = self._session.io_binding()
+        self._bound_inputs: dict[str, Array] = {}
+        self._bound_outputs: dict[str, Array] = {}
+
+    def run(self, inputs: Mapping[str, Array], into: Mapping[str, Array] | None = None) -> list[Array]:
+        binding, into = self._binding, into or {}
+        for name, array in inputs.items():
+            if self.device is not None:
+                # Always: an input that a CPU node reads is copied from the GPU when it is bound.
+                binding.bind_input(name, *self._pointer(array))
+            elif self._bound_inputs.get(name) is not array:
+                if not array.flags.c_contiguous:
+                    raise ValueError(f"{name} is not contiguous")
+                binding.bind_cpu_input(name, array)
+            self._bound_inputs[name] = array
+        for spec in self.outputs:
+            buffer = into.get(spec.name)
+            if buffer is None:
+                binding.bind_output(spec.name, *self._place)  # or this run would overwrite the last one's result
+            elif self._bound_outputs.get(spec.name) is not buffer:
+                binding.bind_output(spec.name, *self._pointer(buffer))
+            self._bound_outputs[spec.name] = buffer
+        if self._place[0] == "cuda":
+            import torch
+
+            torch.cuda.current_stream(self.device).synchronize()  # ONNX Runtime computes on a stream of its own
+        with _memory_errors():
+            self._session.run_with_iobinding(binding)
+        results = list(self._bound_outputs.values())
+        if any(result is None for result in results):
+            values = binding.get_outputs()
+            results = [self._array(value) if at is None else at for at, value in zip(results, values, strict=True)]
+        return results
+
+    def _pointer(self, array: Array) -> tuple[Any, ...]:
+        if self.device is None:
+            dtype, address, contiguous = array.dtype, array.ctypes.data, array.flags.c_contiguous
+        else:
+            dtype = np.dtype(str(array.dtype).removeprefix("torch."))
+            address, contiguous = array.data_ptr(), array.is_contiguous()
+        if not contiguous:
+            raise ValueError("a buffer is not contiguous")
+        # An empty torch tensor has no address. ONNX Runtime wants one, and never reads it.
+        return *self._place, dtype, tuple(array.shape), address or 64
+
+    def _array(self, value: ort.OrtValue) -> Array:
+        if self.device is None:
+            return value.numpy()
+        import torch
+
+        return torch.from_dlpack(value)

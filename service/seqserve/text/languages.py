@@ -1,0 +1,174 @@
+"""Language codes, the pairs that a model serves, and how the model is asked for each."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import langcodes
+from langcodes.registry_parser import parse_registry
+
+from seqserve.errors import InvalidRequest, ModelError
+from seqserve.manifest import Languages, Manifest
+
+_LONGEST_CODE = 35  # what BCP 47 asks implementations to allow
+_MOST_LISTED = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    """`source` and `target` are BCP 47. `before` and `after` go around the source ids; the rest is a job's."""
+
+    source: str = ""
+    target: str = ""
+    prefix: str = ""
+    before: tuple[int, ...] = ()
+    after: tuple[int, ...] = ()
+    start: int | None = None
+    first: int | None = None
+
+
+RAW = Pair()  # the model as it is, asked for nothing
+
+
+class Code(NamedTuple):
+    tag: str  # BCP 47
+    language: str
+    script: str | None  # the likeliest where none is stated, so that zh-TW is not zh
+    region: str | None
+
+
+@lru_cache(maxsize=4096)
+def parse(code: str) -> Code:
+    """Read a code in any case and style. One that is not a language's matches only itself."""
+    try:
+        stated = langcodes.Language.get(code).prefer_macrolanguage()
+    except ValueError:
+        return Code(code, code.lower(), None, None)
+    language = "no" if stated.language == "nb" else stated.language or code.lower()
+    return Code(stated.simplify_script().to_tag(), language, stated.maximize().script, stated.territory)
+
+
+def name(code: str) -> str:
+    """The English name: "Portuguese (Brazil)" for pt-BR."""
+    language, *rest = (_names().get(subtag, subtag) for subtag in parse(code).tag.split("-"))
+    return f"{language} ({', '.join(rest)})" if rest else language
+
+
+@cache
+def _names() -> dict[str, str]:
+    subtags = {entry["Subtag"]: entry["Description"][0] for entry in parse_registry() if "Subtag" in entry}
+    names = {subtag: description.partition(" (")[0] for subtag, description in subtags.items()}
+    return names | {"Hans": "simplified", "Hant": "traditional", "el": "Greek"}
+
+
+def closest(wanted: str, codes: Iterable[str]) -> str | None:
+    """The one of `codes` in the same language and script: itself, or of its region, or of no region, or any."""
+    if len(wanted) > _LONGEST_CODE:
+        return None
+    goal = parse(wanted)
+    alike = [code for code in codes if (own := parse(code)).language == goal.language and own.script == goal.script]
+    return max(
+        alike,
+        key=lambda code: (code.lower() == wanted.lower(), parse(code).region == goal.region, not parse(code).region),
+        default=None,
+    )
+
+
+def describe(table: Mapping[str, Sequence[str]]) -> str:
+    """Served pairs for an error message, in bounded length."""
+    pairs = [f"{source}→{target}" for source, targets in table.items() for target in targets]
+    rest = f" and {len(pairs) - _MOST_LISTED} more (see /v1/models)" if len(pairs) > _MOST_LISTED else ""
+    return ", ".join(pairs[:_MOST_LISTED]) + rest or "none"
+
+
+class Pairs:
+    """The pairs of a manifest, or those that `model.yaml` declares. Raises ModelError for one that cannot be."""
+
+    def __init__(self, manifest: Manifest, declared: Sequence[Languages] | None = None) -> None:
+        self._tokens = manifest.language_tokens
+        self._prefixes: dict[str, dict[str, str]] = {}  # by the model's own codes for source and target
+        for group in manifest.languages:
+            for source in group.sources:
+                targets = [target for target in group.targets if target != source]
+                self._prefixes.setdefault(source, {}).update(dict.fromkeys(targets, group.prefix))
+        if declared:
+            self._prefixes = self._declare(declared)
+        self._count = sum(map(len, self._prefixes.values()))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def table(self) -> dict[str, list[str]]:
+        """Each source's targets, in BCP 47."""
+        tags = {code: self._tag(code) for code in set(self._prefixes).union(*self._prefixes.values())}
+        return {tags[source]: [tags[code] for code in codes] for source, codes in self._prefixes.items() if codes}
+
+    def into(self, target: str) -> list[str]:
+        """The sources that translate into `target`, in BCP 47."""
+        alike = {code for code in set().union(*self._prefixes.values()) if closest(target, [code])}
+        return [self._tag(source) for source, targets in self._prefixes.items() if not alike.isdisjoint(targets)]
+
+    def find(self, source: str, target: str) -> Pair | None:
+        own_source = closest(source, self._prefixes)
+        own_target = own_source and closest(target, self._prefixes[own_source])
+        return self._pair(own_source, own_target) if own_source and own_target else None
+
+    def require(self, source: str | None, target: str | None) -> Pair:
+        """For `generate` and `score`: the raw model where neither is given. Raises InvalidRequest."""
+        if source is None and target is None:
+            return RAW
+        if source is None or target is None:
+            raise InvalidRequest("Give both source_language and target_language, or neither.")
+        if pair := self.find(source, target):
+            return pair
+        raise InvalidRequest(
+            f"This model does not translate {source[:_LONGEST_CODE]!r} into {target[:_LONGEST_CODE]!r}; "
+            f"its pairs are: {describe(self.table())}."
+        )
+
+    def _pair(self, source: str, target: str) -> Pair:
+        tags, prefix = (self._tag(source), self._tag(target)), self._prefixes[source][target]
+        if not (tokens := self._tokens):
+            return Pair(*tags, prefix)
+        source_ids = (tokens.ids[source],) if tokens.source else ()
+        target_id = tokens.ids.get(target)
+        in_source = (target_id,) if tokens.target == "source" and target_id is not None else ()
+        return Pair(
+            *tags,
+            prefix,
+            before=in_source + (source_ids if tokens.source == "first" else ()),
+            after=source_ids if tokens.source == "last" else (),
+            start=target_id if tokens.target == "start" else None,
+            first=target_id if tokens.target == "forced" else None,
+        )
+
+    def _tag(self, code: str) -> str:
+        # mBART gives every language a region that means nothing: en_XX, and ar_AR for Arabic.
+        is_mbart = self._tokens and self._tokens.source and re.fullmatch("[a-z]{2}_[A-Z]{2}", code)
+        return parse(code[:2] if is_mbart else code).tag
+
+    def _declare(self, groups: Sequence[Languages]) -> dict[str, dict[str, str]]:
+        needs_prefix = any(any(targets.values()) for targets in self._prefixes.values())
+        prefixes: dict[str, dict[str, str]] = {}
+        for group in groups:
+            targets = [self._own(code, is_source=False) for code in group.targets]
+            for source in (self._own(code, is_source=True) for code in group.sources):
+                known = self._prefixes.get(closest(source, self._prefixes) or "", {})
+                for target in (target for target in targets if target != source):
+                    prefix = group.prefix or (known.get(closest(target, known) or "", "") if needs_prefix else "")
+                    if needs_prefix and not prefix:
+                        raise ModelError(
+                            f"model.yaml declares {source}→{target}, which this model has no task prefix for; "
+                            f"give that entry a `prefix`, or choose among {describe(self.table())}."
+                        )
+                    prefixes.setdefault(source, {})[target] = prefix
+        return prefixes
+
+    def _own(self, code: str, *, is_source: bool) -> str:
+        if not self._tokens or (is_source and not self._tokens.source):
+            return code
+        if own := closest(code, self._tokens.ids):
+            return own
+        raise ModelError(f"model.yaml declares the language {code!r}, which this model has no token for; remove it.")

@@ -1,0 +1,98 @@
+"""A model's text as token ids and back, equal to what its tokenizer in transformers gives."""
+
+import re
+from pathlib import Path
+
+from seqserve.errors import ModelError
+from seqserve.manifest import Manifest
+from seqserve.text import vocabularies
+from seqserve.text.languages import RAW, Pair
+
+# transformers' `clean_up_tokenization_spaces`, in its order.
+_CLEAN_UP = [(" " + end, end.strip()) for end in (".", "?", "!", ",", "' ", "n't", "'m", "'s", "'ve", "'re")]
+# The end of a text that later tokens may still change: half a character, or what the clean-up may yet join.
+_UNSETTLED = re.compile(r"(?:\s[\s'nvr\ufffd]*|\ufffd+)\Z")
+
+
+class Tokenizer:
+    """Raises ModelError where the files cannot be read. Building one takes up to a second: do it in a thread."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self._files = files = manifest.tokenizer
+        self._generation = manifest.generation
+        try:
+            self._source = self._target = vocabularies.read(folder, files, files.file, files.vocabulary)
+            if files.target_file or files.target_vocabulary:
+                self._target = vocabularies.read(
+                    folder, files, files.target_file or files.file, files.target_vocabulary or files.vocabulary
+                )
+        except Exception as error:  # the tokenizers library raises nothing narrower
+            raise ModelError(f"The tokenizer cannot be read ({error}); export or copy the model again.") from error
+        language_ids = manifest.language_tokens.ids.values() if manifest.language_tokens else ()
+        self._special = frozenset([*files.special, *manifest.generation.ends, *language_ids])
+        is_bpe = isinstance(self._target, vocabularies.TokenizerJson) and self._target.is_bpe
+        self._cleans_up = files.clean_up and not is_bpe
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of a source text alone."""
+        return self._source.encode(text.lower() if self._files.lowercase else text)
+
+    def encode_target(self, text: str) -> list[int]:
+        """The ids of a target text alone, as for `target_prefix`."""
+        return self._target.encode(text.lower() if self._files.lowercase else text)
+
+    def source(self, text: str, pair: Pair = RAW) -> list[int]:
+        """Everything that the encoder is given: task prefix, language tokens and end token included."""
+        return [*pair.before, *self._files.before, *self.encode(pair.prefix + text), *self._files.after, *pair.after]
+
+    def target(self, text: str, pair: Pair = RAW) -> list[int]:
+        """Every token that the decoder generates to write `text`, as for scoring."""
+        first = self._generation.forced_first if pair.first is None else pair.first
+        if first is not None:
+            opening = [first]
+        elif self._target is self._source:
+            opening = [token for token in self._files.before if token != self._generation.start]
+        else:
+            opening = []
+        return [*opening, *self.encode_target(text), *self._generation.ends[:1]]
+
+    def decode(self, ids: list[int]) -> str:
+        return self._cleaned(self.spell(ids))
+
+    def settled(self, ids: list[int]) -> str:
+        """As much of the decoded text as no further token can change."""
+        return self._cleaned(_UNSETTLED.sub("", self.spell(ids)))
+
+    def spell(self, ids: list[int]) -> str:
+        """The decoded text with its spaces as the model wrote them."""
+        return self._target.decode([token for token in ids if token not in self._special])
+
+    def stream(self) -> "Stream":
+        return Stream(self)
+
+    def _cleaned(self, text: str) -> str:
+        if self._cleans_up:
+            for spaced, joined in _CLEAN_UP:
+                text = text.replace(spaced, joined)
+        return text
+
+
+class Stream:
+    """Decodes one output as it grows. The deltas, any of which may be empty, add up to `Tokenizer.decode`."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._ids: list[int] = []
+        self._sent = 0
+
+    def add(self, ids: list[int]) -> str:
+        self._ids += ids
+        return self._delta(self._tokenizer.settled(self._ids))
+
+    def finish(self, all_ids: list[int]) -> str:
+        return self._delta(self._tokenizer.decode(all_ids))
+
+    def _delta(self, text: str) -> str:
+        delta = text[self._sent :]
+        self._sent += len(delta)
+        return delta

@@ -1,0 +1,78 @@
+"""The server's settings. Each is an environment variable, `SEQSERVE_` and its name, and a flag of `seqserve serve`."""
+
+import ipaddress
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, ByteSize, Field, FilePath, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+
+def _split(value: Any) -> Any:
+    return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+
+
+CommaSeparated = Annotated[list[str], NoDecode, BeforeValidator(_split)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="SEQSERVE_", env_ignore_empty=True, allow_inf_nan=False)
+
+    store: Path = Field(Path("model_store"), description="The folder of models.")
+    model: CommaSeparated = Field([], description="[NAME=]SOURCE to export first if the store lacks it. Repeatable.")
+    cache_dir: Path | None = Field(None, description="Where --model keeps downloads; by default the hub's cache.")
+    poll_interval: float = Field(2, ge=0, description="Seconds between looks at the store; 0 looks only at start-up.")
+    require: CommaSeparated = Field(["any"], description="The models that readiness needs: any, all, or names.")
+
+    host: str = Field("127.0.0.1", description="The address to listen on; 0.0.0.0 for every interface.")
+    http_port: int = Field(8000, ge=0, le=65535, description="0 takes any free port.")
+    grpc_port: int = Field(8001, ge=0, le=65535, description="0 takes any free port.")
+    tls_cert: FilePath | None = Field(None, description="A PEM certificate chain; both listeners then use TLS.")
+    tls_key: FilePath | None = Field(None, description="The certificate's PEM private key.")
+    cors_origins: CommaSeparated = Field([], description="Origins that browsers may call from, or *.")
+    api_keys: CommaSeparated = Field([], repr=False)  # keys are not flags, which any user of the machine can read
+    admin_keys: CommaSeparated = Field([], repr=False)
+
+    workers: int | None = Field(None, ge=1, description="Workers to divide among the models; by default the CPU quota.")
+    memory: ByteSize | None = Field(None, gt=0, description="The whole server's budget, such as 4GiB; by default all.")
+
+    max_text_bytes: ByteSize = Field(ByteSize(8 << 20), gt=0, description="The largest text body, decompressed.")
+    max_tensor_bytes: ByteSize = Field(ByteSize(64 << 20), gt=0, description="The largest tensor body, decompressed.")
+    max_texts: int = Field(4096, ge=1, description="Texts in a request.")
+    max_characters: int = Field(1_000_000, ge=1, description="Characters in a request.")
+    max_json_depth: int = Field(32, ge=1, description="How deep JSON may nest.")
+    max_beams: int = Field(16, ge=1, description="Beams, or returned sequences, for an input.")
+    max_queue: int = Field(1024, ge=1, description="Segments that may wait for a model before requests get a 429.")
+
+    stall_timeout: float = Field(60, gt=0, description="Seconds without progress that fail a request with no timeout.")
+    slow_reader_timeout: float = Field(30, gt=0, description="Seconds that a stream's reader may block it.")
+    hang_timeout: float = Field(30, gt=0, description="Seconds in one step after which a worker is replaced.")
+    load_timeout: float = Field(180, gt=0, description="Seconds for a worker to load and verify a model.")
+    drain_delay: float | None = Field(
+        None, ge=0, description="Seconds from SIGTERM until the listeners close; by default 5, or 0 on loopback."
+    )
+    drain_timeout: float = Field(25, ge=0, description="Seconds that running requests then have to finish.")
+
+    log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="info logs every request.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ignore_service_links(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """For a Service named seqserve-http, Kubernetes sets SEQSERVE_HTTP_PORT=tcp://..."""
+        return {name: value for name, value in values.items() if not str(value).startswith("tcp://")}
+
+    @model_validator(mode="after")
+    def _tls_is_whole(self) -> Self:
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise ValueError("TLS needs both --tls-cert and --tls-key")
+        return self
+
+    @property
+    def pause_before_drain(self) -> float:
+        """No balancer stands in front of a loopback address, so there is none to wait for."""
+        if self.drain_delay is not None:
+            return self.drain_delay
+        try:
+            return 0 if ipaddress.ip_address(self.host).is_loopback else 5
+        except ValueError:
+            return 0 if self.host == "localhost" else 5

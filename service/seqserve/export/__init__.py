@@ -1,0 +1,1 @@
+"""Turns checkpoints and PyTorch modules into versions in the store."""

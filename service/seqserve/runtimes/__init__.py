@@ -1,5 +1,6 @@
 """Open a graph, run it, and own its device memory."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,8 @@ from seqserve.runtimes.session import Session, require
 if TYPE_CHECKING:
     from seqserve.runtimes.onnx import OnnxGraph
     from seqserve.runtimes.torchscript import TorchScriptGraph
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reports to Microsoft unless told before its import
 
 
 def open_graph(path: Path, session: Session | None = None) -> "OnnxGraph | TorchScriptGraph":

@@ -105,6 +105,14 @@ class Pairs:
         tags = {code: self._tag(code) for code in set(self._prefixes).union(*self._prefixes.values())}
         return {tags[source]: [tags[code] for code in codes] for source, codes in self._prefixes.items() if codes}
 
+    def groups(self) -> list[tuple[list[str], list[str]]]:
+        """The table in short, as sources and targets: each source translates into each other target."""
+        table = self.table()
+        alike: dict[frozenset[str], list[str]] = {}
+        for source, targets in table.items():
+            alike.setdefault(frozenset([source, *targets]), []).append(source)
+        return [(sources, sorted(codes) if sources[1:] else table[sources[0]]) for codes, sources in alike.items()]
+
     def into(self, target: str) -> list[str]:
         """The sources that translate into `target`, in BCP 47."""
         alike = {code for code in set().union(*self._prefixes.values()) if closest(target, [code])}

@@ -78,6 +78,7 @@ class TokenizerFiles(_Part):
     before: list[int] = []  # ids put before and after every source text
     after: list[int] = []
     lowercase: bool = False
+    clean_up: bool = False  # decoded text loses the space before punctuation and contractions
 
 
 class Languages(_Part):

@@ -32,6 +32,8 @@ class Verified(Struct):
     optimization: str
     reason: str  # why this level
     form: str | None = None
+    batched: bool = False  # a tensor model's rows are independent
+    padded: bool = False  # and its declared padding changes nothing
 
 
 class Load(Struct, tag=True):
@@ -43,6 +45,7 @@ class Load(Struct, tag=True):
     state_bytes: int  # the budget for decoding state in host memory
     index: int = 0  # among the version's workers; it chooses the device
     verified: Verified | None = None
+    crashes: int = 0  # workers that died while verifying this version
 
 
 class Search(Struct, array_like=True, frozen=True):

@@ -1,0 +1,15 @@
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # for tests that import onnxruntime themselves
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of public test sets and sample models, which is not part of the repository."""
+    folder = os.environ.get("SEQSERVE_TEST_DATA")
+    if not folder:
+        pytest.skip("SEQSERVE_TEST_DATA is not set")
+    return Path(folder).resolve()

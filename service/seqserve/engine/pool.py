@@ -1,0 +1,62 @@
+"""What the batcher needs from a generating model: pools of state that step together."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqserve.runtimes.arrays import Arrays
+from seqserve.runtimes.graph import Array
+
+Indices = NDArray[np.int64]
+
+
+class Extent(NamedTuple):
+    """How much a pool holds, or may come to hold."""
+
+    slots: int
+    source: int  # tokens in the longest source
+    target: int  # positions in the longest target
+
+
+class Fork(NamedTuple):
+    """Row `child` goes on from row `parent`. Their first `shared` positions are the same already."""
+
+    child: int
+    parent: int
+    shared: int
+
+
+class Pool(Protocol):
+    """Slot `i` holds one source and the rows from `i * width` up to the next slot's."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def reserved(self, extent: Extent) -> int:
+        """The most bytes that the pool would hold if it grew to `extent`."""
+
+    def add(self, sources: Sequence[list[int]], copies: Sequence[int]) -> None:
+        """Encode the sources and append `copies` slots for each. If this raises, no slot is added."""
+
+    def step(self, tokens: Indices, positions: Indices) -> Array:
+        """Feed each row one token. The logits, [rows, vocabulary], are the caller's to edit until the next step."""
+
+    def fork(self, forks: Sequence[Fork]) -> None:
+        """Reorder beams after a step. A child has its parent's source, and no row is both."""
+
+    def keep(self, slots: Sequence[int]) -> None:
+        """Slot `i` becomes what `slots[i]` was, and the rest are dropped. Slots only move into dropped ones."""
+
+    def trim(self) -> None:
+        """Give back the memory that the present slots do not need."""
+
+
+class Decoder(Protocol):
+    arrays: Arrays
+    providers: list[str]
+    widths: list[int]  # the pool widths that it can run, always with 1
+    continuous: bool  # whether a running pool can be joined; if not, `add` is called only on an empty one
+
+    def pool(self, width: int) -> Pool: ...

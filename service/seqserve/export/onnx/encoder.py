@@ -1,0 +1,68 @@
+"""The `encode` graph. Matrix products run on the real tokens alone; only attention sees padding."""
+
+from onnx import ModelProto
+
+from seqserve.export import transformer
+from seqserve.export.onnx.builder import WeightsFile
+from seqserve.export.onnx.layers import Layers
+from seqserve.manifest import Precision
+
+
+class StandardEncoder(Layers):
+    def __init__(self, model: transformer.Transformer, weights: WeightsFile, precision: Precision) -> None:
+        super().__init__(model, model.encoder, weights, precision)
+        op = self.op
+        padded = self.graph.input("tokens", "int64", ["inputs", "length"])
+        lengths = self.graph.input("lengths", "int64", ["inputs"])
+        shape = op("Shape", padded)
+        length = op("Gather", shape, 1)
+        columns = op("Range", 0, length, 1)
+        self.real = op("Less", columns, op("Unsqueeze", lengths, [1]))  # [inputs, length]
+        flat = op("Reshape", self.real, [-1])
+        self.pack = op("Reshape", op("NonZero", flat), [-1])  # each token's place in the padded batch
+        self.pad = op("Reshape", op("Sub", op("CumSum", self.graph.cast(flat, "int64"), 0), 1), shape)  # the reverse
+        self.tokens = op("Gather", op("Reshape", padded, [-1]), self.pack)
+        self.positions = op("Mod", self.pack, length)
+        self.bias = None  # [1, heads, length, length]
+        if self.stack.relative_bias is not None:
+            self.bias = op("Unsqueeze", self.relative_bias(op("Sub", columns, op("Unsqueeze", columns, [1]))), [0])
+
+    def build(self) -> ModelProto:
+        shape = [self.model.decoder.heads, self.model.decoder.head_size]
+        states = [state for state in self.model.states() if state.kind == "source"]
+        for state, value in zip(states, transformer.encode(self.model, self), strict=True):
+            value = self.op("Reshape", self.to_state(value), [-1, *shape])
+            self.graph.output(state.name, self.state_dtype, ["real_tokens", *shape], value)
+        return self.graph.model()
+
+    def self_attention(self, query_key_value: str, layer: int) -> str:
+        op = self.op
+        attended = self.attend(*(op("Gather", part, self.pad) for part in self.graph.split(query_key_value, 3)))
+        return op("Gather", op("Reshape", attended, [-1, self.stack.heads * self.stack.head_size]), self.pack)
+
+    def cross_attention(self, query: str, layer: int) -> str:
+        raise ValueError("an encoder has no cross-attention")
+
+    def attend(self, query: str, key: str, value: str) -> str:
+        """All are [inputs, length, heads * head_size]."""
+        op = self.op
+
+        def by_head(x: str, order: list[int]) -> str:
+            return op("Transpose", op("Reshape", self.to_state(x), [0, 0, self.stack.heads, -1]), perm=order)
+
+        scores = op("MatMul", by_head(self.scaled(query), [0, 2, 1, 3]), by_head(key, [0, 2, 3, 1]))
+        weights = self.attention_weights(scores, self.bias, op("Unsqueeze", self.real, [1, 2]))
+        return self.from_state(op("Transpose", op("MatMul", weights, by_head(value, [0, 2, 1, 3])), perm=[0, 2, 1, 3]))
+
+
+class FusedEncoder(StandardEncoder):
+    fused = True
+
+    def attend(self, query: str, key: str, value: str) -> str:
+        return self.op(
+            "com.microsoft.MultiHeadAttention",
+            *(query, key, value, "", self.graph.cast(self.real, "int32"), self.bias or ""),
+            num_heads=self.stack.heads,
+            scale=float(self.stack.attention_scale),
+            mask_filter_value=-1e30,
+        )

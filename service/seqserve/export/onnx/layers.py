@@ -1,0 +1,151 @@
+"""The operations that the encoder and the step share: embeddings, norms and matrix products in each precision."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqserve.export.onnx.builder import Builder, WeightsFile
+from seqserve.export.transformer import FeedForward, Linear, Norm, Stack, Transformer
+from seqserve.manifest import Precision
+
+# Without VNNI, x86 adds pairs of byte products in 16 bits, and 2 * 255 * 64 is the most that cannot saturate.
+_WEIGHT_LEVELS = 64
+
+
+class Layers:
+    """Values are float32 [tokens, width] between operations, whatever the precision within them."""
+
+    fused = False  # whether ONNX Runtime's own operators may be used
+    tokens: str
+    positions: str
+
+    def __init__(self, model: Transformer, stack: Stack, weights: WeightsFile, precision: Precision) -> None:
+        self.model = model
+        self.stack = stack
+        self.precision = precision
+        self.state_dtype = "float16" if precision == "float16" else "float32"
+        self.graph = Builder(weights)
+        self.op = self.graph.op
+        self._quantized: dict[str, tuple[str, str]] = {}
+
+    def embed(self) -> str:
+        x = self.op("Gather", self._table(self.stack.embedding), self.tokens)
+        if self.stack.embedding_scale != 1:
+            x = self.op("Mul", x, float(self.stack.embedding_scale))
+        if self.stack.positions is not None:
+            x = self.op("Add", x, self.op("Gather", self._table(self.stack.positions), self.positions))
+        return x
+
+    def add(self, residual: str, x: str) -> str:
+        return self.op("Add", residual, x)
+
+    def norm(self, x: str, norm: Norm) -> str:
+        op = self.op
+        if norm.bias is not None:
+            return op("LayerNormalization", x, norm.weight, norm.bias, epsilon=norm.epsilon)
+        if self.fused:
+            return op("SimplifiedLayerNormalization", x, norm.weight, epsilon=norm.epsilon)
+        mean_square = op("ReduceMean", op("Pow", x, 2.0), [-1])
+        return op("Mul", op("Div", x, op("Sqrt", op("Add", mean_square, float(norm.epsilon)))), norm.weight)
+
+    def linear(self, x: str, *layers: Linear) -> str:
+        if self.precision == "int8":
+            return self._integer_product(x, layers)
+        return self._float_product(x, layers, self.precision)
+
+    def feed_forward(self, x: str, block: FeedForward) -> str:
+        hidden = self.linear(x, block.up)
+        if self.precision == "int8" and self.stack.activation == "relu" and not block.gate:
+            return self._integer_product(hidden, (block.down,), rectify=True)
+        hidden = self._activate(hidden)
+        if block.gate:
+            hidden = self.op("Mul", hidden, self.linear(x, block.gate))
+        # T5's hidden values have outliers, which overflow float16, and after a gate leave int8 no resolution.
+        if block.norm.bias is None and (self.precision == "float16" or block.gate):
+            return self._float_product(hidden, (block.down,), "float32")
+        return self.linear(hidden, block.down)
+
+    def relative_bias(self, distances: str) -> str:
+        """T5's attention bias for key minus query positions, with the heads as a new first axis."""
+        table = self.stack.relative_bias
+        assert table is not None
+        reach = table.shape[1] // 2
+        return self.op("Gather", table, self.op("Add", self.op("Clip", distances, -reach, reach), reach), axis=1)
+
+    def to_state(self, x: str) -> str:
+        return x if self.state_dtype == "float32" else self.graph.cast(x, self.state_dtype)
+
+    def from_state(self, x: str) -> str:
+        return x if self.state_dtype == "float32" else self.graph.cast(x, "float32")
+
+    def attention_weights(self, scores: str, bias: str | None, visible: str) -> str:
+        """From products of queries and keys to probabilities, both in the state's type."""
+        scores = self.from_state(scores)
+        if bias:
+            scores = self.op("Add", scores, bias)
+        return self.to_state(self.op("Softmax", self.op("Where", visible, scores, -np.inf)))
+
+    def scaled(self, query: str) -> str:
+        scale = float(self.stack.attention_scale)
+        return query if scale == 1 else self.op("Mul", query, scale)
+
+    def _activate(self, x: str) -> str:
+        match self.stack.activation:
+            case "relu":
+                return self.op("Relu", x)
+            case "silu":
+                return self.op("Mul", x, self.op("Sigmoid", x))
+            case gelu:
+                return self.op("Gelu", x, approximate="tanh" if gelu == "gelu_tanh" else "none")
+
+    def _table(self, table: NDArray[np.float32]) -> str:
+        return self.graph.stored((id(table), "float32"), lambda: [table])[0]
+
+    def _float_product(self, x: str, layers: tuple[Linear, ...], dtype: str) -> str:
+        key = (*(id(layer.weight) for layer in layers), dtype)  # a head tied to the embedding is stored once
+        operands = self.graph.stored(key, lambda: [_stacked(layers).astype(dtype, copy=False)])
+        if (bias := _bias(layers)) is not None:
+            operands += self.graph.stored((*layers, dtype), lambda: [bias.astype(dtype)])
+        if dtype == "float32":
+            return self.op("Gemm", x, *operands, transB=1)
+        return self.graph.cast(self.op("Gemm", self.graph.cast(x, dtype), *operands, transB=1), "float32")
+
+    def _integer_product(self, x: str, layers: tuple[Linear, ...], rectify: bool = False) -> str:
+        """One scale for each row of `x`, so that no row's result depends on the others.
+
+        With `rectify`, rounding to unsigned bytes stands in for a ReLU and spends all 255 levels on positive values.
+        """
+        op, zero = self.op, np.uint8(0 if rectify else 128)
+        if x not in self._quantized:
+            peak = op("ReduceMax", x if rectify else op("Abs", x), [1], keepdims=0)
+            scales = op("Mul", op("Max", peak, 1e-12), 1 / (255 if rectify else 127))
+            zeros = op("Expand", zero, op("Shape", scales))
+            self._quantized[x] = op("QuantizeLinear", x, scales, zeros, axis=0), op("Unsqueeze", scales, [1])
+        rounded, scales = self._quantized[x]
+        weight, weight_scales = self.graph.stored((*layers, "int8"), lambda: _quantize(_stacked(layers)))
+        if self.fused:
+            y = op("com.microsoft.MatMulIntegerToFloat", rounded, weight, scales, weight_scales, zero)
+        else:
+            y = self.graph.cast(op("MatMulInteger", rounded, weight, zero), "float32")
+            y = op("Mul", op("Mul", y, weight_scales), scales)
+        if (bias := _bias(layers)) is not None:
+            y = op("Add", y, *self.graph.stored((*layers, "float32"), lambda: [bias]))
+        return y
+
+
+def _stacked(layers: tuple[Linear, ...]) -> NDArray[np.float32]:
+    return layers[0].weight if len(layers) == 1 else np.concatenate([layer.weight for layer in layers])
+
+
+def _bias(layers: tuple[Linear, ...]) -> NDArray[np.float32] | None:
+    bias = np.concatenate(
+        [np.zeros(len(each.weight), np.float32) if each.bias is None else each.bias for each in layers]
+    )
+    return bias if bias.any() else None
+
+
+def _quantize(weight: NDArray[np.float32]) -> list[NDArray[Any]]:
+    """Signed bytes as [in, out], and a scale for each output."""
+    scales = np.maximum(np.abs(weight).max(axis=1), np.float32(1e-12)) / _WEIGHT_LEVELS
+    return [np.rint(weight / scales[:, None]).astype(np.int8).T, scales]

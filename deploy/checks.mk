@@ -1,0 +1,11 @@
+# Checks that need programs other than Python. deploy/install-tools.sh installs them.
+.PHONY: check-deploy check-balancer check-compose check-image check-kubernetes check-monitoring
+
+DEPLOYMENT_TESTS = PATH="$(CURDIR)/build/tools/bin:$$PATH:/usr/sbin" .venv/bin/python -m pytest -m deployment
+
+# Everything below, and the playground in a browser.
+check-deploy: install
+	$(DEPLOYMENT_TESTS) --numprocesses 2 --dist loadfile
+
+check-balancer check-compose check-image check-kubernetes check-monitoring: check-%: install
+	$(DEPLOYMENT_TESTS) tests/deploy/test_$*.py

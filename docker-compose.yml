@@ -1,0 +1,81 @@
+# `docker compose up` exports a model and serves it on localhost:8000 (HTTP) and :8001 (gRPC).
+# See docs/deployment.md for the variables and the `gpu` and `monitoring` profiles.
+name: seqserve
+
+x-unprivileged: &unprivileged
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-replica: &replica
+  <<: *unprivileged
+  command: [serve, --require, all]
+  environment: [SEQSERVE_API_KEYS, SEQSERVE_ADMIN_KEYS]
+  volumes: ["models:/models:ro", /cache]
+  networks:
+    default:
+      aliases: [replicas] # the name under which HAProxy and Prometheus find them
+  depends_on:
+    export: {condition: service_completed_successfully}
+  restart: unless-stopped
+  # The drain delay (5 s), the drain timeout (25 s), and time for the workers to stop.
+  stop_grace_period: 40s
+
+services:
+  export:
+    <<: *unprivileged
+    build: {context: ., target: cpu}
+    command: [export, "${MODEL:-google-t5/t5-small}", --store, /models, --precision, "${PRECISION:-float32}"]
+    environment: [HF_TOKEN]
+    volumes: ["models:/models", "downloads:/cache"]
+    healthcheck: {disable: true}
+
+  seqserve:
+    <<: *replica
+    build: {context: ., target: cpu}
+    deploy:
+      replicas: ${REPLICAS:-2}
+      resources:
+        limits:
+          cpus: ${CPUS:-2} # a replica starts one worker for each
+
+  seqserve-gpu:
+    <<: *replica
+    profiles: [gpu]
+    build: {context: ., target: cuda}
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - {driver: nvidia, count: all, capabilities: [gpu]}
+
+  balancer:
+    <<: *unprivileged
+    image: haproxy:2.6-alpine
+    volumes: ["./deploy/haproxy/haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro"]
+    ports: ["${LISTEN:-127.0.0.1}:8000:8000", "${LISTEN:-127.0.0.1}:8001:8001"]
+    restart: unless-stopped
+    stop_grace_period: 40s
+
+  prometheus:
+    profiles: [monitoring]
+    image: prom/prometheus:v3.5.0
+    volumes: ["./deploy/prometheus:/etc/prometheus:ro", "metrics:/prometheus"]
+    ports: ["127.0.0.1:9090:9090"]
+    restart: unless-stopped
+
+  grafana:
+    profiles: [monitoring]
+    image: grafana/grafana:12.1.0
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true" # as a viewer
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/provisioning/dashboards/seqserve.json
+    volumes: ["./deploy/grafana:/etc/grafana/provisioning:ro"]
+    ports: ["127.0.0.1:3000:3000"]
+    restart: unless-stopped
+
+volumes:
+  models:
+  downloads:
+  metrics:

@@ -1,0 +1,56 @@
+"""docker-compose.yml, as Compose itself reads it."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from seqserve.settings import Settings
+from tests.support.balancer import ROOT
+
+pytestmark = pytest.mark.deployment
+
+
+def services(*profiles, **variables):
+    command = ["docker-compose", *(f"--profile={name}" for name in profiles), "config", "--format=json"]
+    output = subprocess.check_output(command, cwd=ROOT, env={"PATH": os.environ["PATH"], **variables})
+    return json.loads(output)["services"]
+
+
+def test_one_command_exports_once_and_starts_replicas_behind_the_balancer():
+    found = services(MODEL="google/flan-t5-small", REPLICAS="3")
+    assert set(found) == {"export", "seqserve", "balancer"}
+    assert found["export"]["command"][:2] == ["export", "google/flan-t5-small"]
+    assert found["seqserve"]["depends_on"]["export"]["condition"] == "service_completed_successfully"
+    assert found["seqserve"]["deploy"]["replicas"] == 3
+    assert "ports" not in found["seqserve"], "a published port would stop the service from scaling"
+
+
+@pytest.mark.parametrize(("profile", "added"), [("gpu", {"seqserve-gpu"}), ("monitoring", {"prometheus", "grafana"})])
+def test_profiles_add_their_services(profile, added):
+    assert set(services(profile)) - set(services()) == added
+
+
+def test_every_mounted_file_and_build_target_exists():
+    found = services("*").values()
+    mounted = [Path(mount["source"]) for service in found for mount in service["volumes"] if mount["type"] == "bind"]
+    assert len(mounted) == 3
+    assert all(path.exists() for path in mounted)
+    stages = re.findall(r"^FROM base AS (\w+)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+    assert {service["build"]["target"] for service in found if "build" in service} == set(stages)
+
+
+def test_nothing_is_published_beyond_loopback_by_default():
+    ports = [port for service in services("*").values() for port in service.get("ports", [])]
+    assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize("name", ["seqserve", "seqserve-gpu"])
+def test_replicas_can_be_found_and_have_time_to_drain(name):
+    replica = services("gpu")[name]
+    assert replica["networks"]["default"]["aliases"] == ["replicas"]
+    settings = Settings(host="0.0.0.0")
+    assert int(replica["stop_grace_period"].removesuffix("s")) > settings.pause_before_drain + settings.drain_timeout

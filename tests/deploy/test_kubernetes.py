@@ -1,0 +1,118 @@
+"""The Kubernetes manifests, judged by a real API server on loopback. No pod is started."""
+
+import json
+import secrets
+import subprocess
+
+import pytest
+import yaml
+
+from seqserve.settings import Settings
+from tests.support.balancer import ROOT, free_ports, running
+from tests.support.server import wait_for
+
+pytestmark = pytest.mark.deployment
+
+MANIFESTS = ROOT / "deploy/kubernetes"
+
+
+@pytest.fixture(scope="module")
+def kubectl(tmp_path_factory):
+    """Runs kubectl against a private cluster, in a namespace that admits only pods of the `restricted` standard."""
+    folder = tmp_path_factory.mktemp("cluster")
+    client, peer, port = free_ports(3)
+    client_url, peer_url = f"http://127.0.0.1:{client}", f"http://127.0.0.1:{peer}"
+    token = secrets.token_hex()
+    (folder / "tokens.csv").write_text(f"{token},tester,tester,system:masters\n")
+    subprocess.run(["openssl", "genrsa", "-out", folder / "key.pem", "2048"], check=True)
+    config = {
+        "clusters": [
+            {
+                "name": "test",
+                "cluster": {"server": f"https://127.0.0.1:{port}", "certificate-authority": "apiserver.crt"},
+            }
+        ],
+        "users": [{"name": "test", "user": {"token": token}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test", "namespace": "test"}}],
+        "current-context": "test",
+    }
+    (folder / "kubeconfig").write_text(json.dumps(config))
+    etcd = f"""etcd --listen-client-urls={client_url} --advertise-client-urls={client_url} --listen-peer-urls={peer_url}
+        --initial-advertise-peer-urls={peer_url} --initial-cluster=default={peer_url}"""
+    api_server = f"""kube-apiserver --etcd-servers={client_url} --secure-port={port} --cert-dir=.
+        --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none
+        --token-auth-file=tokens.csv --service-account-issuer=https://localhost --service-account-key-file=key.pem
+        --service-account-signing-key-file=key.pem --disable-admission-plugins=ServiceAccount"""
+
+    def run(*arguments, manifest=None):
+        command = ["kubectl", "--kubeconfig=kubeconfig", "--cache-dir=cache", *arguments]
+        return subprocess.run(command, cwd=folder, input=manifest, capture_output=True, text=True)
+
+    with running(etcd.split(), cwd=folder), running(api_server.split(), cwd=folder):
+        wait_for(lambda: run("get", "--raw=/readyz").returncode == 0, "the API server")
+        run("create", "namespace", "test").check_returncode()
+        run("label", "namespace", "test", "pod-security.kubernetes.io/enforce=restricted").check_returncode()
+        yield run
+
+
+def built(overlay):
+    documents = yaml.safe_load_all(subprocess.check_output(["kubectl", "kustomize", MANIFESTS / overlay]))
+    return {(document["kind"], document["metadata"]["name"]): document for document in documents}
+
+
+def objections(kubectl, documents):
+    """The API server's errors and warnings."""
+    result = kubectl("apply", "--dry-run=server", "--validate=strict", "-f-", manifest=yaml.safe_dump_all(documents))
+    assert result.returncode == 0 or result.stderr
+    return result.stderr
+
+
+def pod(spec):
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, "spec": spec}
+
+
+@pytest.mark.parametrize("overlay", ["base", "gpu"])
+def test_the_api_server_accepts_every_object_and_every_pod(kubectl, overlay):
+    objects = built(overlay).values()
+    pods = [pod(item["spec"]["template"]["spec"]) for item in objects if item["kind"] == "Deployment"]
+    assert objections(kubectl, [*objects, *pods]) == ""
+
+
+def test_the_api_server_would_notice_a_misspelt_field(kubectl):
+    deployment = built("base")["Deployment", "seqserve"]
+    deployment["spec"]["template"]["spec"]["containers"][0]["readynessProbe"] = {}
+    assert "readynessProbe" in objections(kubectl, [deployment])
+
+
+def test_the_kserve_runtime_makes_a_valid_pod(kubectl):
+    runtime = yaml.safe_load((MANIFESTS / "kserve.yaml").read_text())
+    assert objections(kubectl, [pod({"containers": runtime["spec"]["containers"]})]) == ""
+
+
+def test_each_service_and_budget_selects_one_deployment():
+    objects = built("base")
+    labels = {
+        name: item["spec"]["template"]["metadata"]["labels"]
+        for (kind, name), item in objects.items()
+        if kind == "Deployment"
+    }
+    for key, expected in {
+        ("Service", "seqserve"): "seqserve-balancer",
+        ("Service", "seqserve-replicas"): "seqserve",
+        ("PodDisruptionBudget", "seqserve"): "seqserve",
+        ("PodDisruptionBudget", "seqserve-balancer"): "seqserve-balancer",
+    }.items():
+        selector = objects[key]["spec"]["selector"]
+        wanted = selector.get("matchLabels", selector).items()
+        assert [name for name in labels if wanted <= labels[name].items()] == [expected]
+
+
+def test_the_grace_period_covers_the_drain():
+    spec = built("base")["Deployment", "seqserve"]["spec"]["template"]["spec"]
+    settings = Settings(host="0.0.0.0")
+    assert spec["terminationGracePeriodSeconds"] > settings.pause_before_drain + settings.drain_timeout
+
+
+def test_the_gpu_overlay_asks_for_a_gpu_and_the_cuda_image():
+    [server] = built("gpu")["Deployment", "seqserve"]["spec"]["template"]["spec"]["containers"]
+    assert (server["image"], server["resources"]["limits"]["nvidia.com/gpu"]) == ("seqserve:cuda", 1)

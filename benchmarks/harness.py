@@ -1,0 +1,83 @@
+"""What the benchmarks share: models for both sides, a server, alternating runs and memory."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+
+import psutil
+from rich.console import Console
+from rich.table import Table
+
+from tests.support.server import Server, serve
+
+MODEL = "google-t5/t5-small"
+PREFIX = "translate English to German: "
+WORK = Path(__file__).parents[1] / "build" / "benchmarks"  # exports and conversions, kept between runs
+
+
+def arguments(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("source", type=Path, help="a text file, one input a line")
+    parser.add_argument("--model", default=MODEL, help="a hub id or a checkpoint folder")
+    parser.add_argument("--prefix", default=PREFIX, help="put before every input")
+    parser.add_argument("--lines", type=int, help="use this many lines, evenly spread; by default all")
+    parser.add_argument("--runs", type=int, default=3, help="alternating runs; the median is reported")
+    return parser
+
+
+def lines(path: Path, count: int | None = None) -> list[str]:
+    found = path.read_text(encoding="utf-8").removesuffix("\n").split("\n")
+    return found[:: max(len(found) // count, 1)][:count] if count else found
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def exported(source: str, precision: str) -> Path:
+    """A store that holds this model alone."""
+    store = WORK / f"{Path(source).name}-{precision}"
+    command = [sys.executable, "-m", "seqserve", "export", source, "--store", str(store), "--precision", precision]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return store
+
+
+def converted(source: str) -> Path:
+    """The model for CTranslate2, in float32. It quantises as it loads."""
+    folder = WORK / f"{Path(source).name}-ctranslate2"
+    if not (folder / "model.bin").exists():
+        converter = Path(sys.executable).with_name("ct2-transformers-converter")
+        subprocess.run([converter, "--model", source, "--output_dir", folder, "--force"], check=True)
+    return folder
+
+
+def serving(store: Path, *flags: str) -> AbstractContextManager[Server]:
+    """A server with its default settings."""
+    return serve(store, *flags, env={"SEQSERVE_WORKERS": ""})
+
+
+def pss(process: psutil.Process) -> int:
+    """The bytes that a process and its descendants hold, with shared pages counted once."""
+    total = 0
+    for each in [process, *process.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            total += each.memory_full_info().pss
+    return total
+
+
+def alternate(runs: int, sides: Mapping[str, Callable[[], float]]) -> dict[str, float]:
+    """Each side's median. The sides take turns, so that a slow spell of the machine falls on all of them."""
+    rounds = [{name: measure() for name, measure in sides.items()} for _ in range(runs)]
+    return {name: statistics.median(each[name] for each in rounds) for name in sides}
+
+
+def show(header: list[str], rows: list[list[str]]) -> None:
+    table = Table(*header)
+    for row in rows:
+        table.add_row(*row)
+    Console(width=160).print(table)

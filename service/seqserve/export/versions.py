@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from seqserve.errors import ExportError
+from seqserve.errors import ExportError, ModelError
+from seqserve.manifest import Manifest
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
 _STAGING = ".exporting"
@@ -29,16 +30,19 @@ def latest(model: Path) -> Path | None:
     return max(numbered, key=lambda path: int(path.name), default=None)
 
 
-def write(store: Path, name: str, fill: Callable[[Path], None]) -> Path:
+def write(store: Path, name: str, fill: Callable[[Path], None], origin: dict[str, str] | None = None) -> Path:
     """Have `fill` write into an empty hidden folder, which then becomes the next version. Returns its path.
 
     If `fill` raises, nothing is left. Exports of one model take turns, and each clears what a killed one left.
+    If the latest version has this `origin`, that is returned and nothing is written.
     """
     model = model_folder(store, name)
     staging = model / _STAGING
     try:
         with _locked(model):
             try:
+                if origin and (last := latest(model)) and _origin(last) == origin:
+                    return last
                 shutil.rmtree(staging, ignore_errors=True)
                 staging.mkdir()
                 fill(staging)
@@ -54,6 +58,16 @@ def write(store: Path, name: str, fill: Callable[[Path], None]) -> Path:
                     model.rmdir()  # only if it is empty
     except OSError as error:
         raise ExportError(f"Cannot write into {model} ({error}); free some space or choose another store.") from error
+
+
+def _origin(version: Path) -> dict[str, str] | None:
+    """None for a version that is not an export, or has lost its graphs."""
+    try:
+        manifest = Manifest.read(version)
+    except ModelError:
+        return None
+    whole = all((version / name).is_file() for form in manifest.graphs for name in (form.encode, form.step))
+    return manifest.origin if whole else None
 
 
 @contextmanager

@@ -1,0 +1,96 @@
+"""From a Hugging Face checkpoint to a version in the store."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import get_args
+
+from seqserve import checkpoint
+from seqserve.engine import probes
+from seqserve.engine.decoder import GraphDecoder
+from seqserve.errors import ExportError, ModelError
+from seqserve.export import families, sources, versions
+from seqserve.manifest import Manifest, Precision, Runtime
+from seqserve.runtimes import open_graph
+from seqserve.runtimes.session import Session, require
+from seqserve.text.tokenizers import Tokenizer
+
+Progress = Callable[[str, float], None]  # what is being done, and the fraction of the whole export that is over
+
+
+@dataclass(frozen=True)
+class Exported:
+    folder: Path  # the version's
+    written: bool  # False if that version was there already
+    warnings: list[str]
+
+
+def export_checkpoint(
+    source: str | Path,
+    store: str | Path = "model_store",
+    *,
+    name: str | None = None,
+    format: Runtime = "onnx",
+    precision: Precision = "float32",
+    revision: str | None = None,
+    force: bool = False,
+    cache_dir: Path | None = None,
+    progress: Progress = lambda stage, fraction: None,
+) -> Exported:
+    """Write the next version of a model, unless its latest has this source and these options. Raises ExportError."""
+    if format not in get_args(Runtime) or precision not in get_args(Precision):
+        raise ExportError(f"The format must be one of {get_args(Runtime)}, and the precision of {get_args(Precision)}.")
+    if (format, precision) == ("torchscript", "int8"):
+        raise ExportError("int8 is for ONNX on a CPU; use --format onnx, or float32 or float16 with TorchScript.")
+    name = sources.default_name(str(source)) if name is None else name
+    written = False
+
+    def fill(folder: Path) -> None:
+        nonlocal written
+        _convert(fetched.folder, folder, manifest, progress)
+        written = True
+
+    try:
+        require("torch" if format == "torchscript" else "onnxruntime")
+        fetched = sources.fetch(str(source), revision, cache_dir)
+        origin = fetched.identity | {"format": format, "precision": precision, "seqserve": version("seqserve")}
+        manifest = checkpoint.describe(fetched.folder)
+        manifest.runtime, manifest.precision, manifest.origin = format, precision, origin
+        folder = versions.write(Path(store), name, fill, None if force else origin)
+        return Exported(folder, written, [*fetched.warnings, *checkpoint.warnings(fetched.folder)])
+    except ModelError as error:
+        raise ExportError(str(error)) from error
+
+
+def _convert(source: Path, folder: Path, manifest: Manifest, progress: Progress) -> None:
+    progress("Reading the checkpoint", 0)
+    files = manifest.tokenizer
+    for name in filter(None, (files.file, files.target_file, files.vocabulary, files.target_vocabulary)):
+        shutil.copyfile(source / name, folder / name)
+    Tokenizer(folder, manifest)  # one that the server could not read fails here
+    _write_graphs(source, folder, manifest, lambda done: progress("Writing the graphs", 0.15 + 0.65 * done))
+
+    progress("Recording probes", 0.8)
+    # The plainest form with no optimisation, so that a worker's check covers fusion and optimisation both.
+    session = Session(optimization="disabled", torch_tensors=manifest.runtime == "torchscript")
+    decoder = GraphDecoder(folder, manifest, manifest.graphs[-1], partial(open_graph, session=session))
+    manifest.probes = probes.record(decoder, manifest)
+    if fault := probes.check(decoder, manifest):
+        raise ExportError(f"The exported model is not sound: {fault}. Try float32, or check the weights.")
+    manifest.write(folder)
+    progress("Done", 1)
+
+
+def _write_graphs(source: Path, folder: Path, manifest: Manifest, progress: Callable[[float], None]) -> None:
+    """A function of its own, so that the weights are freed before the graphs are opened."""
+    if manifest.runtime == "torchscript":
+        from seqserve.export.torchscript import emit
+    else:
+        from seqserve.export.onnx import emit
+
+    model = families.read(source)
+    manifest.states = model.states("float16" if manifest.precision == "float16" else "float32")
+    manifest.graphs = emit(model, folder, manifest.precision, progress)

@@ -1,0 +1,101 @@
+"""Where a checkpoint comes from: a folder, or the Hugging Face hub."""
+
+import hashlib
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from seqserve import checkpoint
+from seqserve.errors import ExportError, SeqserveError
+from seqserve.export.weights import entry_file, weight_files
+
+_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Source:
+    folder: Path
+    identity: dict[str, str]  # differs whenever the checkpoint does
+    warnings: tuple[str, ...] = ()
+
+
+def default_name(source: str) -> str:
+    """The last part of the id or the path."""
+    path = Path(source).expanduser()
+    return path.resolve().name if path.name in ("", "..") else path.name
+
+
+def fetch(source: str, revision: str | None = None, cache_dir: Path | None = None) -> Source:
+    """A folder wins over a hub id of the same name. Only the files that an export reads are downloaded."""
+    path = Path(source).expanduser()
+    if source and path.is_dir():
+        if revision:
+            raise ExportError(f"--revision is for hub ids, and {source} is a folder; leave it out.")
+        checkpoint.read_config(path)
+        return Source(path, {"sha256": _digest(path)})
+    if path.is_file():
+        raise ExportError(f"{source} is a file; name the folder that holds config.json and the weights.")
+    if not _HUB_ID.fullmatch(source):
+        raise ExportError(f"{source!r} is neither a folder nor a hub id such as google-t5/t5-small.")
+    return _download(source, revision, cache_dir)
+
+
+def _digest(folder: Path) -> str:
+    total = hashlib.sha256()
+    try:
+        names = {path.name for path in folder.iterdir()}
+        for name in [*checkpoint.FILES, *weight_files(folder / entry_file(names))]:
+            if name in names:
+                with (folder / name).open("rb") as file:
+                    total.update(name.encode() + hashlib.file_digest(file, "sha256").digest())
+    except OSError as error:
+        raise ExportError(f"The checkpoint cannot be read ({error}); check its files and permissions.") from error
+    return total.hexdigest()
+
+
+def _download(repository: str, revision: str | None, cache_dir: Path | None) -> Source:
+    from huggingface_hub import hf_hub_download, model_info
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
+
+    def get(name: str) -> Path:
+        return Path(hf_hub_download(repository, name, revision=folder.name, cache_dir=cache_dir))
+
+    try:
+        info = model_info(repository, revision=revision, timeout=30)
+        names = {file.rfilename for file in info.siblings or ()}
+        if "config.json" not in names:
+            raise ExportError(f"{repository} has no config.json; name a model that transformers can load.")
+        # By the revision's name, so that the cache learns its commit and can answer when the hub does not.
+        folder = Path(hf_hub_download(repository, "config.json", revision=revision, cache_dir=cache_dir)).parent
+        checkpoint.read_config(folder)  # refuse another architecture before fetching its weights
+        for name in [*(name for name in checkpoint.FILES if name in names), *weight_files(get(entry_file(names)))]:
+            get(name)
+    except GatedRepoError as error:
+        raise ExportError(f"{repository} is gated; accept its terms on the hub and set HF_TOKEN.") from error
+    except RevisionNotFoundError as error:
+        raise ExportError(f"{repository} has no revision {revision}; name a branch, a tag or a commit.") from error
+    except RepositoryNotFoundError as error:
+        raise ExportError(
+            f"There is no folder or hub model named {repository}; check the spelling, or set HF_TOKEN if it is private."
+        ) from error
+    except SeqserveError:
+        raise
+    except Exception as error:  # the hub's client has changed HTTP libraries, and with them its exceptions
+        return _cached(repository, revision, cache_dir, " ".join(str(error).split()).rstrip("."))
+    return Source(folder, {"hub": repository, "commit": folder.name})
+
+
+def _cached(repository: str, revision: str | None, cache_dir: Path | None, reason: str) -> Source:
+    from huggingface_hub import try_to_load_from_cache
+
+    config = try_to_load_from_cache(repository, "config.json", cache_dir=cache_dir, revision=revision)
+    if isinstance(config, str):
+        folder = Path(config).parent
+        with suppress(ExportError):
+            # Weights are fetched last, so a copy that has them is whole.
+            entry = folder / entry_file([path.name for path in folder.iterdir()])
+            if all((folder / name).is_file() for name in weight_files(entry)):
+                warning = f"The hub did not answer ({reason}), so the cached copy of {repository} is used."
+                return Source(folder, {"hub": repository, "commit": folder.name}, (warning,))
+    raise ExportError(f"{repository} cannot be fetched ({reason}); check the network, or name a checkpoint folder.")

@@ -61,6 +61,7 @@ class Graphs(_Part):
     encode: File
     step: File
     packed: bool = False  # `encode` gives source states as [real tokens, other axes], the inputs end to end
+    pads: bool = True  # if not, `encode` cannot ignore padding, and is given one source at a time
     beam_widths: list[int] = [1]  # how many adjacent rows may share one input's source state
 
 

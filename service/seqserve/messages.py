@@ -26,14 +26,22 @@ class TensorSpec(Struct):
 # From the server to a worker.
 
 
+class Batching(Struct):
+    """Requests whose rows a probe showed to be independent."""
+
+    ranks: list[int]  # of each input of the signature; -1 where it is left out
+    axes: dict[str, int]  # where each output has its rows
+    padded: bool = False  # the declared padding changes nothing
+
+
 class Verified(Struct):
     """What a version's first worker found to work, so that the others need not look again."""
 
     optimization: str
     reason: str  # why this level
     form: str | None = None
-    batched: bool = False  # a tensor model's rows are independent
-    padded: bool = False  # and its declared padding changes nothing
+    provider: str | None = None  # the first of those in use
+    batching: list[Batching] = []
 
 
 class Load(Struct, tag=True):

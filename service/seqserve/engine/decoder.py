@@ -25,6 +25,7 @@ class GraphDecoder:
         self.widths = graphs.beam_widths
         self.states = manifest.states
         self.packed = graphs.packed
+        self.pads = graphs.pads
         self.in_place = graphs.form == "fused"
         self._logits = self.arrays.zeros([0, manifest.vocabulary_size], "float32")
 
@@ -64,6 +65,10 @@ class SlotPool:
         return self._bytes(self._grown(extent))
 
     def add(self, sources: Sequence[list[int]], copies: Sequence[int]) -> None:
+        if not self._decoder.pads and len(sources) > 1:
+            for source, count in zip(sources, copies, strict=True):
+                self.add([source], [count])
+            return
         upload = self._arrays.upload
         lengths = np.array([len(source) for source in sources])
         tokens = np.zeros((len(sources), lengths.max()), np.int64)

@@ -38,7 +38,7 @@ class Pool(Protocol):
         """The most bytes that the pool would hold if it grew to `extent`."""
 
     def add(self, sources: Sequence[list[int]], copies: Sequence[int]) -> None:
-        """Encode the sources and append `copies` slots for each. If this raises, no slot is added."""
+        """Encode the sources and append `copies` slots for each."""
 
     def step(self, tokens: Indices, positions: Indices) -> Array:
         """Feed each row one token. The logits, [rows, vocabulary], are the caller's to edit until the next step."""

@@ -1,0 +1,136 @@
+"""Jobs share a worker without changing, delaying or failing each other."""
+
+import random
+
+import numpy as np
+import pytest
+
+from seqserve.engine import probes
+from seqserve.engine.continuous import ContinuousEngine
+from seqserve.engine.decoder import GraphDecoder
+from seqserve.manifest import Manifest
+from seqserve.messages import Failed, Generated, GenerateJob, ScoreJob, Search
+from seqserve.runtimes import open_graph
+from seqserve.runtimes.graph import OutOfMemory
+from tests.support.checkpoints import exported
+from tests.support.engine import answers, decoder, engine, reports
+
+SEARCHES = [
+    Search(40),
+    Search(70, min_new_tokens=60, repetition_penalty=1.3),
+    Search(20, num_beams=4, num_return_sequences=4),
+    Search(20, num_beams=2),
+    Search(20, num_beams=7, no_repeat_ngram_size=2),
+    Search(20, do_sample=True, top_p=0.9, num_return_sequences=3),
+    Search(20, do_sample=True, top_k=0),
+]
+
+
+def source(length, seed=0):
+    return random.Random(seed).choices(range(5, 90), k=length)
+
+
+def crowd():
+    lengths = [1, 2, 5, 9, 17, 33, 40, 64, 100, 300]
+    jobs = [
+        GenerateJob(i, source(lengths[i % len(lengths)], i), SEARCHES[i % len(SEARCHES)], seed=i, scores=True)
+        for i in range(30)
+    ]
+    return [*jobs, ScoreJob(30, source(7), source(12))]
+
+
+def steady(job_id, steps, length=8, **options):
+    return GenerateJob(job_id, source(length, job_id), Search(steps, steps, **options))
+
+
+@pytest.mark.parametrize("apart", [0, 3])
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+@pytest.mark.parametrize("family", ["t5", "flan-t5", "bart"])
+def test_an_answer_is_the_same_to_the_bit_alone_and_in_a_busy_batch(family, precision, apart):
+    folder = exported(family, precision=precision)
+    together = answers(engine(folder), crowd(), apart)
+    assert not any(isinstance(answer, Failed) for answer in together.values())
+    assert together == {job.id: answers(engine(folder), [job])[job.id] for job in crowd()}
+
+
+@pytest.mark.parametrize("torch_tensors", [False, True])
+@pytest.mark.parametrize("family", ["t5", "bart"])
+def test_the_standard_form_gives_the_tokens_of_the_fused_one(family, torch_tensors):
+    def tokens(form, **options):
+        found = answers(engine(exported(family), form, **options), crowd()[:-1], apart=1)
+        return {job_id: [each.tokens for each in answer.hypotheses] for job_id, answer in found.items()}
+
+    assert tokens(1, torch_tensors=torch_tensors) == tokens(0)
+
+
+def test_no_kind_of_search_waits_for_another_to_end():
+    running = engine(exported("t5"))
+    for job in (steady(0, 200), steady(1, 200, num_beams=4), steady(2, 200, length=500)):
+        running.add(job)
+        running.step()
+    late = [steady(3, 5), steady(4, 5, num_beams=4), steady(5, 5, num_beams=3), steady(6, 5, do_sample=True)]
+    assert set(list(answers(running, late))[:4]) == {3, 4, 5, 6}
+
+
+def test_a_cancelled_job_frees_its_rows_at_once_and_is_not_answered():
+    running, kept = engine(exported("t5")), steady(2, 30, num_beams=4)
+    for job in (steady(1, 30, num_beams=4), kept):
+        running.add(job)
+    assert running.step().active_rows == 8
+    running.add(steady(3, 30))
+    running.cancel(1)
+    running.cancel(3)
+    assert running.step().active_rows == 4
+    assert answers(running) == answers(engine(exported("t5")), [kept])
+
+
+def test_articles_and_sentences_share_a_worker_inside_its_budget():
+    jobs = [steady(i, 20, length=500 if i % 5 == 0 else 10, num_beams=1 + i % 2) for i in range(40)]
+    budget = 600_000
+    assert max(report.state_bytes for report in reports(engine(exported("t5")), jobs)) > budget
+    seen = list(reports(engine(exported("t5"), state_bytes=budget), jobs))
+    assert max(report.state_bytes for report in seen) <= budget
+    assert {each.id: each for report in seen for each in report.answers} == answers(engine(exported("t5")), jobs)
+
+
+def test_an_input_that_can_never_fit_is_too_large_and_the_rest_are_served():
+    found = answers(engine(exported("t5"), state_bytes=60_000), [steady(0, 5), steady(1, 5, length=500), steady(2, 5)])
+    assert found[1].code == "too_large"
+    assert isinstance(found[0], Generated)
+    assert isinstance(found[2], Generated)
+
+
+@pytest.mark.parametrize("bad", [GenerateJob(99, [10**6], Search()), ScoreJob(99, [5], [6, 10**6, 7])])
+def test_a_job_that_breaks_the_model_fails_alone(bad):
+    good = [steady(i, 10) for i in range(4)]
+    found = answers(engine(exported("t5")), [*good[:2], bad, *good[2:]])
+    assert found.pop(99).code == "internal"
+    assert found == answers(engine(exported("t5")), good)
+
+
+def test_running_out_of_device_memory_shrinks_the_batch():
+    folder = exported("t5")
+    manifest = Manifest.read(folder)
+    small = GraphDecoder(folder, manifest, manifest.graphs[0], open_graph)
+    run = small.step.run
+
+    def limited(inputs, into):
+        if len(inputs["tokens"]) > 5:
+            raise OutOfMemory("Failed to allocate memory")
+        return run(inputs, into)
+
+    small.step.run = limited
+    good = [steady(i, 10) for i in range(20)]
+    found = answers(ContinuousEngine(small, manifest.generation, 1 << 30), [*good, steady(99, 10, num_beams=8)])
+    assert found.pop(99).code == "too_large"
+    assert found == answers(engine(folder), good)
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_probes_tell_a_model_from_a_changed_one(precision):
+    folder = exported("bart", precision=precision)
+    manifest = Manifest.read(folder)
+    assert [probes.check(decoder(folder, form), manifest) for form in (0, 1)] == [None, None]
+    for probe in manifest.probes:
+        probe.log_probs = (np.array(probe.log_probs) - 2).tolist()
+    assert "off by" in probes.check(decoder(folder), manifest)

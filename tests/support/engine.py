@@ -1,0 +1,38 @@
+"""Drive an engine as a worker does, in this process."""
+
+from functools import cache, partial
+
+from seqserve.engine.continuous import ContinuousEngine
+from seqserve.engine.decoder import GraphDecoder
+from seqserve.manifest import Manifest
+from seqserve.runtimes import open_graph
+from seqserve.runtimes.session import Session
+
+
+@cache
+def decoder(folder, form=0, torch_tensors=False):
+    manifest = Manifest.read(folder)
+    opener = partial(open_graph, session=Session(torch_tensors=torch_tensors))
+    return GraphDecoder(folder, manifest, manifest.graphs[form], opener)
+
+
+def engine(folder, form=0, state_bytes=1 << 30, **options):
+    return ContinuousEngine(decoder(folder, form, **options), Manifest.read(folder).generation, state_bytes)
+
+
+def reports(engine, jobs=(), apart=0):
+    """Add the jobs `apart` steps from each other, and step until all are answered."""
+    for job in jobs:
+        engine.add(job)
+        for _ in range(apart):
+            yield engine.step()
+    while engine.busy:
+        yield engine.step()
+
+
+def answers(engine, jobs=(), apart=0):
+    """By job id."""
+    found = [answer for report in reports(engine, jobs, apart) for answer in report.answers]
+    by_id = {answer.id: answer for answer in found}
+    assert len(by_id) == len(found), "a job was answered twice"
+    return by_id

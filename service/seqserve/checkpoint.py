@@ -83,30 +83,34 @@ def read_json(path: Path) -> Json:
         raise ModelError(f"{path.name} is not a JSON object ({error}); fetch or save the checkpoint again.") from error
 
 
-def read_config(folder: Path) -> Json:
-    """config.json with its family's defaults. Raises ModelError, by name, for any other architecture."""
+def read_config(folder: Path, any_family: bool = False) -> Json:
+    """config.json with its family's defaults. Raises ModelError, by name, for any other architecture.
+
+    `any_family` is for a model that brings its own graphs.
+    """
     if not (folder / "config.json").is_file():
         raise ModelError("There is no config.json; expected a folder that `save_pretrained` wrote.")
     config = read_json(folder / "config.json")
     family = str(config.get("model_type"))
-    architecture = ", ".join(map(str, config.get("architectures", [family])))
-    if family not in FAMILIES or architecture.endswith(_OTHER_TASKS):
+    architecture = ", ".join(map(str, _as_list(config.get("architectures", family))))
+    if not (family in FAMILIES or any_family) or architecture.endswith(_OTHER_TASKS):
         raise ModelError(
             f"The architecture {architecture} (model_type {family}) is not supported; "
             f"seqserve reads text generation models of the types {', '.join(FAMILIES)}."
         )
     stated = json.loads((folder / "config.json").read_bytes())  # an explicit null turns a default off
-    return {key: value for key, value in FAMILIES[family].items() if key not in stated} | config
+    return {key: value for key, value in FAMILIES.get(family, {}).items() if key not in stated} | config
 
 
-def describe(folder: Path) -> Manifest:
+def describe(folder: Path, any_family: bool = False) -> Manifest:
     """The folder's model as a manifest without graphs, states or probes. Raises ModelError."""
-    config = read_config(folder)
+    config = read_config(folder, any_family)
     settings = read_json(folder / "special_tokens_map.json") | read_json(folder / "tokenizer_config.json")
     try:
         limit = _length_limit(config, settings)
         generation = _generation(folder, config, limit)
         tokenizer, language_ids = _tokenizer(folder, config, settings, generation.ends[0])
+        tokenizer.clean_up = bool(settings.get("clean_up_tokenization_spaces"))
         language_tokens = _language_tokens(config, settings, language_ids) if language_ids else None
         shared = config.get("share_encoder_decoder_embeddings", True)
         return Manifest(
@@ -130,7 +134,7 @@ def describe(folder: Path) -> Manifest:
 
 def warnings(folder: Path) -> list[str]:
     """A sentence for each generation setting of the checkpoint that seqserve does not apply."""
-    stated = _generation_settings(folder, read_config(folder))
+    stated = _generation_settings(folder, read_config(folder, any_family=True))
     return [
         f"The checkpoint sets {name}, which seqserve does not apply; its outputs may differ from transformers'."
         for name, off in _UNSUPPORTED.items()
@@ -172,8 +176,8 @@ def _generation(folder: Path, config: Json, limit: int) -> Generation:
     )
 
 
-def _as_list(ids: int | list[int]) -> list[int]:
-    return ids if isinstance(ids, list) else [ids]
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _tokenizer(folder: Path, config: Json, settings: Json, end: int) -> tuple[TokenizerFiles, dict[str, int]]:

@@ -6,13 +6,17 @@ As in a container network, all replicas use the same ports on addresses of their
 import os
 import socket
 import subprocess
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import grpc
 import httpx
 
+from seqserve.v1.inference_pb2 import GenerateRequest
+from seqserve.v1.inference_pb2_grpc import InferenceStub
 from tests.support.server import Server, serve, wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -55,6 +59,24 @@ class Balancer:
         with suppress(httpx.TransportError):
             return httpx.get(self.url + path, trust_env=False, timeout=60)
         return None
+
+    def wait_for_traffic(self, replica: Server) -> None:
+        """Until HAProxy sends the replica both HTTP requests and gRPC calls, which it checks separately."""
+        options = [("grpc.enable_http_proxy", 0)]
+        with grpc.insecure_channel(self.grpc_address, options) as channel:
+
+            def over_http(mark: str) -> None:
+                body = {"input": "Hello!", "max_new_tokens": 1}
+                httpx.post(f"{self.url}/v1/generate", json=body, headers={"x-request-id": mark}, trust_env=False)
+
+            def over_grpc(mark: str) -> None:
+                request = GenerateRequest(input=["Hello!"], max_new_tokens=1)
+                with suppress(grpc.RpcError):
+                    InferenceStub(channel).Generate(request, timeout=60, metadata=[("x-request-id", mark)])
+
+            for send in (over_http, over_grpc):
+                mark = uuid.uuid4().hex
+                wait_for(lambda: send(mark) or mark in replica.log, "HAProxy to use a replica")  # noqa: B023
 
 
 @contextmanager

@@ -106,7 +106,7 @@ class _Connection(asyncio.Protocol):
             self._fail(Failure("not_http", "The answer is not HTTP/1.1. For a gRPC port, use grpc://HOST:PORT."))
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._fail(Failure("disconnected", "The server closed the connection. Check the URL's scheme and port."))
+        self._fail(Failure("disconnected", "The server hung up. Check the URL; a gRPC port needs grpc://HOST:PORT."))
 
     def on_body(self, chunk: bytes) -> None:
         self._chunks.append(chunk)

@@ -18,6 +18,8 @@ from seqserve.errors import InvalidRequest, Unavailable
 
 def connect(url: str, api_key: str | None) -> HttpClient | GrpcClient:
     """The client for the URL's scheme."""
+    if api_key and not (api_key.isascii() and api_key.isprintable()):
+        raise InvalidRequest("The API key has a character that a header cannot hold. Check --api-key.")
     try:
         parts = urlsplit(url)
         scheme = parts.scheme if parts.hostname and parts.port != 0 else None

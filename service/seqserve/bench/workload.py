@@ -1,6 +1,8 @@
 """The requests that a run sends, from the user's files and options."""
 
 import json
+import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -61,11 +63,12 @@ def _json_or_text(text: str) -> Any:
 
 def _lines(file: Path) -> dict[int, str]:
     """The lines that are not blank, by number."""
+    content = file.read_bytes()
     try:
-        text = file.read_text(encoding="utf-8-sig")
+        text = content.decode("utf-16" if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError:
         raise InvalidRequest(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+    lines = {number: line for number, line in enumerate(re.split(r"\r\n?|\n", text), 1) if line.strip()}
     if not lines:
         raise InvalidRequest(f"{file} is empty. Put one request's input on each line.")
     return lines

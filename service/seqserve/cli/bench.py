@@ -65,6 +65,8 @@ def command(
 
     client_counts = _numbers("--clients", clients or ("" if rate else "1,8,64"), int)
     rates = _numbers("--rate", rate or "", float)
+    if not math.isfinite(duration + timeout):
+        raise InvalidRequest("--duration and --timeout take a finite number of seconds.")
     _check_outputs(json_file, plot)
     if inputs and (text or target):
         raise InvalidRequest("--inputs is for tensor models, and --text and --target for the others. Choose one.")

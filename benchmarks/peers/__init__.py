@@ -1,0 +1,1 @@
+"""The servers that benchmarks/serving.py compares seqserve with. Each speaks just enough of seqserve's HTTP API."""

@@ -1,0 +1,92 @@
+"""`seqserve.v1.Inference`, whose messages have the fields of `schema`."""
+
+from collections.abc import Callable
+from contextlib import aclosing
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+from pydantic import BaseModel
+
+from seqserve import schema
+from seqserve.api.grpc.endpoint import GrpcExchange, Method
+from seqserve.api.validation import validate
+from seqserve.messages import Tensor
+from seqserve.v1 import inference_pb2 as pb
+
+NAME = "seqserve.v1.Inference"
+
+Request = TypeVar("Request", bound=schema.ModelRequest)
+
+
+async def translate(exchange: GrpcExchange) -> Message:
+    request = await _read(exchange, pb.TranslateRequest, schema.TranslateRequest)
+    return pb.TranslateReply(**_fields(await exchange.run(exchange.inference.translate, request)))
+
+
+async def translate_stream(exchange: GrpcExchange) -> None:
+    await _stream(exchange, await _read(exchange, pb.TranslateRequest, schema.TranslateRequest), pb.TranslateEvent)
+
+
+async def generate(exchange: GrpcExchange) -> Message:
+    request = await _read(exchange, pb.GenerateRequest, schema.GenerateRequest)
+    return pb.GenerateReply(**_fields(await exchange.run(exchange.inference.generate, request)))
+
+
+async def generate_stream(exchange: GrpcExchange) -> None:
+    await _stream(exchange, await _read(exchange, pb.GenerateRequest, schema.GenerateRequest), pb.GenerateEvent)
+
+
+async def score(exchange: GrpcExchange) -> Message:
+    request = await _read(exchange, pb.ScoreRequest, schema.ScoreRequest)
+    return pb.ScoreReply(**_fields(await exchange.run(exchange.inference.score, request)))
+
+
+async def predict(exchange: GrpcExchange) -> Message:
+    message = await exchange.read(pb.PredictRequest)
+    fields = {field.name: value for field, value in message.ListFields()}
+    fields["inputs"] = {name: Tensor(t.datatype, list(t.shape), t.data) for name, t in message.inputs.items()}
+    request = validate(schema.PredictRequest, fields)
+    request.timeout = exchange.timeout(request.timeout)
+    reply = await exchange.run(exchange.inference.predict, request)
+    outputs = {name: pb.Tensor(datatype=t.datatype, shape=t.shape, data=t.data) for name, t in reply.outputs.items()}
+    return pb.PredictReply(model=reply.model, version=reply.version, outputs=outputs)
+
+
+async def list_models(exchange: GrpcExchange) -> Message:
+    await exchange.read(pb.ListModelsRequest)
+    return pb.ListModelsReply(**_fields(exchange.inference.models()))
+
+
+async def _read(exchange: GrpcExchange, kind: type[Message], model: type[Request]) -> Request:
+    message = await exchange.read(kind)
+    fields = {field.name: list(value) if field.is_repeated else value for field, value in message.ListFields()}
+    if fields.pop("never_stop_early", False):
+        fields["early_stopping"] = "never"
+    request = validate(model, fields)
+    request.timeout = exchange.timeout(request.timeout)
+    return request
+
+
+async def _stream(
+    exchange: GrpcExchange, request: schema.TranslateRequest | schema.GenerateRequest, kind: Callable[..., Message]
+) -> None:
+    request.stream = True
+    async with aclosing(exchange.stream(request)) as events:
+        async for event in events:
+            if event is not None:
+                await exchange.write(kind(**{"delta" if isinstance(event, schema.Delta) else "result": _fields(event)}))
+
+
+def _fields(reply: BaseModel) -> dict[str, Any]:
+    return reply.model_dump(exclude_none=True)
+
+
+METHODS = {
+    "Translate": Method(translate, method="translate"),
+    "TranslateStream": Method(translate_stream, method="translate", streams=True),
+    "Generate": Method(generate, method="generate"),
+    "GenerateStream": Method(generate_stream, method="generate", streams=True),
+    "Score": Method(score, method="score"),
+    "Predict": Method(predict, method="predict"),
+    "ListModels": Method(list_models),
+}

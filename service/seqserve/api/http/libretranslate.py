@@ -1,0 +1,80 @@
+"""LibreTranslate's API."""
+
+import asyncio
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from seqserve.api.http.endpoint import Dialect, HttpExchange, Response, Route, to_json
+from seqserve.api.validation import validate
+from seqserve.errors import Unavailable
+from seqserve.schema import Texts, TranslateRequest, Translation
+from seqserve.text import detection, languages
+
+_DIALECT = Dialect(statuses={"unauthenticated": 403}, key_field="api_key")
+_OWN_CODES = {"zt": "zh-Hant", "pb": "pt-BR"}
+
+
+class _Translate(BaseModel):
+    q: Texts
+    target: str
+    source: str = "auto"
+    format: Literal["text", "html"] = "text"
+    alternatives: int = Field(0, ge=0)
+
+
+class _Detect(BaseModel):
+    q: str
+
+
+async def translate(exchange: HttpExchange) -> Response:
+    given = validate(_Translate, {n: v for n, v in exchange.fields.items() if v != "" or n == "q"}, strict=False)
+    source, target = (_OWN_CODES.get(code, code) for code in (given.source, given.target))
+    request = TranslateRequest(text=given.q, source=source, target=target, format=given.format)
+    if given.alternatives:
+        request.num_beams = request.num_return_sequences = given.alternatives + 1
+    translations = (await exchange.run(exchange.inference.translate, request)).translations
+
+    columns: dict[str, list[Any]] = {"translatedText": [translation.text for translation in translations]}
+    if source.lower() == "auto":
+        offered = [code for model in exchange.inference.generating() for code in model.pairs.into(target)]
+        columns["detectedLanguage"] = await asyncio.to_thread(_detected, request.texts, translations, offered)
+    if given.alternatives:
+        columns["alternatives"] = [translation.alternatives for translation in translations]
+    if any(translation.warnings for translation in translations):
+        columns["warnings"] = [translation.warnings for translation in translations]
+    return Response(to_json({name: rows[0] if isinstance(given.q, str) else rows for name, rows in columns.items()}))
+
+
+def _detected(texts: list[str], translations: list[Translation], offered: list[str]) -> list[dict[str, Any]]:
+    return [
+        _guess(translation.source, dict(detection.detect(text, offered)).get(translation.source, 0))
+        for text, translation in zip(texts, translations, strict=True)
+    ]
+
+
+async def detect(exchange: HttpExchange) -> Response:
+    text = validate(_Detect, exchange.fields).q
+    offered = list(languages.merged(model.pairs for model in exchange.inference.generating()))
+    if not offered:
+        raise Unavailable("No translation model is ready, so there are no languages to choose among; see /v1/models.")
+    ranking = await asyncio.to_thread(detection.detect, text, offered)
+    return Response(to_json([_guess(*ranking[0]), *(_guess(*guess) for guess in ranking[1:] if guess[1] >= 0.01)]))
+
+
+def _guess(language: str, confidence: float) -> dict[str, Any]:
+    return {"confidence": float(round(100 * confidence)), "language": language}
+
+
+async def list_languages(exchange: HttpExchange) -> Response:
+    """Clients find a target's name here too, so a language that is only a target is listed, with no targets."""
+    table = languages.merged(model.pairs for model in exchange.inference.generating())
+    codes = sorted(set(table).union(*table.values()), key=lambda code: (code not in table, code))
+    return Response(to_json([{"code": c, "name": languages.name(c), "targets": table.get(c, [])} for c in codes]))
+
+
+ROUTES = [
+    Route("POST", "/translate", translate, method="translate", dialect=_DIALECT),
+    Route("POST", "/detect", detect, dialect=_DIALECT),
+    Route("GET POST", "/languages", list_languages, "open", dialect=_DIALECT),
+]

@@ -1,0 +1,146 @@
+"""seqserve's own routes. A handler's docstring is its description in the OpenAPI document."""
+
+import asyncio
+from contextlib import aclosing
+from functools import cache
+from importlib.resources import files
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from seqserve import schema, tensors
+from seqserve.api.http.body import LARGE, parse_form
+from seqserve.api.http.endpoint import Events, HttpExchange, Response, Route, event, to_json
+from seqserve.api.validation import quote, validate
+from seqserve.errors import NotFound, Unavailable
+
+_MEDIA_TYPES = {
+    "html": b"text/html; charset=utf-8",
+    "css": b"text/css; charset=utf-8",
+    "js": b"text/javascript; charset=utf-8",
+    "svg": b"image/svg+xml",
+}
+_PAGE_HEADERS = (
+    (b"content-security-policy", b"default-src 'self'; frame-ancestors 'none'"),
+    (b"cache-control", b"no-cache"),
+)
+
+
+class Health(BaseModel):
+    status: Literal["live", "ready"]
+
+
+async def translate(exchange: HttpExchange) -> Response | Events:
+    """Translate texts or HTML of any length, keeping their layout, links and placeholders."""
+    request = validate(schema.TranslateRequest, await exchange.json())
+    if request.stream:
+        return _events(exchange, request)
+    return Response(to_json(await exchange.run(exchange.inference.translate, request)))
+
+
+async def generate(exchange: HttpExchange) -> Response | Events:
+    """Run a generating model on its inputs as they are."""
+    request = validate(schema.GenerateRequest, await exchange.json())
+    if request.stream:
+        return _events(exchange, request)
+    return Response(to_json(await exchange.run(exchange.inference.generate, request)))
+
+
+async def _events(exchange: HttpExchange, request: schema.TranslateRequest | schema.GenerateRequest) -> Events:
+    async with aclosing(exchange.stream(request)) as stream:
+        async for item in stream:
+            yield b"" if item is None else event("delta" if isinstance(item, schema.Delta) else "result", item)
+
+
+async def score(exchange: HttpExchange) -> Response:
+    """Give the log-probability of each target, given its input."""
+    request = validate(schema.ScoreRequest, await exchange.json())
+    return Response(to_json(await exchange.run(exchange.inference.score, request)))
+
+
+async def predict(exchange: HttpExchange) -> Response:
+    """Run a tensor model."""
+    reply = await exchange.run(exchange.inference.predict, validate(schema.PredictRequest, await exchange.json()))
+    if sum(len(tensor.data) for tensor in reply.outputs.values()) > LARGE:
+        return Response(await asyncio.to_thread(_predicted, reply))
+    return Response(_predicted(reply))
+
+
+def _predicted(reply: schema.PredictReply) -> bytes:
+    outputs: dict[str, Any] = {name: tensors.to_values(tensor) for name, tensor in reply.outputs.items()}
+    return to_json({"model": reply.model, "version": reply.version, "outputs": outputs})
+
+
+async def list_models(exchange: HttpExchange) -> Response:
+    """List every model in the store, whatever its state."""
+    return Response(to_json(exchange.inference.models()))
+
+
+async def get_model(exchange: HttpExchange) -> Response:
+    """Describe a model as its default version runs, or as `version` does."""
+    version = parse_form(exchange.query, "").get("version", [""])[0]
+    return Response(to_json(exchange.inference.model(exchange.path["name"], version or None)))
+
+
+async def load_model(exchange: HttpExchange) -> Response:
+    """Load a model on this replica, and answer once it is ready. It needs an admin key."""
+    return Response(to_json(await exchange.inference.load(exchange.path["name"])))
+
+
+async def unload_model(exchange: HttpExchange) -> Response:
+    """Unload a model from this replica, until it is loaded again or the replica restarts. It needs an admin key."""
+    return Response(to_json(await exchange.inference.unload(exchange.path["name"])))
+
+
+async def live(exchange: HttpExchange) -> Response:
+    """Tell that the server answers."""
+    return Response(to_json(Health(status="live")))
+
+
+async def ready(exchange: HttpExchange) -> Response:
+    """Tell whether the required models are warm and the server is not stopping."""
+    if not exchange.inference.ready:
+        raise Unavailable("The server is starting, stopping, or lacks a model that it requires; see /v1/models.")
+    return Response(to_json(Health(status="ready")))
+
+
+async def metrics(exchange: HttpExchange) -> Response:
+    return Response(await exchange.inference.metrics(), content_type=b"text/plain; version=0.0.4; charset=utf-8")
+
+
+async def playground(exchange: HttpExchange) -> Response:
+    name = exchange.path.get("file", "index.html")
+    if (content := _playground().get(name)) is None:
+        raise NotFound(f"The playground has no file {quote(name)}; open / instead.")
+    return Response(content, content_type=_MEDIA_TYPES[name.rpartition(".")[2]], headers=_PAGE_HEADERS)
+
+
+@cache
+def _playground() -> dict[str, bytes]:
+    return {file.name: file.read_bytes() for file in files(__package__).joinpath("playground").iterdir()}
+
+
+ROUTES = [
+    Route("POST", "/v1/predict", predict, method="predict", request=schema.PredictRequest, reply=schema.PredictReply),
+    Route(
+        "POST",
+        "/v1/translate",
+        translate,
+        method="translate",
+        request=schema.TranslateRequest,
+        reply=schema.TranslateReply,
+    ),
+    Route(
+        "POST", "/v1/generate", generate, method="generate", request=schema.GenerateRequest, reply=schema.GenerateReply
+    ),
+    Route("POST", "/v1/score", score, method="score", request=schema.ScoreRequest, reply=schema.ScoreReply),
+    Route("GET", "/v1/models", list_models, reply=schema.ModelList),
+    Route("GET", "/v1/models/{name}", get_model, reply=schema.ModelInfo),
+    Route("POST", "/v1/models/{name}/load", load_model, "admin", reply=schema.ModelInfo),
+    Route("POST", "/v1/models/{name}/unload", unload_model, "admin", reply=schema.ModelInfo),
+    Route("GET", "/health/live", live, "open", is_probe=True, reply=Health),
+    Route("GET", "/health/ready", ready, "open", is_probe=True, reply=Health),
+    Route("GET", "/metrics", metrics, "open", is_probe=True),
+    Route("GET", "/", playground, "open"),
+    Route("GET", "/playground/{file}", playground, "open", is_probe=True),
+]

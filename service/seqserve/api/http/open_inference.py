@@ -1,0 +1,228 @@
+"""The Open Inference Protocol v2 over REST, with Triton's binary tensors, generation and repository."""
+
+import asyncio
+import zlib
+from contextlib import aclosing
+from functools import partial
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from seqserve import tensors
+from seqserve.api import open_inference as protocol
+from seqserve.api.http import native
+from seqserve.api.http.body import LARGE
+from seqserve.api.http.endpoint import Dialect, Events, Headers, HttpExchange, Response, Route, event, to_json
+from seqserve.api.validation import quote
+from seqserve.errors import InvalidRequest
+from seqserve.messages import Tensor
+
+Body = TypeVar("Body")
+
+_JSON_LENGTH = "inference-header-content-length"
+_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+
+
+class _Input(Struct):
+    name: str
+    shape: list[int]
+    datatype: str
+    parameters: dict[str, Any] | None = None
+    data: Any = None
+
+
+class _Output(Struct):
+    name: str
+    parameters: dict[str, Any] | None = None
+
+
+class _Infer(Struct):
+    inputs: list[_Input]
+    id: str | None = None
+    parameters: dict[str, Any] | None = None
+    outputs: list[_Output] | None = None
+
+
+class _Generate(Struct):
+    text_input: str
+    id: str | None = None
+    parameters: dict[str, Any] | None = None
+
+
+class _Repository(Struct):
+    ready: bool = False
+    parameters: dict[str, Any] | None = None
+
+
+async def server_metadata(exchange: HttpExchange) -> Response:
+    return Response(to_json(protocol.SERVER))
+
+
+async def model_ready(exchange: HttpExchange) -> Response:
+    name, version = _model(exchange)
+    exchange.inference.find(name, version or None)
+    return Response(to_json({"name": name, "ready": True}))
+
+
+async def model_metadata(exchange: HttpExchange) -> Response:
+    return Response(to_json(protocol.metadata(exchange.inference, *_model(exchange))))
+
+
+async def model_config(exchange: HttpExchange) -> Response:
+    return Response(to_json(protocol.config(exchange.inference, *_model(exchange))))
+
+
+async def infer(exchange: HttpExchange) -> Response:
+    length = exchange.headers.get(_JSON_LENGTH, str(len(exchange.body)))
+    if not (length.isdecimal() and len(length) < 20 and int(length) <= len(exchange.body)):
+        raise InvalidRequest(
+            "Inference-Header-Content-Length must be the length of the JSON that the body begins with."
+        )
+    body = _convert(await exchange.json(exchange.body[: int(length)]), _Infer)
+    read = partial(_inputs, body.inputs, memoryview(exchange.body)[int(length) :])
+    inputs = await asyncio.to_thread(read) if len(exchange.body) > LARGE else read()
+    wanted = {output.name: output.parameters or {} for output in body.outputs or ()}
+    for parameters in wanted.values():
+        protocol.refuse_unsupported(parameters)
+
+    reply = await protocol.infer(
+        exchange, protocol.InferRequest(*_model(exchange), inputs, wanted, body.parameters or {})
+    )
+    write = partial(_inferred, body, wanted, reply, exchange.headers.get("accept-encoding", ""))
+    is_large = sum(len(tensor.data) for tensor in reply.outputs.values()) > LARGE
+    return await asyncio.to_thread(write) if is_large else write()
+
+
+def _inputs(declared: list[_Input], binary: memoryview) -> dict[str, Tensor]:
+    """A declared shape or size allocates nothing: it is compared with the data that came."""
+    inputs: dict[str, Tensor] = {}
+    for given in declared:
+        protocol.refuse_repeated(given.name, inputs)
+        protocol.refuse_unsupported(parameters := given.parameters or {})
+        size = parameters.get("binary_data_size")
+        if size is None and given.data is None:
+            raise InvalidRequest(f"The input {quote(given.name)} has neither `data` nor a `binary_data_size`.")
+        if size is None:
+            inputs[given.name] = tensors.from_values(given.name[:100], given.data, given.datatype, given.shape)
+        elif type(size) is int and 0 <= size <= len(binary):
+            inputs[given.name], binary = Tensor(given.datatype, given.shape, bytes(binary[:size])), binary[size:]
+        else:
+            raise InvalidRequest(
+                f"The binary_data_size of {quote(given.name)} must be a count of the {len(binary)} bytes that are left "
+                "after the JSON; check it and Inference-Header-Content-Length."
+            )
+    if binary:
+        raise InvalidRequest(f"{len(binary)} bytes of the body belong to no input; check each binary_data_size.")
+    return inputs
+
+
+def _inferred(
+    request: _Infer, wanted: dict[str, dict[str, Any]], reply: protocol.InferReply, accepted: str
+) -> Response:
+    is_binary_default = (request.parameters or {}).get("binary_data_output")
+    outputs, binary = [], []
+    for name, tensor in reply.outputs.items():
+        output: dict[str, Any] = {"name": name, "datatype": tensor.datatype, "shape": tensor.shape}
+        if wanted.get(name, {}).get("binary_data", is_binary_default):
+            output["parameters"] = {"binary_data_size": len(tensor.data)}
+            binary.append(tensor.data)
+        else:
+            output["data"] = tensors.to_values(tensor, flat=True)
+        outputs.append(output)
+    head = to_json(_about(request.id, reply) | {"outputs": outputs})
+    body = b"".join([head, *binary])
+    headers: Headers = ((_JSON_LENGTH.encode(), b"%d" % len(head)),) if binary else ()
+    # General clients list every encoding that they can read. Compress for one that asks for a single encoding.
+    if accepted in _WINDOW_BITS:
+        body = zlib.compress(body, 1, _WINDOW_BITS[accepted])
+        headers += ((b"content-encoding", accepted.encode()),)
+    return Response(body, 200, b"application/octet-stream" if binary else b"application/json", headers)
+
+
+async def generate(exchange: HttpExchange) -> Response:
+    identifier, request = await _generation(exchange)
+    return Response(to_json(_generated(identifier, await protocol.infer(exchange, request))))
+
+
+async def generate_stream(exchange: HttpExchange) -> Events:
+    identifier, request = await _generation(exchange)
+
+    async def events() -> Events:
+        async with aclosing(protocol.infer_stream(exchange, request)) as replies:
+            async for reply in replies:
+                yield event(None, _generated(identifier, reply))
+
+    return events()
+
+
+async def _generation(exchange: HttpExchange) -> tuple[str | None, protocol.InferRequest]:
+    """Triton's clients put options in `parameters` or beside it."""
+    fields = await exchange.json()
+    body = _convert(fields, _Generate)
+    beside = {name: value for name, value in fields.items() if name not in _Generate.__struct_fields__}
+    inputs = {protocol.TEXT_INPUT.name: protocol.text_tensor([body.text_input], [1])}
+    parameters = beside | (body.parameters or {})
+    return body.id, protocol.InferRequest(*_model(exchange), inputs, [protocol.TEXT_OUTPUT.name], parameters)
+
+
+def _generated(identifier: str | None, reply: protocol.InferReply) -> dict[str, Any]:
+    texts = tensors.to_values(reply.outputs[protocol.TEXT_OUTPUT.name], flat=True)
+    return _about(identifier, reply) | {"text_output": texts[0] if len(texts) == 1 else texts}
+
+
+def _about(identifier: str | None, reply: protocol.InferReply) -> dict[str, Any]:
+    about = {
+        "id": identifier,
+        "model_name": reply.model,
+        "model_version": reply.version,
+        "parameters": reply.parameters,
+    }
+    return {name: value for name, value in about.items() if value}
+
+
+async def repository_index(exchange: HttpExchange) -> Response:
+    return Response(to_json(protocol.index(exchange.inference, (await _repository(exchange)).ready)))
+
+
+async def load_model(exchange: HttpExchange) -> Response:
+    protocol.refuse_uploads((await _repository(exchange)).parameters or {})
+    return await native.load_model(exchange)
+
+
+async def _repository(exchange: HttpExchange) -> _Repository:
+    return _convert(await exchange.json(), _Repository) if exchange.body.strip() else _Repository()
+
+
+def _model(exchange: HttpExchange) -> tuple[str, str]:
+    return exchange.path["name"], exchange.path.get("version", "")
+
+
+def _convert(fields: Any, kind: type[Body]) -> Body:
+    try:
+        return msgspec.convert(fields, kind)
+    except msgspec.ValidationError as error:
+        raise InvalidRequest(f"The body does not follow the Open Inference Protocol: {str(error)[:200]}.") from None
+
+
+_MODEL_ROUTES = [
+    route
+    for model in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")
+    for route in (
+        Route("POST", f"{model}/infer", infer, method="predict"),
+        Route("POST", f"{model}/generate", generate, method="generate"),
+        Route("POST", f"{model}/generate_stream", generate_stream, "api", "generate", Dialect(error_event=None)),
+        Route("GET", model, model_metadata),
+        Route("GET", f"{model}/config", model_config),
+        Route("GET", f"{model}/ready", model_ready, "open", is_probe=True),
+    )
+]
+ROUTES = [
+    *_MODEL_ROUTES,
+    Route("GET", "/v2", server_metadata),
+    Route("GET", "/v2/health/live", native.live, "open", is_probe=True),
+    Route("GET", "/v2/health/ready", native.ready, "open", is_probe=True),
+    Route("POST", "/v2/repository/index", repository_index),
+    Route("POST", "/v2/repository/models/{name}/load", load_model, "admin"),
+    Route("POST", "/v2/repository/models/{name}/unload", native.unload_model, "admin"),
+]

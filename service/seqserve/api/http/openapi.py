@@ -1,0 +1,67 @@
+"""The OpenAPI document of our own routes. The other protocols have their own specifications."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import BaseModel, Field
+from pydantic.json_schema import JsonSchemaMode, models_json_schema
+
+from seqserve.api.http.endpoint import STATUSES, Route
+from seqserve.api.open_inference import SERVER
+
+_DESCRIPTION = (
+    "Translate, generate, score and predict. The server also speaks the Open Inference Protocol under `/v2`, "
+    "LibreTranslate's API at `/translate` and DeepL's at `/v2/translate`."
+)
+_EVENTS = "With `stream`: `delta` events of `{index, text}`, then one `result` (the whole reply) or one `error`."
+
+
+class Error(BaseModel):
+    error: str = Field(description="A sentence that names the cause and the fix.")
+    code: str = Field(json_schema_extra={"enum": [*STATUSES]})
+
+
+def document(routes: Sequence[Route]) -> dict[str, Any]:
+    models: list[tuple[type[BaseModel], JsonSchemaMode]] = [(Error, "serialization")]
+    models += [(route.request, "validation") for route in routes if route.request]
+    models += [(route.reply, "serialization") for route in routes if route.reply]
+    _, schemas = models_json_schema(models, ref_template="#/components/schemas/{model}")
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": SERVER["name"], "version": SERVER["version"], "description": _DESCRIPTION},
+        "paths": {route.path: {route.verbs.lower(): _operation(route, route.reply)} for route in routes if route.reply},
+        "components": {"schemas": schemas["$defs"], "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
+    }
+
+
+def _operation(route: Route, reply: type[BaseModel]) -> dict[str, Any]:
+    codes = ["unavailable"] if route.is_probe else STATUSES
+    responses: dict[str, Any] = {"200": {"description": "Success", "content": _content(reply)}}
+    responses |= {str(STATUSES[code]): {"description": code, "content": _content(Error)} for code in codes}
+    name = route.handler.__name__
+    operation: dict[str, Any] = {
+        "operationId": name,
+        "summary": name.replace("_", " ").capitalize(),
+        "description": route.handler.__doc__,
+        "tags": ["inference" if route.method else "health" if route.is_probe else "models"],
+        # Whether inference needs a key is the operator's choice.
+        "security": {"open": [], "api": [{}, {"key": []}], "admin": [{"key": []}]}[route.access],
+        "responses": responses,
+    }
+    if "{name}" in route.path:
+        text = {"type": "string", "minLength": 1}
+        operation["parameters"] = [
+            {"name": "name", "in": "path", "required": True, "schema": text, "example": "t5-small"}
+        ]
+        if route.verbs == "GET":
+            operation["parameters"].append({"name": "version", "in": "query", "schema": text})
+    if route.request:
+        operation["requestBody"] = {"required": True, "content": _content(route.request)}
+        if "stream" in route.request.model_fields:
+            responses["200"]["description"] = _EVENTS
+            responses["200"]["content"]["text/event-stream"] = {}
+    return operation
+
+
+def _content(model: type[BaseModel]) -> dict[str, Any]:
+    return {"application/json": {"schema": {"$ref": f"#/components/schemas/{model.__name__}"}}}

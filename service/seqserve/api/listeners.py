@@ -1,0 +1,96 @@
+"""The HTTP and gRPC listeners, which start and drain together on one event loop."""
+
+import asyncio
+import socket
+import ssl
+
+import uvicorn
+
+from seqserve.api.grpc.server import GrpcServer
+from seqserve.api.http.app import create_app
+from seqserve.api.http.connection import KEEP_ALIVE, connection_class
+from seqserve.core.inference import Inference
+from seqserve.errors import Unavailable
+from seqserve.settings import Settings
+
+
+class Listeners:
+    """`http_url` and `grpc_address` are known once `start` has returned. No signal handler is installed."""
+
+    http_url: str
+    grpc_address: str
+
+    def __init__(self, inference: Inference, settings: Settings) -> None:
+        self._inference = inference
+        self._settings = settings
+
+    async def start(self) -> None:
+        """Raises Unavailable where an address is taken or the TLS files cannot be used."""
+        settings = self._settings
+        config = uvicorn.Config(
+            create_app(self._inference, settings),
+            http=connection_class(settings),
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=KEEP_ALIVE,
+        )
+        config.load()
+        config.ssl = _tls_context(settings)
+        self._socket = _bind(settings.host, settings.http_port, "--http-port")
+        # gRPC does not say why it cannot bind, so try its port first.
+        _bind(settings.host, settings.grpc_port, "--grpc-port").close()
+        host, port = self._socket.getsockname()[:2]
+        host = f"[{host}]" if ":" in host else host
+        self.http_url = f"{'https' if config.ssl else 'http'}://{host}:{port}"
+
+        self._grpc = GrpcServer(self._inference, settings)
+        self.grpc_address = f"{host}:{await self._grpc.start(f'{host}:{settings.grpc_port}')}"
+        self._http = uvicorn.Server(config)
+        self._http.lifespan = config.lifespan_class(config)
+        await self._http.startup([self._socket])
+        self._clock = asyncio.create_task(self._http.main_loop())  # keeps the Date header current
+
+    async def stop(self, timeout: float) -> None:
+        """Accept nothing more. Requests that are still running after `timeout` seconds end as `unavailable`."""
+        await asyncio.gather(self._stop_http(timeout), self._grpc.stop(timeout))
+
+    async def _stop_http(self, timeout: float) -> None:
+        self._clock.cancel()
+        state = self._http.server_state
+        draining = asyncio.create_task(self._http.shutdown([self._socket]))
+        await asyncio.wait([draining], timeout=timeout)
+        if late := list(state.tasks):
+            for task in late:
+                task.cancel()
+            await asyncio.wait(late, timeout=1)  # for their last words
+        for connection in list(state.connections):
+            connection.transport.abort()
+        draining.cancel()
+
+
+def _bind(host: str, port: int, flag: str) -> socket.socket:
+    try:
+        addresses = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
+        family, *_, address = min(addresses, key=lambda found: found[0] != socket.AF_INET)
+        return socket.create_server(address, family=family, backlog=2048, dualstack_ipv6=address[0] == "::")
+    except (OSError, ValueError) as error:
+        reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise Unavailable(f"Cannot listen on {host}:{port}: {reason}. Choose another {flag} or --host.") from None
+
+
+def _tls_context(settings: Settings) -> ssl.SSLContext | None:
+    if settings.tls_cert is None:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")  # never ask at the terminal
+    except OSError as error:
+        raise Unavailable(
+            f"Cannot use {settings.tls_cert} and {settings.tls_key} for TLS ({error.strerror}). "
+            "Give a PEM certificate chain and its own private key, with no passphrase."
+        ) from None
+    return context

@@ -1,0 +1,231 @@
+"""The Open Inference Protocol v2 in terms of the facade, for both its REST and its gRPC form."""
+
+from collections.abc import AsyncGenerator, Collection, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass
+from importlib.metadata import version as package_version
+from typing import Any
+
+import numpy as np
+
+from seqserve import tensors
+from seqserve.api.exchange import Exchange
+from seqserve.api.validation import quote, validate
+from seqserve.core.inference import Inference
+from seqserve.core.model import GeneratingModel, Model
+from seqserve.errors import InvalidRequest, NotFound, Unavailable
+from seqserve.messages import Tensor, TensorSpec
+from seqserve.schema import Delta, GenerateReply, GenerateRequest, PredictRequest
+
+SERVER: dict[str, Any] = {
+    "name": "seqserve",
+    "version": package_version("seqserve"),
+    "extensions": ["binary_tensor_data", "generate", "model_configuration", "model_repository", "parameters"],
+}
+TEXT_INPUT = TensorSpec("text_input", "BYTES", [-1])
+TEXT_OUTPUT = TensorSpec("text_output", "BYTES", [-1])
+
+_PLATFORMS = {"onnx": "onnxruntime_onnx", "torchscript": "pytorch_libtorch"}
+_STATES = {"ready": "READY", "loading": "LOADING"}
+_UNSUPPORTED = ("sequence_id", "classification", "shared_memory_region")
+_NOT_OPTIONS = ("priority", "binary_data_output", "content_type", "headers", "sequence_start", "sequence_end")
+
+
+@dataclass(slots=True)
+class InferRequest:
+    """`outputs` are the names that were asked for; none means all."""
+
+    model: str
+    version: str
+    inputs: dict[str, Tensor]
+    outputs: Collection[str]
+    parameters: Mapping[str, Any]
+    time_left: float | None = None  # seconds to a gRPC deadline
+
+
+@dataclass(slots=True)
+class InferReply:
+    model: str
+    version: str
+    outputs: dict[str, Tensor]
+    parameters: dict[str, str]  # `finish_reason`, of a generating model's last reply
+    is_final: bool = True
+
+
+def is_ready(inference: Inference, name: str, version: str) -> bool:
+    try:
+        inference.find(name, version or None)
+    except (NotFound, Unavailable):
+        return False
+    return True
+
+
+def metadata(inference: Inference, name: str, version: str) -> dict[str, Any]:
+    model = inference.find(name, version or None)
+    inputs, outputs = (
+        [{"name": spec.name, "datatype": spec.datatype, "shape": _shape(spec)} for spec in specs]
+        for specs in _signature(model)
+    )
+    versions = [version] if version else [v.version for v in inference.model(name).versions if v.state == "ready"]
+    return {"name": name, "versions": versions, "platform": _platform(model), "inputs": inputs, "outputs": outputs}
+
+
+def config(inference: Inference, name: str, version: str) -> dict[str, Any]:
+    """Triton's model configuration, in which `dims` leave out the batch axis of a model that has one."""
+    model = inference.find(name, version or None)
+    inputs, outputs = _signature(model)
+    has_batch_axis = all(spec.shape and spec.shape[0] == -1 for spec in inputs + outputs)
+    max_batch_size = model.loaded.max_batch_size if has_batch_axis and not isinstance(model, GeneratingModel) else 0
+
+    def described(spec: TensorSpec) -> dict[str, Any]:
+        data_type = {"BYTES": "STRING", tensors.ANY: "INVALID"}.get(spec.datatype, spec.datatype)
+        return {"name": spec.name, "data_type": f"TYPE_{data_type}", "dims": _shape(spec)[bool(max_batch_size) :]}
+
+    return {
+        "name": name,
+        "platform": _platform(model),
+        "max_batch_size": max_batch_size,
+        "input": [described(spec) | {"optional": spec.optional} for spec in inputs],
+        "output": [described(spec) for spec in outputs],
+    }
+
+
+def index(inference: Inference, only_ready: bool) -> list[dict[str, str]]:
+    entries = [
+        (model.name, version.version or "", version.state, version.error)
+        for model in inference.models().models
+        for version in model.versions or [model]
+    ]
+    return [
+        {
+            "name": name,
+            "version": version,
+            "state": _STATES.get(state, "UNAVAILABLE"),
+            "reason": error or ("unloaded" if state == "unloaded" else ""),
+        }
+        for name, version, state, error in entries
+        if state == "ready" or not only_ready
+    ]
+
+
+def refuse_uploads(parameters: Collection[str]) -> None:
+    if any(name == "config" or name.startswith("file:") for name in parameters):
+        raise InvalidRequest("A load takes no uploaded files or config; put them into the model's folder in the store.")
+
+
+def refuse_unsupported(parameters: Mapping[str, Any]) -> None:
+    """For the parameters of a request or of one of its tensors."""
+    for name in _UNSUPPORTED:
+        if parameters.get(name):
+            raise InvalidRequest(f"The parameter {name!r} is not supported; leave it out.")
+
+
+def refuse_repeated(name: str, earlier: Collection[str]) -> None:
+    if name in earlier:
+        raise InvalidRequest(f"The input {quote(name)} is given twice; give it once.")
+
+
+async def infer(exchange: Exchange, request: InferRequest) -> InferReply:
+    model = _find(exchange, request)
+    if isinstance(model, GeneratingModel):
+        return _generated(request, await exchange.run(exchange.inference.generate, _generation(request)))
+    prediction = PredictRequest(
+        model=request.model, version=request.version or None, timeout=_timeout(request), inputs=request.inputs
+    )
+    reply = await exchange.run(exchange.inference.predict, prediction)
+    _check_outputs(request, reply.outputs)
+    outputs = {name: reply.outputs[name] for name in request.outputs} or reply.outputs
+    return InferReply(reply.model, reply.version, outputs, {})
+
+
+async def infer_stream(exchange: Exchange, request: InferRequest) -> AsyncGenerator[InferReply, None]:
+    """One text's output comes in pieces that add up to it, unless `stream` is false. Anything else is one reply."""
+    model = _find(exchange, request)
+    generation = _generation(request, stream=True) if isinstance(model, GeneratingModel) else None
+    if not generation or not generation.stream or generation.inputs[1:] or (generation.num_return_sequences or 1) > 1:
+        yield await infer(exchange, request)
+        return
+    generation.version = model.version
+    shape = request.inputs[TEXT_INPUT.name].shape
+    async with aclosing(exchange.stream(generation)) as events:
+        async for event in events:
+            if isinstance(event, Delta):
+                yield InferReply(model.name, model.version, _text_output([event.text], shape), {}, is_final=False)
+            elif isinstance(event, GenerateReply):
+                ending = {"finish_reason": event.outputs[0].finish_reason}
+                yield InferReply(model.name, model.version, _text_output([""], shape), ending)
+
+
+def text_tensor(texts: list[str], shape: list[int]) -> Tensor:
+    return tensors.from_array(np.array(texts, object).reshape(shape))
+
+
+def _find(exchange: Exchange, request: InferRequest) -> Model:
+    refuse_unsupported(request.parameters)
+    model = exchange.inference.find(request.model, request.version or None)
+    if isinstance(model, GeneratingModel):
+        exchange.method = "generate"
+    if request.outputs and (outputs := _signature(model)[1]):
+        _check_outputs(request, [spec.name for spec in outputs])
+    return model
+
+
+def _check_outputs(request: InferRequest, known: Collection[str]) -> None:
+    for name in request.outputs:
+        if name not in known:
+            raise InvalidRequest(f"The model has no output {quote(name)}; it gives {', '.join(known)}.")
+
+
+def _timeout(request: InferRequest) -> float | None:
+    microseconds = request.parameters.get("timeout", 0)
+    if type(microseconds) not in (int, float) or not 0 <= microseconds < 2**64:
+        raise InvalidRequest("The parameter 'timeout' must be a number of microseconds, or 0 for none.")
+    return min(filter(None, [microseconds / 1e6, request.time_left]), default=None)
+
+
+def _generation(request: InferRequest, stream: bool = False) -> GenerateRequest:
+    texts = request.inputs.get(TEXT_INPUT.name)
+    if texts is None or len(request.inputs) > 1 or texts.datatype != "BYTES" or texts.shape[1:] not in ([], [1]):
+        raise InvalidRequest(
+            "A generating model takes one input, text_input: BYTES [N] or [N, 1]; send its options as parameters."
+        )
+    options = {
+        "max_new_tokens" if name == "max_tokens" else name: value
+        for name, value in request.parameters.items()
+        if name not in _NOT_OPTIONS and name not in _UNSUPPORTED and not name.startswith("triton_")
+    }
+    own = {
+        "model": request.model,
+        "version": request.version or None,
+        "timeout": _timeout(request),
+        "input": tensors.to_array(texts, TEXT_INPUT.name).ravel().tolist(),
+    }
+    return validate(GenerateRequest, {"stream": stream} | options | own, strict=False)
+
+
+def _generated(request: InferRequest, reply: GenerateReply) -> InferReply:
+    """The shape is the input's, or [N, sequences] where several are returned."""
+    sequences = [sequence for output in reply.outputs for sequence in (output, *output.alternatives)]
+    count = len(reply.outputs)
+    shape = request.inputs[TEXT_INPUT.name].shape if len(sequences) == count else [count, len(sequences) // count]
+    is_cut = any(sequence.finish_reason == "length" for sequence in sequences)
+    outputs = _text_output([sequence.text for sequence in sequences], shape)
+    return InferReply(reply.model, reply.version, outputs, {"finish_reason": "length" if is_cut else "stop"})
+
+
+def _text_output(texts: list[str], shape: list[int]) -> dict[str, Tensor]:
+    return {TEXT_OUTPUT.name: text_tensor(texts, shape)}
+
+
+def _signature(model: Model) -> tuple[list[TensorSpec], list[TensorSpec]]:
+    if isinstance(model, GeneratingModel):
+        return [TEXT_INPUT], [TEXT_OUTPUT]
+    return model.loaded.inputs, model.loaded.outputs
+
+
+def _shape(spec: TensorSpec) -> list[int]:
+    return [-1] if spec.shape is None else spec.shape  # the protocol has no word for any rank
+
+
+def _platform(model: Model) -> str:
+    return _PLATFORMS.get(model.loaded.runtime, model.loaded.runtime)

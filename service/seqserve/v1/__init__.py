@@ -1,0 +1,1 @@
+"""gRPC stubs, which `protos/generate.py` writes from `protos/seqserve/v1`."""

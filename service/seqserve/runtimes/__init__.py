@@ -1,16 +1,20 @@
 """Open a graph, run it, and own its device memory."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from seqserve.runtimes.session import Session, require
 
 if TYPE_CHECKING:
+    from seqserve.runtimes.model import TensorModel
     from seqserve.runtimes.onnx import OnnxGraph
     from seqserve.runtimes.torchscript import TorchScriptGraph
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reports to Microsoft unless told before its import
+# With one query a row, as in a decoder's step, the plain kernel is twice as fast.
+os.environ.setdefault("ORT_GQA_DISABLE_FLASH_ATTENTION", "1")
 
 
 def open_graph(path: Path, session: Session | None = None) -> "OnnxGraph | TorchScriptGraph":
@@ -24,3 +28,14 @@ def open_graph(path: Path, session: Session | None = None) -> "OnnxGraph | Torch
     from seqserve.runtimes.onnx import OnnxGraph
 
     return OnnxGraph(path, session or Session())
+
+
+def open_model(path: Path, session: Session, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -> "TensorModel":
+    """Likewise for a tensor model. `inputs` and `outputs` name those of a `.pt` file."""
+    if path.suffix == ".pt":
+        from seqserve.runtimes.torchscript_model import TorchScriptModel
+
+        return TorchScriptModel(path, session, inputs, outputs)
+    from seqserve.runtimes.onnx_model import OnnxModel
+
+    return OnnxModel(path, session)

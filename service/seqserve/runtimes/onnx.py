@@ -28,7 +28,23 @@ def _short(provider: str) -> str:
     return provider.removesuffix("ExecutionProvider").lower()
 
 
-def _start(model: str | bytes, session: Session) -> ort.InferenceSession:
+def available_providers() -> dict[str, str]:
+    """Full names by short ones. A provider that is listed may still fail to start."""
+    return {_short(name): name for name in ort.get_available_providers()}
+
+
+def check_starts(session: Session) -> None:
+    """Raises ModelError unless the session's provider starts."""
+    from onnx import parser
+
+    if session.on_cuda:
+        ort.preload_dlls()  # CUDA and cuDNN may come from the wheels that torch depends on
+    model = parser.parse_model('<ir_version: 8, opset_import: ["" : 17]> g (float[1] x) => (float[1] y) {y = Neg(x)}')
+    start(model.SerializeToString(), session)
+
+
+def start(model: Path | bytes, session: Session) -> tuple[ort.InferenceSession, list[str]]:
+    """Return the session and the providers really in use. Raises ModelError."""
     options = ort.SessionOptions()
     options.graph_optimization_level = _LEVELS[session.optimization]
     options.intra_op_num_threads = session.threads
@@ -37,19 +53,30 @@ def _start(model: str | bytes, session: Session) -> ort.InferenceSession:
     options.enable_mem_pattern = False  # it keeps a plan for every shape ever seen
     options.log_severity_level = _FATAL_ONLY
     options.add_session_config_entry("session.force_spinning_stop", "1")  # threads spin during a run only
-    names = {_short(name): name for name in ort.get_available_providers()}
     providers = []
     for name, stated in session.providers.items():
         ours = {"device_id": str(session.device)} if name in CUDA_PROVIDERS else {}
-        if name == "cuda" and session.gpu_memory:
-            ours["gpu_mem_limit"] = str(session.gpu_memory)
-        providers.append((names[name], ours | stated))
-    return ort.InferenceSession(
-        model, options, providers, disabled_optimizers=set(session.disabled_optimizers), enable_fallback=False
-    )
+        if name == "cuda":
+            ours["use_tf32"] = "0"  # or float32 products would keep 10 bits
+            if session.gpu_memory:
+                ours["gpu_mem_limit"] = str(session.gpu_memory)
+        providers.append((available_providers()[name], ours | stated))
+    disabled = set(session.disabled_optimizers)
+    try:
+        started = ort.InferenceSession(model, options, providers, disabled_optimizers=disabled, enable_fallback=False)
+    except Exception as error:
+        if isinstance(model, bytes):
+            raise ModelError(f"ONNX Runtime cannot start it: {error}") from error
+        raise ModelError(
+            f"ONNX Runtime cannot load {model.name}: {str(error).replace(str(model), model.name)}"
+        ) from error
+    in_use = [_short(name) for name in started.get_providers()]
+    if in_use[0] != session.provider:  # it only logs this, and goes on with the CPU
+        raise ModelError(f"ONNX Runtime could not start {session.provider}; the log names the library that it lacks.")
+    return started, in_use
 
 
-def _spec(argument: ort.NodeArg, optional: bool = False) -> TensorSpec:
+def spec_of(argument: ort.NodeArg, optional: bool = False) -> TensorSpec:
     optional |= argument.type.startswith("optional(")
     element = argument.type.removeprefix("optional(").removeprefix("tensor(").rstrip(")")
     shape = [size if isinstance(size, int) and size >= 0 else -1 for size in argument.shape]
@@ -57,7 +84,7 @@ def _spec(argument: ort.NodeArg, optional: bool = False) -> TensorSpec:
 
 
 @contextmanager
-def _memory_errors() -> Iterator[None]:
+def memory_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # ONNX Runtime's exceptions have no base class of their own
@@ -70,16 +97,10 @@ class OnnxGraph:
     """A `Graph`. It keeps the arrays of its last run alive, since ONNX Runtime holds their addresses."""
 
     def __init__(self, path: Path, session: Session) -> None:
-        try:
-            self._session = _start(str(path), session)
-        except Exception as error:
-            raise ModelError(f"ONNX Runtime cannot load {path.name}: {error}") from error
-        self.providers = [_short(name) for name in self._session.get_providers()]
-        if self.providers[0] != (wanted := next(iter(session.providers))):
-            raise ModelError(f"ONNX Runtime could not start its {wanted} provider for {path.name}; see the log.")
-        self.inputs = [_spec(argument) for argument in self._session.get_inputs()]
-        self.inputs += [_spec(argument, optional=True) for argument in self._session.get_overridable_initializers()]
-        self.outputs = [_spec(argument) for argument in self._session.get_outputs()]
+        self._session, self.providers = start(path, session)
+        self.inputs = [spec_of(argument) for argument in self._session.get_inputs()]
+        self.inputs += [spec_of(argument, optional=True) for argument in self._session.get_overridable_initializers()]
+        self.outputs = [spec_of(argument) for argument in self._session.get_outputs()]
         self.device = session.torch_device
         self._place = ("cuda", session.device) if session.on_cuda else ("cpu", 0)
         self._binding = self._session.io_binding()
@@ -108,7 +129,7 @@ class OnnxGraph:
             import torch
 
             torch.cuda.current_stream(self.device).synchronize()  # ONNX Runtime computes on a stream of its own
-        with _memory_errors():
+        with memory_errors():
             self._session.run_with_iobinding(binding)
         results = list(self._bound_outputs.values())
         if any(result is None for result in results):

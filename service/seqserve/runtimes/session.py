@@ -23,8 +23,13 @@ class Session:
     torch_tensors: bool = False  # take and give torch tensors on a CPU too, as on a GPU
 
     @property
+    def provider(self) -> str:
+        """The first; any others take the operators that it lacks."""
+        return next(iter(self.providers))
+
+    @property
     def on_cuda(self) -> bool:
-        return next(iter(self.providers)) in CUDA_PROVIDERS
+        return self.provider in CUDA_PROVIDERS
 
     @property
     def torch_device(self) -> str | None:

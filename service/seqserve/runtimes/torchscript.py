@@ -1,8 +1,10 @@
 """TorchScript."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -11,28 +13,88 @@ from seqserve.messages import TensorSpec
 from seqserve.runtimes.graph import Array, OutOfMemory
 from seqserve.runtimes.session import Session
 
+_SWITCHES = {
+    "disabled": set[str](),
+    "basic": {"executor", "fuser"},
+    "extended": {"executor", "fuser", "freeze"},
+    "all": {"executor", "fuser", "freeze", "inference"},
+}
+
+
+def switches(session: Session) -> set[str]:
+    """The optimisations that a session turns on."""
+    if unknown := set(session.disabled_optimizers) - _SWITCHES["all"]:
+        known = ", ".join(sorted(_SWITCHES["all"]))
+        raise ModelError(f"TorchScript has no optimiser {min(unknown)!r}; `disabled_optimizers` may name {known}.")
+    return _SWITCHES[session.optimization] - set(session.disabled_optimizers)
+
+
+def load_module(path: Path, session: Session) -> Any:
+    """The module as it was saved, on the session's device. Raises ModelError."""
+    torch.set_num_threads(session.threads)
+    torch._C._jit_set_texpr_fuser_enabled("fuser" in switches(session))
+    if session.on_cuda:
+        torch.cuda.set_device(session.device)  # for modules that say "cuda" without a number
+        torch.backends.cudnn.allow_tf32 = False  # or float32 products would keep 10 bits
+        if session.gpu_memory:
+            total = torch.cuda.mem_get_info(session.device)[1]
+            torch.cuda.set_per_process_memory_fraction(min(session.gpu_memory / total, 1.0), session.device)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = torch.jit.load(path, map_location=session.torch_device or "cpu").eval()
+    except Exception as error:
+        fix = "It must be a whole file written by torch.jit.save; torch.save writes another format."
+        raise ModelError(f"torch cannot load {path.name}: {str(error).split('. ')[0]}. {fix}") from error
+    if not hasattr(module, "forward"):
+        raise ModelError(f"{path.name} has no forward method; save a module that has one.")
+    return module
+
+
+def optimized(module: Any, on: set[str]) -> Any:
+    """`inference` folds and rewrites a frozen graph's operators, so it needs `freeze`."""
+    if "freeze" not in on:
+        return module
+    with warnings.catch_warnings(action="ignore"):
+        module.training = False  # a module that was saved frozen lacks it
+        frozen = torch.jit.freeze(module, optimize_numerics="inference" in on)
+        return torch.jit.optimize_for_inference(frozen) if "inference" in on else frozen
+
+
+@contextmanager
+def running(on: set[str]) -> Iterator[None]:
+    """Not inference mode, whose results could not be edited in place."""
+    try:
+        with torch.no_grad(), torch.jit.optimized_execution("executor" in on):
+            yield
+    except (RuntimeError, torch.jit.Error) as error:
+        # The interpreter turns every error into one whose message is a traceback of the model's code.
+        text = str(error).strip()
+        if isinstance(error, torch.OutOfMemoryError) or "out of memory" in text or "can't allocate memory" in text:
+            raise OutOfMemory(text.splitlines()[-1]) from error
+        raise RuntimeError(text.rpartition("Error: ")[2]) from error
+
+
+def free_gpu_memory(session: Session) -> int:
+    free = torch.cuda.mem_get_info(session.device)[0]
+    if session.gpu_memory:
+        return min(free, session.gpu_memory - torch.cuda.memory_allocated(session.device))
+    return free
+
 
 class TorchScriptGraph:
     """A `Graph`."""
 
     def __init__(self, path: Path, session: Session) -> None:
-        torch.set_num_threads(session.threads)
+        self._switches = switches(session)
+        self._module = optimized(load_module(path, session), self._switches)
         self.device = session.torch_device
-        self.providers = ["cuda" if session.on_cuda else "cpu"]
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                self._module = torch.jit.load(path, map_location=self.device or "cpu").eval()
-        except Exception as error:
-            raise ModelError(f"torch cannot load {path.name}: {error}") from error
-        self.inputs = [TensorSpec(a.name, "", None) for a in self._module.forward.schema.arguments[1:]]
+        self.providers = [session.provider]
+        self.inputs = [TensorSpec(each.name, "", None) for each in self._module.forward.schema.arguments[1:]]
         self.outputs: list[TensorSpec] = []
 
     def run(self, inputs: Mapping[str, Array], into: Mapping[str, Array] | None = None) -> list[Array]:
         tensors = inputs.values() if self.device else map(torch.from_numpy, inputs.values())
-        try:
-            with torch.no_grad():
-                result = self._module(*tensors)
-        except torch.OutOfMemoryError as error:
-            raise OutOfMemory(str(error)) from error
+        with running(self._switches):
+            result = self._module(*tensors)
         outputs = [result] if isinstance(result, torch.Tensor) else list(result)
-        return outputs if self.device else [output.numpy() for output in outputs]
+        return outputs if self.device else [output.detach().numpy() for output in outputs]

@@ -1,0 +1,174 @@
+"""Experiments on a tensor model: what runs, whether two models agree, and what may share a batch."""
+
+import time
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from seqserve.config import Padding
+from seqserve.engine import rows, samples
+from seqserve.engine.levels import brief
+from seqserve.errors import ModelError
+from seqserve.messages import Batching
+from seqserve.runtimes.model import TensorModel
+from seqserve.tensors import DATATYPES, FLOATS, Arrays
+
+# Of a value's own size plus that of a typical value of its tensor.
+_TOLERANCES = {"FP64": 1e-6, "FP32": 3e-4, "FP16": 1e-2, "BF16": 5e-2}
+_COARSE_TOLERANCE = 5e-2
+_SMALLEST_SCALE = 2e-3  # an output that should be zero is all rounding error
+
+
+class Case(NamedTuple):
+    inputs: Arrays
+    outputs: Arrays
+    varied: bool = True  # rows differ in every input
+
+
+class Trials:
+    """Every run draws on one budget of seconds. TimeoutError says that it is spent."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = self._left = seconds
+        self.refusal = ""  # why the first input that did not run failed
+
+    def run(self, model: TensorModel, inputs: Arrays) -> Arrays:
+        if self._left <= 0:
+            raise TimeoutError
+        began = time.monotonic()
+        try:
+            return model.run(inputs, self._seconds)
+        finally:
+            self._left -= time.monotonic() - began
+
+    def generated(self, model: TensorModel) -> list[Case]:
+        """Cases at two shapes where the model takes two, for each signature that it accepts."""
+        cases: list[Case] = []
+        for specs in samples.signatures(model.inputs, model.widths()):
+            for ranges in (samples.VARIED_INTEGERS, samples.CONSTANT_INTEGERS):
+                found: list[list[Case]] = []
+                for sizes in samples.SIZES:
+                    seeds = enumerate(ranges, start=len(ranges) * len(found))
+                    inputs = (samples.generate(specs, sizes, integers, seed) for seed, integers in seeds)
+                    found += filter(None, [self.cases(model, inputs, ranges is samples.VARIED_INTEGERS)])
+                    if len(found) == 2:
+                        break
+                cases += [case for each in found for case in each]
+                if found:
+                    break
+        return cases
+
+    def given(self, model: TensorModel, inputs: Arrays) -> list[Case]:
+        """Cases from the operator's sample: all of it, and its first row."""
+        names, count = rows.with_rows(inputs, model.inputs)
+        first = {name: array[:1] if name in names else array for name, array in inputs.items()}
+        whole = self.cases(model, [inputs])
+        return whole + self.cases(model, [first] if whole and count > 1 else [])
+
+    def cases(self, model: TensorModel, inputs: Iterable[Arrays], varied: bool = True) -> list[Case]:
+        """Those that run."""
+        cases = []
+        for each in inputs:
+            try:
+                cases.append(Case(each, self.run(model, each), varied))
+            except (TimeoutError, ModelError):
+                raise
+            except Exception as error:
+                self.refusal = self.refusal or brief(error)
+        return cases
+
+    def disagreement(self, model: TensorModel, cases: list[Case]) -> str | None:
+        """How the model's outputs differ from those of the cases, if they do."""
+        for case in cases[:1] * model.warm_runs + cases:
+            outputs = self.run(model, case.inputs)
+            if (fault := differ(outputs, case.outputs)) and (
+                not model.is_coarse() or differ(outputs, case.outputs, True)
+            ):
+                return fault
+        return None
+
+    def batching(self, model: TensorModel, cases: list[Case], padding: Padding | None) -> list[Batching]:
+        """For each set of ranks, evidence from every case that it can batch, or nothing."""
+        by_ranks: dict[tuple[int, ...], list[Case]] = {}
+        for case in cases:
+            if case.varied and rows.with_rows(case.inputs, model.inputs)[1] > 1:
+                by_ranks.setdefault(tuple(rows.ranks(case.inputs, model.inputs)), []).append(case)
+        found = []
+        for ranks, group in by_ranks.items():
+            axes = self._row_axes(model, group[0])
+            if axes and all(self._row_axes(model, case) == axes for case in group[1:]) and _rows_differ(group, axes):
+                padded = bool(padding and all(self._ignores_padding(model, case, padding) for case in group))
+                found.append(Batching(list(ranks), axes, padded))
+        return found
+
+    def _row_axes(self, model: TensorModel, case: Case) -> dict[str, int] | None:
+        """Run the rows apart. Return the axis along which each output's parts make up the whole, if all have one."""
+        names, count = rows.with_rows(case.inputs, model.inputs)
+        cuts = sorted({*range(min(count, 4)), count})
+        pieces = [
+            {name: array[start:end] if name in names else array for name, array in case.inputs.items()}
+            for start, end in pairwise(cuts)
+        ]
+        parts = [part.outputs for part in self.cases(model, pieces)]
+        if len(parts) < len(pieces) or any(part.keys() != case.outputs.keys() for part in parts):
+            return None
+        axes = {}
+        for name, whole in case.outputs.items():
+            for axis in (axis for axis, size in enumerate(whole.shape) if size == count):
+                expected = rows.split({name: whole}, np.diff(cuts).tolist(), {name: axis})
+                if not any(differ({name: part[name]}, want) for part, want in zip(parts, expected, strict=True)):
+                    axes[name] = axis
+                    break
+            else:
+                return None
+        return axes
+
+    def _ignores_padding(self, model: TensorModel, case: Case, padding: Padding) -> bool:
+        if not set(padding.inputs) <= set(rows.with_rows(case.inputs, model.inputs)[0]):
+            return False
+        for extra in (1, 6):
+            padded = dict(case.inputs)
+            try:
+                for name, value in padding.inputs.items():
+                    padded[name] = rows.pad(padded[name], padding.axis, padded[name].shape[padding.axis] + extra, value)
+                if differ(rows.cut(self.run(model, padded), case.inputs, padding), case.outputs):
+                    return False
+            except TimeoutError:
+                raise
+            except Exception:
+                return False
+        return True
+
+
+def differ(outputs: Arrays, expected: Arrays, coarse: bool = False) -> str | None:
+    """Say how outputs differ from those expected by more than rounding, if they do."""
+    if outputs.keys() != expected.keys():
+        return f"the outputs are {', '.join(outputs)} instead of {', '.join(expected)}"
+    for name, want in expected.items():
+        got, datatype = outputs[name], DATATYPES[want.dtype]
+        if (got.dtype, got.shape) != (want.dtype, want.shape):
+            return f"{name} is {got.dtype} {list(got.shape)} instead of {want.dtype} {list(want.shape)}"
+        if datatype not in FLOATS:
+            if not np.array_equal(got, want):
+                return f"{name} has other values"
+            continue
+        got, want = got.astype(np.float64), want.astype(np.float64)
+        sizes = np.abs(want[np.isfinite(want) & (want != 0)])
+        typical = max(float(np.median(sizes)) if sizes.size else 0.0, _SMALLEST_SCALE)
+        tolerance = _COARSE_TOLERANCE if coarse else _TOLERANCES[datatype]
+        wrong = ~np.isclose(got, want, tolerance, tolerance * typical, equal_nan=True)
+        if wrong.any():
+            return f"{name} has {got[wrong][0]:.6g} instead of {want[wrong][0]:.6g}"
+    return None
+
+
+def _rows_differ(cases: list[Case], axes: dict[str, int]) -> bool:
+    """Rows that all give one answer would agree in any batch, and show nothing."""
+    for case in cases:
+        for name, array in case.outputs.items():
+            first, *others = np.moveaxis(array, axes[name], 0)[:, None]
+            if any(differ({name: other}, {name: first}) for other in others):
+                return True
+    return False

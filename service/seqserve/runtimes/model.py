@@ -1,0 +1,28 @@
+"""What the tensor engine needs from a runtime."""
+
+from typing import Protocol
+
+from seqserve.messages import TensorSpec
+from seqserve.tensors import Arrays
+
+
+class TensorModel(Protocol):
+    """A model that takes and gives numpy arrays by name, whatever its device."""
+
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]  # empty where only a run can tell
+    providers: list[str]  # really in use, by their short names
+    warnings: list[str]
+    warm_runs: int  # runs before it computes as it will from then on
+
+    def run(self, inputs: Arrays, timeout: float | None = None) -> Arrays:
+        """No run changes its inputs or a later run's outputs. Raises OutOfMemory, or what the runtime raises.
+
+        A run that passes `timeout` raises TimeoutError, or ends the process where it cannot be stopped.
+        """
+
+    def is_coarse(self) -> bool:
+        """Whether it computes in fewer than 32 bits anywhere."""
+
+    def widths(self) -> list[int]:
+        """Likely sizes for the last axis of an input whose shape is not stated."""

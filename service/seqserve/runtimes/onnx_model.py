@@ -1,0 +1,112 @@
+"""A bare `model.onnx`."""
+
+import ctypes
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from seqserve.errors import ModelError
+from seqserve.runtimes.onnx import memory_errors, spec_of, start
+from seqserve.runtimes.session import Session
+from seqserve.tensors import DTYPES, Arrays
+
+_ONNX_BFLOAT16 = 16
+
+
+class OnnxModel:
+    """A `TensorModel`."""
+
+    warm_runs = 0
+
+    def __init__(self, path: Path, session: Session) -> None:
+        self._path = path
+        self._session, self.providers = start(path, session)
+        inputs = [spec_of(argument) for argument in self._session.get_inputs()]
+        inputs += [spec_of(argument, optional=True) for argument in self._session.get_overridable_initializers()]
+        outputs = [spec_of(argument) for argument in self._session.get_outputs()]
+        self.inputs = [spec for spec in inputs if spec.datatype in DTYPES]
+        self.outputs = [spec for spec in outputs if spec.datatype in DTYPES]
+        self.warnings = []
+        for spec in inputs + outputs:
+            if spec.datatype not in DTYPES:
+                fault = f"{spec.name!r} has the type {spec.datatype.lower()}, which is not a tensor that can be served"
+                if not self.outputs or (spec in inputs and not spec.optional):
+                    raise ModelError(f"{fault}; export the model with tensors of {', '.join(DTYPES)}.")
+                self.warnings.append(f"{fault}, so it is left out.")
+        if shapeless := [spec for spec in self.inputs + self.outputs if spec.shape == []]:
+            unranked = self._unranked()
+            for spec in shapeless:
+                spec.shape = None if spec.name in unranked else []
+        self._names = [spec.name for spec in self.outputs]
+        self._bfloat16 = any(spec.datatype == "BF16" for spec in self.inputs + self.outputs)
+
+    def run(self, inputs: Arrays, timeout: float | None = None) -> Arrays:
+        if timeout is None:
+            return self._run(inputs, None)
+        options = ort.RunOptions()
+        timer = threading.Timer(timeout, setattr, (options, "terminate", True))
+        timer.start()
+        try:
+            return self._run(inputs, options)
+        except Exception as error:
+            if options.terminate:
+                raise TimeoutError from error
+            raise
+        finally:
+            timer.cancel()
+
+    def is_coarse(self) -> bool:
+        from onnx import TensorProto
+
+        graph, halves = self._graph(), (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+        return (
+            any(tensor.data_type in halves for tensor in graph.initializer)
+            or any(word in node.op_type for node in graph.node for word in ("uantize", "QLinear", "NBits"))
+            or any(each.name == "to" and each.i in halves for node in graph.node for each in node.attribute)
+        )
+
+    def widths(self) -> list[int]:
+        return []
+
+    def _run(self, inputs: Arrays, options: ort.RunOptions | None) -> Arrays:
+        with memory_errors():
+            if self._bfloat16:  # ONNX Runtime converts it neither to nor from numpy
+                values = {name: _to_value(array) for name, array in inputs.items()}
+                arrays = [
+                    _from_value(value) for value in self._session.run_with_ort_values(self._names, values, options)
+                ]
+            else:
+                arrays = self._session.run(self._names, inputs, options)
+        return {name: array for name, array in zip(self._names, arrays, strict=True) if array is not None}
+
+    def _unranked(self) -> set[str]:
+        """ONNX Runtime gives the shape [] both for a scalar and for a tensor of any rank."""
+        graph = self._graph()
+        tensors = {
+            value.name: (value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type)
+            for value in (*graph.input, *graph.output)
+        }
+        return {name for name, kind in tensors.items() if not kind.tensor_type.HasField("shape")}
+
+    def _graph(self) -> Any:
+        import onnx
+
+        return onnx.load(self._path, load_external_data=False).graph
+
+
+def _to_value(array: np.ndarray) -> ort.OrtValue:
+    if array.dtype == DTYPES["BF16"]:
+        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), _ONNX_BFLOAT16)
+    return ort.OrtValue.ortvalue_from_numpy(array)
+
+
+def _from_value(value: ort.OrtValue) -> np.ndarray | None:
+    if not value.has_value():
+        return None
+    if value.element_type() != _ONNX_BFLOAT16:
+        return np.asarray(value.numpy())
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return np.frombuffer(data, DTYPES["BF16"]).reshape(value.shape())

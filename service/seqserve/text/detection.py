@@ -27,9 +27,7 @@ def detect(text: str, candidates: Sequence[str]) -> list[tuple[str, float]]:
     if len(candidates) < 2:
         return [(candidate, 1.0) for candidate in candidates]
     sample = " ".join(_NOT_PROSE.sub(" ", text[: 4 * _SAMPLE]).split())[:_SAMPLE]
-    with _loading:
-        identifier = _identifier()
-    likelihoods = {parse(language).language: likelihood for language, likelihood in identifier.rank(sample)}
+    likelihoods = {parse(language).language: likelihood for language, likelihood in load().rank(sample)}
     # The detector knows languages, not scripts, so the script decides between zh-Hans and zh-Hant.
     scores = [
         likelihoods.get(code.language, 0.0) * (0.01 + _share_in_script(sample, code.script)) + 1e-30
@@ -37,6 +35,11 @@ def detect(text: str, candidates: Sequence[str]) -> list[tuple[str, float]]:
     ]
     ranking = [(candidate, score / sum(scores)) for candidate, score in zip(candidates, scores, strict=True)]
     return sorted(ranking, key=lambda entry: -entry[1])
+
+
+def load() -> "LanguageIdentifier":
+    with _loading:
+        return _identifier()
 
 
 @cache

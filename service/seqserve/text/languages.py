@@ -83,6 +83,15 @@ def describe(table: Mapping[str, Sequence[str]]) -> str:
     return ", ".join(pairs[:_MOST_LISTED]) + rest or "none"
 
 
+def merged(offers: Iterable["Pairs"]) -> dict[str, list[str]]:
+    """Each source's targets, over several models."""
+    table: dict[str, list[str]] = {}
+    for pairs in offers:
+        for source, targets in pairs.table().items():
+            table[source] = list(dict.fromkeys([*table.get(source, ()), *targets]))
+    return table
+
+
 class Pairs:
     """The pairs of a manifest, or those that `model.yaml` declares. Raises ModelError for one that cannot be."""
 
@@ -96,6 +105,9 @@ class Pairs:
         if declared:
             self._prefixes = self._declare(declared)
         self._count = sum(map(len, self._prefixes.values()))
+        # Every request asks, and a model may have hundreds of languages.
+        self.into = lru_cache(maxsize=256)(self._into)
+        self.find = lru_cache(maxsize=1024)(self._find)
 
     def __len__(self) -> int:
         return self._count
@@ -113,12 +125,12 @@ class Pairs:
             alike.setdefault(frozenset([source, *targets]), []).append(source)
         return [(sources, sorted(codes) if sources[1:] else table[sources[0]]) for codes, sources in alike.items()]
 
-    def into(self, target: str) -> list[str]:
+    def _into(self, target: str) -> list[str]:
         """The sources that translate into `target`, in BCP 47."""
         alike = {code for code in set().union(*self._prefixes.values()) if closest(target, [code])}
         return [self._tag(source) for source, targets in self._prefixes.items() if not alike.isdisjoint(targets)]
 
-    def find(self, source: str, target: str) -> Pair | None:
+    def _find(self, source: str, target: str) -> Pair | None:
         own_source = closest(source, self._prefixes)
         own_target = own_source and closest(target, self._prefixes[own_source])
         return self._pair(own_source, own_target) if own_source and own_target else None

@@ -32,6 +32,7 @@ class Tokenizer:
         self._special = frozenset([*files.special, *manifest.generation.ends, *language_ids])
         is_bpe = isinstance(self._target, vocabularies.TokenizerJson) and self._target.is_bpe
         self._cleans_up = files.clean_up and not is_bpe
+        self.is_word_list = files.kind == "words"
 
     def encode(self, text: str) -> list[int]:
         """The ids of a source text alone."""
@@ -69,6 +70,18 @@ class Tokenizer:
 
     def stream(self) -> "Stream":
         return Stream(self)
+
+    def special_tokens(self) -> list[str]:
+        """The spellings that the model would take for an instruction if they were typed."""
+        return sorted(filter(None, map(self._source.piece, self._special)))
+
+    def read_back(self, text: str) -> str:
+        """What is left of a source text once it is tokens."""
+        return self._source.decode([token for token in self.encode(text) if token != self._files.unknown]).strip()
+
+    def can_copy(self, text: str) -> bool:
+        """Whether the model can both read and write `text`, whatever its case."""
+        return text.lower() == self.read_back(text).lower() == self.decode(self.encode_target(text)).strip().lower()
 
     def _cleaned(self, text: str) -> str:
         if self._cleans_up:

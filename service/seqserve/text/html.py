@@ -1,0 +1,144 @@
+"""HTML as runs of prose with their inline tags, between markup that is left alone.
+
+The document must come back byte for byte, and HTML5 parsers keep neither offsets nor spelling. So this follows
+HTML5's rules for tokens, and builds no tree.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from html import escape, unescape
+from typing import NamedTuple
+
+import regex
+
+from seqserve.text.marked import CLOSE, OPEN, POINT, SPAN, Marked
+
+_INLINE = {
+    *("a", "abbr", "b", "bdi", "bdo", "big", "cite", "data", "del", "dfn", "em", "font", "i", "ins", "mark", "nobr"),
+    *("q", "s", "small", "span", "strike", "strong", "sub", "sup", "time", "u"),
+}
+_OBJECTS = {"code", "kbd", "samp", "var", "tt", "svg", "math", "img", "input"}  # each is a word of its sentence
+_RAW_TEXT = {"script", "style", "textarea", "xmp", "iframe", "noembed", "noframes"}
+_VOID = {"area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "track", "wbr"}
+_ENDED_BY = {  # elements whose end tag may be left out, and the start tags that then end them
+    "p": {"p", "div", "ul", "ol", "dl", "table", "pre", "blockquote", "section", "hr", *(f"h{n}" for n in range(1, 7))},
+    "li": {"li"},
+    "dt": {"dt", "dd"},
+    "dd": {"dt", "dd"},
+    "td": {"td", "th", "tr"},
+    "th": {"td", "th", "tr"},
+    "tr": {"tr"},
+    "option": {"option", "optgroup"},
+}
+_CONTAINERS = ("ul", "ol", "dl", "table")
+
+_MARKUP = regex.compile(
+    r"""<(?P<end>/)?(?P<name>[a-zA-Z][^\s/>]*+)(?P<attributes>(?:=\s*+(?:"[^"]*+"?|'[^']*+'?|[^\s>]*+)|[^>])*+)>?"""
+    r"""|<!--(?:-?>|.*?(?:--!?>|\Z))|<!\[CDATA\[.*?(?:\]\]>|\Z)|<[!?/][^>]*+>?""",
+    regex.DOTALL,
+)
+_ATTRIBUTE = regex.compile(r"""([^\s/=]++)(?:\s*+=\s*+(?|"([^"]*+)"|'([^']*+)'|(\S*+)))?""")
+_ENTITY = regex.compile(r"&(?:#[0-9]{1,8}+|#[xX][0-9a-fA-F]{1,8}+|[a-zA-Z][a-zA-Z0-9]{0,31}+);?")
+_INDEX = regex.compile(r"(?i)<(su[bp])\b[^<>]{0,200}>(?:<[^<>]{0,300}>|[^<\p{L}]|(?<!\p{L}{2})\p{L}){0,20}?</\1>")
+_NEXT_LINK = regex.compile(r"(?i)(?:[\s|·•/]|&nbsp;){0,200}+<a[\s>]")
+
+
+class _Token(NamedTuple):
+    start: int
+    end: int
+    name: str  # empty for a comment or a declaration
+    closes: bool
+    attributes: str
+
+
+def read(html: str) -> Iterator[str | Marked]:
+    """Markup to keep as it is, and runs of prose. Together they are the document."""
+    run: list[Marked] = []
+    opened: Counter[str] = Counter()
+    done = 0
+    while token := _token(html, done):
+        run.append(_decode(html[done : token.start]))
+        role, done = _role(html, token, opened)
+        markup = html[token.start : done]
+        if role:
+            run.append(Marked(role, [markup]))
+        if not role or (token.closes and token.name == "a" and _NEXT_LINK.match(html, done)):  # as in a menu
+            yield Marked.join(run)
+            yield "" if role else markup
+            run = []
+    yield Marked.join([*run, _decode(html[done:])])
+
+
+def write(text: str, source: Marked) -> list[str]:
+    """Each character of a model's text, escaped, and as an entity where the source has that letter as one."""
+    entities = {
+        character: written
+        for character, written in zip(source.text, source.written, strict=True)
+        if written.endswith(";") and unescape(written) == character and (character.isalpha() or character in "'’")
+    }
+    return [entities.get(character) or escape(character, quote=False) for character in text]
+
+
+def _role(html: str, token: _Token, opened: Counter[str]) -> tuple[str, int]:
+    """The character that stands for the markup at `token`, or none where it ends a run; and where the markup ends."""
+    name = token.name
+    is_inline = name in _INLINE or name in _OBJECTS
+    if not name or name == "wbr":
+        return POINT, token.end
+    if token.closes:
+        opened[name] = max(0, opened[name] - 1)
+        return CLOSE if is_inline else "", token.end
+    if name in _VOID or (token.attributes.endswith("/") and name not in _INLINE | _RAW_TEXT):
+        return SPAN if is_inline else "", token.end
+    if name in _OBJECTS or name in _RAW_TEXT or name == "pre" or _opts_out(token.attributes):
+        return SPAN if is_inline else "", _element_end(html, token, opened)
+    if index := _INDEX.match(html, token.start):
+        return SPAN if name == "sub" else POINT, index.end()
+    opened[name] += 1
+    return OPEN if is_inline else "", token.end
+
+
+def _token(html: str, start: int) -> _Token | None:
+    match = _MARKUP.search(html, start)
+    return match and _Token(*match.span(), (match["name"] or "").lower(), bool(match["end"]), match["attributes"] or "")
+
+
+def _opts_out(attributes: str) -> bool:
+    values = {name: value for name, value in _ATTRIBUTE.findall(attributes.lower())}
+    return values.get("translate") == "no" or "notranslate" in values.get("class", "").split()
+
+
+def _element_end(html: str, element: _Token, outside: Counter[str]) -> int:
+    """After its end tag, or where a sibling or the end of a parent implies one."""
+    if element.name in _RAW_TEXT:
+        end_tag = regex.compile(rf"(?i)</{element.name}(?=[\s/>])[^>]*+>?").search(html, element.end)
+        return end_tag.end() if end_tag else len(html)
+    inside: Counter[str] = Counter()
+    done = element.end
+    while token := _token(html, done):
+        done = token.end
+        if not token.closes:
+            if token.name in _ENDED_BY.get(element.name, ()) and not any(inside[name] for name in _CONTAINERS):
+                return token.start
+            if token.name in _RAW_TEXT:
+                done = _element_end(html, token, outside)
+            else:
+                inside[token.name] += 1
+        elif inside[token.name]:
+            inside[token.name] -= 1
+        elif token.name == element.name:
+            return token.end
+        elif outside[token.name]:
+            return token.start
+    return len(html)
+
+
+def _decode(text: str) -> Marked:
+    parts, done = [], 0
+    for entity in _ENTITY.finditer(text):
+        meaning = unescape(entity[0])
+        if meaning != entity[0] or meaning.endswith(";"):
+            character = Marked.of(meaning).text if len(meaning) == 1 else SPAN
+            parts += [Marked.of(text[done : entity.start()]), Marked(character, [entity[0]])]
+            done = entity.end()
+    return Marked.join([*parts, Marked.of(text[done:])]) if parts else Marked.of(text)

@@ -1,0 +1,69 @@
+"""Text in which everything that is not prose has shrunk to one character, and how each character was written."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import regex
+
+# Unicode keeps these code points for a program's own use.
+SPAN = "\ufdd0"  # plays a part in its sentence: a placeholder, a link, an image
+EMOJI = "\ufdd1"  # a span that the sentence can do without when it stands at an edge
+OPEN = "\ufdd2"  # an inline element's start tag
+CLOSE = "\ufdd3"
+POINT = "\ufdd4"  # holds on to a word and is not read: a comment, a footnote number, a direction mark
+
+SPANS = SPAN + EMOJI
+MARKS = OPEN + CLOSE + POINT
+LINE_BREAKS = "\n\r\v\f\x85\u2028\u2029"
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"  # scripts that run words together
+
+_RESERVED = regex.compile(f"[{SPANS}{MARKS}]")
+_TAG = regex.compile(f"[{OPEN}{CLOSE}]")
+_TAG_NAME = regex.compile(r"[^\s</>]+")
+
+
+@dataclass(frozen=True, slots=True)
+class Marked:
+    text: str
+    written: Sequence[str]  # for each character of `text`, what stands for it in the document
+
+    @classmethod
+    def of(cls, text: str) -> "Marked":
+        return cls(_RESERVED.sub(SPAN, text), text)
+
+    @classmethod
+    def join(cls, parts: Iterable["Marked"]) -> "Marked":
+        text: list[str] = []
+        written: list[str] = []
+        for part in parts:
+            text.append(part.text)
+            written += part.written
+        return cls("".join(text), written)
+
+    def __getitem__(self, part: slice) -> "Marked":
+        return Marked(self.text[part], self.written[part])
+
+    def __str__(self) -> str:
+        return self.written if isinstance(self.written, str) else "".join(self.written)
+
+    def shrink(self, ranges: Iterable[tuple[int, int, str]]) -> "Marked":
+        """Put one character in the place of each (start, end, character). The ranges are in order and apart."""
+        parts, done = [], 0
+        for start, end, character in ranges:
+            parts += [self[done:start], Marked(character, [str(self[start:end])])]
+            done = end
+        return Marked.join([*parts, self[done:]]) if parts else self
+
+    def elements(self) -> dict[int, int]:
+        """From each start tag's position to its end tag's, where the two nest properly."""
+        ends: dict[int, int] = {}
+        opened: list[tuple[int, str]] = []
+        for tag in _TAG.finditer(self.text):
+            name = _TAG_NAME.findall(self.written[tag.start()])[0].lower()
+            if tag[0] == OPEN:
+                opened.append((tag.start(), name))
+            elif opened and opened[-1][1] == name:
+                ends[opened.pop()[0]] = tag.start()
+            else:
+                opened.clear()
+        return ends

@@ -1,0 +1,152 @@
+"""One segment's translation, as a generator that yields texts for the model and is sent the model's outputs.
+
+It first asks for the whole sentence, with stand-ins for protected spans. If those do not come through, it tries
+another style of stand-in, and then the words around the spans.
+"""
+
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import NamedTuple
+
+import regex
+
+from seqserve.text import html, placement, standins
+from seqserve.text.marked import LINE_BREAKS, MARKS, SPANS, Marked
+from seqserve.text.spans import Protector
+
+_PROSE = regex.compile(r"\p{L}\P{L}*+\p{L}|\p{Lo}")
+_SPAN = regex.compile(f"[{SPANS}]+")
+NOT_READ = str.maketrans(SPANS, " " * len(SPANS), MARKS)
+_WRAP = regex.compile(rf"(?<!\s)[^\S{LINE_BREAKS}]*+[{LINE_BREAKS}]\s*+")
+_FRAGMENT = regex.compile(r"(?s)[\w¿¡](?:.*[\w.!?])?")
+
+
+class Output(NamedTuple):
+    texts: list[str]  # best first
+    cut: bool = False
+    empty: bool = False  # the model wrote nothing, so the source stands in its place
+
+
+class Fragment(Marked):
+    """Part of a sentence that goes on. A model ends it like a whole one, and that is undone."""
+
+
+Steps = Generator[list[str], list[Output], Output]
+
+
+@dataclass(frozen=True, slots=True)
+class Style:
+    """What all the segments of a text have in common."""
+
+    protector: Protector
+    is_html: bool
+    unwraps: bool  # a line break inside a sentence is a space
+    stand_ins: Sequence[str]
+
+
+def parts(marked: Marked, start: int, end: int, kind: type[Marked] = Marked) -> list[str | Marked]:
+    """The text as marked[start:end] to translate, if that has words, between strings to keep."""
+    if not _PROSE.search(marked.text, start, end):
+        return [str(marked)]
+    return [str(marked[:start]), kind(marked.text[start:end], marked.written[start:end]), str(marked[end:])]
+
+
+def translate(source: Marked, style: Style) -> Steps:
+    """The result is the source itself wherever the model leaves its words as they are."""
+    original, goes_on = str(source), isinstance(source, Fragment) and not source.text.endswith(".")
+    if style.unwraps:
+        source = Marked.join(_unwrapped(source))
+    has_marks = placement.has_marks(source)
+    elements = source.elements().items() if has_marks else ()
+    inner = {start: style.protector.readable(source.text[start:end].translate(NOT_READ)) for start, end in elements}
+    phrases = {start: text for start, text in inner.items() if _PROSE.search(text)}
+    asked = list(phrases.values())
+
+    def write(text: str) -> Sequence[str]:
+        return html.write(text, source) if style.is_html else text
+
+    for masked in _attempts(source, style):
+        text = style.protector.readable(masked.text)
+        output, *translated = yield [text, *asked]
+        if asked:
+            phrases, asked = {start: phrase.texts[0] for start, phrase in zip(phrases, translated, strict=True)}, []
+        candidates = [" ".join(candidate.split()) for candidate in output.texts]
+        if not any(map(str.isalnum, candidates[0])):
+            return Output([original], output.cut, empty=True)
+        results: list[str] = []
+        for candidate in candidates:
+            if goes_on and candidate.endswith("."):
+                candidate = candidate[:-1] + (text[-1] if text[-1] in ",;:" else "")
+            if candidate == text:
+                results.append(original)
+            elif candidate and (target := masked.restore(candidate, write)):
+                results.append(placement.place(source, target, phrases) if has_marks else str(target))
+            elif results:
+                results.append(results[0])
+            else:
+                break
+        if results:
+            return Output(results, output.cut)
+    return (yield from _around(standins.without_symbols(source), style))
+
+
+def _attempts(source: Marked, style: Style) -> Iterator[standins.Masked]:
+    if not _SPAN.search(source.text):
+        yield standins.Masked(source)
+    elif style.stand_ins and standins.symbols(source):
+        yield standins.Masked(source, style.stand_ins[0])
+    for stand_in in style.stand_ins:
+        yield standins.Masked(standins.without_symbols(source), stand_in)
+
+
+def _unwrapped(source: Marked) -> Iterator[Marked]:
+    done = 0
+    for wrap in _WRAP.finditer(source.text):
+        yield source[done : wrap.start()]
+        yield Marked.of(" ")
+        done = wrap.end()
+    yield source[done:]
+
+
+def _around(source: Marked, style: Style) -> Steps:
+    pieces: list[str | Marked] = []
+    done = 0
+    for start, end in [*(span.span() for span in _SPAN.finditer(source.text)), (len(source.text),) * 2]:
+        fragment = source[done:start]
+        words = _FRAGMENT.search(fragment.text)
+        pieces += [*parts(fragment, *(words.span() if words else (0, 0)), Fragment), str(source[start:end])]
+        done = end
+
+    # No fragment has a span, so each is done after one step, and they can all take it together.
+    running = [translate(piece, style) for piece in pieces if isinstance(piece, Marked)]
+    asked = [next(steps) for steps in running]
+    outputs = iter((yield list(chain(*asked))) if asked else ())
+    finished = iter(
+        [advance(steps, list(islice(outputs, len(own)))) for steps, own in zip(running, asked, strict=True)]
+    )
+    results = []
+    for piece in pieces:
+        result = Output([piece]) if isinstance(piece, str) else next(finished)
+        assert isinstance(result, Output)
+        results.append(result)
+    return join(results)
+
+
+def advance(steps: Steps, outputs: list[Output]) -> list[str] | Output:
+    """The next texts for the model, or the result."""
+    try:
+        return steps.send(outputs)
+    except StopIteration as stop:
+        result: Output = stop.value
+        return result
+
+
+def join(results: Sequence[Output]) -> Output:
+    """The results end to end; one with fewer alternatives than the others repeats its best."""
+    ranks = range(max((len(result.texts) for result in results), default=1))
+    return Output(
+        ["".join(result.texts[rank if rank < len(result.texts) else 0] for result in results) for rank in ranks],
+        any(result.cut for result in results),
+        any(result.empty for result in results),
+    )

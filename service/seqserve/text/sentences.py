@@ -1,0 +1,115 @@
+"""Where a text is cut: at line ends, between sentences, and inside a sentence that is too long."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+import regex
+import sentencex
+
+from seqserve.text.marked import CLOSE, EMOJI, LINE_BREAKS, MARKS, OPEN, POINT, SPAN, Marked
+
+_WINDOW = 2000  # the splitter is superlinear, so it sees this many characters at a time
+_MARGIN = 100  # and is not believed this close to a window's end
+
+_BULLET = (
+    r"(?:[-*+–—•◦‣⁃·▪■●○>|]|#{1,6}|>+|\[[ xX]\]|\(?(?:\d{1,3}|[a-zA-Z]|[ivx]{1,5}|[IVX]{1,5})[.)]|\[\d{1,3}\]"
+    r"|\d{1,3}(?:\.\d{1,3}){1,5}(?:\.|(?=\s+\p{Lu})))(?=\s)|[•◦‣]"
+)
+_BREAK = rf"(?>\r\n|[{LINE_BREAKS}])"
+_BLANK = rf"[^\S{LINE_BREAKS}]*+"
+_LINE_ENDS = {
+    "sentences": regex.compile(rf"[{LINE_BREAKS}\t]+|(?<=\s)\|(?=\s)"),
+    "paragraphs": regex.compile(rf"{_BREAK}(?={_BLANK}(?:{_BREAK}|{_BULLET}))|[\f\u2029]"),
+}
+_LEADING = regex.compile(rf"(?:[\s{EMOJI}{MARKS}]++|{_BULLET})*+")
+_TRAILING = regex.compile(rf"(?r)(?:[\s{EMOJI}{MARKS}]|(?<=\s)\|)*+")
+
+_MAY_END = regex.compile(r"[\p{Sentence_Terminal}…;։].*\w", regex.DOTALL)
+# The splitter never cuts between quotation marks or brackets, so it is shown only those around a few words.
+_HIDDEN = regex.compile(
+    r"""(?<!\w)["“„«(]\w[^"“”„«»()]{0,22}["”“»)](*SKIP)(*FAIL)|(?<=\w)['’](?=\w)(*SKIP)(*FAIL)"""
+    r"""|[\p{Quotation_Mark}\p{Ps}\p{Pe}*]"""
+)
+_AS_PROSE = str.maketrans({SPAN: "X"} | dict.fromkeys(EMOJI + MARKS + LINE_BREAKS + "\t\xa0", " "))
+_CLOSERS = regex.compile(
+    rf"""(?:[\p{{Quotation_Mark}}\p{{Pe}}*{CLOSE}{POINT}]|\s»(?!\w))*+(?=\s)|[\p{{Pe}}\p{{Pf}}{CLOSE}{POINT}]*+"""
+)
+_GOES_ON = regex.compile(rf"[\s{MARKS}]*+[\p{{Ll}},;:]")
+_STARTS_UNSPACED = regex.compile(rf"\s|{OPEN}|(?<![\x00-\x7f…])|(?<=[!?])[\p{{Lu}}\p{{Lo}}]")
+
+_CUTS = [  # the best kind first; each is searched from the right
+    regex.compile(pattern, regex.REVERSE)
+    for pattern in (
+        r"[;:–—]\s|[；：]",
+        r",\s|[，、]",
+        r"\s(?=(?:and|but|or|because|which|while)\s)",
+        r"\s",
+        r"\w(?=\w)",
+    )
+]
+
+
+def lines(text: str, split: str) -> Iterator[tuple[int, int]]:
+    """The ranges that no sentence reaches out of."""
+    ends = (match.end() for match in _LINE_ENDS[split].finditer(text)) if split in _LINE_ENDS else ()
+    return pairwise([0, *ends, len(text)])
+
+
+def sentences(text: str, language: str) -> Iterator[tuple[int, int]]:
+    """Ranges that cover a marked text, one for each sentence."""
+    return pairwise([0, *_sentence_ends(text, language), len(text)])
+
+
+def _sentence_ends(text: str, language: str) -> Iterator[int]:
+    view = text.translate(_AS_PROSE)
+    if not _MAY_END.search(view[:_WINDOW]) and len(text) <= _WINDOW:
+        return
+    view = _HIDDEN.sub(" ", view)
+    start = done = 0
+    while start < len(text):
+        window = view[start : start + _WINDOW]
+        trusted = len(window.rstrip()) if start + _WINDOW >= len(text) else _WINDOW - _MARGIN
+        ends = [
+            end
+            for found in sentencex.get_sentence_boundaries(language, window)
+            if (end := found["end_index"]) < trusted
+        ]
+        for end in ends:
+            stop = start + len(window[:end].rstrip())
+            closers = _CLOSERS.match(text, stop)
+            after = closers.end() if closers else stop
+            is_quoted = closers and closers[0].strip(MARKS)
+            if after > done and _STARTS_UNSPACED.match(text, after) and not (is_quoted and _GOES_ON.match(text, after)):
+                yield (done := after)
+        if start + _WINDOW >= len(text):
+            return
+        start += max(ends, default=0) or trusted
+
+
+def clauses(text: str, size: Callable[[str], int], limit: int) -> Iterator[tuple[int, int]]:
+    """Ranges that cover the text, each of `size` at most `limit` unless it is a single character."""
+    start = 0
+    while start < len(text):
+        window = text[start : start + 8 * limit]
+        while len(window) > 1 and (measured := size(window)) > limit:
+            window = window[: max(1, len(window) * limit // (measured + 1))]
+        end = start + len(window)
+        if end < len(text):
+            # The last piece should not be a scrap, so what remains is shared with it.
+            window = window[: max(1, (len(text) - start) * 2 // 3)]
+            cuts = (cut.search(window, len(window) // 3) for cut in _CUTS)
+            end = start + next((cut.end() for cut in cuts if cut), len(window))
+        yield start, end
+        start = end
+
+
+def trim(marked: Marked) -> tuple[int, int]:
+    """The range without the white space, bullets, emoji and enclosing tags that a model need not see."""
+    leading, trailing = _LEADING.match(marked.text), _TRAILING.match(marked.text)
+    assert leading and trailing  # both match the empty string
+    start, end = leading.end(), max(leading.end(), trailing.start())
+    inner = range(start, end)
+    for opening, closing in marked.elements().items():
+        if opening in inner or closing in inner:
+            start, end = min(start, opening), max(end, closing + 1)
+    return start, end

@@ -1,0 +1,129 @@
+"""Finding what a model would lose or damage: placeholders, links, emoji, and characters that it does not know."""
+
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache
+
+import regex
+
+from seqserve.text.marked import EMOJI, MARKS, POINT, SPAN, SPANS, UNSPACED, Marked
+from seqserve.text.tokenizers import Tokenizer
+
+# Each pattern is anchored or bounded, so that a search takes linear time on any text.
+_STOP = rf"""\s<>"“”„«»，。、；：！？（）「」{SPANS}{MARKS}"""
+_LINK_PART = rf"(?:[^{_STOP}()\[\]]|\([^{_STOP}()]{{0,200}}\)|\[[^{_STOP}\[\]]{{0,200}}\])"
+_LINK_REST = rf"{_LINK_PART}*(?<![.,;:!?'’*…])"
+_INSIDE = rf"[^\n\r{MARKS}]"
+_DOMAINS = "com|org|net|edu|gov|int|info|io|ai|app|dev|co|eu|uk|de|fr|ro|ru|cn|jp|br|ch|ca|nl|es"
+_EXTENSIONS = (
+    "txt|md|rst|pdf|docx?|xlsx?|pptx?|csv|tsv|json|ya?ml|toml|ini|cfg|conf|xml|html?|css|jsx?|tsx?|py|rb|go|rs|java|"
+    "cpp|php|sh|sql|log|exe|dll|zip|tar|gz|png|jpe?g|gif|svg|mp[34]"
+)
+
+
+def _braces(depth: int) -> str:
+    inner = f"|{_braces(depth - 1)}" if depth > 1 else ""
+    return rf"\{{(?:[^{{}}\n\r{MARKS}]++{inner})*+\}}"
+
+
+_PATTERNS = [
+    r"(?m:^[ ]{0,3}(?P<fence>```|~~~)[^`\n]*\n(?s:.*?)^[ ]{0,3}(?P=fence))",
+    rf"(?<!`)(?P<ticks>`{{1,3}})[^`\n\r{MARKS}]{{1,300}}(?P=ticks)",
+    # Links, addresses and paths.
+    rf"(?<![a-zA-Z0-9+])(?:[a-zA-Z][a-zA-Z0-9+]{{1,20}}://|www\.|mailto:|tel:(?=[+\d])|data:(?=\w+/)){_LINK_REST}",
+    rf"(?<![\w.+%'-])\w[\w.+%'-]{{0,63}}+@[^\W{UNSPACED}][\w-]{{0,62}}(?:\.[a-zA-Z0-9-]+)*",
+    rf"(?<![\w.-])(?:[\w-]{{1,63}}+\.){{1,8}}(?:{_DOMAINS})\b(?:(?::\d+)?[/?](?=\w){_LINK_REST})?",
+    r"(?<!\w)[a-zA-Z]:\\(?:[\w.()$-]++(?:[ ][\w.()-]++){0,3}\\)*+(?:[\w.$*-]*[\w*])?",
+    rf"(?<![\w/.~\\])(?:\\\\|~/|\.{{1,2}}[/\\]|/)(?=[\w.]){_LINK_REST}",
+    rf"(?<![\w./\\-])[\w./\\-]{{0,200}}\.(?:{_EXTENSIONS})\b(?::\d+)*",
+    r"(?<![\w./-])(?:[\w.-]{1,60}+/){2,}+(?![\w.-])",
+    # Placeholders: nested braces, printf, shell and Windows variables, tags, escapes and the like.
+    "[$#%]?" + _braces(4),
+    rf"<%{_INSIDE}{{0,200}}?%>|<\?{_INSIDE}{{0,200}}?\?>|<!--{_INSIDE}{{0,200}}?-->|\[\[{_INSIDE}{{1,100}}?\]\]",
+    r"%[A-Za-z_]\w{1,60}%|\$[A-Za-z_]\w{0,60}\$",
+    r"(?<!\d)%(?:\d+\$|\(\w+\)|<\w+>)?[-+#0]?(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:(?:ll?|hh?|z)?[diuxXfeEgGscpqvrn@]|%|(?<=\d))",
+    r"\$\([^()\n]{1,100}\)|\$[A-Za-z_]\w*",
+    rf"<[/|]?(?:[A-Za-z_][^<>\n\r{MARKS}]{{0,300}}|\d+/?)>|&(?:[A-Za-z]\w{{1,30}}|#\d+|#x[0-9a-fA-F]+);",
+    r"\[[A-Z][A-Z0-9_]{1,40}\]|\\(?:u[0-9a-fA-F]{4}|[nrt])",
+    r"(?<![\w:]):[a-z][\w+-]{0,40}+:?|(?<![\w@#&])[@#][^\W\d]\w*|(?<![\w-])--[a-z][\w-]*",
+    r"(?<!\w)(?:_*[a-zA-Z0-9]++(?:_++[a-zA-Z0-9]++)+_*|__[a-zA-Z0-9]+__)(?!\w)",
+    r"(?<![\w-])(?:[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|(?=[a-f]*+\d)[0-9a-f]{12,}+)\b",
+    r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}\b",
+    rf"(?<![^\W{UNSPACED}])[^\W{UNSPACED}]{{64,}}",
+]
+_EMOJI = (
+    r"(?:(?=[\p{Extended_Pictographic}\p{Regional_Indicator}\p{Emoji_Modifier}]|[\d#*]\ufe0f?\u20e3)\X)+"
+    r"|(?<!\S)(?:[:;]-?[()DP]|<3)(?![^\s.,!?])"
+)
+_POINT = r"[[\p{Cf}\p{Cc}]--[\s\xad\u200c\u200d]]+|(?<=\w)[®™]\ufe0f?"
+# No pattern above can match a text without one of these, and most sentences have none.
+_SUSPECT = regex.compile(r"[^\p{L}\d ,.;?!'’\"“”()\n-]|\.\w|;-?[()DP]|--|[0-9a-fA-F]{12}|\w{64}|\u2139")
+
+_WORD = regex.compile(rf"(?V1)[\w\xad--{UNSPACED}]+(?:['’][\w--{UNSPACED}]+)*|\X")
+_PLAIN_FORMS = {"'": "‘’‚‛ʼ", '"': "“”„‟«»", "-": "‐‑‒–—―−", "...": "…"}
+_REWRITTEN_MEANING = ("No", "Nl", "So", "Sk", "Sm", "Lm")  # where normalising is damage: 10² is not 102
+
+
+class Protector:
+    """Knows one model's characters and special tokens."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._knows = lru_cache(maxsize=1 << 16)(self._round_trips)
+        # A model that lacks curly quotes reads "don’t" well enough with a straight one.
+        self._plain = {
+            ord(own): plain for plain, forms in _PLAIN_FORMS.items() for own in forms if not self._knows(own)
+        }
+        self._plain[0xAD] = ""
+        special = [token for token in tokenizer.special_tokens() if not token.isalpha()]
+        patterns = [*_PATTERNS, r"\L<special>"] if special else _PATTERNS
+        self._pattern = regex.compile(
+            f"(?P<point>{_POINT})|(?P<emoji>{_EMOJI})|{'|'.join(patterns)}",
+            regex.V1,
+            special=special,
+            ignore_unused=True,
+        )
+
+    def mark(self, marked: Marked) -> Marked:
+        """Shrink everything that must come back exactly."""
+        if _SUSPECT.search(marked.text):
+            marked = marked.shrink(
+                (*match.span(), POINT if match["point"] else EMOJI if match["emoji"] else SPAN)
+                for match in self._pattern.finditer(marked.text)
+            )
+        return marked.shrink(self._unknown_words(marked.text))
+
+    def readable(self, prose: str) -> str:
+        """The prose as the model should be given it."""
+        return " ".join(unicodedata.normalize("NFC", prose).translate(self._plain).split())
+
+    def unknown_share(self, text: str) -> float:
+        letters = list(filter(str.isalpha, text))
+        return 1 - sum(map(self._knows, letters)) / len(letters) if letters else 0
+
+    def _unknown_words(self, text: str) -> Iterator[tuple[int, int, str]]:
+        whole_words = self._tokenizer.is_word_list
+        doubtful = {character for character in set(text) if not self._is_safe(character)}
+        if not doubtful and not whole_words:
+            return
+        for word in _WORD.finditer(text):
+            if whole_words or not doubtful.isdisjoint(word[0]):
+                units = [self.readable(word[0])] if whole_words else self.readable(word[0])
+                if not all(map(self._is_safe, units)) and word[0][0] not in SPANS + MARKS and not word[0].isspace():
+                    yield *word.span(), SPAN
+
+    def _is_safe(self, unit: str) -> bool:
+        return unit in SPANS + MARKS + "\u200c\u200d" or unit.isspace() or self._knows(unit)
+
+    def _round_trips(self, unit: str) -> bool:
+        if any(unicodedata.category(character) == "Cs" for character in unit):
+            return False
+        back = self._tokenizer.read_back(unit).casefold()
+        if back == unit.casefold():
+            return True
+        harmless = len(unit) == 1 and unicodedata.category(unit) not in _REWRITTEN_MEANING and not _is_styled(unit)
+        return harmless and back == unicodedata.normalize("NFKC", unit).casefold().strip()
+
+
+def _is_styled(character: str) -> bool:
+    return unicodedata.decomposition(character).startswith(("<font>", "<super>", "<sub>"))

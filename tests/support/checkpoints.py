@@ -60,30 +60,30 @@ _TASKS = {
     for code, name in (("de", "German"), ("fr", "French"))
 }
 
-# name: (model_type, configuration, seed). Every one but "mt5" and "bart" translates English into German and French,
-# except "marian", which has German only.
+# name: (model_type, configuration, a seed whose outputs differ and end at varied lengths).
+# Every one but "mt5" and "bart" translates English into German and French, except "marian", which has German only.
 FAMILIES: dict[str, tuple[str, dict[str, Any], int]] = {
-    "t5": ("t5", _T5 | {"n_positions": MAX_TOKENS, "task_specific_params": _TASKS}, 0),
+    "t5": ("t5", _T5 | {"n_positions": MAX_TOKENS, "task_specific_params": _TASKS}, 6),
     "flan-t5": (
         "t5",
         _T5
         | {"n_positions": MAX_TOKENS, "task_specific_params": _TASKS, "num_layers": 3, "num_decoder_layers": 2}
         | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False},
-        0,
+        4,
     ),
-    "mt5": ("mt5", _T5 | {"relative_attention_num_buckets": 16, "relative_attention_max_distance": 32}, 0),
-    "bart": ("bart", _BART, 0),
-    "marian": ("marian", _MARIAN, 0),
-    "marian-multi": ("marian", _MARIAN, 0),
-    "m2m100": ("m2m_100", _BART, 0),
-    "nllb": ("m2m_100", _BART, 0),
-    "mbart": ("mbart", _BART | {"scale_embedding": True}, 0),
-    "mbart50": ("mbart", _BART | {"activation_function": "relu", "decoder_start_token_id": 2}, 0),
+    "mt5": ("mt5", _T5 | {"relative_attention_num_buckets": 16, "relative_attention_max_distance": 32}, 1),
+    "bart": ("bart", _BART, 11),
+    "marian": ("marian", _MARIAN, 10),
+    "marian-multi": ("marian", _MARIAN, 10),
+    "m2m100": ("m2m_100", _BART, 14),
+    "nllb": ("m2m_100", _BART, 14),
+    "mbart": ("mbart", _BART | {"scale_embedding": True}, 11),
+    "mbart50": ("mbart", _BART | {"activation_function": "relu", "decoder_start_token_id": 2}, 11),
 }
 
 
 def checkpoint(family: str = "t5") -> Path:
-    return _cached(f"{_checkpoints_key()}/{family}", lambda folder: _save(family, folder))
+    return cached(f"{checkpoints_key()}/{family}", lambda folder: _save(family, folder))
 
 
 def exported(family: str = "t5", format: Runtime = "onnx", precision: Precision = "float32") -> Path:
@@ -93,7 +93,7 @@ def exported(family: str = "t5", format: Runtime = "onnx", precision: Precision 
     def fill(store: Path) -> None:
         export_checkpoint(str(checkpoint(family)), store, name=family, format=format, precision=precision)
 
-    return _cached(f"{_exports_key()}/{family}-{format}-{precision}", fill) / family / "1"
+    return cached(f"{_exports_key()}/{family}-{format}-{precision}", fill) / family / "1"
 
 
 def t5_small(precision: Precision = "float32") -> Path:
@@ -103,7 +103,7 @@ def t5_small(precision: Precision = "float32") -> Path:
     def fill(store: Path) -> None:
         export_checkpoint("google-t5/t5-small", store, precision=precision)
 
-    return _cached(f"{_exports_key()}/t5-small-{precision}", fill) / "t5-small" / "1"
+    return cached(f"{_exports_key()}/t5-small-{precision}", fill) / "t5-small" / "1"
 
 
 def add_model(store: Path, family: str = "t5", name: str | None = None, version: int = 1, **options: Any) -> Path:
@@ -121,7 +121,7 @@ def reference(family: str = "t5") -> tuple[Any, Any]:
     return AutoModelForSeq2SeqLM.from_pretrained(folder).eval(), AutoTokenizer.from_pretrained(folder / "reference")
 
 
-def _cached(name: str, fill: Callable[[Path], None]) -> Path:
+def cached(name: str, fill: Callable[[Path], None]) -> Path:
     folder = Path(__file__).parents[2] / ".pytest_cache" / "models" / name
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
@@ -135,7 +135,7 @@ def _cached(name: str, fill: Callable[[Path], None]) -> Path:
 
 
 @cache
-def _checkpoints_key() -> str:
+def checkpoints_key() -> str:
     versions = " ".join(map(package_version, ("transformers", "tokenizers", "sentencepiece")))
     return hashlib.sha256(Path(__file__).read_bytes() + versions.encode()).hexdigest()[:12]
 
@@ -145,7 +145,7 @@ def _exports_key() -> str:
     package = Path(__file__).parents[2] / "service" / "seqserve"
     patterns = ("manifest.py", "checkpoint.py", "export/*.py", "export/onnx/*.py", "engine/probes.py")
     code = b"".join(path.read_bytes() for pattern in patterns for path in sorted(package.glob(pattern)))
-    return f"{_checkpoints_key()}-{hashlib.sha256(code).hexdigest()[:12]}"
+    return f"{checkpoints_key()}-{hashlib.sha256(code).hexdigest()[:12]}"
 
 
 def _save(family: str, folder: Path) -> None:
@@ -183,7 +183,8 @@ def _model(family: str, tokenizer: Any, seed: int) -> Any:
         elif name.endswith("bias"):
             values *= 0.05
         elif len(values) == size:  # a table of tokens
-            values *= 2 if "t5" in family and name == "shared.weight" else 0.3 if model_type == "marian" else 0.5
+            scale = 0.3 if model_type in ("marian", "m2m_100") else 0.5
+            values *= 2 if "t5" in family and name == "shared.weight" else scale
             values[[*tokenizer.all_special_ids, *range(tokenizer.vocab_size, size)]] *= 0.4
             values[end] *= 4.5  # a larger row wins now and then
             values[pad] = 0

@@ -124,8 +124,9 @@ class Benchmarks:
         requests = [{"inputs": {"x": row}} for row in islice(cycle(rows), 8 * self._args.lines)]
         with tempfile.TemporaryDirectory() as store:
             model = save_tiny_model(Path(store, "tiny", "1", "model.onnx"))
+            # The best of the settings tried on two cores. Its `fast_queue` was slower.
             litserve = partial(
-                peer, "litserve_server", model, workers=1, api_servers=2, batch=64, wait=0.002, fast_queue=1
+                peer, "litserve_server", model, workers=1, api_servers=harness.cores(), batch=64, wait=0.005
             )
             sides = {"seqserve": partial(ours, Path(store)), "LitServe": litserve}
             compare(sides, "predict", requests, partial(closed_loop, clients=CLIENTS), self._args.runs)
@@ -150,9 +151,7 @@ class Benchmarks:
         files = harness.converted(self._args.model), self._tokenizer
         return {
             "seqserve": partial(ours, harness.exported(self._args.model, "int8")),
-            "CTranslate2": partial(
-                peer, "ctranslate2_server", *files, workers=workers, threads=threads, batch=32, early=1
-            ),
+            "CTranslate2": partial(peer, "ctranslate2_server", *files, workers=workers, threads=threads, batch=32),
         }
 
     def _peer_bulk(self) -> float:

@@ -19,7 +19,7 @@ MAX_NEW_TOKENS = 256  # seqserve's default
 
 
 class Server:
-    def __init__(self, model: Path, tokenizer: Path, workers: int, threads: int, batch: int, early: bool) -> None:
+    def __init__(self, model: Path, tokenizer: Path, workers: int, threads: int, batch: int) -> None:
         self._translator = ctranslate2.Translator(
             str(model), compute_type="int8", inter_threads=workers, intra_threads=threads
         )
@@ -27,7 +27,6 @@ class Server:
         self._threads = ThreadPoolExecutor(workers)
         self._free = workers
         self._batch = batch
-        self._early = early
         self._waiting = deque()
 
     async def __call__(self, scope, receive, send) -> None:
@@ -70,28 +69,19 @@ class Server:
             if step.is_last:
                 loop.call_soon_threadsafe(answers[step.batch_id].set_result, outputs[step.batch_id])
 
-        early = self._early and len(batch) > 1
-        results = self._translator.translate_batch(
-            list(sources),
-            beam_size=1,
-            max_decoding_length=MAX_NEW_TOKENS,
-            return_end_token=True,
-            callback=on_token if early else None,
+        self._translator.translate_batch(
+            list(sources), beam_size=1, max_decoding_length=MAX_NEW_TOKENS, return_end_token=True, callback=on_token
         )
-        if not early:
-            for answer, result in zip(answers, results, strict=True):
-                ids = [self._tokenizer.token_to_id(token) for token in result.hypotheses[0]]
-                loop.call_soon_threadsafe(answer.set_result, ids)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("tokenizer", type=Path)
-    for name in ("--port", "--workers", "--threads", "--batch", "--early"):
+    for name in ("--port", "--workers", "--threads", "--batch"):
         parser.add_argument(name, type=int, required=True)
     args = parser.parse_args()
-    server = Server(args.model, args.tokenizer, args.workers, args.threads, args.batch, bool(args.early))
+    server = Server(args.model, args.tokenizer, args.workers, args.threads, args.batch)
     uvicorn.run(server, host="127.0.0.1", port=args.port, lifespan="off", log_level="warning", timeout_keep_alive=600)
 
 

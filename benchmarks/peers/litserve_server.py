@@ -34,14 +34,12 @@ class Api(litserve.LitAPI):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
-    for name in ("--port", "--workers", "--api-servers", "--batch", "--fast-queue"):
+    for name in ("--port", "--workers", "--api-servers", "--batch"):
         parser.add_argument(name, type=int, required=True)
     parser.add_argument("--wait", type=float, required=True, help="seconds for a batch to fill")
     args = parser.parse_args()
     api = Api(args.model, args.batch, args.wait)
-    server = litserve.LitServer(
-        api, accelerator="cpu", workers_per_device=args.workers, fast_queue=bool(args.fast_queue)
-    )
+    server = litserve.LitServer(api, accelerator="cpu", workers_per_device=args.workers)
     server.run("127.0.0.1", args.port, args.api_servers, log_level="warning", generate_client_file=False)
 
 

@@ -98,7 +98,7 @@ def test_a_terminal_gets_a_progress_bar(server):
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=terminal, env=os.environ | {"TERM": "xterm"}):
         os.close(terminal)
         shown = b""
-        with open(screen, "rb", buffering=0) as reader, suppress(OSError):  # Linux ends a terminal with EIO
+        with os.fdopen(screen, "rb", buffering=0) as reader, suppress(OSError):  # Linux ends a terminal with EIO
             while chunk := reader.read(4096):
                 shown += chunk
     assert b"2 clients" in shown

@@ -1,0 +1,67 @@
+"""The server's cores and memory, divided among its models."""
+
+import asyncio
+import os
+from collections.abc import Iterable, Mapping
+
+import psutil
+
+from seqserve.core import resources
+from seqserve.core.catalog import Entry
+from seqserve.core.registry import StoredVersion
+from seqserve.core.session import Session
+from seqserve.settings import Settings
+
+_SERVER_BYTES = 192 * 2**20
+_WORKER_BYTES = 48 * 2**20  # an interpreter and a runtime, without a model
+_STATE_SHARE = 0.75  # of a worker's spare memory; the rest is for activations
+_LEAST_STATE_BYTES = 32 * 2**20
+
+
+class Budget:
+    def __init__(self, settings: Settings, entries: Mapping[str, Entry]) -> None:
+        self.cores = settings.workers or resources.cores()
+        self.memory = min(settings.memory or resources.memory_limit(), resources.memory_limit())
+        self._entries = entries
+
+    def workers(self, entry: Entry) -> int:
+        """How many workers each of a model's versions should have."""
+        if stated := _stated_workers(entry):
+            return stated
+        config = entry.stored.config
+        versions = 1 if config.versions == "latest" and config.num_versions == 1 else len(entry.sessions) or 1
+        return max(1, self._shares().get(entry.stored.name, 1) // (config.threads or 1) // versions)
+
+    def state_bytes(self, entry: Entry, version: StoredVersion) -> int:
+        """One worker's budget for decoding state."""
+        if stated := entry.stored.config.memory:
+            return stated
+        spare = (self.memory - _SERVER_BYTES) / max(sum(self._shares().values()), 1) - footprint(version)
+        return max(int(spare * _STATE_SHARE), _LEAST_STATE_BYTES)
+
+    async def free_memory(self, sessions: Iterable[Session]) -> int:
+        """What is left of the budget. A worker that is still loading counts as if it had finished."""
+        warm, promised = [os.getpid()], 0
+        for session in sessions:
+            warm += [worker.pid for worker in session.processes if worker.is_warm]
+            promised += footprint(session.version) * sum(not worker.is_warm for worker in session.processes)
+        used = await asyncio.to_thread(resources.memory_of, warm)
+        return min(self.memory - used, psutil.virtual_memory().available) - promised
+
+    def _shares(self) -> dict[str, int]:
+        wishes = {
+            name: (stated := _stated_workers(entry)) and stated * (entry.stored.config.threads or 1)
+            for name, entry in self._entries.items()
+            if entry.sessions or entry.loading is not None
+        }
+        return resources.divide(self.cores, wishes)
+
+
+def footprint(version: StoredVersion) -> int:
+    """A worker's memory without decoding state, as far as the files tell."""
+    return version.size + _WORKER_BYTES
+
+
+def _stated_workers(entry: Entry) -> int | None:
+    gpus = max((session.model.loaded.devices for session in entry.sessions.values()), default=0)
+    return entry.stored.config.workers or gpus or None

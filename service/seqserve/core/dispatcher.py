@@ -1,0 +1,168 @@
+"""Moves one version's jobs from its queue to its workers and their answers back, whichever workers die."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Iterable
+
+from seqserve.core.metrics import VersionMetrics
+from seqserve.core.queue import Queue, Task
+from seqserve.core.worker import Worker
+from seqserve.messages import Answer, Failed, Generated, Job, Report, Tokens, Work
+from seqserve.settings import Settings
+
+_HEADROOM = 1.25  # a request's first job may exceed a worker's capacity, so that it never waits for a document
+_SLOW_STEP = 1.0  # seconds after which a worker gets no more jobs until it reports
+_ABANDONED_SHARE = 6  # a step that nobody waits for may take this fraction of the hang timeout
+_RUN_ALONE, _GIVE_UP = 2, 3  # strikes; a death is one and a hang two
+
+
+class Dispatcher:
+    def __init__(self, settings: Settings, metrics: VersionMetrics) -> None:
+        self.queue = Queue(settings.max_queue, metrics, self._wake, self._withdraw)
+        self.workers: list[Worker] = []
+        self.answered = 0
+        self._hang_timeout = settings.hang_timeout
+        self._suspects: deque[Task] = deque()
+        self._is_woken = False
+
+    def add(self, worker: Worker) -> None:
+        self.workers.append(worker)
+        self._wake()
+
+    def dismiss(self, worker: Worker) -> None:
+        """Give a worker no more jobs, and end it after its last."""
+        worker.leaving = True
+        self._wake()
+
+    def remove(self, worker: Worker) -> None:
+        """Run a dead worker's jobs again. One that keeps killing workers is isolated, and then fails."""
+        self.workers.remove(worker)
+        tasks, worker.tasks = list(worker.tasks.values()), {}
+        was_alone = not worker.shared
+        for task in reversed(tasks):  # of suspects the oldest runs last, as the likeliest to have caused a hang
+            if task.job.id not in task.ticket.running:
+                continue
+            task.heard = 0
+            task.strikes += 1 if not worker.hung else _GIVE_UP if was_alone else _RUN_ALONE
+            if task.strikes >= _GIVE_UP and was_alone:
+                fault = f"ran for over {self._hang_timeout:g} s on" if worker.hung else "crashed repeatedly on"
+                self._deliver(task, Failed(task.job.id, "internal", f"The model {fault} this input; do not resend it."))
+            elif task.strikes >= _RUN_ALONE:
+                self._suspects.append(task)
+            else:
+                self.queue.put_back(task)
+        self._wake()
+
+    def overdue(self) -> list[Worker]:
+        """The workers that have spent too long in one step."""
+        now, timeout = time.monotonic(), self._hang_timeout
+        return [
+            worker
+            for worker in self.workers
+            if worker.busy_since is not None
+            and now - worker.busy_since > (timeout / _ABANDONED_SHARE if worker.abandoned else timeout)
+        ]
+
+    def on_report(self, worker: Worker, report: Report) -> None:
+        worker.last = report
+        if report.batch_size:
+            self.queue.metrics.batch_size.observe(report.batch_size)
+            self.queue.metrics.step_duration.observe(report.seconds)
+        for job_id in report.started:
+            if task := worker.tasks.get(job_id):
+                task.ticket.receiver.started(task.ticket, report.seconds)
+        for tokens in report.streamed:
+            if task := worker.tasks.get(tokens.id):
+                self._stream(task, tokens.tokens)
+        for answer in report.answers:
+            if task := worker.tasks.pop(answer.id, None):
+                worker.rows -= task.job.rows
+                self.answered += 1
+                task.ticket.receiver.started(task.ticket, report.seconds)
+                self._deliver(task, answer)
+        worker.shared = len(worker.tasks) > 1
+        worker.abandoned = not worker.tasks and bool(report.active_rows)
+        worker.busy_since = time.monotonic() if worker.tasks or report.active_rows else None
+        if self.queue.depth or self._suspects or worker.leaving or worker.reserved:
+            self._dispatch()
+
+    def _stream(self, task: Task, tokens: list[int]) -> None:
+        """After a restart a job repeats itself, and the client is given only what is new."""
+        repeated = task.sent[task.heard : task.heard + len(tokens)]
+        task.heard += len(tokens)
+        if tokens[: len(repeated)] != repeated:
+            task.ticket.receiver.receive(task, _diverged(task))
+        elif new := tokens[len(repeated) :]:
+            task.sent += new
+            task.ticket.receiver.receive(task, Tokens(task.job.id, new))
+
+    def _deliver(self, task: Task, answer: Answer) -> None:
+        del task.ticket.running[answer.id]
+        if task.sent and isinstance(answer, Generated) and answer.hypotheses[0].tokens[: len(task.sent)] != task.sent:
+            answer = _diverged(task)
+        task.ticket.receiver.receive(task, answer)
+
+    def _withdraw(self, job_ids: Iterable[int]) -> None:
+        for worker in self.workers:
+            if held := [job_id for job_id in job_ids if job_id in worker.tasks]:
+                worker.rows -= sum(worker.tasks.pop(job_id).job.rows for job_id in held)
+                worker.abandoned = not worker.tasks
+                worker.send(Work(cancelled=held))
+        self._wake()
+
+    def _wake(self) -> None:
+        """Requests that arrive in one turn of the loop share a message."""
+        if not self._is_woken:
+            self._is_woken = True
+            asyncio.get_running_loop().call_soon(self._dispatch)
+
+    def _dispatch(self) -> None:
+        self._is_woken = False
+        now = time.monotonic()
+        available = []
+        for worker in self.workers:
+            if not worker.tasks:
+                worker.reserved = False
+                if worker.leaving:
+                    worker.kill()
+            is_slow = worker.busy_since is not None and now - worker.busy_since > _SLOW_STEP
+            if not (is_slow or worker.abandoned or worker.leaving or worker.reserved or worker.closed.is_set()):
+                available.append(worker)
+        given: dict[Worker, list[Job]] = {}
+        if self._suspects and available:
+            self._isolate(available, given)
+        while available:
+            worker = min(available, key=_load)
+            load = _load(worker)
+            if load >= _HEADROOM or not (task := self.queue.take(newcomers_only=load >= 1)):
+                break
+            _assign(worker, task, given)
+        for worker, jobs in given.items():
+            worker.busy_since = worker.busy_since or now
+            worker.send(Work(jobs))
+
+    def _isolate(self, available: list[Worker], given: dict[Worker, list[Job]]) -> None:
+        """Let one worker at a time run empty, and give it the next suspect alone."""
+        self._suspects = deque(task for task in self._suspects if task.job.id in task.ticket.running)
+        if self._suspects and not any(worker.reserved for worker in self.workers):
+            worker = min(available, key=_load)
+            available.remove(worker)
+            if worker.busy_since is None:
+                worker.reserved = True
+                _assign(worker, self._suspects.popleft(), given)
+
+
+def _load(worker: Worker) -> float:
+    return worker.rows / max(worker.last.capacity, 1)
+
+
+def _assign(worker: Worker, task: Task, given: dict[Worker, list[Job]]) -> None:
+    worker.shared = bool(worker.tasks)
+    worker.tasks[task.job.id] = task
+    worker.rows += task.job.rows
+    given.setdefault(worker, []).append(task.job)
+
+
+def _diverged(task: Task) -> Failed:
+    return Failed(task.job.id, "unavailable", "A worker died and the stream cannot be resumed; send the request again.")

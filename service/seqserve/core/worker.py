@@ -1,0 +1,172 @@
+"""The server's handle on one worker process."""
+
+import asyncio
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from seqserve import logs
+from seqserve.core.queue import Task
+from seqserve.errors import ModelError
+from seqserve.frames import Frames, frame
+from seqserve.messages import Load, Loaded, LoadFailed, Report
+from seqserve.tensors import ANY
+
+
+class Crashed(ModelError):
+    """A worker died while it loaded its model."""
+
+
+class Worker(asyncio.Protocol):
+    """Creating one starts a fresh interpreter. It runs until `stop`, or until the server's process ends."""
+
+    def __init__(self, runtime: str, threads: int, on_report: Callable[["Worker", Report], None], **labels: str):
+        self.tasks: dict[int, Task] = {}  # by job id
+        self.rows = 0  # of those tasks
+        self.last = Report(0)
+        self.busy_since: float | None = None  # when the step began that it has yet to report
+        self.abandoned = False  # every job that it had in that step has been cancelled
+        self.shared = False  # it has had more than one job since its last report
+        self.reserved = False  # for a job that must run alone
+        self.leaving = False
+        self.hung = False
+        self.is_warm = False
+        self.closed = asyncio.Event()
+        self._on_report = on_report
+        self._labels = labels
+        self._frames: Frames[Report] = Frames(Report)
+        self._first_frames: Frames[Loaded | LoadFailed] = Frames(Loaded | LoadFailed)
+        self._outcome: asyncio.Future[Loaded | LoadFailed | None] = asyncio.get_running_loop().create_future()
+        self._transport: asyncio.Transport | None = None
+        self._last_words = ""
+        self._may_hold_text = False
+
+        self._socket, theirs = socket.socketpair()
+        self._output, their_output = os.pipe()
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "seqserve.engine.worker", str(theirs.fileno()), runtime],
+                env=_environment(threads),
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=their_output,
+                stderr=their_output,
+                process_group=0,  # out of reach of the terminal's Ctrl-C
+            )
+        except OSError as error:
+            self._socket.close()
+            os.close(self._output)
+            raise Crashed(f"A worker process cannot be started: {error.strerror}.") from error
+        finally:
+            theirs.close()
+            os.close(their_output)
+        self.pid = self._process.pid
+        os.set_blocking(self._output, False)
+        asyncio.get_running_loop().add_reader(self._output, self._read_output)
+        self._offer_to_oom_killer(1000)
+
+    async def load(self, order: Load, timeout: float) -> Loaded:
+        """Raises ModelError, after which the worker can only be stopped."""
+        self._transport, _ = await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=self._socket)
+        self.send(order)
+        await asyncio.wait([self._outcome], timeout=timeout)
+        if not self._outcome.done():
+            raise ModelError(f"Loading and probing took over {timeout:g} s; raise --load-timeout if it needs longer.")
+        outcome = self._outcome.result()
+        if outcome is None:
+            cause = await self.stop()
+            raise Crashed(f"The worker {cause} while it loaded the model. {self._last_words}".strip())
+        if isinstance(outcome, LoadFailed):
+            raise ModelError(outcome.reason)
+        self._read_output()
+        self._may_hold_text = any(spec.datatype in ("BYTES", ANY) for spec in outcome.inputs)
+        self.last, self.is_warm = Report(outcome.capacity), True
+        self._offer_to_oom_killer(500)
+        return outcome
+
+    def send(self, message: msgspec.Struct) -> None:
+        if self._transport and not self._transport.is_closing():
+            self._transport.write(frame(message))
+
+    @property
+    def is_suspended(self) -> bool:
+        with suppress(psutil.Error):
+            return psutil.Process(self.pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+        return False
+
+    def kill(self) -> None:
+        self._process.kill()
+        self.closed.set()
+
+    async def stop(self) -> str:
+        """End the process, which has nothing to save, and say how it ended."""
+        patience = time.monotonic() + 1
+        while self.closed.is_set() and self._process.poll() is None and time.monotonic() < patience:
+            await asyncio.sleep(0.005)  # its own exit status is on the way
+        self.kill()
+        if self._transport:
+            self._transport.abort()
+        else:
+            self._socket.close()
+        while (status := self._process.poll()) is None:
+            await asyncio.sleep(0.005)
+        self._read_output()
+        self._close_output()
+        return f"exited with status {status}" if status >= 0 else f"was ended by {_signal_name(-status)}"
+
+    def data_received(self, data: bytes) -> None:
+        if self.closed.is_set():
+            return
+        if self._outcome.done():
+            for report in self._frames.feed(data):
+                self._on_report(self, report)
+        elif outcomes := self._first_frames.feed(data):
+            self._outcome.set_result(outcomes[0])
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.closed.set()
+        if not self._outcome.done():
+            self._outcome.set_result(None)
+
+    def _read_output(self) -> None:
+        """Log what the runtime prints, unless it may quote a request's strings."""
+        if self._output < 0:
+            return
+        try:
+            data = os.read(self._output, 2**16)
+        except BlockingIOError:
+            return
+        if not data:
+            self._close_output()
+        elif (text := data.decode(errors="replace").strip()) and not self._may_hold_text:
+            self._last_words = text.splitlines()[-1][:300] if "Fatal Python error" not in text else ""
+            logs.log("warning", "worker output", **self._labels, pid=self.pid, output=text[:4000])
+
+    def _close_output(self) -> None:
+        if self._output >= 0:
+            asyncio.get_running_loop().remove_reader(self._output)
+            os.close(self._output)
+            self._output = -1
+
+    def _offer_to_oom_killer(self, score: int) -> None:
+        """When memory runs out, a loading worker should go first, then a serving one, and the server last."""
+        with suppress(OSError):
+            Path(f"/proc/{self.pid}/oom_score_adj").write_text(str(score))
+
+
+def _environment(threads: int) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if not name.upper().endswith(("_KEYS", "_TOKEN"))}
+    return inherited | {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
+
+
+def _signal_name(number: int) -> str:
+    return next((each.name for each in signal.Signals if each == number), f"signal {number}")

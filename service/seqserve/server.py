@@ -1,0 +1,68 @@
+"""The server process: wiring, signals, and the order in which it drains."""
+
+import asyncio
+import gc
+import importlib
+import resource
+import signal
+import sys
+from contextlib import suppress
+
+import uvloop
+
+from seqserve import logs
+from seqserve.core.inference import Inference
+from seqserve.core.sessions import SessionManager
+from seqserve.settings import Settings
+
+_LAST_WORDS = 1.0  # seconds in which requests that missed the drain's deadline get their error
+
+
+def run(settings: Settings) -> None:
+    """Serve until SIGTERM or SIGINT. Raises SeqserveError where it cannot start."""
+    logs.start(settings.log_level)
+    sys.setswitchinterval(0.001)  # a thread that splits a document must not keep the loop waiting
+    with suppress(ValueError, OSError):  # each connection is a file
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    uvloop.run(_serve(settings))
+
+
+async def _serve(settings: Settings) -> None:
+    signals: asyncio.Queue[signal.Signals] = asyncio.Queue()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+    sessions = SessionManager(settings)
+    try:
+        sessions.start()
+        await asyncio.to_thread(importlib.import_module, "seqserve.api.listeners")  # while the workers load
+        from seqserve.api.listeners import Listeners
+
+        inference = Inference(settings, sessions)
+        listeners = Listeners(inference, settings)
+        await listeners.start()
+        logs.log("info", "listening", http=listeners.http_url, grpc=listeners.grpc_address)
+        starting = asyncio.create_task(_announce(sessions, inference))
+
+        received = await signals.get()
+        starting.cancel()
+        inference.draining = True
+        logs.log("info", "draining", signal=received.name)
+        with suppress(TimeoutError):  # a second signal ends the pause, and a third the drain
+            await asyncio.wait_for(signals.get(), settings.pause_before_drain)
+        stopping = asyncio.create_task(listeners.stop(settings.drain_timeout + _LAST_WORDS))
+        impatience = asyncio.create_task(signals.get())
+        await asyncio.wait([stopping, impatience], timeout=settings.drain_timeout, return_when=asyncio.FIRST_COMPLETED)
+        inference.abort()
+        await stopping
+    finally:
+        await sessions.close()
+    logs.log("info", "stopped")
+
+
+async def _announce(sessions: SessionManager, inference: Inference) -> None:
+    await sessions.wait_until_started()
+    gc.freeze()  # the modules and tokenizers need never be traversed again
+    gc.set_threshold(20_000)
+    states = {model.name: model.state for model in inference.models().models}
+    logs.log("info" if inference.ready else "warning", "started", ready=inference.ready, models=states)

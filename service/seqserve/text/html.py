@@ -104,7 +104,7 @@ def _token(html: str, start: int) -> _Token | None:
 
 
 def _opts_out(attributes: str) -> bool:
-    values = {name: value for name, value in _ATTRIBUTE.findall(attributes.lower())}
+    values = dict(_ATTRIBUTE.findall(attributes.lower()))
     return values.get("translate") == "no" or "notranslate" in values.get("class", "").split()
 
 

@@ -42,7 +42,7 @@ class State(_Part):
     shape: list[int]  # -1 on the row axis and on the length axis
     row_axis: int = 0
     length_axis: int | None = None
-    dtype: Literal["float32", "float16", "int64"] = "float32"
+    dtype: Literal["float32", "float16", "int8", "int64"] = "float32"
 
 
 class Graphs(_Part):
@@ -54,13 +54,13 @@ class Graphs(_Part):
 
     `tokens` is padded with zeros. A state's length axis may be longer than its longest row, and holds arbitrary
     finite values past each row's end. A target state's "next" is the new position alone, without a length axis,
-    except in the fused form, which writes that position into the buffer it was given.
+    except in the fused form: each of its "next" outputs, which may include source states, is the buffer of that state.
     """
 
     form: Literal["fused", "standard"]
     encode: File
     step: File
-    packed: bool = False  # `encode` gives source states as [real tokens, other axes], the inputs end to end
+    packed: bool = False  # `encode` gives states with a length as [real tokens, other axes], the inputs end to end
     pads: bool = True  # if not, `encode` cannot ignore padding, and is given one source at a time
     beam_widths: list[int] = [1]  # how many adjacent rows may share one input's source state
 

@@ -20,13 +20,13 @@ class GraphDecoder:
     def __init__(self, folder: Path, manifest: Manifest, graphs: Graphs, open_graph: OpenGraph) -> None:
         self.encode = open_graph(folder / graphs.encode)
         self.step = open_graph(folder / graphs.step)
-        self.arrays = arrays_on(self.step.device)
+        self.arrays = arrays_on(self.step.device, manifest.runtime)
         self.providers = self.step.providers
         self.widths = graphs.beam_widths
         self.states = manifest.states
         self.packed = graphs.packed
         self.pads = graphs.pads
-        self.in_place = graphs.form == "fused"
+        self.in_place = {output.name for output in self.step.outputs if graphs.form == "fused"}
         self._logits = self.arrays.zeros([0, manifest.vocabulary_size], "float32")
 
     def pool(self, width: int) -> "SlotPool":
@@ -158,7 +158,7 @@ class SlotPool:
         for state in self._decoder.states:
             used = (slice(None),) * state.row_axis + (slice(slots * self._rows_per_slot(state)),)
             self._inputs[state.name] = self._buffers[state.name][used]
-            if self._decoder.in_place and state.kind == "target":
+            if f"next.{state.name}" in self._decoder.in_place:
                 self._into[f"next.{state.name}"] = self._inputs[state.name]
 
     def _used(self) -> Extent:

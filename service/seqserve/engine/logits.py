@@ -15,7 +15,6 @@ class Penalty(NamedTuple):
     row: int
     tokens: list[int]
     factor: float
-    on_log_probs: bool  # transformers penalises a beam's log-probabilities, but a greedy row's logits
 
 
 class Draw(NamedTuple):
@@ -41,9 +40,8 @@ class Wanted:
 
 @dataclass
 class Candidates:
-    """By row. Subtracting its offset from a normalised row's value gives a log-probability."""
+    """By row."""
 
-    offsets: list[float]
     chosen: dict[int, tuple[int, float]] = field(default_factory=dict)  # token and value: best, drawn or given
     top: dict[int, tuple[list[int], list[float]]] = field(default_factory=dict)
 
@@ -57,15 +55,16 @@ def select(logits: Array, wanted: Wanted, arrays: Arrays) -> Candidates:
     def normalize(rows: list[int]) -> None:
         if rows:
             part, rows = rows_of(rows)
-            for row, offset in zip(rows, arrays.log_sum_exp(part).tolist(), strict=True):
-                found.offsets[row] = offset
+            arrays.log_softmax(part)
+            if part is not logits:
+                logits[arrays.upload(np.array(rows))] = part
 
-    found = Candidates([0.0] * len(logits))
+    found = Candidates()
     normalize(wanted.normalized)
-    for row, tokens, factor, on_log_probs in wanted.penalties:
-        columns, offset = arrays.upload(np.array(tokens)), found.offsets[row] if on_log_probs else 0.0
-        values = logits[row, columns] - offset
-        logits[row, columns] = arrays.xp.where(values < 0, values * factor, values / factor) + offset
+    for row, tokens, factor in wanted.penalties:
+        columns = arrays.upload(np.array(tokens))
+        values = logits[row, columns]
+        logits[row, columns] = arrays.xp.where(values < 0, values * factor, values / factor)
     if wanted.banned:
         logits[tuple(arrays.upload(np.array(wanted.banned).T))] = -math.inf
     normalize(wanted.renormalized)
@@ -90,8 +89,8 @@ def _sample(logits: Array, draw: Draw, arrays: Arrays) -> int:
     if search.top_k or search.top_p < 1:
         count = min(search.top_k or len(values), len(values))
         values, tokens = (part[0] for part in arrays.top(values[None], count))
-    values = arrays.xp.asarray(values, dtype=arrays.xp.float64)  # any positive temperature must be safe to divide by
-    weights = arrays.xp.exp((values - values.max()) / search.temperature)
+    values = arrays.xp.asarray(values, dtype=arrays.xp.float64)
+    weights = arrays.xp.exp((values - values.max()) / max(search.temperature, 1e-30))
     totals = weights.cumsum(0)
     last = min(int((totals < search.top_p * totals[-1]).sum()), len(totals) - 1)
     index = min(int((totals <= draw.uniform * totals[last]).sum()), last)

@@ -22,9 +22,10 @@ def record(decoder: Decoder, manifest: Manifest) -> list[Probe]:
         pool.add([probe.source], [1])
         for position in range(min(target_length, manifest.max_target_tokens)):
             logits = pool.step(np.array(tokens[-1:]), np.array([position]))
+            decoder.arrays.log_softmax(logits)
             # The second and later best tokens too: the best is often so certain that it would hide a fault.
             tokens.append(int(decoder.arrays.top(logits, min(position + 1, logits.shape[1]))[1][0, -1]))
-            probe.log_probs.append(float(logits[0, tokens[-1]] - decoder.arrays.log_sum_exp(logits)[0]))
+            probe.log_probs.append(float(logits[0, tokens[-1]]))
         probes.append(probe.model_copy(update={"target": tokens[1:]}))
     return probes
 
@@ -54,9 +55,9 @@ def _errors(decoder: Decoder, probes: list[Probe], start: int, width: int) -> li
         tokens = np.zeros(len(running) * width, np.int64)
         tokens[rows] = [[start, *probe.target][position] for probe, position in running]
         logits = pool.step(tokens, np.repeat([position for _, position in running], width))
-        totals = decoder.arrays.log_sum_exp(logits)
+        decoder.arrays.log_softmax(logits)
         for row, (probe, position) in zip(rows, running, strict=True):
-            errors.append(float(logits[row, probe.target[position]] - totals[row]) - probe.log_probs[position])
+            errors.append(float(logits[row, probe.target[position]]) - probe.log_probs[position])
         if width > 1:
             pool.fork([Fork(row - row % width + (row + 1) % width, row, 0) for row in rows])
         running = [(probe, position + 1) for probe, position in running]

@@ -62,8 +62,7 @@ class _Scorer(Searcher):
         wanted.given.append((self.rows[0], self._target[len(self._log_probs)]))
 
     def advance(self, found: Candidates, forks: list[Fork]) -> None:
-        token, value = found.chosen[self.rows[0]]
-        log_prob = value - found.offsets[self.rows[0]]
+        token, log_prob = found.chosen[self.rows[0]]
         self.histories[0].append(token)
         self._log_probs.append(max(log_prob, _IMPOSSIBLE))
         if math.isnan(log_prob):
@@ -95,10 +94,10 @@ class _Generator(Searcher):
             self._forced = self._lead[position : position + 1]
         return bool(self._forced)
 
-    def _restrict(self, wanted: Wanted, row: int, history: list[int], on_log_probs: bool) -> None:
+    def _restrict(self, wanted: Wanted, row: int, history: list[int]) -> None:
         search, generation = self._search, self._generation
         if search.repetition_penalty != 1:
-            wanted.penalties.append(Penalty(row, list(set(history)), search.repetition_penalty, on_log_probs))
+            wanted.penalties.append(Penalty(row, list(set(history)), search.repetition_penalty))
         banned = [words[-1] for words in generation.banned if _ends_with(history, words[:-1])]
         if self._length < search.min_new_tokens:
             banned += generation.ends
@@ -145,7 +144,7 @@ class _Independent(_Generator):
         for index, row in enumerate(self.rows):
             if index in self._ended:
                 continue
-            self._restrict(wanted, row, self.histories[index], on_log_probs=False)
+            self._restrict(wanted, row, self.histories[index])
             if self.job.scores:
                 wanted.renormalized.append(row)
             if self._randoms:
@@ -163,7 +162,7 @@ class _Independent(_Generator):
             if math.isnan(value):
                 return self._fail()
             history.append(token)
-            self._totals[index] += value - found.offsets[row] if value > -math.inf else value
+            self._totals[index] += value
             if self._is_last(token):
                 self._ended[index] = self._hypothesis(history, self._totals[index])
         if len(self._ended) == len(self.rows):
@@ -186,11 +185,11 @@ class _Beams(_Generator):
         if self._force():
             return
         for row, history in zip(self.rows, self.histories, strict=True):
-            self._restrict(wanted, row, history, on_log_probs=True)
+            self._restrict(wanted, row, history)
         if self._generation.renormalize:
             wanted.renormalized += self.rows
         if not self._generation.renormalize or self._search.repetition_penalty != 1:
-            wanted.normalized += self.rows
+            wanted.normalized += self.rows  # transformers penalises a beam's log-probabilities, a greedy row's logits
         wanted.top += self.rows
         wanted.top_count = max(wanted.top_count, self._considered)
 
@@ -202,10 +201,10 @@ class _Beams(_Generator):
             if self._forced:
                 candidates += [(total, beam, token) for token in self._forced]
                 continue
-            (tokens, values), base = found.top[row], total - found.offsets[row]
-            if math.isnan(base):
+            tokens, values = found.top[row]
+            if math.isnan(values[0]):
                 return self._fail()
-            candidates += [(base + value, beam, token) for token, value in zip(tokens, values, strict=True)]
+            candidates += [(total + value, beam, token) for token, value in zip(tokens, values, strict=True)]
         candidates.sort(key=itemgetter(0), reverse=True)
 
         live = []

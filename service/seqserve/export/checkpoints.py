@@ -92,5 +92,5 @@ def _write_graphs(source: Path, folder: Path, manifest: Manifest, progress: Call
         from seqserve.export.onnx import emit
 
     model = families.read(source)
-    manifest.states = model.states("float16" if manifest.precision == "float16" else "float32")
+    manifest.states = model.states(manifest.precision)
     manifest.graphs = emit(model, folder, manifest.precision, progress)

@@ -1,12 +1,13 @@
 """The encoder-decoder Transformer, written once: a neutral description, and its two passes over a few operations."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seqserve.manifest import State
+from seqserve.manifest import Precision, State
 
 Weights = NDArray[np.float32]
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
@@ -79,16 +80,20 @@ class Transformer:
     decoder: Stack
     head: Linear  # any scale on the decoder's output is folded into its final norm
 
-    def states(self, dtype: Literal["float32", "float16"] = "float32") -> list[State]:
-        """Each layer's cross-attention key and value, then each layer's self-attention key and value."""
-        shape = [-1, self.decoder.heads, -1, self.decoder.head_size]  # [rows, heads, capacity, head_size]
-        kinds: tuple[Literal["source", "target"], ...] = ("source", "target")
-        return [
-            State(name=f"{kind}.{layer}.{part}", kind=kind, shape=shape, length_axis=2, dtype=dtype)
-            for kind in kinds
-            for layer in range(len(self.decoder.layers))
-            for part in ("key", "value")
-        ]
+    def states(self, precision: Precision = "float32") -> list[State]:
+        """Each layer's cross-attention key and value, then each layer's self-attention key and value.
+
+        Every step reads all of the source's, so in int8 they are bytes, and their scales come last.
+        """
+        heads, size = self.decoder.heads, self.decoder.head_size
+        parts = [f"{layer}.{part}" for layer in range(len(self.decoder.layers)) for part in ("key", "value")]
+        cache = partial(State, shape=[-1, heads, -1, size], length_axis=2)  # [rows, heads, capacity, head_size]
+        states = [cache(name=f"source.{part}", kind="source", dtype=precision) for part in parts]
+        target_dtype: Precision = "float32" if precision == "int8" else precision
+        states += [cache(name=f"target.{part}", kind="target", dtype=target_dtype) for part in parts]
+        if precision == "int8":
+            states += [State(name=f"source.{part}.scale", kind="source", shape=[-1, 1, heads * size]) for part in parts]
+        return states
 
 
 class Operations(Protocol[T]):

@@ -1,12 +1,17 @@
 """Arrays where a graph keeps them. numpy and torch slice alike; these are the few operations that differ."""
 
 from functools import cache
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seqserve.runtimes.graph import Array
+from seqserve.manifest import Runtime
+from seqserve.runtimes import open_graph
+from seqserve.runtimes.graph import Array, Graph
+
+_GROUP = 32
 
 
 class Arrays(Protocol):
@@ -21,15 +26,19 @@ class Arrays(Protocol):
     def top(self, logits: Array, count: int) -> tuple[Array, Array]:
         """Each row's `count` highest values, highest first, and their columns."""
 
-    def log_sum_exp(self, logits: Array) -> Array: ...
+    def log_softmax(self, logits: Array) -> None:
+        """Turn contiguous rows into log-probabilities, in place."""
 
 
-def arrays_on(device: str | None) -> Arrays:
-    return _Numpy() if device is None else _Torch(device)
+def arrays_on(device: str | None, runtime: Runtime = "onnx") -> Arrays:
+    return _Numpy(runtime) if device is None else _Torch(device)
 
 
 class _Numpy:
     xp: Any = np
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
 
     def zeros(self, shape: list[int], dtype: str) -> Array:
         return np.zeros(shape, dtype)
@@ -41,29 +50,34 @@ class _Numpy:
         return np.ascontiguousarray(array)
 
     def top(self, logits: Array, count: int) -> tuple[Array, Array]:
-        values, columns = _kernel("TopK").run(None, {"x": logits, "k": np.array([count])})
-        return values, columns
+        """In two stages: the best values lie in the groups with the best maxima, or in the few columns left over."""
+        rows, size = logits.shape
+        groups, each = size // _GROUP, np.arange(rows)[:, None]
+        if groups > 4 * count:
+            maxima = logits[:, : groups * _GROUP].reshape(rows, _GROUP, groups).max(1)
+            best = np.sort(np.argpartition(maxima, -count)[:, -count:])
+            columns = (best[:, None] + groups * np.arange(_GROUP)[:, None]).reshape(rows, -1)
+            columns = np.hstack([columns, np.tile(np.arange(groups * _GROUP, size), (rows, 1))])
+            columns = columns[each, np.sort(np.argpartition(logits[each, columns], -count)[:, -count:])]
+        else:
+            columns = np.sort(np.argpartition(logits, -count)[:, -count:])
+        columns = columns[each, np.argsort(-logits[each, columns], kind="stable")]
+        return logits[each, columns], columns
 
-    def log_sum_exp(self, logits: Array) -> Array:
-        (probabilities,) = _kernel("Softmax").run(None, {"x": logits})
-        rows, best = np.arange(len(logits)), logits.argmax(1)
-        return logits[rows, best] - np.log(probabilities[rows, best])
+    def log_softmax(self, logits: Array) -> None:
+        """Either runtime does this several times as fast as numpy."""
+        if self._runtime == "torchscript":
+            import torch
+
+            _Torch("cpu").log_softmax(torch.from_numpy(logits))
+        else:
+            _onnx_log_softmax().run({"x": logits}, {"y": logits})
 
 
 @cache
-def _kernel(operator: str) -> Any:
-    """One ONNX operator as a session. These two are about three times as fast as their numpy equivalents."""
-    import onnxruntime
-    from onnx import parser
-
-    graph = {
-        "TopK": "g (float[r, c] x, int64[1] k) => (float[r, n] y, int64[r, n] i) { y, i = TopK(x, k) }",
-        "Softmax": "g (float[r, c] x) => (float[r, c] y) { y = Softmax(x) }",
-    }[operator]
-    model = parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> {graph}')
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+def _onnx_log_softmax() -> Graph:
+    """The file is one node, `y = LogSoftmax(x)`. Building it here would cost every worker the import of onnx."""
+    return open_graph(Path(__file__).with_name("log_softmax.onnx"))
 
 
 class _Torch:
@@ -86,5 +100,5 @@ class _Torch:
         values, columns = logits.topk(count)
         return values, columns
 
-    def log_sum_exp(self, logits: Array) -> Array:
-        return logits.logsumexp(1)
+    def log_softmax(self, logits: Array) -> None:
+        logits.copy_(logits.log_softmax(1))

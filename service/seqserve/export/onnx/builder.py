@@ -11,6 +11,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 _ALIGNMENT = 4096  # of large tensors, so that a runtime can map them instead of reading them
 
 Operand = str | int | float | list[int] | np.generic | NDArray[Any]  # a value's name, or a constant
+Branch = Callable[[], list[str]]  # adds nodes, and gives the names of their results
 
 
 class WeightsFile:
@@ -79,9 +80,11 @@ class Builder:
         rest = [self.name("Split") for _ in range(parts - 1)]
         return [self.op("Split", x, also=rest, axis=-1, num_outputs=parts), *rest]
 
-    def choose(self, condition: str, then: Callable[[], str], otherwise: Callable[[], str]) -> str:
-        """An `If` whose branches each give one float32 value."""
-        return self.op("If", condition, then_branch=self._branch(then), else_branch=self._branch(otherwise))
+    def choose(self, condition: str, then: Branch, otherwise: Branch) -> list[str]:
+        """An `If`. Both branches give values of the same types."""
+        branches = {"then_branch": self._branch(then), "else_branch": self._branch(otherwise)}
+        rest = [self.name("If") for _ in branches["then_branch"].output[1:]]
+        return [self.op("If", condition, also=rest, **branches), *rest]
 
     def name(self, stem: str) -> str:
         self._count += 1
@@ -92,11 +95,11 @@ class Builder:
         opsets = [helper.make_opsetid(domain, version) for domain, version in self._domains.items()]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10, producer_name="seqserve")
 
-    def _branch(self, build: Callable[[], str]) -> GraphProto:
+    def _branch(self, build: Branch) -> GraphProto:
         outer, self._nodes = self._nodes, []
-        result = build()
+        results = [helper.make_empty_tensor_value_info(name) for name in build()]
         nodes, self._nodes = self._nodes, outer
-        return helper.make_graph(nodes, self.name("branch"), [], [_describe(result, "float32", None)])
+        return helper.make_graph(nodes, self.name("branch"), [], results)
 
     def _constant(self, value: Operand) -> str:
         array = np.asarray(value, np.float32 if isinstance(value, float) else None)
@@ -105,5 +108,5 @@ class Builder:
         return name
 
 
-def _describe(name: str, dtype: str, shape: Sequence[int | str] | None) -> ValueInfoProto:
+def _describe(name: str, dtype: str, shape: Sequence[int | str]) -> ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)

@@ -1,5 +1,6 @@
 """The `encode` graph. Matrix products run on the real tokens alone; only attention sees padding."""
 
+import numpy as np
 from onnx import ModelProto
 
 from seqserve.export import transformer
@@ -15,12 +16,13 @@ class StandardEncoder(Layers):
         padded = self.graph.input("tokens", "int64", ["inputs", "length"])
         lengths = self.graph.input("lengths", "int64", ["inputs"])
         shape = op("Shape", padded)
-        length = op("Gather", shape, 1)
+        self.length = length = op("Gather", shape, 1)
         columns = op("Range", 0, length, 1)
         self.real = op("Less", columns, op("Unsqueeze", lengths, [1]))  # [inputs, length]
         flat = op("Reshape", self.real, [-1])
         self.pack = op("Reshape", op("NonZero", flat), [-1])  # each token's place in the padded batch
-        self.pad = op("Reshape", op("Sub", op("CumSum", self.graph.cast(flat, "int64"), 0), 1), shape)  # the reverse
+        # The reverse. Padding repeats an input's last token.
+        self.pad = op("Reshape", op("Sub", op("CumSum", self.graph.cast(flat, "int64"), 0), 1), shape)
         self.tokens = op("Gather", op("Reshape", padded, [-1]), self.pack)
         self.positions = op("Mod", self.pack, length)
         self.bias = None  # [1, heads, length, length]
@@ -28,28 +30,39 @@ class StandardEncoder(Layers):
             self.bias = op("Unsqueeze", self.relative_bias(op("Sub", columns, op("Unsqueeze", columns, [1]))), [0])
 
     def build(self) -> ModelProto:
-        shape = [self.model.decoder.heads, self.model.decoder.head_size]
-        states = [state for state in self.model.states() if state.kind == "source"]
-        for state, value in zip(states, transformer.encode(self.model, self), strict=True):
-            value = self.op("Reshape", self.to_state(value), [-1, *shape])
-            self.graph.output(state.name, self.state_dtype, ["real_tokens", *shape], value)
+        op, shape = self.op, [self.model.decoder.heads, self.model.decoder.head_size]
+        states = [state for state in self.model.states(self.precision) if state.kind == "source"]
+        values, scales = transformer.encode(self.model, self), []
+        if self.precision == "int8":  # one scale for each input and channel
+            owners = op("Div", self.pack, self.length)
+            peaks = [op("ReduceMax", op("Gather", op("Abs", x), self.pad), [1]) for x in values]
+            scales = [op("Mul", op("Max", peak, 1e-12), 1 / 127) for peak in peaks]
+            values = [
+                op("QuantizeLinear", op("Div", x, op("Gather", op("Squeeze", scale, [1]), owners)), 1.0, np.int8(0))
+                for x, scale in zip(values, scales, strict=True)
+            ]
+        values = [op("Reshape", self.to_state(x), [-1, *shape]) for x in values]
+        for state, value in zip(states, values + scales, strict=True):
+            sizes = ["real_tokens", *shape] if state.length_axis else ["inputs", *state.shape[1:]]
+            self.graph.output(state.name, state.dtype, sizes, value)
         return self.graph.model()
 
     def self_attention(self, query_key_value: str, layer: int) -> str:
         op = self.op
-        attended = self.attend(*(op("Gather", part, self.pad) for part in self.graph.split(query_key_value, 3)))
+        attended = self.attend(op("Gather", query_key_value, self.pad))
         return op("Gather", op("Reshape", attended, [-1, self.stack.heads * self.stack.head_size]), self.pack)
 
     def cross_attention(self, query: str, layer: int) -> str:
         raise ValueError("an encoder has no cross-attention")
 
-    def attend(self, query: str, key: str, value: str) -> str:
-        """All are [inputs, length, heads * head_size]."""
+    def attend(self, query_key_value: str) -> str:
+        """It takes [inputs, length, 3 * heads * head_size]."""
         op = self.op
 
         def by_head(x: str, order: list[int]) -> str:
             return op("Transpose", op("Reshape", self.to_state(x), [0, 0, self.stack.heads, -1]), perm=order)
 
+        query, key, value = self.graph.split(query_key_value, 3)
         scores = op("MatMul", by_head(self.scaled(query), [0, 2, 1, 3]), by_head(key, [0, 2, 3, 1]))
         weights = self.attention_weights(scores, self.bias, op("Unsqueeze", self.real, [1, 2]))
         return self.from_state(op("Transpose", op("MatMul", weights, by_head(value, [0, 2, 1, 3])), perm=[0, 2, 1, 3]))
@@ -58,11 +71,14 @@ class StandardEncoder(Layers):
 class FusedEncoder(StandardEncoder):
     fused = True
 
-    def attend(self, query: str, key: str, value: str) -> str:
-        return self.op(
-            "com.microsoft.MultiHeadAttention",
-            *(query, key, value, "", self.graph.cast(self.real, "int32"), self.bias or ""),
+    def attend(self, query_key_value: str) -> str:
+        op, cast = self.op, self.graph.cast
+        return op(
+            "com.microsoft.GroupQueryAttention",
+            *(query_key_value, "", "", "", "", cast(op("Sub", "lengths", 1), "int32"), cast(self.length, "int32")),
+            *(["", "", "", self.bias] if self.bias else []),
             num_heads=self.stack.heads,
+            kv_num_heads=self.stack.heads,
             scale=float(self.stack.attention_scale),
-            mask_filter_value=-1e30,
+            causal=0,
         )

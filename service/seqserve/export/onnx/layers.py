@@ -119,8 +119,10 @@ class Layers:
         op, zero = self.op, np.uint8(0 if rectify else 128)
         if x not in self._quantized:
             peak = op("ReduceMax", x if rectify else op("Abs", x), [1], keepdims=0)
-            scales = op("Mul", op("Max", peak, 1e-12), 1 / (255 if rectify else 127))
-            zeros = op("Expand", zero, op("Shape", scales))
+            scales = op("Mul", peak, 1 / (255 if rectify else 127))
+            if rectify or not self.fused:  # the fused product multiplies whatever 0 / 0 rounds to by 0
+                scales = op("Max", scales, 1e-12)
+            zeros = op("Expand", zero, op("Shape", self.tokens))  # the optimiser computes this once
             self._quantized[x] = op("QuantizeLinear", x, scales, zeros, axis=0), op("Unsqueeze", scales, [1])
         rounded, scales = self._quantized[x]
         weight, weight_scales = self.graph.stored((*layers, "int8"), lambda: _quantize(_stacked(layers)))

@@ -1,37 +1,61 @@
 """The `step` graph: one token for each row, each at a position of its own."""
 
+from abc import ABC, abstractmethod
+from functools import partial
+from typing import Any
+
 import numpy as np
 from onnx import ModelProto
 
 from seqserve.export import transformer
 from seqserve.export.onnx.builder import WeightsFile
 from seqserve.export.onnx.layers import Layers
-from seqserve.manifest import Precision
+from seqserve.manifest import Precision, State
 
 BEAM_WIDTHS = [1, 4, 5, 2, 3]  # likeliest first; a wider search takes several slots
+_ONE = np.ones(1, np.float32)
+_BYTE_CACHE: dict[str, Any] = {"k_quant_type": "PER_TENSOR", "v_quant_type": "PER_TENSOR", "kv_cache_bit_width": 8}
 
 
-class _Step(Layers):
+class _Step(Layers, ABC):
     def __init__(self, model: transformer.Transformer, weights: WeightsFile, precision: Precision) -> None:
         super().__init__(model, model.decoder, weights, precision)
         self.heads, self.head_size = self.stack.heads, self.stack.head_size
         self.tokens = self.graph.input("tokens", "int64", ["rows"])
         self.positions = self.graph.input("positions", "int64", ["rows"])
         self.lengths = self.graph.input("lengths", "int64", ["inputs"])
-        for state in model.states():
-            rows = "inputs" if state.kind == "source" else "rows"
-            self.graph.input(state.name, self.state_dtype, [rows, self.heads, f"{state.kind}_capacity", self.head_size])
+        self.states = {state.name: state for state in model.states(precision)}
+        for state in self.states.values():
+            self.graph.input(state.name, state.dtype, _sizes(state))
         self.longest_source = self.op("ReduceMax", self.lengths)  # [1]
         self.longest_target = self.op("Add", self.op("ReduceMax", self.positions), 1)  # [1], with the new position
+        self.by_input = self.op("Concat", self.op("Shape", self.lengths), [-1, self.heads * self.head_size], axis=0)
         self.written: dict[str, str] = {}
 
     def build(self) -> ModelProto:
-        logits = transformer.step(self.model, self)  # type: ignore[arg-type]
+        logits = transformer.step(self.model, self)
         self.graph.output("logits", "float32", ["rows", len(self.model.head.weight)], logits)
-        length = ["target_capacity"] if self.fused else []
         for name, value in self.written.items():
-            self.graph.output(f"next.{name}", self.state_dtype, ["rows", self.heads, *length, self.head_size], value)
+            sizes = _sizes(self.states[name]) if self.fused else ["rows", self.heads, self.head_size]
+            self.graph.output(f"next.{name}", self.states[name].dtype, sizes, value)
         return self.graph.model()
+
+    @abstractmethod
+    def self_attention(self, query_key_value: str, layer: int) -> str: ...
+
+    @abstractmethod
+    def attend_source(self, query: str, names: list[str]) -> str:
+        """`query` and the result are [inputs, beams, heads * head_size]."""
+
+    def cross_attention(self, query: str, layer: int) -> str:
+        """The scales of keys and values in bytes go on the query and the result, which are far smaller."""
+        op, names = self.op, [f"source.{layer}.key", f"source.{layer}.value"]
+        query = op("Reshape", query, self.by_input)
+        if self.precision == "int8":
+            attended = op("Mul", self.attend_source(op("Mul", query, f"{names[0]}.scale"), names), f"{names[1]}.scale")
+        else:
+            attended = self.attend_source(query, names)
+        return op("Reshape", attended, [-1, self.heads * self.head_size])
 
     def columns(self, count: str) -> str:
         return self.op("Range", 0, self.op("Squeeze", count), 1)
@@ -53,7 +77,6 @@ class StandardStep(_Step):
         self.bias = self.bias_for(op("Pad", past, [0, 1, 0, 0]))
         self.target_visible = op("Unsqueeze", op("Less", op("Pad", past, [0, 1, 0, 0], -1), 0), [1, 2])
         self.source_visible = op("Less", self.columns(self.longest_source), op("Unsqueeze", self.lengths, [1, 2, 3]))
-        self.by_input = op("Concat", op("Shape", self.lengths), [-1, self.heads, self.head_size], axis=0)
 
     def self_attention(self, query_key_value: str, layer: int) -> str:
         op = self.op
@@ -67,13 +90,13 @@ class StandardStep(_Step):
         query = op("Reshape", query, [0, self.heads, 1, self.head_size])
         return op("Reshape", self._attend(query, whole, self.bias, self.target_visible), [0, -1])
 
-    def cross_attention(self, query: str, layer: int) -> str:
+    def attend_source(self, query: str, names: list[str]) -> str:
         """An input's beams are its query positions."""
         op = self.op
-        source = [op("Slice", f"source.{layer}.{part}", [0], self.longest_source, [2]) for part in ("key", "value")]
-        query = op("Transpose", op("Reshape", query, self.by_input), perm=[0, 2, 1, 3])
+        source = [self.graph.cast(op("Slice", name, [0], self.longest_source, [2]), self.state_dtype) for name in names]
+        query = op("Transpose", op("Reshape", query, [0, 0, self.heads, -1]), perm=[0, 2, 1, 3])
         attended = op("Transpose", self._attend(query, source, None, self.source_visible), perm=[0, 2, 1, 3])
-        return op("Reshape", attended, [-1, self.heads * self.head_size])
+        return op("Reshape", attended, [0, 0, -1])
 
     def _attend(self, query: str, key_value: list[str], bias: str | None, visible: str) -> str:
         op, (key, value) = self.op, key_value
@@ -113,31 +136,50 @@ class FusedStep(_Step):
         )
         return self.op("Reshape", attended, [-1, self.heads * self.head_size])
 
-    def cross_attention(self, query: str, layer: int, widths: list[int] = BEAM_WIDTHS) -> str:
+    def attend_source(self, query: str, names: list[str]) -> str:
+        attended, *same = self._branches(query, names, BEAM_WIDTHS)
+        self.written.update(zip(names, same, strict=False))
+        return attended
+
+    def _branches(self, query: str, names: list[str], widths: list[int]) -> list[str]:
         """An input's beams ride as extra query heads. The head count is an attribute, hence a branch per width."""
         width, *others = widths
-        if not others:
-            return self._attend_source(query, layer, width)
-        return self.graph.choose(
-            self.has_width[width],
-            lambda: self._attend_source(query, layer, width),
-            lambda: self.cross_attention(query, layer, others),
+        this = partial(self._attend, query, names, width)
+        return (
+            self.graph.choose(self.has_width[width], this, partial(self._branches, query, names, others))
+            if others
+            else this()
         )
 
-    def _attend_source(self, query: str, layer: int, width: int) -> str:
+    def _attend(self, query: str, names: list[str], width: int) -> list[str]:
         op, size = self.op, self.heads * self.head_size
 
-        def swap(x: str, outer: int, inner: int) -> str:
+        def swap(x: str, outer: int, inner: int, shape: list[int]) -> str:
             if width == 1:
                 return x
-            return op("Transpose", op("Reshape", x, [-1, outer, inner, self.head_size]), perm=[0, 2, 1, 3])
+            x = op("Transpose", op("Reshape", x, [-1, outer, inner, self.head_size]), perm=[0, 2, 1, 3])
+            return op("Reshape", x, shape)
 
+        in_bytes = self.precision == "int8"
+        # With bytes the operator insists on writing out its cache. Bound to the same buffer, that costs nothing.
+        same = [self.graph.name("present") for _ in names if in_bytes]
         attended = op(
             "com.microsoft.GroupQueryAttention",
-            op("Reshape", swap(query, width, self.heads), [-1, 1, width * size]),
-            *(self.nothing, self.nothing, f"source.{layer}.key", f"source.{layer}.value", *self.source_extent),
+            *(swap(query, width, self.heads, [-1, 1, width * size]), self.nothing, self.nothing, *names),
+            *self.source_extent,
+            *(["", "", "", "", "", _ONE, _ONE] if in_bytes else []),
+            also=same,
             num_heads=self.heads * width,
             kv_num_heads=self.heads,
             scale=float(self.stack.attention_scale),
+            **(_BYTE_CACHE if in_bytes else {}),
         )
-        return op("Reshape", swap(attended, self.heads, width), [-1, size])
+        return [swap(attended, self.heads, width, [-1, width, size]), *same]
+
+
+def _sizes(state: State) -> list[int | str]:
+    names = {
+        state.row_axis: "inputs" if state.kind == "source" else "rows",
+        state.length_axis: f"{state.kind}_capacity",
+    }
+    return [names.get(axis, size) for axis, size in enumerate(state.shape)]

@@ -1,0 +1,190 @@
+"""Exports a model written in PyTorch. `docs/bring-a-model.md` is its manual."""
+
+import copy
+import os
+import warnings
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias, get_args
+
+import torch
+from pydantic import ValidationError
+from torch import nn
+
+from seqserve.engine import probes
+from seqserve.engine.decoder import GraphDecoder
+from seqserve.errors import ExportError
+from seqserve.export import versions
+from seqserve.export.modules import graphs, tokens, verify, wrappers
+from seqserve.export.modules.calls import Calls, cause, explained
+from seqserve.export.modules.tokens import Token, TokenizerSource
+from seqserve.manifest import Generation, Languages, Manifest, Runtime
+from seqserve.options import DecodingOptions
+from seqserve.runtimes import open_graph
+
+Module: TypeAlias = nn.Module | str | Path  # or the path of its TorchScript file
+
+_USUAL_LIMIT = 256
+
+
+def export_modules(
+    encoder: Module,
+    decoder: Module,
+    tokenizer: TokenizerSource,
+    *,
+    name: str,
+    store: str | Path = "model_store",
+    format: Runtime = "onnx",
+    languages: tuple[str, str] | None = None,
+    defaults: Mapping[str, Any] | None = None,
+    target_tokenizer: TokenizerSource | None = None,
+    start: Token | None = None,
+    end: Token | None = None,
+    pad: Token | None = None,
+    unknown: Token | None = None,
+    source_start: Token | None = None,
+    source_end: Token | None = None,
+    lowercase: bool = False,
+    max_source_tokens: int | None = None,
+    max_target_tokens: int | None = None,
+) -> Path:
+    """Write the next version of the model `name`, and return its folder. The modules are left as they were.
+
+    With `tokens` [batch, length] and `lengths` [batch], the modules have one of two forms:
+
+        encoder(tokens, lengths) -> memory, state
+        decoder(token [batch], state, memory, lengths) -> logits [batch, vocabulary], state
+
+        encoder(tokens, lengths) -> memory
+        decoder(target so far [batch, steps], memory, lengths) -> logits [batch, steps, vocabulary]
+
+    `tokenizer` is the path of a tokenizer.json, a SentencePiece model or a word list, or a list of words. Special
+    tokens are spellings or ids. `languages` is the source's and the target's code, and `defaults` decoding options.
+
+    Raises ExportError, and writes nothing, unless the exported graphs agree with the modules on ragged batches of
+    other sizes and lengths than were traced.
+    """
+    if format not in get_args(Runtime):
+        raise ExportError(f'The format {format!r} is unknown; choose "onnx" or "torchscript".')
+    pairs, options = _pairs(languages), _options(defaults)
+    special = {"start": start, "end": end, "pad": pad, "unknown": unknown}
+    special |= {"source_start": source_start, "source_end": source_end}
+    notes: list[str] = []
+
+    def fill(folder: Path) -> None:
+        ids = tokens.write(folder, tokenizer, target_tokenizer, special, lowercase)
+        calls = Calls(*modules, ids)
+        max_source = _limit("max_source_tokens", max_source_tokens, lambda length: verify.row(calls, length, 1))
+        max_target = _limit("max_target_tokens", max_target_tokens, lambda length: verify.row(calls, 2, length))
+        calls.limit_sources(max_source)
+        with explained("The modules fail on a single source", "They must take any batch size and length from 1 up."):
+            batches = verify.batches(calls, max_source, max_target)
+        written, notes[:] = graphs.write(folder, calls, format, batches)
+        manifest = Manifest(
+            family="pytorch",
+            runtime=format,
+            graphs=[written],
+            states=wrappers.states(calls),
+            vocabulary_size=calls.vocabulary_size,
+            max_source_tokens=max_source,
+            max_target_tokens=max_target,
+            tokenizer=ids.files,
+            generation=Generation(start=ids.start, ends=[ids.end], defaults=options),
+            languages=pairs,
+        )
+        with explained("The exported model fails in the engine", "Check that the modules take every token id."):
+            served = GraphDecoder(folder, manifest, written, lambda path: open_graph(path, graphs.AS_WRITTEN))
+            manifest.probes = probes.record(served, manifest)
+        manifest.write(folder)
+
+    with _exporting(), _evaluating("encoder", encoder) as first, _evaluating("decoder", decoder) as second:
+        modules = first, second
+        version = versions.write(Path(store), name, fill)
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return version
+
+
+def _pairs(languages: tuple[str, str] | None) -> list[Languages]:
+    match languages:
+        case None:
+            return []
+        case (str(source), str(target)) if source and target and source != target:
+            return [Languages(sources=[source], targets=[target])]
+    raise ExportError(f'languages={languages!r} is not a pair; pass two different codes, such as ("en", "de").')
+
+
+def _options(defaults: Mapping[str, Any] | None) -> DecodingOptions:
+    try:
+        return DecodingOptions.model_validate(defaults or {})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ExportError(
+            f"`defaults` is invalid at {'.'.join(map(str, first['loc']))} ({first['msg']}); "
+            f"the decoding options are {', '.join(DecodingOptions.model_fields)}."
+        ) from error
+
+
+def _limit(argument: str, given: int | None, run: Callable[[int], object]) -> int:
+    """The given length, or else the usual one as far as the modules take it: a table of positions may be shorter."""
+    if given is not None and not (isinstance(given, int) and given > 0):
+        raise ExportError(f"{argument}={given!r} is no length; pass a whole number above 0.")
+    failures = []
+
+    def fails(length: int) -> bool:
+        try:
+            run(length)
+        except Exception as error:  # whatever the user's code raises
+            failures.append(cause(error))
+            return True
+        return False
+
+    wanted = given or _USUAL_LIMIT
+    if not fails(wanted):
+        return wanted
+    longest = bisect_left(range(1, wanted), True, key=fails)
+    if not longest:
+        raise ExportError(
+            f"The modules fail on a batch of one row ({failures[-1]}). They must take any batch size and length "
+            "from 1 up: give squeeze() the axis to remove."
+        )
+    if given:
+        raise ExportError(
+            f"{argument} is {given}, but the modules fail beyond {longest} tokens ({failures[0]}); lower it."
+        )
+    return longest
+
+
+@contextmanager
+def _exporting() -> Iterator[None]:
+    """Sets torch up for an export, and puts it back."""
+    with ExitStack() as stack, torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        # Opening a TorchScript graph sets these two.
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        stack.callback(torch._C._jit_set_texpr_fuser_enabled, torch._C._jit_texpr_fuser_enabled())
+        stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)  # nn.Transformer's fused kernels have no ONNX form
+        yield
+
+
+@contextmanager
+def _evaluating(role: str, given: Module) -> Iterator[nn.Module]:
+    """The module in evaluation mode, or a copy of it where it is not in float32 on the CPU."""
+    if isinstance(given, str | os.PathLike):
+        with explained(f"The {role} cannot be read", "Pass the module itself, or a file from torch.jit.save."):
+            given = torch.jit.load(given, map_location="cpu")
+    if not isinstance(given, nn.Module):
+        raise ExportError(f"The {role} is a {type(given).__name__}; pass an nn.Module, or its TorchScript file's path.")
+    module: nn.Module = getattr(given, "_orig_mod", given)  # what torch.compile wraps
+    weights = [*module.parameters(), *module.buffers()]
+    if any(not each.is_cpu or (each.is_floating_point() and each.dtype != torch.float32) for each in weights):
+        with explained(f"The {role} cannot be copied", "Pass it after .cpu().float()."):
+            module = copy.deepcopy(module).cpu().float()
+    modes = [(part, part.training) for part in module.modules() if hasattr(part, "training")]
+    try:
+        yield module.eval()
+    finally:
+        for part, mode in modes:
+            part.training = mode

@@ -1,0 +1,143 @@
+"""Writes `encode` and `step`, and keeps each only if it agrees with the user's modules."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from seqserve.errors import ExportError
+from seqserve.export.modules import capture, verify, wrappers
+from seqserve.export.modules.calls import SAMPLES, Calls, cause, explained
+from seqserve.manifest import Graphs, Runtime
+from seqserve.runtimes import open_graph
+from seqserve.runtimes.session import Session
+
+# A worker finds out by itself, from the probes, which optimisations keep the results.
+AS_WRITTEN = Session(optimization="disabled", torch_tensors=True)
+
+_ALONE = (
+    "The encoder's result for a source depends on the padding or on the other rows of a batch, so the server will "
+    "encode one source at a time. To have them batched, take `lengths`, and use pack_padded_sequence before a "
+    "recurrent layer and src_key_padding_mask in a Transformer."
+)
+_MASK = (
+    "Mask the memory past each row's length before attention: scores.masked_fill(padding, -inf), or "
+    "memory_key_padding_mask in a Transformer. Keep no state in the module itself, and nothing random."
+)
+_CAUSAL = "Pass a causal mask, such as tgt_mask=nn.Transformer.generate_square_subsequent_mask(steps)."
+
+
+def write(folder: Path, calls: Calls, runtime: Runtime, batches: list[list[verify.Row]]) -> tuple[Graphs, list[str]]:
+    """Also returns warnings for the user. Raises ExportError."""
+    pads = _ignores_padding(calls, batches)
+    _require_independent_rows(calls, batches)
+    suffix = ".onnx" if runtime == "onnx" else ".pt"
+    graphs = Graphs(form="standard", encode="encode" + suffix, step="step" + suffix, pads=pads)
+
+    tokens, lengths = calls.tokens.sources(SAMPLES[0] if pads else SAMPLES[0][:1])
+    check = partial(verify.check_encode, batches=batches if pads else _alone(batches))
+    notes = _write(folder / graphs.encode, wrappers.Encode, calls, calls.encoder, (tokens, lengths), check)
+
+    tokens, lengths = calls.tokens.sources(SAMPLES[0])
+    states = wrappers.Encode(calls, calls.encoder)(tokens, lengths)
+    prefix = () if calls.recurrent else (torch.full([len(lengths), 9], calls.tokens.start),)
+    example = (torch.full_like(lengths, calls.tokens.start), torch.arange(len(lengths)) + 2, lengths, *states, *prefix)
+    check_step = partial(verify.check_step, batches=batches, calls=calls)
+    notes += _write(folder / graphs.step, wrappers.Step, calls, calls.decoder, example, check_step)
+    return graphs, notes if pads else [_ALONE, *notes]
+
+
+def _alone(batches: list[list[verify.Row]]) -> list[list[verify.Row]]:
+    return [[row] for row in {len(row.source): row for batch in batches for row in batch}.values()]
+
+
+def _ignores_padding(calls: Calls, batches: list[list[verify.Row]]) -> bool:
+    encode = wrappers.Encode(calls, calls.encoder)
+    with explained("The encoder is not repeatable", "Keep no state in it, and nothing that is random or NaN."):
+        verify.check_encode(encode, batches[:2])
+    try:
+        verify.check_encode(encode, batches)
+    except Exception:  # whatever the user's code raises
+        return False
+    return True
+
+
+def _require_independent_rows(calls: Calls, batches: list[list[verify.Row]]) -> None:
+    """Requests share a step, so a row's logits must not depend on its neighbours."""
+    step = wrappers.Step(calls, calls.decoder)
+    if not calls.recurrent:
+        with explained("The decoder looks at later tokens of the target", _CAUSAL):
+            verify.check_step(step, [[verify.row(calls, 5, length) for length in (1, 2, 4)]], calls)
+    with explained("The decoder's result for a row is not the same in a batch as alone", _MASK):
+        verify.check_step(step, batches, calls)
+
+
+def _write(
+    path: Path,
+    wrap: type[wrappers.Encode | wrappers.Step],
+    calls: Calls,
+    module: nn.Module,
+    example: tuple[Tensor, ...],
+    check: Callable[[verify.Run], None],
+) -> list[str]:
+    """Trace the module. Where that goes wrong, as it does for loops and branches, compile its source instead."""
+    fixed: list[str] = []
+
+    def attempt(candidate: nn.Module) -> None:
+        wrapper = wrap(calls, candidate).eval()
+        traced, lines = capture.trace(wrapper, example)
+        fixed.extend(lines)
+        if path.suffix == ".pt":
+            capture.write_torchscript(traced, path)
+        else:
+            capture.write_onnx(wrapper, traced, example, path)
+        graph, names = open_graph(path, AS_WRITTEN), [each.name for each in wrapper.signature()[0]]
+        check(lambda *inputs: graph.run({name: x.contiguous() for name, x in zip(names, inputs, strict=True)}))
+
+    role = wrap.role
+    try:
+        attempt(module)
+    except Exception as error:
+        failure = error
+    else:
+        return [f"The {role} was traced with the value that {line} had at the time." for line in fixed]
+
+    what = "differs from the module once exported" if isinstance(failure, verify.Mismatch) else "cannot be exported"
+    message = f"The {role} {what} ({cause(failure)})."
+    if not isinstance(module, torch.jit.ScriptModule):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                attempt(torch.jit.script(module))
+            return []
+        except Exception as error:
+            # A class that failed to compile once fails again for that reason alone.
+            if not _unsupported(failure) and "Can't redefine method" not in str(error):
+                message += f" Through torch.jit.script it fails too ({cause(error)})."
+    raise ExportError(f"{message} {_advice(path, module, fixed, failure)}") from failure
+
+
+def _unsupported(error: Exception) -> bool:
+    return isinstance(error, torch.onnx.errors.OnnxExporterError)
+
+
+def _advice(path: Path, module: nn.Module, fixed: list[str], failure: Exception) -> str:
+    if fixed:
+        return (
+            f"Tracing turns a tensor into a constant at {', '.join(fixed)}. Keep it a tensor: x.size(0) for len(x), "
+            "lengths.cpu() for lengths.tolist(), torch.where for `if`. Or move that code into a function or a "
+            "submodule that torch.jit.script accepts."
+        )
+    if isinstance(module, torch.jit.ScriptModule) and path.suffix == ".onnx":
+        return (
+            'Pass the eager module in place of its TorchScript, or export with format="torchscript". If it is a '
+            "traced nn.Transformer, trace it outside torch.no_grad(), under which torch records fused kernels."
+        )
+    if _unsupported(failure):
+        return 'Replace that operation, or export with format="torchscript".'
+    return (
+        "Tracing unrolls Python loops and fixes sizes such as len(x). Use x.size(0), and move a loop over the tokens "
+        "into a function or a submodule that torch.jit.script accepts."
+    )

@@ -53,6 +53,7 @@ class Load(Struct, tag=True):
     state_bytes: int  # the budget for decoding state in host memory
     index: int = 0  # among the version's workers; it chooses the device
     verified: Verified | None = None
+    spare_threads: int = 0  # if above `threads`, how many it may use while it is `Work.alone`
     crashes: int = 0  # workers that died while verifying this version
 
 
@@ -119,6 +120,7 @@ class Work(Struct, tag=True, array_like=True):
 
     jobs: list[Job] = []
     cancelled: list[int] = []
+    alone: bool = False  # until the next message, no other worker of the server is busy
 
 
 # From a worker to the server.

@@ -2,11 +2,13 @@
 
 import json
 import re
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
 from sentencepiece import SentencePieceProcessor
-from tokenizers import Tokenizer
+from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors
 
 from seqserve.errors import ModelError
 from seqserve.manifest import Generation, Languages, LanguageTokens, Manifest, TokenizerFiles
@@ -40,6 +42,7 @@ FILES = (
     "source.spm",
     "target.spm",
     "vocab.json",
+    "merges.txt",
     "target_vocab.json",
 )
 
@@ -112,13 +115,14 @@ def describe(folder: Path, any_family: bool = False) -> Manifest:
         tokenizer, language_ids = _tokenizer(folder, config, settings, generation.ends[0])
         tokenizer.clean_up = bool(settings.get("clean_up_tokenization_spaces"))
         language_tokens = _language_tokens(config, settings, language_ids) if language_ids else None
-        shared = config.get("share_encoder_decoder_embeddings", True)
+        size = config["vocab_size" if config.get("share_encoder_decoder_embeddings", True) else "decoder_vocab_size"]
+        _check_tokens(generation, size)
         return Manifest(
             family=config["model_type"],
             runtime="onnx",
             graphs=[],
             states=[],
-            vocabulary_size=config["vocab_size" if shared else "decoder_vocab_size"],
+            vocabulary_size=size,
             max_source_tokens=limit,
             max_target_tokens=limit,
             tokenizer=tokenizer,
@@ -128,6 +132,10 @@ def describe(folder: Path, any_family: bool = False) -> Manifest:
         )
     except KeyError as error:
         raise ModelError(f"The checkpoint's configuration lacks {error}; add it to config.json.") from error
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"]))
+        raise ModelError(f"The checkpoint's {place} is invalid; correct its JSON files: {fault['msg']}.") from error
     except (ValueError, TypeError, AttributeError, IndexError) as error:
         raise ModelError(f"The checkpoint's configuration is invalid; correct its JSON files: {error}") from error
 
@@ -176,6 +184,16 @@ def _generation(folder: Path, config: Json, limit: int) -> Generation:
     )
 
 
+def _check_tokens(generation: Generation, size: int) -> None:
+    named = [generation.start, generation.forced_first or 0, *generation.ends, *generation.forced_last]
+    for token in chain(named, generation.banned_first, *generation.banned):
+        if not 0 <= token < size:
+            raise ModelError(
+                f"The generation settings name the token {token} and the vocabulary has {size}; "
+                "correct generation_config.json."
+            )
+
+
 def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
@@ -204,8 +222,8 @@ def _tokenizer(folder: Path, config: Json, settings: Json, end: int) -> tuple[To
         files.special = [pieces[token] for token in ("<s>", "<pad>", "</s>", "<unk>") if token in pieces]
         codes = "en ha is ja cs ru zh de" if settings.get("language_codes") == "wmt21" else _M2M100_LANGUAGES
         named = {f"__{code}__": index for index, code in enumerate(codes.split(), len(pieces))}
-    elif has("tokenizer.json"):
-        files, named = _tokenizer_json(folder / "tokenizer.json")
+    elif has("tokenizer.json") or has("vocab.json", "merges.txt"):
+        files, named = _tokenizer_json(read_tokenizer(folder))
     elif has("spiece.model"):
         model = _sentencepiece(folder / "spiece.model")
         files.file, files.unknown = "spiece.model", model.unk_id()
@@ -229,19 +247,40 @@ def _tokenizer(folder: Path, config: Json, settings: Json, end: int) -> tuple[To
     return files, language_ids
 
 
-def _tokenizer_json(path: Path) -> tuple[TokenizerFiles, dict[str, int]]:
+def read_tokenizer(folder: Path) -> Tokenizer:
+    """From tokenizer.json, or else from the vocab.json and merges.txt that older BART checkpoints have instead."""
+    name = "tokenizer.json" if (folder / "tokenizer.json").is_file() else "merges.txt"
     try:
-        tokenizer = Tokenizer.from_file(str(path))
+        tokenizer = Tokenizer.from_file(str(folder / name)) if name == "tokenizer.json" else _byte_level(folder)
         tokenizer.no_padding()
         tokenizer.no_truncation()
-        sample = tokenizer.encode("a")
+        tokenizer.encode("a")
     except Exception as error:  # tokenizers raises nothing more specific
-        raise ModelError(f"{path.name} cannot be read ({error}); fetch or save the tokenizer again.") from error
+        raise ModelError(f"{name} cannot be read ({error}); fetch or save the tokenizer again.") from error
+    return tokenizer
+
+
+def _byte_level(folder: Path) -> Tokenizer:
+    settings = read_json(folder / "tokenizer_config.json")
+    tokenizer = Tokenizer(models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt")))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=settings.get("add_prefix_space", False))
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<s>", "<pad>", "</s>", "<unk>", AddedToken("<mask>", lstrip=True)])
+    added = read_json(folder / "added_tokens.json")
+    tokenizer.add_tokens(sorted(added, key=added.__getitem__))
+    tokenizer.add_special_tokens([token for token in added if token in settings.get("additional_special_tokens", [])])
+    end, start = ((token, tokenizer.token_to_id(token)) for token in ("</s>", "<s>"))
+    tokenizer.post_processor = processors.RobertaProcessing(end, start)
+    return tokenizer
+
+
+def _tokenizer_json(tokenizer: Tokenizer) -> tuple[TokenizerFiles, dict[str, int]]:
+    sample = tokenizer.encode("a")
     added = tokenizer.get_added_tokens_decoder()
     text = [place for place, sequence in enumerate(sample.sequence_ids) if sequence is not None]
     files = TokenizerFiles(
         kind="tokenizers",
-        file=path.name,
+        file="tokenizer.json",
         special=sorted(index for index, token in added.items() if token.special),
         before=sample.ids[: text[0]],
         after=sample.ids[text[-1] + 1 :],

@@ -13,8 +13,8 @@ from pathlib import Path
 from tests.support.checkpoints import cached, checkpoint, checkpoints_key
 
 # What differs from the project's environment; torch, onnx and onnxruntime come from there.
-_PACKAGES = """optimum==2.1.0 optimum-onnx==0.1.0 transformers==4.57.6 huggingface-hub==0.36.2 tokenizers==0.22.2
-    requests urllib3 charset-normalizer""".split()
+_PACKAGES = ["optimum==2.1.0", "optimum-onnx==0.1.0", "transformers==4.57.6", "huggingface-hub==0.36.2"]
+_PACKAGES += ["tokenizers==0.22.2", "requests", "urllib3", "charset-normalizer"]
 FAMILIES = ("t5", "marian")
 _EXPORT = """
 import sys

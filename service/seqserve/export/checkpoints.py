@@ -46,6 +46,7 @@ def export_checkpoint(
     if (format, precision) == ("torchscript", "int8"):
         raise ExportError("int8 is for ONNX on a CPU; use --format onnx, or float32 or float16 with TorchScript.")
     name = sources.default_name(str(source)) if name is None else name
+    versions.model_folder(Path(store), name)  # refuse a bad name before any download
     written = False
 
     def fill(folder: Path) -> None:
@@ -69,7 +70,10 @@ def _convert(source: Path, folder: Path, manifest: Manifest, progress: Progress)
     progress("Reading the checkpoint", 0)
     files = manifest.tokenizer
     for name in filter(None, (files.file, files.target_file, files.vocabulary, files.target_vocabulary)):
-        shutil.copyfile(source / name, folder / name)
+        if (source / name).is_file():
+            shutil.copyfile(source / name, folder / name)
+        else:
+            (folder / name).write_text(checkpoint.read_tokenizer(source).to_str(), encoding="utf-8")
     Tokenizer(folder, manifest)  # one that the server could not read fails here
     _write_graphs(source, folder, manifest, lambda done: progress("Writing the graphs", 0.15 + 0.65 * done))
 

@@ -74,6 +74,7 @@ def _t5(config: Json, tensors: Tensors) -> Transformer:
         return Layer(attention(f"{block}.0", "SelfAttention"), feed_forward(f"{block}.{2 if decoder else 1}"), cross)
 
     def stack(side: str, depth: int) -> Stack:
+        tensors.refuse(f"{side}.block.{depth}.")
         buckets = tensors.read(f"{side}.block.0.layer.0.SelfAttention.relative_attention_bias.weight", -1, heads)
         return Stack(
             embedding=tensors.embedding(f"{side}.embed_tokens.weight", config["vocab_size"], width),
@@ -148,12 +149,13 @@ def _bart(config: Json, tensors: Tensors) -> Transformer:
         return tensors.read(name, length + 2, width)[2:]
 
     def stack(side: str, vocabulary: int) -> Stack:
-        heads = config[f"{side}_attention_heads"]
+        heads, depth = config[f"{side}_attention_heads"], config[f"{side}_layers"]
+        tensors.refuse(f"{side}.layers.{depth}.")
         if width % heads:
             raise ExportError(f"config.json has {heads} {side} heads, which do not divide d_model {width}; correct it.")
         return Stack(
             embedding=tensors.embedding(f"{side}.embed_tokens.weight", vocabulary, width),
-            layers=[layer(side, index) for index in range(config[f"{side}_layers"])],
+            layers=[layer(side, index) for index in range(depth)],
             heads=heads,
             attention_scale=(width // heads) ** -0.5,
             activation=_activation(config["activation_function"]),

@@ -44,7 +44,7 @@ def _save(module: torch.nn.Module, example: tuple[Tensor, ...], path: Path) -> N
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):  # of TorchScript's deprecation
         module(*example)  # registers the weights
         traced: Any = torch.jit.trace(module.eval(), example, check_trace=False)
-        with path.open("wb") as file:  # so that a full disk is an OSError
+        with path.open("wb") as file:  # given a path, torch aborts the process when the disk is full
             torch.jit.save(traced, file)
 
 

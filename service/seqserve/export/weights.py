@@ -52,6 +52,14 @@ class Tensors:
     def __contains__(self, name: str) -> bool:
         return name in self._readers
 
+    def refuse(self, prefix: str) -> None:
+        """For a layer past the last that config.json counts, which would otherwise be dropped in silence."""
+        if any(name.startswith(prefix) for name in self._readers):
+            raise ExportError(
+                f"The weights hold {prefix.rstrip('.')}, a layer more than config.json counts; "
+                "use the config.json that was saved with them."
+            )
+
     def read(self, name: str, *shape: int) -> Weights:
         """The tensor, which must have this shape; -1 is any size."""
         if name not in self:

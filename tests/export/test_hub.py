@@ -1,0 +1,90 @@
+"""Hub ids, through the real hub client and a stand-in for the hub on loopback."""
+
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from seqserve.manifest import Manifest
+from tests.support.checkpoints import checkpoint
+
+TOKEN = "a-test-token"
+COMMITS = {"main": "a" * 40, "older": "b" * 40, "decoder-only": "c" * 40}
+
+
+class Hub(BaseHTTPRequestHandler):
+    """One private model, team/tiny."""
+
+    def do_GET(self):
+        listing = re.fullmatch(r"/api/models/team/tiny(?:/revision/([\w-]+))?\??.*", self.path)
+        match = listing or re.fullmatch(r"/team/tiny/resolve/([\w-]+)/(.+)", self.path)
+        if self.server.down:
+            return self.answer(400, b"closed")
+        if not match or self.headers["Authorization"] != f"Bearer {TOKEN}":
+            return self.answer(401, b"", {"X-Error-Code": "RepoNotFound"})
+        commit = COMMITS.get(match[1] or "main", match[1])
+        if commit not in COMMITS.values():
+            return self.answer(404, b"", {"X-Error-Code": "RevisionNotFound"})
+        folder = checkpoint("bart" if commit == COMMITS["older"] else "t5")
+        files = {path.name: path.read_bytes() for path in folder.glob("*.*")} | {"pytorch_model.bin": b"unwanted"}
+        if commit == COMMITS["decoder-only"]:
+            files["config.json"] = b'{"model_type": "llama"}'
+        if listing:
+            siblings = [{"rfilename": name} for name in files]
+            return self.answer(200, json.dumps({"id": "team/tiny", "sha": commit, "siblings": siblings}).encode())
+        body = files[match[2]]
+        self.server.fetched.add(match[2])
+        return self.answer(200, body, {"X-Repo-Commit": commit, "ETag": hashlib.sha256(body).hexdigest()})
+
+    do_HEAD = do_GET
+
+    def answer(self, status, body, headers=None):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body if self.command == "GET" else b"")
+
+
+@pytest.fixture
+def hub(tmp_path):
+    def export(*arguments, token=TOKEN):
+        variables = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "NO_PROXY": "127.0.0.1"}
+        variables |= {"HF_HOME": str(tmp_path / "home"), "HF_TOKEN": token, "HF_HUB_OFFLINE": "0"}
+        command = [sys.executable, "-m", "seqserve", "export", "team/tiny", "--cache-dir", "downloads", *arguments]
+        return subprocess.run(command, cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.export, server.fetched, server.down = export, set(), False
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_hub_id_is_fetched_by_revision_and_comes_from_the_cache_when_the_hub_is_down(hub, tmp_path):
+    model = tmp_path / "model_store" / "tiny"
+    assert hub.export().stdout.startswith("Wrote")
+    assert "pytorch_model.bin" not in hub.fetched
+    assert hub.export("--revision", "older").stdout.startswith("Wrote")
+    hub.down = True
+    assert "cached copy" in hub.export().stderr
+    assert [Manifest.read(model / version).family for version in "123"] == ["t5", "bart", "t5"]
+    assert Manifest.read(model / "1").origin == Manifest.read(model / "3").origin
+
+
+def test_another_architecture_is_refused_before_its_weights_are_fetched(hub):
+    assert "llama" in hub.export("--revision", "decoder-only").stderr
+    assert hub.fetched == {"config.json"}
+
+
+def test_each_failure_to_fetch_names_its_fix(hub):
+    assert "set HF_TOKEN" in hub.export(token="").stderr
+    assert "has no revision newer" in hub.export("--revision", "newer").stderr
+    hub.down = True
+    assert "check the network" in hub.export().stderr

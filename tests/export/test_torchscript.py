@@ -1,0 +1,38 @@
+"""What TorchScript exports need beyond equal tokens, which test_families.py holds."""
+
+import re
+
+import pytest
+import torch
+
+from seqserve.messages import GenerateJob, Search
+from tests.export.compare import CAP, our_tokens, their_tokens
+from tests.support.checkpoints import SENTENCES, exported, reference
+from tests.support.engine import answers, engine
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("file", ["encode.pt", "step.pt"])
+@pytest.mark.parametrize(("family", "precision"), [("t5", "float32"), ("flan-t5", "float16"), ("mbart", "float16")])
+def test_no_device_is_baked_in(family, precision, file):
+    graph = torch.jit.load(exported(family, "torchscript", precision) / file).inlined_graph
+    assert "aten::linear" in str(graph)
+    assert not re.search(r"Device = prim::Constant|value=\"cpu\"", str(graph))
+    constants = [node.output().toIValue() for node in graph.findAllNodes("prim::Constant")]
+    assert all(constant.ndim == 0 for constant in constants if isinstance(constant, torch.Tensor))
+
+
+@pytest.mark.parametrize("num_beams", [2, 7, 16])
+def test_any_beam_width_equals_transformers(num_beams):
+    model, tokenizer = reference("t5")
+    expected = their_tokens(model, tokenizer(SENTENCES, padding=True, return_tensors="pt"), num_beams=num_beams)
+    assert our_tokens(exported("t5", "torchscript"), num_beams=num_beams) == expected
+
+
+def test_state_in_torch_tensors_as_on_a_gpu_equals_transformers():
+    model, tokenizer = reference("bart")
+    search = Search(max_new_tokens=CAP, num_beams=3)
+    jobs = [GenerateJob(number, ids, search) for number, ids in enumerate(tokenizer(SENTENCES).input_ids)]
+    found = answers(engine(exported("bart", "torchscript"), torch_tensors=True), jobs, apart=2)
+    expected = their_tokens(model, tokenizer(SENTENCES, padding=True, return_tensors="pt"), num_beams=3)
+    assert [found[job.id].hypotheses[0].tokens for job in jobs] == expected

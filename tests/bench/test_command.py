@@ -52,14 +52,15 @@ def test_the_counts_agree_with_the_servers(bench, server, protocol, method, flag
     def counted():
         return server.metric("requests_total", method=method, code="ok")
 
-    before = counted()
+    before, tokens_before = counted(), server.metric("output_tokens_total")
     url = server.url if protocol == "http" else f"grpc://{server.grpc_address}"
     status, output = bench("--url", url, "--model", "t5", *flags, *QUICK, "--clients=1,3", "--rate=20", "--json=-")
     runs = json.loads(output)["runs"]
     assert status == 0
     assert [(run["clients"], run["rate"]) for run in runs] == [(1, None), (3, None), (None, 20)]
     assert sum(run["requests"] for run in runs) + 1 == counted() - before  # and one to warm up
-    assert all(run["tokens_per_second"] == pytest.approx(3 * run["requests_per_second"]) for run in runs)
+    tokens = sum(run["tokens_per_second"] * run["seconds"] for run in runs)
+    assert tokens + 3 == pytest.approx(server.metric("output_tokens_total") - tokens_before)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -118,7 +119,7 @@ def test_a_terminal_gets_a_progress_bar(server):
         (["--option", "stream=true"], "stream"),
         (["--clients", "1,x"], "--clients"),
         (["--rate", "0"], "--rate"),
-        (["--duration", "nan"], "--duration"),
+        (["--duration", "inf"], "--duration"),
         (["--source", "en"], "--target"),
         (["--plot", "out.txt"], ".png"),
         (["--json", "absent/out.json"], "create the folder"),

@@ -32,9 +32,8 @@ def highest_level(chosen: str, attempt: Callable[[str], Opened], reference: str)
             continue
         above = " ".join(f"At {' and '.join(at)}: {fault}" for fault, at in faults.items())
         if chosen not in ("auto", level):
-            raise WrongLevel(
-                f"`optimization: {chosen}` fails the check. {above} Set `optimization: {level}` or `auto` in model.yaml."
-            )
+            advice = f"Set `optimization: {level}` or `auto` in model.yaml."
+            raise WrongLevel(f"`optimization: {chosen}` fails the check. {above} {advice}")
         why = (
             f"The highest level that agrees with {reference}."
             if chosen == "auto"

@@ -8,18 +8,19 @@ from pathlib import Path
 from seqserve import runtimes
 from seqserve.config import ModelConfig
 from seqserve.engine import samples
-from seqserve.engine.levels import highest_level
+from seqserve.engine.levels import WrongLevel, highest_level
 from seqserve.engine.signature import Declared
 from seqserve.engine.tensor import TensorEngine
 from seqserve.engine.trials import Case, Trials
 from seqserve.errors import ModelError
-from seqserve.messages import Load, Loaded, TensorSpec, Verified
+from seqserve.messages import Batching, Load, Loaded, TensorSpec, Verified
 from seqserve.runtimes.model import TensorModel
 from seqserve.runtimes.session import Session
 from seqserve.tensors import ANY, DATATYPES
 
 _MAX_BATCH_SIZE = 64
 _UNVERIFIED = "Unverified"
+_ADVICE = "Name a file of sample inputs as `probes` in model.yaml"
 
 Opener = Callable[[str], TensorModel]  # at a level
 
@@ -33,28 +34,26 @@ def start(request: Load, config: ModelConfig, path: Path, session: Session) -> t
         names = ([each.name for each in side] for side in (config.inputs, config.outputs))
         return Declared(runtimes.open_model(path, replace(session, optimization=level), *names), config)
 
-    def find_cases(model: TensorModel, trials: Trials) -> list[Case]:
-        if not config.probes:
-            return trials.generated(model)
-        return trials.given(model, samples.read(path.parent.parent / config.probes, model.inputs))
-
     warnings: list[str] = []
+    trials, sample = Trials(config.probe_timeout), path.parent.parent / config.probes if config.probes else None
     if verified := request.verified:
         model = open_at(verified.optimization)
         if not verified.reason.startswith(_UNVERIFIED):
-            with suppress(TimeoutError):
-                find_cases(model, Trials(config.probe_timeout))  # to be warm
+            with suppress(_Unverified, TimeoutError):
+                _cases(model, trials, sample)  # to be warm
     else:
         try:
-            model, verified = _verify(open_at, find_cases, config, request.crashes, warnings)
-        except _Unverified as cause:
-            model, level = (
-                _lowest(open_at)
-                if config.optimization == "auto"
-                else (open_at(config.optimization), config.optimization)
-            )
-            verified = Verified(level, f"{_UNVERIFIED}: {cause}")
+            model, verified, cases = _verify(open_at, trials, sample, config.optimization, request.crashes)
+        except (_Unverified, TimeoutError) as error:
+            slow = f"its probes took over {config.probe_timeout:g} s. {_ADVICE}, or raise `probe_timeout`."
+            cause = slow if isinstance(error, TimeoutError) else error
+            level: str = config.optimization
+            model, level = _lowest(open_at) if level == "auto" else (open_at(level), level)
+            verified = Verified(level, f"{_UNVERIFIED}: no level could be compared with another.")
             warnings.append(f"This model is unverified, and its requests are not batched: {cause}")
+        else:
+            model.outputs = _seen_outputs(model.outputs, cases)
+            verified.batching = _batching(model, trials, cases, config, warnings)
     max_rows = (config.max_batch_size or _MAX_BATCH_SIZE) if verified.batching else 0
     engine = TensorEngine(model, verified.batching, max_rows, config.padding)
     return engine, Loaded(
@@ -69,58 +68,62 @@ def start(request: Load, config: ModelConfig, path: Path, session: Session) -> t
     )
 
 
+def _cases(model: TensorModel, trials: Trials, sample: Path | None) -> list[Case]:
+    cases = trials.given(model, samples.read(sample, model.inputs)) if sample else trials.generated(model)
+    if cases:
+        return cases
+    if sample:
+        raise ModelError(f"The model fails on the inputs in {sample.name}: {trials.refusal}")
+    raise _Unverified(f"no generated input runs. {_ADVICE}, or state its `inputs`. It said: {trials.refusal}")
+
+
 def _verify(
-    open_at: Opener,
-    find_cases: Callable[[TensorModel, Trials], list[Case]],
-    config: ModelConfig,
-    crashes: int,
-    warnings: list[str],
-) -> tuple[TensorModel, Verified]:
-    advice = "Name a file of sample inputs as `probes` in model.yaml"
+    open_at: Opener, trials: Trials, sample: Path | None, chosen: str, crashes: int
+) -> tuple[TensorModel, Verified, list[Case]]:
+    """Each worker that died here takes a suspect away: first the optimiser, then the probes."""
     if crashes > 1:
-        raise _Unverified(f"its probes stopped a worker. {advice}.")
-    trials = Trials(config.probe_timeout)
+        raise _Unverified(f"its probes stopped a worker. {_ADVICE}.")
     model, lowest = _lowest(open_at)
+    cases = _cases(model, trials, sample)
+    if trials.disagreement(model, cases):
+        raise _Unverified("the graph is random.")
+    if crashes:
+        if chosen not in ("auto", lowest):
+            raise WrongLevel(f"`optimization: {chosen}` stopped a worker; set `auto` in model.yaml.")
+        return model, Verified(lowest, "A worker stopped while it checked the higher levels."), cases
+    del model  # or it would be in memory twice
+
+    def attempt(level: str) -> TensorModel:
+        opened = open_at(level)
+        if fault := trials.disagreement(opened, cases):
+            raise ModelError(fault)
+        return opened
+
+    reference = "the unoptimised graph" if lowest == "disabled" else f"{lowest}, the lowest that loads"
     try:
-        cases = find_cases(model, trials)
-        if not cases and config.probes:
-            raise ModelError(f"The model fails on the inputs in {config.probes}: {trials.refusal}")
-        if not cases:
-            raise _Unverified(f"no generated input runs. {advice}, or state its `inputs`. It said: {trials.refusal}")
-        if trials.disagreement(model, cases * 2):
-            raise _Unverified("the graph is random.")
+        model, level, reason = highest_level(chosen, attempt, reference)
+    except WrongLevel:
+        raise
+    except ModelError as error:
+        raise _Unverified(f"its answers change from one load to the next: {error}") from error
+    return model, Verified(level, reason), cases
 
-        def attempt(level: str) -> TensorModel:
-            opened = open_at(level)
-            if fault := trials.disagreement(opened, cases):
-                raise ModelError(fault)
-            return opened
 
-        if crashes and config.optimization not in ("auto", lowest):
-            raise ModelError(f"`optimization: {config.optimization}` stopped a worker; set `auto` in model.yaml.")
-        if crashes:
-            level, reason = lowest, "A worker stopped while it checked the higher levels."
-        else:
-            del model  # or it would be in memory twice
-            reference = "the unoptimised graph" if lowest == "disabled" else f"{lowest}, the lowest that loads"
-            model, level, reason = highest_level(config.optimization, attempt, reference)
+def _batching(
+    model: TensorModel, trials: Trials, cases: list[Case], config: ModelConfig, warnings: list[str]
+) -> list[Batching]:
+    if config.max_batch_size == 0:
+        return []
+    try:
+        batching = trials.batching(model, cases, config.padding)
     except TimeoutError:
-        raise _Unverified(
-            f"its probes took over {config.probe_timeout:g} s. {advice}, or raise `probe_timeout`."
-        ) from None
-    verified = Verified(level, reason)
-    if config.max_batch_size != 0:
-        try:
-            verified.batching = trials.batching(model, cases, config.padding)
-        except TimeoutError:
-            warnings.append("Requests are not batched, since the probes ran out of time; raise `probe_timeout`.")
-        else:
-            if config.max_batch_size and not verified.batching:
-                warnings.append("Requests are not batched: no probe showed that rows are independent along axis 0.")
-    if config.padding and not any(each.padded for each in verified.batching):
+        warnings.append("Requests are not batched, since the probes ran out of time; raise `probe_timeout`.")
+        return []
+    if config.max_batch_size and not batching:
+        warnings.append("Requests are not batched: no probe showed that rows are independent along axis 0.")
+    if config.padding and not any(each.padded for each in batching):
         warnings.append("`padding` is not used: no probe showed that it changes nothing. Unequal lengths run apart.")
-    model.outputs = _seen_outputs(model.outputs, cases)
-    return model, verified
+    return batching
 
 
 def _lowest(open_at: Opener) -> tuple[TensorModel, str]:

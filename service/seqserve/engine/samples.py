@@ -1,8 +1,8 @@
 """Inputs to probe a tensor model with: made from its signature, or read from the operator's file."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
+from itertools import islice, product
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -19,16 +19,18 @@ SIZES = [(5, 7), (3, 12), (6, 6), (8, 8), (2, 32), (3, 64), (1, 7), (1, 12), (1,
 VARIED_INTEGERS = [(1, 5), (0, 1)]
 CONSTANT_INTEGERS = [(1, 1), (0, 0)]
 
-_MOST_GUESSES = 64
+_MOST_GUESSES = 32
 
 
-def signatures(specs: Sequence[TensorSpec], widths: list[int]) -> Iterator[list[TensorSpec]]:
+def signatures(specs: Sequence[TensorSpec], shapes: list[list[int]]) -> Iterator[list[TensorSpec]]:
     """Signatures with every datatype and rank filled in: without the optional inputs, then with them."""
     required = [spec for spec in specs if not spec.optional]
     for present in [required, specs] if len(required) < len(specs) else [required]:
-        yield from map(
-            list, itertools.islice(itertools.product(*(_guesses(s, widths) for s in present)), _MOST_GUESSES)
-        )
+        guesses = [_guesses(spec, shapes) for spec in present]
+        # Inputs are often of one kind, so those guesses come first.
+        choices = sorted(islice(product(*(range(len(each)) for each in guesses)), 4096), key=lambda at: len(set(at)))
+        for choice in choices[:_MOST_GUESSES]:
+            yield [each[at] for each, at in zip(guesses, choice, strict=True)]
 
 
 def generate(specs: Sequence[TensorSpec], sizes: tuple[int, int], integers: tuple[int, int], seed: int) -> Arrays:
@@ -38,12 +40,15 @@ def generate(specs: Sequence[TensorSpec], sizes: tuple[int, int], integers: tupl
     for spec in specs:
         shape = [sizes[axis > 0] if size == -1 else size for axis, size in enumerate(spec.shape or [])]
         rows, rest = (shape[0], math.prod(shape[1:])) if shape else (1, 1)
-        if spec.datatype in FLOATS:
+        if "mask" in spec.name.lower() and spec.datatype not in ("BYTES", "BOOL") and rest > 1 and integers[0]:
+            # Fused attention takes a mask to be ones and then zeros.
+            values = np.arange(rest) < rest - np.arange(rows)[:, None] % rest
+        elif spec.datatype in FLOATS:
             values = random.normal(size=(rows, rest)) * random.uniform(0.5, 2, size=(rows, 1))
-            if integers[0] or not shape:  # a logarithm or a root of negative values would compare only NaN
+            if seed in (1, 2) or not shape:  # a logarithm or a root of negative values would compare only NaN
                 values = np.abs(values)
         else:
-            low, high = (0, 1) if spec.datatype == "BOOL" else integers
+            low, high = (0, 1) if spec.datatype == "BOOL" or "type_id" in spec.name else integers
             turn = (random.permutation(rows) if shape else np.array([seed // 2]))[:, None]
             if rest == 1 or low == high:
                 values = np.broadcast_to(low + turn % (high - low + 1), (rows, rest))
@@ -75,11 +80,10 @@ def read(path: Path, specs: Sequence[TensorSpec]) -> Arrays:
         raise ModelError(f"The probes file {path.name} does not fit the model. {error}") from error
 
 
-def _guesses(spec: TensorSpec, widths: list[int]) -> list[TensorSpec]:
+def _guesses(spec: TensorSpec, shapes: list[list[int]]) -> list[TensorSpec]:
     if spec.shape is not None:
         return [spec]
-    features = [("FP32", [*[-1] * axes, width]) for width in dict.fromkeys(widths or [-1]) for axes in (1, 2)]
-    guesses = [*features, ("INT64", [-1, -1]), ("INT64", [-1])]
     if spec.datatype != ANY:
-        guesses = [(spec.datatype, [-1] * rank) for rank in (2, 3, 1)]
-    return [TensorSpec(spec.name, datatype, shape) for datatype, shape in guesses]
+        return [TensorSpec(spec.name, spec.datatype, [-1] * rank) for rank in (2, 3, 1)]
+    numbers = [TensorSpec(spec.name, "FP32", shape) for shape in shapes or [[-1, -1], [-1, -1, -1]]]
+    return [*numbers, TensorSpec(spec.name, "INT64", [-1, -1]), TensorSpec(spec.name, "INT64", [-1])]

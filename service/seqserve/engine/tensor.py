@@ -17,6 +17,7 @@ _BATCH_BYTES = 64 << 20  # of a batch's inputs
 _ANSWER_BYTES = 1 << 30
 _QUICK_STEP = 0.002  # seconds; a model this quick would idle between messages unless it held several jobs
 _QUICK_JOBS = 16
+_SHORT = 32  # rows up to this long are padded to each other
 
 
 @dataclass(slots=True)
@@ -87,7 +88,10 @@ class TensorEngine:
         for name, tensor in job.inputs.items():
             shape = tensor.shape[1:] if name in names else tensor.shape
             if batching.padded and self._padding and name in self._padding.inputs:
-                shape[self._padding.axis - 1] = -shape[self._padding.axis - 1].bit_length()  # at most half is padding
+                axis = self._padding.axis - 1
+                shape[axis] = (
+                    max(shape[axis], _SHORT) - 1
+                ).bit_length()  # a long row is never padded to twice its length
             key.append((name, tensor.datatype, *shape, None if name in names else tensor.data))
         return _Request(job.id, inputs, count, names, batching, frozenset(key))
 

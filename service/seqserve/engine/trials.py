@@ -11,7 +11,7 @@ from seqserve.config import Padding
 from seqserve.engine import rows, samples
 from seqserve.engine.levels import brief
 from seqserve.errors import ModelError
-from seqserve.messages import Batching
+from seqserve.messages import Batching, TensorSpec
 from seqserve.runtimes.model import TensorModel
 from seqserve.tensors import DATATYPES, FLOATS, Arrays
 
@@ -44,28 +44,20 @@ class Trials:
             self._left -= time.monotonic() - began
 
     def generated(self, model: TensorModel) -> list[Case]:
-        """Cases at two shapes where the model takes two, for each signature that it accepts."""
+        """Cases for each signature that the model accepts."""
+        guessing = any(spec.shape is None for spec in model.inputs)  # most guesses fail, so each gets few tries
         cases: list[Case] = []
-        for specs in samples.signatures(model.inputs, model.widths()):
-            for ranges in (samples.VARIED_INTEGERS, samples.CONSTANT_INTEGERS):
-                found: list[list[Case]] = []
-                for sizes in samples.SIZES:
-                    seeds = enumerate(ranges, start=len(ranges) * len(found))
-                    inputs = (samples.generate(specs, sizes, integers, seed) for seed, integers in seeds)
-                    found += filter(None, [self.cases(model, inputs, ranges is samples.VARIED_INTEGERS)])
-                    if len(found) == 2:
-                        break
-                cases += [case for each in found for case in each]
-                if found:
-                    break
+        for specs in samples.signatures(model.inputs, model.likely_shapes()):
+            if guessing:
+                cases += self._at_two_shapes(model, specs, samples.SIZES[:2], samples.VARIED_INTEGERS)
+            else:
+                varied = self._at_two_shapes(model, specs, samples.SIZES, samples.VARIED_INTEGERS)
+                cases += varied or self._at_two_shapes(model, specs, samples.SIZES, samples.CONSTANT_INTEGERS)
         return cases
 
     def given(self, model: TensorModel, inputs: Arrays) -> list[Case]:
-        """Cases from the operator's sample: all of it, and its first row."""
-        names, count = rows.with_rows(inputs, model.inputs)
-        first = {name: array[:1] if name in names else array for name, array in inputs.items()}
-        whole = self.cases(model, [inputs])
-        return whole + self.cases(model, [first] if whole and count > 1 else [])
+        """Cases from the operator's sample."""
+        return self._with_first_row(model, self.cases(model, [inputs]))
 
     def cases(self, model: TensorModel, inputs: Iterable[Arrays], varied: bool = True) -> list[Case]:
         """Those that run."""
@@ -102,6 +94,27 @@ class Trials:
                 padded = bool(padding and all(self._ignores_padding(model, case, padding) for case in group))
                 found.append(Batching(list(ranks), axes, padded))
         return found
+
+    def _at_two_shapes(
+        self, model: TensorModel, specs: list[TensorSpec], sizes: list[tuple[int, int]], ranges: list[tuple[int, int]]
+    ) -> list[Case]:
+        cases: list[Case] = []
+        for pair in sizes:
+            seeds = enumerate(ranges, start=len(ranges) if cases else 0)
+            inputs = (samples.generate(specs, pair, integers, seed) for seed, integers in seeds)
+            found = self.cases(model, inputs, varied=ranges is samples.VARIED_INTEGERS)
+            if cases and found:
+                return cases + found
+            cases += self._with_first_row(model, found)
+        return cases
+
+    def _with_first_row(self, model: TensorModel, cases: list[Case]) -> list[Case]:
+        """One row is the commonest request, and where broadcasting goes wrong."""
+        names, count = rows.with_rows(cases[0].inputs, model.inputs) if cases else ([], 0)
+        if count < 2:
+            return cases
+        first = {name: array[:1] if name in names else array for name, array in cases[0].inputs.items()}
+        return cases + self.cases(model, [first])
 
     def _row_axes(self, model: TensorModel, case: Case) -> dict[str, int] | None:
         """Run the rows apart. Return the axis along which each output's parts make up the whole, if all have one."""

@@ -24,5 +24,5 @@ class TensorModel(Protocol):
     def is_coarse(self) -> bool:
         """Whether it computes in fewer than 32 bits anywhere."""
 
-    def widths(self) -> list[int]:
-        """Likely sizes for the last axis of an input whose shape is not stated."""
+    def likely_shapes(self) -> list[list[int]]:
+        """Guesses for an input of numbers whose shape is not stated."""

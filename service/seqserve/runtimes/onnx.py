@@ -1,5 +1,6 @@
 """ONNX Runtime."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +22,7 @@ _LEVELS = {
 }
 _DATATYPES = {"float": "FP32", "double": "FP64", "float16": "FP16", "bfloat16": "BF16", "string": "BYTES"}
 _OUT_OF_MEMORY = ("Failed to allocate memory", "out of memory", "is smaller than requested bytes", "bad_alloc")
+_NOISE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |/onnxruntime_src/\S+ [^(]*\(.*?\)( const)?( \[with .*?\])? ")
 _FATAL_ONLY = 4  # errors come back as exceptions; logged, they would also put users' values in the log
 
 
@@ -53,6 +55,8 @@ def start(model: Path | bytes, session: Session) -> tuple[ort.InferenceSession, 
     options.enable_mem_pattern = False  # it keeps a plan for every shape ever seen
     options.log_severity_level = _FATAL_ONLY
     options.add_session_config_entry("session.force_spinning_stop", "1")  # threads spin during a run only
+    if session.flush_denormals:  # for the calling thread, a process's first session decides
+        options.add_session_config_entry("session.set_denormal_as_zero", "1")
     providers = []
     for name, stated in session.providers.items():
         ours = {"device_id": str(session.device)} if name in CUDA_PROVIDERS else {}
@@ -65,11 +69,10 @@ def start(model: Path | bytes, session: Session) -> tuple[ort.InferenceSession, 
     try:
         started = ort.InferenceSession(model, options, providers, disabled_optimizers=disabled, enable_fallback=False)
     except Exception as error:
+        cause = _NOISE.sub("", str(error)).strip()
         if isinstance(model, bytes):
-            raise ModelError(f"ONNX Runtime cannot start it: {error}") from error
-        raise ModelError(
-            f"ONNX Runtime cannot load {model.name}: {str(error).replace(str(model), model.name)}"
-        ) from error
+            raise ModelError(f"ONNX Runtime cannot start it: {cause}") from error
+        raise ModelError(f"ONNX Runtime cannot load {model.name}: {cause.replace(str(model), model.name)}") from error
     in_use = [_short(name) for name in started.get_providers()]
     if in_use[0] != session.provider:  # it only logs this, and goes on with the CPU
         raise ModelError(f"ONNX Runtime could not start {session.provider}; the log names the library that it lacks.")
@@ -84,13 +87,13 @@ def spec_of(argument: ort.NodeArg, optional: bool = False) -> TensorSpec:
 
 
 @contextmanager
-def memory_errors() -> Iterator[None]:
+def plain_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # ONNX Runtime's exceptions have no base class of their own
         if any(sign in str(error) for sign in _OUT_OF_MEMORY):
             raise OutOfMemory(str(error)) from error
-        raise
+        raise RuntimeError(_NOISE.sub("", str(error))) from error
 
 
 class OnnxGraph:
@@ -129,7 +132,7 @@ class OnnxGraph:
             import torch
 
             torch.cuda.current_stream(self.device).synchronize()  # ONNX Runtime computes on a stream of its own
-        with memory_errors():
+        with plain_errors():
             self._session.run_with_iobinding(binding)
         results = list(self._bound_outputs.values())
         if any(result is None for result in results):

@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime as ort
 
 from seqserve.errors import ModelError
-from seqserve.runtimes.onnx import memory_errors, spec_of, start
+from seqserve.runtimes.onnx import plain_errors, spec_of, start
 from seqserve.runtimes.session import Session
 from seqserve.tensors import DTYPES, Arrays
 
@@ -41,7 +41,11 @@ class OnnxModel:
             for spec in shapeless:
                 spec.shape = None if spec.name in unranked else []
         self._names = [spec.name for spec in self.outputs]
-        self._bfloat16 = any(spec.datatype == "BF16" for spec in self.inputs + self.outputs)
+        # ONNX Runtime converts bfloat16 neither to nor from numpy, and strings only so.
+        self._takes_bfloat16 = any(spec.datatype == "BF16" for spec in self.inputs)
+        self._gives_bfloat16 = any(spec.datatype == "BF16" for spec in self.outputs)
+        if self._gives_bfloat16 and any(spec.datatype == "BYTES" for spec in self.inputs):
+            raise ModelError("ONNX Runtime cannot take strings and give bfloat16; cast the outputs to float32.")
 
     def run(self, inputs: Arrays, timeout: float | None = None) -> Arrays:
         if timeout is None:
@@ -68,17 +72,19 @@ class OnnxModel:
             or any(each.name == "to" and each.i in halves for node in graph.node for each in node.attribute)
         )
 
-    def widths(self) -> list[int]:
+    def likely_shapes(self) -> list[list[int]]:
         return []
 
     def _run(self, inputs: Arrays, options: ort.RunOptions | None) -> Arrays:
-        with memory_errors():
-            if self._bfloat16:  # ONNX Runtime converts it neither to nor from numpy
+        with plain_errors():
+            if self._gives_bfloat16:
                 values = {name: _to_value(array) for name, array in inputs.items()}
-                arrays = [
-                    _from_value(value) for value in self._session.run_with_ort_values(self._names, values, options)
-                ]
+                arrays = list(map(_from_value, self._session.run_with_ort_values(self._names, values, options)))
             else:
+                if self._takes_bfloat16:
+                    inputs = {
+                        name: array if array.dtype == object else _to_value(array) for name, array in inputs.items()
+                    }
                 arrays = self._session.run(self._names, inputs, options)
         return {name: array for name, array in zip(self._names, arrays, strict=True) if array is not None}
 

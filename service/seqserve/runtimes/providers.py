@@ -18,7 +18,10 @@ def choose(
     """
     require("onnxruntime" if runtime == "onnx" else "torch")
     base = Session(
-        disabled_optimizers=tuple(config.disabled_optimizers), arena=config.arena, gpu_memory=config.gpu_memory
+        disabled_optimizers=tuple(config.disabled_optimizers),
+        arena=config.arena,
+        gpu_memory=config.gpu_memory,
+        flush_denormals=generating,
     )
     asked = [name for stated in config.providers for name in (("cuda", "cpu") if stated == "auto" else (stated,))]
     working, faults = {}, []

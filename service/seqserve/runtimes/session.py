@@ -20,6 +20,7 @@ class Session:
     disabled_optimizers: tuple[str, ...] = ()
     arena: bool = True
     gpu_memory: int | None = None
+    flush_denormals: bool = False  # tiny attention weights are otherwise five times as slow on Intel CPUs
     torch_tensors: bool = False  # take and give torch tensors on a CPU too, as on a GPU
 
     @property

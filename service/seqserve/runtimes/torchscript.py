@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ def switches(session: Session) -> set[str]:
 def load_module(path: Path, session: Session) -> Any:
     """The module as it was saved, on the session's device. Raises ModelError."""
     torch.set_num_threads(session.threads)
+    torch.set_flush_denormal(session.flush_denormals)
     torch._C._jit_set_texpr_fuser_enabled("fuser" in switches(session))
     if session.on_cuda:
         torch.cuda.set_device(session.device)  # for modules that say "cuda" without a number
@@ -87,7 +89,8 @@ class TorchScriptGraph:
     def __init__(self, path: Path, session: Session) -> None:
         self._switches = switches(session)
         self._module = optimized(load_module(path, session), self._switches)
-        self.device = session.torch_device
+        # On a CPU the search is faster on numpy arrays, but it borrows two kernels from ONNX Runtime for them.
+        self.device = session.torch_device or (None if find_spec("onnxruntime") else "cpu")
         self.providers = [session.provider]
         self.inputs = [TensorSpec(each.name, "", None) for each in self._module.forward.schema.arguments[1:]]
         self.outputs: list[TensorSpec] = []

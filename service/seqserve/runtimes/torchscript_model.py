@@ -3,6 +3,7 @@
 import copy
 import logging
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -37,10 +38,12 @@ class TorchScriptModel:
             return optimized(load_module(path, session), self._switches)
 
         saved = load_module(path, session)
-        weights = [*saved.parameters(), *saved.buffers()]
-        self._coarse = any(each.dtype in (torch.float16, torch.bfloat16) for each in weights)
-        self._coarse |= "quantized::" in str(saved.inlined_graph)
-        self._widths = [size for each in weights if each.dim() > 1 for size in (each.shape[1], each.shape[0])][:2]
+        constants = (node.output().toIValue() for node in _tensor_constants(saved.inlined_graph))  # if saved frozen
+        weights = [*saved.state_dict().values(), *constants]
+        self._coarse = "quantized::" in str(saved.inlined_graph) or any(
+            getattr(each, "dtype", None) in (torch.float16, torch.bfloat16) for each in weights
+        )
+        self._shapes = _likely_shapes([*saved.named_parameters()] or [("", each) for each in weights])
         self._module = _fresh_modules(saved, optimized(saved, self._switches), load, self.warnings)
 
         schema = saved.forward.schema
@@ -52,10 +55,8 @@ class TorchScriptModel:
             self._arguments = dict(zip(_names([each.name for each in arguments], inputs), arguments, strict=True))
             self.inputs = [spec for name, each in self._arguments.items() if (spec := _input(name, each))]
         self._output_names = {_position(name, number): name for number, name in enumerate(outputs)}
-        self.outputs = []
-        if (leaves := _output_types(schema.returns[0].type)) is not None:
-            self.outputs = [_spec(self._output_name(n), kind) or TensorSpec(self._output_name(n), ANY, None)
-                            for n, kind in enumerate(leaves)]  # fmt: skip
+        kinds = {self._output_name(n): kind for n, kind in enumerate(_output_types(schema.returns[0].type) or [])}
+        self.outputs = [spec for name, kind in kinds.items() if (spec := _spec(name, kind))]
 
     def run(self, inputs: Arrays, timeout: float | None = None) -> Arrays:
         if timeout is None:
@@ -70,8 +71,8 @@ class TorchScriptModel:
     def is_coarse(self) -> bool:
         return self._coarse
 
-    def widths(self) -> list[int]:
-        return self._widths
+    def likely_shapes(self) -> list[list[int]]:
+        return self._shapes
 
     def _run(self, inputs: Arrays) -> Arrays:
         with running(self._switches):
@@ -105,6 +106,21 @@ def _give_up() -> None:
     os._exit(1)
 
 
+def _tensor_constants(graph: Any) -> list[Any]:
+    return [node for node in graph.findAllNodes("prim::Constant") if str(node.output().type()) == "Tensor"]
+
+
+def _likely_shapes(weights: Sequence[tuple[str, Any]]) -> list[list[int]]:
+    """What the first layer takes, if it is recurrent, linear or a convolution."""
+    for name, weight in weights:
+        if isinstance(weight, torch.Tensor) and weight.dim() > 1:
+            _, width, *kernel = weight.shape
+            if kernel:
+                return [[-1, width, *[-1] * len(kernel)]]
+            return [[-1, -1, width]] if "weight_ih_l" in name else [[-1, width], [-1, -1, width]]
+    return []
+
+
 def _fresh_modules(saved: Any, module: Any, load: Callable[[], Any], warnings: list[str]) -> Callable[[], Any]:
     """Return a source of modules that no earlier run has changed.
 
@@ -115,8 +131,7 @@ def _fresh_modules(saved: Any, module: Any, load: Callable[[], Any], warnings: l
     except RuntimeError:
         return lambda: copy.deepcopy(module)
     aliases = graph.alias_db()
-    constants = (node.output() for node in graph.findAllNodes("prim::Constant"))
-    if any(str(value.type()) == "Tensor" and aliases.has_writers(value) for value in constants):
+    if any(aliases.has_writers(node.output()) for node in _tensor_constants(graph)):
         warnings.append("The module writes to a tensor that tracing made a constant, so it is loaded for every run.")
         return load
     if graph.findAllNodes("prim::GetAttr") or graph.findAllNodes("prim::SetAttr"):
@@ -125,9 +140,9 @@ def _fresh_modules(saved: Any, module: Any, load: Callable[[], Any], warnings: l
 
 
 def _position(name: str, otherwise: int) -> int:
-    """Triton's NAME__2 is the third argument or result."""
-    _, mark, number = name.rpartition("__")
-    return int(number) if mark and number.isdecimal() else otherwise
+    """Triton's NAME__2 is the third argument or result, as is our own output_2."""
+    numbered = re.search(r"(?:__|^output_)(\d+)$", name)
+    return int(numbered[1]) if numbered else otherwise
 
 
 def _names(arguments: list[str], stated: Sequence[str]) -> list[str]:

@@ -40,10 +40,14 @@ def origin(error: BaseException) -> dict[str, object]:
     return {"exception": type(error).__name__, "stack": [f"{f.filename}:{f.lineno} in {f.name}" for f in frames]}
 
 
-def start(level: str) -> None:
-    """Begin writing, and send libraries' warnings the same way."""
+def collect(level: str) -> None:
+    """Keep lines of this level and above, libraries' warnings included."""
     logging.basicConfig(level=level.upper(), handlers=[_Forwarder(logging.WARNING)], force=True)
     logging.captureWarnings(True)
+
+
+def start() -> None:
+    """Begin to write them. A server that fails before this prints its one line of error and nothing else."""
     threading.Thread(target=_keep_writing, daemon=True).start()
     atexit.register(flush)
 

@@ -20,7 +20,7 @@ _LAST_WORDS = 1.0  # seconds in which requests that missed the drain's deadline 
 
 def run(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT. Raises SeqserveError where it cannot start."""
-    logs.start(settings.log_level)
+    logs.collect(settings.log_level)
     sys.setswitchinterval(0.001)  # a thread that splits a document must not keep the loop waiting
     with suppress(ValueError, OSError):  # each connection is a file
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -29,9 +29,10 @@ def run(settings: Settings) -> None:
 
 
 async def _serve(settings: Settings) -> None:
-    signals: asyncio.Queue[signal.Signals] = asyncio.Queue()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+    stop, hurry = asyncio.Event(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGTERM, stop.set)  # supervisors may send it twice, so only Ctrl-C hurries
+    loop.add_signal_handler(signal.SIGINT, lambda: (hurry if stop.is_set() else stop).set())
     sessions = SessionManager(settings)
     try:
         sessions.start()
@@ -41,17 +42,17 @@ async def _serve(settings: Settings) -> None:
         inference = Inference(settings, sessions)
         listeners = Listeners(inference, settings)
         await listeners.start()
+        logs.start()
         logs.log("info", "listening", http=listeners.http_url, grpc=listeners.grpc_address)
         starting = asyncio.create_task(_announce(sessions, inference))
 
-        received = await signals.get()
+        await stop.wait()
         starting.cancel()
         inference.draining = True
-        logs.log("info", "draining", signal=received.name)
-        with suppress(TimeoutError):  # a second signal ends the pause, and a third the drain
-            await asyncio.wait_for(signals.get(), settings.pause_before_drain)
+        logs.log("info", "draining")
+        impatience = asyncio.create_task(hurry.wait())
+        await asyncio.wait([impatience], timeout=settings.pause_before_drain)
         stopping = asyncio.create_task(listeners.stop(settings.drain_timeout + _LAST_WORDS))
-        impatience = asyncio.create_task(signals.get())
         await asyncio.wait([stopping, impatience], timeout=settings.drain_timeout, return_when=asyncio.FIRST_COMPLETED)
         inference.abort()
         await stopping

@@ -13,7 +13,7 @@ from seqserve.core.session import Session
 from seqserve.settings import Settings
 
 _SERVER_BYTES = 192 * 2**20
-_WORKER_BYTES = 48 * 2**20  # an interpreter and a runtime, without a model
+_WORKER_BYTES = {"onnx": 48 * 2**20, "torchscript": 192 * 2**20}  # an interpreter and a runtime, without a model
 _STATE_SHARE = 0.75  # of a worker's spare memory; the rest is for activations
 _LEAST_STATE_BYTES = 32 * 2**20
 
@@ -24,29 +24,42 @@ class Budget:
         self.memory = min(settings.memory or resources.memory_limit(), resources.memory_limit())
         self._entries = entries
 
-    def workers(self, entry: Entry) -> int:
-        """How many workers each of a model's versions should have."""
+    def wish(self, entry: Entry) -> int:
+        """How many workers each of a model's versions would have, given the memory."""
         if stated := _stated_workers(entry):
             return stated
-        config = entry.stored.config
-        versions = 1 if config.versions == "latest" and config.num_versions == 1 else len(entry.sessions) or 1
-        return max(1, self._shares().get(entry.stored.name, 1) // (config.threads or 1) // versions)
+        return max(1, int(self._cores(entry) / (entry.stored.config.threads or 1)))
+
+    def workers(self, entry: Entry, version: StoredVersion) -> int:
+        """Unless they are stated, a version's workers leave half its memory for state and for its successor."""
+        affordable = max(1, int(self._memory(entry) / 2 / footprint(version)))
+        return _stated_workers(entry) or min(self.wish(entry), affordable)
 
     def state_bytes(self, entry: Entry, version: StoredVersion) -> int:
         """One worker's budget for decoding state."""
         if stated := entry.stored.config.memory:
             return stated
-        spare = (self.memory - _SERVER_BYTES) / max(sum(self._shares().values()), 1) - footprint(version)
+        spare = self._memory(entry) / self.workers(entry, version) - footprint(version)
         return max(int(spare * _STATE_SHARE), _LEAST_STATE_BYTES)
 
     async def free_memory(self, sessions: Iterable[Session]) -> int:
         """What is left of the budget. A worker that is still loading counts as if it had finished."""
         warm, promised = [os.getpid()], 0
         for session in sessions:
-            warm += [worker.pid for worker in session.processes if worker.is_warm]
-            promised += footprint(session.version) * sum(not worker.is_warm for worker in session.processes)
+            warm += [worker.pid for worker in session.processes if worker.load_seconds]
+            promised += footprint(session.version) * sum(not worker.load_seconds for worker in session.processes)
         used = await asyncio.to_thread(resources.memory_of, warm)
         return min(self.memory - used, psutil.virtual_memory().available) - promised
+
+    def _cores(self, entry: Entry) -> float:
+        """Of each of the model's versions."""
+        config, versions = entry.stored.config, len(entry.stored.candidates)
+        served = min(versions, config.num_versions) if config.versions == "latest" else versions
+        return self._shares().get(entry.stored.name, 1) / max(served, 1)
+
+    def _memory(self, entry: Entry) -> float:
+        """Of each of the model's versions, in proportion to its cores."""
+        return (self.memory - _SERVER_BYTES) * self._cores(entry) / max(sum(self._shares().values()), 1)
 
     def _shares(self) -> dict[str, int]:
         wishes = {
@@ -59,7 +72,7 @@ class Budget:
 
 def footprint(version: StoredVersion) -> int:
     """A worker's memory without decoding state, as far as the files tell."""
-    return version.size + _WORKER_BYTES
+    return version.size + _WORKER_BYTES[version.runtime]
 
 
 def _stated_workers(entry: Entry) -> int | None:

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from seqserve.core.model import GeneratingModel
-from seqserve.errors import InvalidRequest, TooLarge
+from seqserve.errors import InvalidRequest, ModelError, TooLarge
 from seqserve.messages import GenerateJob, Search
 from seqserve.options import DecodingOptions
 from seqserve.schema import DecodingRequest
@@ -27,13 +27,13 @@ class Decoding:
         self._prefix = model.tokenizer.encode_target(request.target_prefix) if request.target_prefix else []
         self._length_is_asked = request.max_new_tokens is not None
 
-        checkpoint = stated(manifest.generation.defaults)
+        checkpoint = _stated(manifest.generation.defaults)
         if translating:
             checkpoint = {name: value for name, value in checkpoint.items() if name not in _LENGTHS}
-        options = _override(_override(checkpoint, stated(model.config.defaults)), stated(request))
+        options = _override(_override(checkpoint, _stated(model.config.defaults)), _stated(request))
         self._length_is_set = "max_new_tokens" in options
         self.search = Search(**options)
-        check(self.search, max_beams)
+        _check(self.search, max_beams)
         if (request.max_new_tokens or 0) > manifest.max_target_tokens:
             raise InvalidRequest(
                 f"max_new_tokens is {request.max_new_tokens} and this model's limit is {manifest.max_target_tokens}."
@@ -59,12 +59,21 @@ class Decoding:
         return GenerateJob(0, source, search, pair.start, pair.first, lead, seed)
 
 
-def stated(options: DecodingOptions) -> dict[str, Any]:
+def check_defaults(model: GeneratingModel, max_beams: int) -> None:
+    """Raises ModelError where `model.yaml` states options that a request could not."""
+    try:
+        Decoding(DecodingRequest(**_stated(model.config.defaults)), model, max_beams)
+    except InvalidRequest as error:
+        if _stated(model.config.defaults):
+            raise ModelError(f"model.yaml is invalid at defaults: {error}") from error
+
+
+def _stated(options: DecodingOptions) -> dict[str, Any]:
     values = options.__dict__
     return {name: values[name] for name in _OPTIONS if values[name] is not None}
 
 
-def check(search: Search, max_beams: int) -> None:
+def _check(search: Search, max_beams: int) -> None:
     for name in ("num_beams", "num_return_sequences"):
         if getattr(search, name) > max_beams:
             raise InvalidRequest(f"{name} is {getattr(search, name)} and the limit is {max_beams}.")

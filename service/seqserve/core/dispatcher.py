@@ -13,7 +13,6 @@ from seqserve.settings import Settings
 
 _HEADROOM = 1.25  # a request's first job may exceed a worker's capacity, so that it never waits for a document
 _SLOW_STEP = 1.0  # seconds after which a worker gets no more jobs until it reports
-_ABANDONED_SHARE = 6  # a step that nobody waits for may take this fraction of the hang timeout
 _RUN_ALONE, _GIVE_UP = 2, 3  # strikes; a death is one and a hang two
 
 
@@ -56,13 +55,14 @@ class Dispatcher:
 
     def overdue(self) -> list[Worker]:
         """The workers that have spent too long in one step."""
-        now, timeout = time.monotonic(), self._hang_timeout
-        return [
-            worker
-            for worker in self.workers
-            if worker.busy_since is not None
-            and now - worker.busy_since > (timeout / _ABANDONED_SHARE if worker.abandoned else timeout)
-        ]
+        now = time.monotonic()
+        return [each for each in self.workers if each.busy_since and now - each.busy_since > self._patience(each)]
+
+    def _patience(self, worker: Worker) -> float:
+        """A step that nobody waits for gets less time, unless its worker is slow to replace."""
+        if not worker.abandoned:
+            return self._hang_timeout
+        return min(max(self._hang_timeout / 6, 2 * (worker.load_seconds or 0)), self._hang_timeout)
 
     def on_report(self, worker: Worker, report: Report) -> None:
         worker.last = report

@@ -18,6 +18,7 @@ class StoredVersion:
     number: int
     folder: Path
     size: int
+    runtime: str  # a guess from its files' names
     stamp: int  # changes with its files and with the model's settings
 
 
@@ -75,7 +76,7 @@ def _read(folder: Path) -> StoredModel | None:
         return StoredModel(name, {}, error=f"Its folder cannot be read: {error.strerror}.")
     if not entries:
         return None  # its first export has yet to finish
-    settings, warnings, fault = ModelConfig(), [], None
+    settings, warnings, fault = ModelConfig(), list[str](), None
     try:
         settings, warnings = config.read(folder)
     except ModelError as error:
@@ -88,7 +89,9 @@ def _read(folder: Path) -> StoredModel | None:
         if entry.name.isascii() and entry.name.isdigit() and entry.is_dir():
             files = tuple(_files(Path(entry.path), _DEEPEST))
             size = sum(size for _, size, _ in files)
-            versions[int(entry.name)] = StoredVersion(int(entry.name), Path(entry.path), size, hash((common, files)))
+            runtime = "torchscript" if any(path.endswith(".pt") for path, _, _ in files) else "onnx"
+            number = int(entry.name)
+            versions[number] = StoredVersion(number, Path(entry.path), size, runtime, hash((common, files)))
     if not versions:
         fault = f"It has no version; put its files in a numbered folder, such as {name}/1/."
     elif isinstance(settings.versions, list) and (absent := sorted(set(settings.versions) - versions.keys())):

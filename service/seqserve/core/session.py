@@ -7,17 +7,17 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from seqserve import logs
+from seqserve.core import decoding
 from seqserve.core.dispatcher import Dispatcher
 from seqserve.core.metrics import VersionMetrics
 from seqserve.core.model import GeneratingModel, Model
 from seqserve.core.registry import StoredModel, StoredVersion
-from seqserve.core.worker import Crashed, Worker
+from seqserve.core.worker import Crashed, Killed, Worker
 from seqserve.errors import ModelError
 from seqserve.messages import Load, Loaded
 from seqserve.settings import Settings
 
-_MOST_CRASHES = 2  # of verifying workers; after each, the next tries something plainer
-_MOST_FAILED_RESTARTS = 3
+_MOST_FAILED_STARTS = 3
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0  # seconds before a restart, doubling while workers answer nothing
 
 
@@ -91,11 +91,12 @@ class Session:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, *map(self._stop, self.processes), return_exceptions=True)
+        self._tasks.clear()  # their tracebacks would keep this session, and so its tokenizer
+        self._keepers.clear()
         self._metrics.close()
 
     def _spawn(self) -> Worker:
-        runtime = "torchscript" if any(self.version.folder.glob("*.pt")) else "onnx"
-        worker = Worker(runtime, self._order.threads, self.dispatcher.on_report, **self._labels)
+        worker = Worker(self.version.runtime, self._order.threads, self.dispatcher.on_report, **self._labels)
         self.processes.add(worker)
         return worker
 
@@ -105,19 +106,22 @@ class Session:
         return cause
 
     async def _verify(self, worker: Worker) -> tuple[Worker, Loaded]:
+        deaths = 0
         while True:
             try:
                 return worker, await worker.load(self._order, self._settings.load_timeout)
-            except Crashed:
-                if self._order.crashes == _MOST_CRASHES:
+            except (Crashed, Killed) as error:
+                if (deaths := deaths + 1) == _MOST_FAILED_STARTS:
                     raise
+                if isinstance(error, Crashed):  # the next worker tries something plainer
+                    self._order = replace(self._order, crashes=self._order.crashes + 1)
                 self.processes.discard(worker)
-                self._order = replace(self._order, crashes=self._order.crashes + 1)
                 worker = self._spawn()
 
     async def _read_tokenizer(self) -> None:
         if self.model.loaded.manifest is not None:
             self.model = await asyncio.to_thread(GeneratingModel, self.model, self.version.folder)
+            decoding.check_defaults(self.model, self._settings.max_beams)
 
     async def _follow(self, index: int, worker: Worker) -> Worker:
         try:
@@ -167,7 +171,7 @@ class Session:
                 worker = await self._follow(index, self._spawn())
             except ModelError as error:
                 logs.log("error", "worker failed to start", **self._labels, reason=str(error))
-                if failures >= _MOST_FAILED_RESTARTS and not self._serving:
+                if failures >= _MOST_FAILED_STARTS and not self._serving:
                     self._on_broken(self, str(error))
                     break
                 await asyncio.sleep(min(_FIRST_PAUSE * 2 ** min(failures, 16), _LONGEST_PAUSE))

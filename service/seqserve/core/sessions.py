@@ -13,10 +13,12 @@ from seqserve.core.budget import Budget, footprint
 from seqserve.core.catalog import Entry, Failure
 from seqserve.core.registry import StoredModel, StoredVersion
 from seqserve.core.session import Session
+from seqserve.core.worker import Killed
 from seqserve.errors import ModelError, Unavailable
 from seqserve.settings import Settings
 
 _SETTLE = 0.2  # seconds for which changed files must stay as they are before they are believed
+_FIRST_WORKERS = 8  # any more start once the version serves
 _RETRY = 10  # seconds until a version is tried again, where its files were not at fault
 
 
@@ -40,7 +42,7 @@ class SessionManager:
     def start(self) -> None:
         """Begin to load the store. Raises Unavailable where it cannot be read."""
         try:
-            self._adopt(registry.scan(self._settings.store))
+            self._adopt(registry.scan(self._settings.store), is_first=True)
         except OSError as error:
             raise Unavailable(
                 f"The store {self._settings.store} cannot be read ({error.strerror}); "
@@ -99,8 +101,7 @@ class SessionManager:
                 found |= {name: known[name] for name in known.keys() & moving}
             self._adopt(found)
 
-    def _adopt(self, found: dict[str, StoredModel]) -> None:
-        is_first = not self._tasks and not self.entries
+    def _adopt(self, found: dict[str, StoredModel], is_first: bool = False) -> None:
         for name in self.entries.keys() - found.keys():
             self.unload(name)
             del self.entries[name]
@@ -135,7 +136,7 @@ class SessionManager:
                 session = await self._start(entry, entry.stored, version)
             except Exception as error:
                 reason = str(error) if isinstance(error, ModelError) else f"{type(error).__name__}: {error}"
-                retry_at = time.monotonic() + _RETRY if isinstance(error, _NoRoom) else math.inf
+                retry_at = time.monotonic() + _RETRY if isinstance(error, _NoRoom | Killed) else math.inf
                 entry.failures[version.number] = Failure(version.stamp, reason, retry_at)
                 logs.log("error", "model failed", **labels, reason=reason)
                 continue
@@ -160,7 +161,7 @@ class SessionManager:
                     free = await self._budget.free_memory(self._sessions)
                     if free < footprint(version):
                         raise self._no_room(footprint(version), free)
-                    session.spawn(min(self._budget.workers(entry), free // footprint(version)))
+                    session.spawn(min(self._budget.workers(entry, version), free // footprint(version), _FIRST_WORKERS))
                 await session.start()
                 if (left := await self._budget.free_memory([*self._sessions])) < 0 and entry.sessions:
                     raise self._no_room(free - left, free)
@@ -180,10 +181,10 @@ class SessionManager:
         async with self._allotting:
             for entry in [entry for entry in self.entries.values() if entry not in self._changing]:
                 for session in list(entry.sessions.values()):
-                    wanted = workers = self._budget.workers(entry)
-                    if wanted > session.size:
+                    wanted, workers = self._budget.wish(entry), self._budget.workers(entry, session.version)
+                    if workers > session.size:
                         free = max(await self._budget.free_memory(self._sessions), 0)
-                        workers = min(wanted, session.size + free // footprint(session.version))
+                        workers = min(workers, session.size + free // footprint(session.version))
                     if session in entry.sessions.values():
                         session.scale(workers)
                     session.shortfall = (
@@ -205,7 +206,7 @@ class SessionManager:
             await session.model.queue.unused()
             await self._close(session)
             logs.log("info", "model unloaded", model=session.model.name, version=session.model.version)
-            await self._rebalance()
+            self._spawn(self._rebalance())
 
         self._spawn(after_its_requests())
 

@@ -26,6 +26,10 @@ class Crashed(ModelError):
     """A worker died while it loaded its model."""
 
 
+class Killed(ModelError):
+    """A worker could not start, or was killed while it loaded: its model need not be at fault."""
+
+
 class Worker(asyncio.Protocol):
     """Creating one starts a fresh interpreter. It runs until `stop`, or until the server's process ends."""
 
@@ -39,7 +43,7 @@ class Worker(asyncio.Protocol):
         self.reserved = False  # for a job that must run alone
         self.leaving = False
         self.hung = False
-        self.is_warm = False
+        self.load_seconds: float | None = None  # until it is warm
         self.closed = asyncio.Event()
         self._on_report = on_report
         self._labels = labels
@@ -65,7 +69,7 @@ class Worker(asyncio.Protocol):
         except OSError as error:
             self._socket.close()
             os.close(self._output)
-            raise Crashed(f"A worker process cannot be started: {error.strerror}.") from error
+            raise Killed(f"A worker process cannot be started: {error.strerror}.") from error
         finally:
             theirs.close()
             os.close(their_output)
@@ -77,6 +81,7 @@ class Worker(asyncio.Protocol):
     async def load(self, order: Load, timeout: float) -> Loaded:
         """Raises ModelError, after which the worker can only be stopped."""
         self._transport, _ = await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=self._socket)
+        began = time.monotonic()
         self.send(order)
         await asyncio.wait([self._outcome], timeout=timeout)
         if not self._outcome.done():
@@ -84,12 +89,14 @@ class Worker(asyncio.Protocol):
         outcome = self._outcome.result()
         if outcome is None:
             cause = await self.stop()
+            if self._process.returncode == -signal.SIGKILL:
+                raise Killed("The worker was killed while it loaded the model, most likely for lack of memory.")
             raise Crashed(f"The worker {cause} while it loaded the model. {self._last_words}".strip())
         if isinstance(outcome, LoadFailed):
             raise ModelError(outcome.reason)
         self._read_output()
         self._may_hold_text = any(spec.datatype in ("BYTES", ANY) for spec in outcome.inputs)
-        self.last, self.is_warm = Report(outcome.capacity), True
+        self.last, self.load_seconds = Report(outcome.capacity), time.monotonic() - began
         self._offer_to_oom_killer(500)
         return outcome
 

@@ -13,13 +13,14 @@ from seqserve.core.inference import Inference
 from seqserve.errors import NotFound
 from seqserve.settings import Settings
 
+ROUTES = [*native.ROUTES, *open_inference.ROUTES, *libretranslate.ROUTES, *deepl.ROUTES]
+
 
 def create_app(inference: Inference, settings: Settings) -> FastAPI:
     def mounted(route: Route) -> routing.Route:
         return routing.Route(route.path, Endpoint(route, inference))
 
-    routes = [*native.ROUTES, *open_inference.ROUTES, *libretranslate.ROUTES, *deepl.ROUTES]
-    app = FastAPI(title="seqserve", routes=[*map(mounted, routes)], redoc_url=None)
+    app = FastAPI(title="seqserve", routes=[*map(mounted, ROUTES)], redoc_url=None)
     app.router.routes.append(mounted(Route("", "/{unknown:path}", _not_found, "open")))  # after /docs
     app.openapi = cache(lambda: openapi.document(native.ROUTES))  # type: ignore[method-assign]
     if settings.cors_origins:

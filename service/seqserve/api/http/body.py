@@ -99,7 +99,7 @@ def parse_form(data: bytes, content_type: str) -> dict[str, list[str]]:
     """Each field's values, from a multipart or URL-encoded form."""
     try:
         if content_type.lower().startswith("multipart/"):
-            pairs = [(name, _decode(value, "")) for name, value in _parts(data, content_type)]
+            pairs = [(name, value.decode()) for name, value in _parts(data, content_type)]
         else:
             pairs = parse_qsl(
                 _decode(data, content_type),

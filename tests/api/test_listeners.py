@@ -1,0 +1,45 @@
+"""How the listeners fail to start, and how they stop."""
+
+import os
+import subprocess
+import sys
+from contextlib import closing
+
+import grpc
+import pytest
+import tritonclient.grpc as triton_grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from tests.support.server import serve, wait_for
+
+
+@pytest.mark.parametrize("fault", ["--grpc-port", "--tls-cert"])
+def test_a_taken_port_or_a_bad_certificate_is_one_clear_line(server, tmp_path, fault):
+    (tmp_path / "not.pem").write_text("not a certificate")
+    flags, words = {
+        "--grpc-port": ([server.grpc_address.rpartition(":")[2]], "Address already in use. Choose another --grpc-port"),
+        "--tls-cert": ([tmp_path / "not.pem", "--tls-key", tmp_path / "not.pem"], "Give a PEM certificate"),
+    }[fault]
+    command = [sys.executable, "-m", "seqserve", "serve", "--store", tmp_path, "--log-level", "error", fault, *flags]
+    free_ports = {"SEQSERVE_HTTP_PORT": "0", "SEQSERVE_GRPC_PORT": "0"}
+    result = subprocess.run(command, env=os.environ | free_ports, capture_output=True, text=True, timeout=120)
+    [line] = result.stderr.splitlines()
+    assert (result.returncode, words in line) == (1, True)
+
+
+def test_watchers_and_idle_streams_are_told_of_a_stop_and_do_not_hold_it_up(small_store):
+    errors = []
+    with (
+        serve(small_store, "--drain-timeout", "200") as server,
+        grpc.insecure_channel(server.grpc_address) as channel,
+        closing(triton_grpc.InferenceServerClient(server.grpc_address)) as triton,
+    ):
+        triton.start_stream(lambda result, error: errors.append(error))
+        triton.async_stream_infer("absent", [])
+        wait_for(lambda: errors)
+        watch = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())
+        assert next(watch).status == health_pb2.HealthCheckResponse.SERVING
+        server.process.terminate()
+        assert [reply.status for reply in watch] == [health_pb2.HealthCheckResponse.NOT_SERVING]
+        assert server.process.wait(60) == 0
+        assert "The server is stopping" in str(wait_for(lambda: errors[1:])[0])

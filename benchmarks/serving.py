@@ -8,11 +8,12 @@ curve     latency against throughput for seqserve and CTranslate2, drawn to --pl
 """
 
 import argparse
+import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, aclosing, contextmanager, suppress
 from functools import partial
@@ -24,9 +25,9 @@ import numpy as np
 import onnx
 import psutil
 import uvloop
-from huggingface_hub import hf_hub_download
 
 from benchmarks import harness
+from benchmarks.peers.batch_decoders import Setting, isolated, with_ctranslate2
 from seqserve.bench import report
 from seqserve.bench.http import HttpClient
 from seqserve.bench.load import Call, Measurement, closed_loop, random_arrivals
@@ -46,12 +47,11 @@ def ours(store: Path) -> Iterator[str]:
 
 
 @contextmanager
-def peer(name: str, *arguments: Path, **settings: float) -> Iterator[str]:
+def peer(name: str, *arguments: Path, environment: dict[str, str] | None = None, **settings: float) -> Iterator[str]:
     [port] = free_ports(1)
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in (settings | {"port": port}).items()]
-    process = psutil.Popen(
-        [sys.executable, "-m", f"benchmarks.peers.{name}", *arguments, *flags], stdout=subprocess.DEVNULL
-    )
+    command = [sys.executable, "-m", f"benchmarks.peers.{name}", *arguments, *flags]
+    process = psutil.Popen(command, env=os.environ | (environment or {}), stdout=subprocess.DEVNULL)
     url = f"http://127.0.0.1:{port}"
 
     def ready() -> bool:
@@ -103,8 +103,12 @@ def compare(sides: Mapping[str, Side], route: str, requests: list[dict], load: L
 class Benchmarks:
     def __init__(self, args: argparse.Namespace) -> None:
         self._args = args
-        local = Path(args.model, "tokenizer.json")
-        self._tokenizer = local if local.exists() else Path(hf_hub_download(args.model, "tokenizer.json"))
+        self._store = harness.exported(args.model, "int8")
+        self._files = harness.converted(args.model), max(self._store.glob("*/*/tokenizer.json"))
+        tuned = harness.WORK / f"{self._store.name}-beams1.json"
+        if not tuned.exists():
+            print("CTranslate2 has not been tuned for this machine. For a fair result, run benchmarks.bulk first.")
+        self._setting = Setting(**json.loads(tuned.read_text())) if tuned.exists() else Setting(32, harness.cores(), 1)
 
     def clients(self) -> None:
         load = partial(closed_loop, clients=CLIENTS)
@@ -148,24 +152,15 @@ class Benchmarks:
     def _sides(self, clients: int) -> dict[str, Side]:
         """CTranslate2 gets the settings that suit the load: a lone client is served best by all cores at once."""
         workers, threads = (1, harness.cores()) if clients == 1 else (harness.cores(), 1)
-        files = harness.converted(self._args.model), self._tokenizer
-        return {
-            "seqserve": partial(ours, harness.exported(self._args.model, "int8")),
-            "CTranslate2": partial(peer, "ctranslate2_server", *files, workers=workers, threads=threads, batch=32),
-        }
+        settings = {"workers": workers, "threads": threads, "batch": CLIENTS // workers}
+        theirs = partial(peer, "ctranslate2_server", *self._files, environment=self._setting.environment, **settings)
+        return {"seqserve": partial(ours, self._store), "CTranslate2": theirs}
 
     def _peer_bulk(self) -> float:
         """CTranslate2's sentences a second in process, where it can sort them all by length."""
-        import ctranslate2
-        from tokenizers import Tokenizer
-
-        tokenizer = Tokenizer.from_file(str(self._tokenizer))
-        sources = [tokenizer.encode(request["input"][0]).tokens for request in self._requests(1)]
-        model = str(harness.converted(self._args.model))
-        translator = ctranslate2.Translator(model, compute_type="int8", inter_threads=harness.cores(), intra_threads=1)
-        began = time.perf_counter()
-        translator.translate_batch(sources, max_batch_size=32, beam_size=1)
-        return len(sources) / (time.perf_counter() - began)
+        texts = [request["input"][0] for request in self._requests(1)]
+        options = {"num_beams": 1, "max_new_tokens": 256}
+        return len(texts) / isolated(with_ctranslate2, *self._files, "int8", self._setting, texts, options).seconds
 
 
 def save_tiny_model(path: Path) -> Path:

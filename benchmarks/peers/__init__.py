@@ -1,1 +1,1 @@
-"""The servers that benchmarks/serving.py compares seqserve with. Each speaks just enough of seqserve's HTTP API."""
+"""What the benchmarks compare seqserve with. Each server here speaks just enough of seqserve's HTTP API."""

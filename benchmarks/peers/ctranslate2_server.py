@@ -6,11 +6,11 @@ A free worker takes what is waiting, with no timer. A sentence is answered when 
 
 import argparse
 import asyncio
+import sys
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import ctranslate2
 import msgspec
 import uvicorn
 from tokenizers import Tokenizer
@@ -20,6 +20,9 @@ MAX_NEW_TOKENS = 256  # seqserve's default
 
 class Server:
     def __init__(self, model: Path, tokenizer: Path, workers: int, threads: int, batch: int) -> None:
+        sys.modules.update(torch=None, transformers=None)  # only its converters need them
+        import ctranslate2
+
         self._translator = ctranslate2.Translator(
             str(model), compute_type="int8", inter_threads=workers, intra_threads=threads
         )

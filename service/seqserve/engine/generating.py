@@ -14,7 +14,7 @@ from seqserve.engine.pool import Decoder
 from seqserve.errors import ModelError
 from seqserve.manifest import Graphs, Manifest
 from seqserve.messages import Load, Loaded, Verified
-from seqserve.runtimes.session import Session
+from seqserve.runtimes.session import ALONE, Session
 
 _GPU_ROWS = 256
 _GPU_STATE_SHARE = 0.6  # of the memory that the weights leave; the rest is for activations and logits
@@ -22,6 +22,8 @@ _GPU_STATE_SHARE = 0.6  # of the memory that the weights leave; the rest is for 
 
 def start(request: Load, config: ModelConfig, manifest: Manifest, session: Session) -> tuple[ContinuousEngine, Loaded]:
     folder, warnings = Path(request.folder), list[str]()
+    if manifest.runtime == "onnx" and session.provider == "cpu":
+        session = replace(session, spare_threads=request.spare_threads)
     if verified := request.verified:
         graphs = next((each for each in manifest.graphs if each.form == verified.form), None)
         decoder = _checked(folder, manifest, graphs, session, verified.optimization)
@@ -78,9 +80,16 @@ def _verify(
 
 def _checked(folder: Path, manifest: Manifest, graphs: Graphs | None, session: Session, level: str) -> Decoder:
     decoder = _open(folder, manifest, graphs, session, level)
-    for _ in range(2 if manifest.runtime == "torchscript" else 1):  # the JIT compiles after its first runs
-        if fault := probes.check(decoder, manifest):
-            raise ModelError(f"The model gives wrong answers: {fault}. If its files are damaged, export it again.")
+    fault = probes.check(decoder, manifest)
+    # A second pass: the JIT compiles after its first runs, and spare threads have a session of their own.
+    if not fault and (manifest.runtime == "torchscript" or session.spare_threads > session.threads):
+        ALONE.set()
+        try:
+            fault = probes.check(decoder, manifest)
+        finally:
+            ALONE.clear()
+    if fault:
+        raise ModelError(f"The model gives wrong answers: {fault}. If its files are damaged, export it again.")
     return decoder
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import onnxruntime as ort
 from seqserve.errors import ModelError
 from seqserve.messages import TensorSpec
 from seqserve.runtimes.graph import Array, OutOfMemory
-from seqserve.runtimes.session import CUDA_PROVIDERS, Session
+from seqserve.runtimes.session import ALONE, CUDA_PROVIDERS, Session
 
 _LEVELS = {
     "disabled": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
@@ -100,17 +101,26 @@ class OnnxGraph:
     """A `Graph`. It keeps the arrays of its last run alive, since ONNX Runtime holds their addresses."""
 
     def __init__(self, path: Path, session: Session) -> None:
-        self._session, self.providers = start(path, session)
+        self._usual, self.providers = start(path, session)
+        self._spare = self._usual
+        if session.spare_threads > session.threads:  # a session's thread count is fixed when it starts
+            self._spare, _ = start(path, replace(session, threads=session.spare_threads))
+        self._use(self._usual)
         self.inputs = [spec_of(argument) for argument in self._session.get_inputs()]
         self.inputs += [spec_of(argument, optional=True) for argument in self._session.get_overridable_initializers()]
         self.outputs = [spec_of(argument) for argument in self._session.get_outputs()]
         self.device = session.torch_device
         self._place = ("cuda", session.device) if session.on_cuda else ("cpu", 0)
-        self._binding = self._session.io_binding()
+
+    def _use(self, session: ort.InferenceSession) -> None:
+        self._session = session
+        self._binding = session.io_binding()
         self._bound_inputs: dict[str, Array] = {}
         self._bound_outputs: dict[str, Array] = {}
 
     def run(self, inputs: Mapping[str, Array], into: Mapping[str, Array] | None = None) -> list[Array]:
+        if (wanted := self._spare if ALONE.is_set() else self._usual) is not self._session:
+            self._use(wanted)
         binding, into = self._binding, into or {}
         for name, array in inputs.items():
             if self.device is not None:

@@ -1,5 +1,6 @@
 """The settings with which a worker opens its graphs."""
 
+import threading
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Literal
@@ -7,6 +8,8 @@ from typing import Literal
 from seqserve.errors import ModelError
 
 CUDA_PROVIDERS = ("cuda", "tensorrt")
+
+ALONE = threading.Event()  # set while no other worker of the server is busy
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,7 @@ class Session:
     providers: dict[str, dict[str, str]] = field(default_factory=lambda: {"cpu": {}})  # short names, with options
     device: int = 0  # which GPU
     threads: int = 1
+    spare_threads: int = 0  # if above `threads`, how many a graph uses while `ALONE` is set
     optimization: str = "all"
     disabled_optimizers: tuple[str, ...] = ()
     arena: bool = True

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -89,8 +88,7 @@ class TorchScriptGraph:
     def __init__(self, path: Path, session: Session) -> None:
         self._switches = switches(session)
         self._module = optimized(load_module(path, session), self._switches)
-        # On a CPU the search is faster on numpy arrays, but it borrows two kernels from ONNX Runtime for them.
-        self.device = session.torch_device or (None if find_spec("onnxruntime") else "cpu")
+        self.device = session.torch_device
         self.providers = [session.provider]
         self.inputs = [TensorSpec(each.name, "", None) for each in self._module.forward.schema.arguments[1:]]
         self.outputs: list[TensorSpec] = []

@@ -38,9 +38,10 @@ class TorchScriptModel:
             return optimized(load_module(path, session), self._switches)
 
         saved = load_module(path, session)
-        constants = (node.output().toIValue() for node in _tensor_constants(saved.inlined_graph))  # if saved frozen
+        graph = saved.inlined_graph  # its nodes live only as long as it does
+        constants = (value.toIValue() for node in graph.nodes() for value in node.inputs())  # a frozen one's weights
         weights = [*saved.state_dict().values(), *constants]
-        self._coarse = "quantized::" in str(saved.inlined_graph) or any(
+        self._coarse = "quantized::" in str(graph) or any(
             getattr(each, "dtype", None) in (torch.float16, torch.bfloat16) for each in weights
         )
         self._shapes = _likely_shapes([*saved.named_parameters()] or [("", each) for each in weights])
@@ -106,10 +107,6 @@ def _give_up() -> None:
     os._exit(1)
 
 
-def _tensor_constants(graph: Any) -> list[Any]:
-    return [node for node in graph.findAllNodes("prim::Constant") if str(node.output().type()) == "Tensor"]
-
-
 def _likely_shapes(weights: Sequence[tuple[str, Any]]) -> list[list[int]]:
     """What the first layer takes, if it is recurrent, linear or a convolution."""
     for name, weight in weights:
@@ -131,7 +128,8 @@ def _fresh_modules(saved: Any, module: Any, load: Callable[[], Any], warnings: l
     except RuntimeError:
         return lambda: copy.deepcopy(module)
     aliases = graph.alias_db()
-    if any(aliases.has_writers(node.output()) for node in _tensor_constants(graph)):
+    constants = (node.output() for node in graph.findAllNodes("prim::Constant"))
+    if any(str(value.type()) == "Tensor" and aliases.has_writers(value) for value in constants):
         warnings.append("The module writes to a tensor that tracing made a constant, so it is loaded for every run.")
         return load
     if graph.findAllNodes("prim::GetAttr") or graph.findAllNodes("prim::SetAttr"):

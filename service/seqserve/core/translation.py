@@ -76,7 +76,7 @@ class _Translator:
                 self._decodings[model] = Decoding(request, model, self._call.settings.max_beams, translating=True)
             text = _Text(index, route, languages.parse(request.target).tag if is_done else pair.source)
             self._texts.append(text)
-            style, is_first = model.splitter.style(request.format, request.split), True
+            style, is_first = model.splitter.style(pair, request.format, request.split), True
             for part in [content] if is_done else model.splitter.split(content, pair, request.format, request.split):
                 if isinstance(part, str):
                     text.document.keep(part)
@@ -89,7 +89,7 @@ class _Translator:
                 text.warnings.append(
                     "The text seems to be in the target language already; state `source` if it is not."
                 )
-            elif model.splitter.is_foreign(content):
+            elif model.splitter.is_foreign(content, pair):
                 text.warnings.append("The model cannot read this text's script, and left it as it is; check `source`.")
 
     def submit(self, segments: Iterable[_Segment]) -> None:

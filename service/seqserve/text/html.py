@@ -79,6 +79,13 @@ def write(text: str, source: Marked) -> list[str]:
     return [entities.get(character) or escape(character, quote=False) for character in text]
 
 
+def defused(source: Marked) -> Marked:
+    """With each bare < as an entity, since it would begin a tag if a word came to stand after it."""
+    if "<" not in "".join(written[-1:] for written in source.written):
+        return source
+    return Marked(source.text, [regex.sub("<$", "&lt;", written) for written in source.written])
+
+
 def _role(html: str, token: _Token, opened: Counter[str]) -> tuple[str, int]:
     """The character that stands for the markup at `token`, or none where it ends a run; and where the markup ends."""
     name = token.name

@@ -9,15 +9,17 @@ from collections.abc import Mapping
 
 import regex
 
-from seqserve.text.marked import CLOSE, MARKS, OPEN, SPANS, UNSPACED, Marked
+from seqserve.text.marked import CLOSE, MARKS, OPEN, POINT, SPANS, UNSPACED, Marked
 
 _WORD = regex.compile(rf"(?V1)[{UNSPACED}{SPANS}]|[\w--{UNSPACED}]+(?:(?:['’]|(?<=\d)[.,:](?=\d))[\w--{UNSPACED}]+)*")
-_LOOSE = regex.compile(rf"[{MARKS}]|\s+")
-_OPENING = regex.compile(rf"(?r)[^\w\s{SPANS}{MARKS}]*")
-_CLOSING = regex.compile(rf"[^\w\s{SPANS}{MARKS}]*")
+_LOOSE = regex.compile(rf"(?<= ){POINT}+ (?!\s)|[{MARKS}]|\s+")
+_PUNCTUATION_AT_END = regex.compile(rf"(?r)[^\w\s{SPANS}{MARKS}]*")
+_PUNCTUATION_AT_START = regex.compile(rf"[^\w\s{SPANS}{MARKS}]*")
 
 
 def has_marks(source: Marked) -> bool:
+    if isinstance(source.written, str):
+        return " ".join(source.text.split()) != source.text
     return any(str(source[found.start() : found.end()]) != " " for found in _LOOSE.finditer(source.text))
 
 
@@ -108,13 +110,14 @@ class _Placement:
         _, left, right = best
         # Punctuation is inside the element if it was in the source.
         bare = inner.text.strip(MARKS + " ")
-        if not _WORD.match(bare):
-            floor = max([low, *(spot[1] for spot in taken if spot[1] <= left)])
-            left -= _length(_OPENING, self._target.text[floor:left])
-        if not _WORD.match(bare[-1]):
-            ceiling = min([high, *(spot[0] for spot in taken if spot[0] >= right)])
-            right += _length(_CLOSING, self._target.text[right:ceiling])
-        return left, right
+        floor = max([low, left - _length(_PUNCTUATION_AT_START, bare), *(spot[1] for spot in taken if spot[1] <= left)])
+        ceiling = min(
+            [high, right + _length(_PUNCTUATION_AT_END, bare), *(spot[0] for spot in taken if spot[0] >= right)]
+        )
+        text = self._target.text
+        return left - _length(_PUNCTUATION_AT_END, text[floor:left]), right + _length(
+            _PUNCTUATION_AT_START, text[right:ceiling]
+        )
 
     def _gap(
         self, first: int, last: int, expected: float, low: int, high: int, taken: list[tuple[int, int, int, int]]

@@ -49,12 +49,16 @@ def parts(marked: Marked, start: int, end: int, kind: type[Marked] = Marked) -> 
     """The text as marked[start:end] to translate, if that has words, between strings to keep."""
     if not _PROSE.search(marked.text, start, end):
         return [str(marked)]
-    return [str(marked[:start]), kind(marked.text[start:end], marked.written[start:end]), str(marked[end:])]
+    inner = marked[start:end]
+    written = inner.text if str(inner) == inner.text else inner.written  # a string is the fast path
+    return [str(marked[:start]), kind(inner.text, written), str(marked[end:])]
 
 
 def translate(source: Marked, style: Style) -> Steps:
     """The result is the source itself wherever the model leaves its words as they are."""
     original, goes_on = str(source), isinstance(source, Fragment) and not source.text.endswith(".")
+    if style.is_html:
+        source = html.defused(source)
     if style.unwraps:
         source = Marked.join(_unwrapped(source))
     has_marks = placement.has_marks(source)

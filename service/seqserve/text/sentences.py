@@ -30,6 +30,11 @@ _HIDDEN = regex.compile(
     r"""(?<!\w)["“„«(]\w[^"“”„«»()]{0,22}["”“»)](*SKIP)(*FAIL)|(?<=\w)['’](?=\w)(*SKIP)(*FAIL)"""
     r"""|[\p{Quotation_Mark}\p{Ps}\p{Pe}*]"""
 )
+# Abbreviations that the splitter's lists lack.
+_ABBREVIATION = regex.compile(
+    r"(?<=\b(?:Ms|Mx|Ft|Ph\.D|[Vv]ol|[Aa]pprox|[Ee]q|[Ii]ncl|[Ee]xcl|[Tt]el)\.)"
+    r"|(?<=\b[ap]\.m\.)\s(?:[A-Z]{1,3}T|UTC|Eastern|Central|Pacific|\w{3,6}day)\b"
+)
 _AS_PROSE = str.maketrans({SPAN: "X"} | dict.fromkeys(EMOJI + MARKS + LINE_BREAKS + "\t\xa0", " "))
 _CLOSERS = regex.compile(
     rf"""(?:[\p{{Quotation_Mark}}\p{{Pe}}*{CLOSE}{POINT}]|\s»(?!\w))*+(?=\s)|[\p{{Pe}}\p{{Pf}}{CLOSE}{POINT}]*+"""
@@ -65,7 +70,7 @@ def _sentence_ends(text: str, language: str) -> Iterator[int]:
     if not _MAY_END.search(view[:_WINDOW]) and len(text) <= _WINDOW:
         return
     view = _HIDDEN.sub(" ", view)
-    start = done = 0
+    start, done = 0, _end(_LEADING, text, 0)  # the dot of a list number ends nothing
     while start < len(text):
         window = view[start : start + _WINDOW]
         trusted = len(window.rstrip()) if start + _WINDOW >= len(text) else _WINDOW - _MARGIN
@@ -76,9 +81,10 @@ def _sentence_ends(text: str, language: str) -> Iterator[int]:
         ]
         for end in ends:
             stop = start + len(window[:end].rstrip())
-            closers = _CLOSERS.match(text, stop)
-            after = closers.end() if closers else stop
-            is_quoted = closers and closers[0].strip(MARKS)
+            if _ABBREVIATION.match(text, stop):
+                continue
+            after = _end(_CLOSERS, text, stop)
+            is_quoted = text[stop:after].strip(MARKS)
             if after > done and _STARTS_UNSPACED.match(text, after) and not (is_quoted and _GOES_ON.match(text, after)):
                 yield (done := after)
         if start + _WINDOW >= len(text):
@@ -105,11 +111,16 @@ def clauses(text: str, size: Callable[[str], int], limit: int) -> Iterator[tuple
 
 def trim(marked: Marked) -> tuple[int, int]:
     """The range without the white space, bullets, emoji and enclosing tags that a model need not see."""
-    leading, trailing = _LEADING.match(marked.text), _TRAILING.match(marked.text)
-    assert leading and trailing  # both match the empty string
-    start, end = leading.end(), max(leading.end(), trailing.start())
+    start = _end(_LEADING, marked.text, 0)
+    trailing = _TRAILING.match(marked.text, start)
+    end = trailing.start() if trailing else len(marked.text)
     inner = range(start, end)
     for opening, closing in marked.elements().items():
         if opening in inner or closing in inner:
             start, end = min(start, opening), max(end, closing + 1)
     return start, end
+
+
+def _end(pattern: "regex.Pattern[str]", text: str, start: int) -> int:
+    match = pattern.match(text, start)
+    return match.end() if match else start

@@ -59,16 +59,21 @@ _POINT = r"[[\p{Cf}\p{Cc}]--[\s\xad\u200c\u200d]]+|(?<=\w)[®™]\ufe0f?"
 # No pattern above can match a text without one of these, and most sentences have none.
 _SUSPECT = regex.compile(r"[^\p{L}\d ,.;?!'’\"“”()\n-]|\.\w|;-?[()DP]|--|[0-9a-fA-F]{12}|\w{64}|\u2139")
 
-_WORD = regex.compile(rf"(?V1)[\w\xad--{UNSPACED}]+(?:['’][\w--{UNSPACED}]+)*|\X")
+_WORD = regex.compile(rf"(?V1)[\w\p{{No}}\xad--{UNSPACED}]+(?:['’][\w--{UNSPACED}]+)*|\X")
+_SURROGATE = regex.compile(r"\p{Cs}")
+_OTHER_SCRIPT = regex.compile(r"(?V1)[\p{L}--\p{Latin}--\p{Common}]")
 _PLAIN_FORMS = {"'": "‘’‚‛ʼ", '"': "“”„‟«»", "-": "‐‑‒–—―−", "...": "…"}
 _REWRITTEN_MEANING = ("No", "Nl", "So", "Sk", "Sm", "Lm")  # where normalising is damage: 10² is not 102
 
 
 class Protector:
-    """Knows one model's characters and special tokens."""
+    """Knows one model's characters and special tokens.
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
+    With `latin_only` it takes every other script as unknown: a few Cyrillic letters in a vocabulary are not Russian.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, latin_only: bool) -> None:
+        self._tokenizer, self._latin_only = tokenizer, latin_only
         self._knows = lru_cache(maxsize=1 << 16)(self._round_trips)
         # A model that lacks curly quotes reads "don’t" well enough with a straight one.
         self._plain = {
@@ -116,7 +121,7 @@ class Protector:
         return unit in SPANS + MARKS + "\u200c\u200d" or unit.isspace() or self._knows(unit)
 
     def _round_trips(self, unit: str) -> bool:
-        if any(unicodedata.category(character) == "Cs" for character in unit):
+        if _SURROGATE.search(unit) or (self._latin_only and _OTHER_SCRIPT.search(unit)):
             return False
         back = self._tokenizer.read_back(unit).casefold()
         if back == unit.casefold():

@@ -23,11 +23,12 @@ class Splitter:
     def __init__(self, tokenizer: Tokenizer, max_source_tokens: int) -> None:
         self._tokenizer = tokenizer
         self._max_source_tokens = min(max_source_tokens, _LONGEST_SEGMENT)
-        self._protector = Protector(tokenizer)
+        self._protectors = {latin_only: Protector(tokenizer, latin_only) for latin_only in (False, True)}
         self._stand_ins = [style for style in standins.STYLES if tokenizer.can_copy(style.format(12))]
 
-    def style(self, format: str, split: str) -> Style:
-        return Style(self._protector, format == "html", format == "text" and split == "paragraphs", self._stand_ins)
+    def style(self, pair: Pair, format: str, split: str) -> Style:
+        unwraps = format == "text" and split == "paragraphs"
+        return Style(self._protector(pair), format == "html", unwraps, self._stand_ins)
 
     def split(self, text: str, pair: Pair, format: str = "text", split: str = "sentences") -> Iterator[str | Marked]:
         """The parts of `text` in order. Their strings add up to it."""
@@ -38,9 +39,9 @@ class Splitter:
                 yield str(block)
                 continue
             # A line break in HTML's source is only white space.
-            for sentence in self._sentences(self._protector.mark(block), pair, split, has_lines=format == "text"):
+            for sentence in self._sentences(self._protector(pair).mark(block), pair, split, has_lines=format == "text"):
                 for part in segment.parts(sentence, *sentences.trim(sentence)):
-                    if isinstance(part, str) or self._fits(part, limit):
+                    if isinstance(part, str) or self._fits(part, limit, room):
                         yield part
                         continue
                     hidden = standins.without_symbols(part).text
@@ -48,9 +49,12 @@ class Splitter:
                         kind = segment.Fragment if end < len(hidden) else Marked
                         yield from segment.parts(part[start:end], *sentences.trim(part[start:end]), kind)
 
-    def is_foreign(self, text: str) -> bool:
+    def is_foreign(self, text: str, pair: Pair) -> bool:
         """Whether most of the text's letters are unknown to the model."""
-        return not text.isascii() and self._protector.unknown_share(text[:2000]) > 0.5
+        return not text.isascii() and self._protector(pair).unknown_share(text[:2000]) > 0.5
+
+    def _protector(self, pair: Pair) -> Protector:
+        return self._protectors[parse(pair.source).script == "Latn"]
 
     def _sentences(self, block: Marked, pair: Pair, split: str, *, has_lines: bool) -> Iterator[Marked]:
         if split == "none":
@@ -61,14 +65,14 @@ class Splitter:
             for start, end in sentences.sentences(line.text, parse(pair.source).language):
                 yield line[start:end]
 
-    def _fits(self, part: Marked, limit: int) -> bool:
+    def _fits(self, part: Marked, limit: int, room: int) -> bool:
         if len(part.text) > 12 * limit:
             return False
         # Most sentences are too short to be worth counting.
-        is_short = part.text.isascii() and isinstance(part.written, str) and len(part.text) < limit
+        is_short = isinstance(part.written, str) and len(part.text.encode()) < min(room // 2, 2 * limit)
         return is_short or self._size(standins.without_symbols(part).text) <= limit
 
     def _size(self, text: str) -> int:
         spans, marks = sum(map(text.count, SPANS)), sum(map(text.count, MARKS))
-        prose = self._protector.readable(text.translate(segment.NOT_READ))
+        prose = self._protectors[False].readable(text.translate(segment.NOT_READ))
         return len(self._tokenizer.encode(prose)) + _STAND_IN_TOKENS * spans + marks

@@ -49,7 +49,7 @@ class Masked:
             # A stand-in that touches a word gets a space for the time being.
             left = bool(_TOUCHES.match(source.text[: run.start()].rstrip(MARKS)[-1:]))
             right = bool(_TOUCHES.match(source.text[run.end() :].lstrip(MARKS)))
-            parts += [source.text[done : run.start()], " " * left, f"{name}", " " * right]
+            parts += [source.text[done : run.start()], " " * left, name, " " * right]
             self._spans[name] = source[run.start() : run.end()], left, right
             done = run.end()
         text = "".join([*parts, source.text[done:]])
@@ -70,8 +70,7 @@ class Masked:
             span, left, right = self._spans[name[0].upper()]
             start = name.start() - (left and output[: name.start()].endswith(" "))
             parts += [target[done:start], span]
-            # In HTML, a bare < and the next word would be a tag.
-            done = name.end() + (right and output.startswith(" ", name.end()) and not str(span).endswith("<"))
+            done = name.end() + (right and output.startswith(" ", name.end()))
         return Marked.join([*parts, target[done:]])
 
     def _restore_symbols(self, target: Marked, positions: set[int]) -> Marked | None:

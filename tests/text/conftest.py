@@ -1,0 +1,59 @@
+import pytest
+
+from seqserve.manifest import Manifest
+from seqserve.text import segment
+from seqserve.text.document import Document
+from seqserve.text.languages import Pairs
+from seqserve.text.splitter import Splitter
+from seqserve.text.tokenizers import Tokenizer
+from tests.support.checkpoints import t5_small
+from tests.support.server import serve
+
+
+class Pipeline:
+    """The text layer with t5-small's tokenizer, and any function as its model."""
+
+    def __init__(self, folder):
+        manifest = Manifest.read(folder)
+        self.tokenizer = Tokenizer(folder, manifest)
+        self.splitter = Splitter(self.tokenizer, manifest.max_source_tokens)
+        self.pair = Pairs(manifest).find("en", "de")
+
+    def parts(self, text, **options):
+        return list(self.splitter.split(text, self.pair, **options))
+
+    def document(self, text, model, format="text", split="sentences"):
+        document, segments = Document(), []
+        for part in self.parts(text, format=format, split=split):
+            if isinstance(part, str):
+                document.keep(part)
+            else:
+                segments.append((document.reserve(part.text), part))
+        for place, part in segments:
+            steps = segment.translate(part, self.splitter.style(self.pair, format, split))
+            step = next(steps)
+            while not isinstance(step, segment.Output):
+                step = segment.advance(steps, [segment.Output([model(source)]) for source in step])
+            document.fill(place, step)
+        return document
+
+    def translate(self, text, model, **options):
+        return self.document(text, model, **options).result().texts[0]
+
+    def asked(self, text, **options):
+        """What a model that carries every stand-in is given."""
+        sources = []
+        self.translate(text, lambda source: sources.append(source) or source, **options)
+        return sources
+
+
+@pytest.fixture(scope="session")
+def pipeline():
+    return Pipeline(t5_small("int8"))
+
+
+@pytest.fixture(scope="package")
+def server():
+    """The real t5-small in int8."""
+    with serve(t5_small("int8").parents[1]) as running:
+        yield running

@@ -1,0 +1,81 @@
+import pytest
+
+
+def html(pipeline, page, model):
+    return pipeline.translate(page, model if callable(model) else model.__getitem__, format="html")
+
+
+def test_a_sentence_is_translated_across_its_tags_which_follow_their_words(pipeline):
+    model = {
+        "I have read the new book today.": "Ich habe heute das neue Buch gelesen.",
+        "read": "lesen",
+        "new book": "neues Buch",
+        "book": "Buch",
+    }
+    page = '<p>I have <i>read</i> the <a href="/b?x=1&amp;y=2">new <B class=k>book</B></a> today.</p>'
+    expected = '<p>Ich habe heute das <a href="/b?x=1&amp;y=2">neue <B class=k>Buch</B></a> <i>gelesen</i>.</p>'
+    assert html(pipeline, page, model) == expected
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [
+        "<script>if (a<b) write('<p>the end</p>')</script>",
+        "<STYLE>p > a { color: red }</STYLE>",
+        "<pre>the <b>old</b>\n  text</pre>",
+        "<code>the <code>inner</code> code</code>",
+        "<textarea>typed <b>text</textarea>",
+        '<div translate="no">the <div>big</div> name</div>',
+        "<span TRANSLATE=NO>the name</span>",
+        "<b class='x notranslate'>the name</b>",
+        "<!-- a <b>note</b> -->",
+        "<!DOCTYPE html>",
+        """<img alt="a > b" title='the "best"'>""",
+        "<svg><text>the label</text></svg>",
+    ],
+)
+def test_what_is_not_prose_is_left_alone(pipeline, kept):
+    assert html(pipeline, f"<div>see {kept} here</div>", str.upper) == f"<div>SEE {kept} HERE</div>"
+
+
+@pytest.mark.parametrize(
+    ("page", "expected"),
+    [
+        ("<p translate=no>one<p>two", "<p translate=no>one<p>TWO"),
+        ("<ul><li translate=no>one<ul><li>two</ul></ul>six", "<ul><li translate=no>one<ul><li>two</ul></ul>SIX"),
+        ("<p title='translate=no'>one</p>", "<p title='translate=no'>ONE</p>"),
+        ("<b>It is cold. Go</b> home.", "<b>IT IS COLD. GO</b> HOME."),
+        ("one <b>two <i>six</b> ten</i> end", "ONE <b>TWO <i>SIX</b> TEN</i> END"),
+        ("<b>Note:</b> see (<i>this</i>) and <u>“that”</u>.", "<b>NOTE:</b> SEE (<i>THIS</i>) AND <u>“THAT”</u>."),
+        ("Water<sup><a href=#n>[1]</a></sup> is wet.", "WATER<sup><a href=#n>[1]</a></sup> IS WET."),
+        ("<p>\n  the red\n  car\n</p>", "<p>\n  THE RED\n  CAR\n</p>"),
+        ("the end <a href=", "THE END <a href="),
+    ],
+)
+def test_markup_keeps_its_place_however_it_is_nested(pipeline, page, expected):
+    assert html(pipeline, page, str.upper) == expected
+
+
+def test_blocks_line_breaks_and_menus_end_a_sentence_and_a_wrapped_line_does_not(pipeline):
+    page = "<h1>Big news</h1><td>red\ncar<br>old man</td><a href=a>Home</a> | <a href=b>About us</a>"
+    assert pipeline.asked(page, format="html") == ["Big news", "red car", "old man", "Home", "About us"]
+
+
+def test_entities_are_read_as_characters_and_come_back_as_they_were_written(pipeline):
+    model = {'Tom & Ann don’t say "café" — it is 5 km…': "Tom & Ann sag’n nicht „Café“ – es sind 5 km..."}
+    page = "Tom &amp; Ann don&rsquo;t say &quot;caf&eacute;&#34; &mdash; it is 5&nbsp;km&hellip;"
+    expected = "Tom &amp; Ann sag&rsquo;n nicht &quot;Caf&eacute;&#34; &mdash; es sind 5&nbsp;km&hellip;"
+    assert html(pipeline, page, model) == expected
+
+
+def test_an_entity_that_the_model_spells_out_is_protected_instead(pipeline):
+    model = {"Salt & pepper": "Salz und Pfeffer", "Salt X1 pepper": "Salz X1 Pfeffer"}
+    assert html(pipeline, "Salt &amp; pepper", model) == "Salz &amp; Pfeffer"
+
+
+def test_model_output_is_escaped(pipeline):
+    assert html(pipeline, "<p>Hello</p>", lambda source: "<img src=x> & so") == "<p>&lt;img src=x&gt; &amp; so</p>"
+
+
+def test_a_bare_angle_bracket_does_not_become_a_tag(pipeline):
+    assert html(pipeline, "<p>small <5</p>", lambda source: "klein X1 b") == "<p>klein &lt;b</p>"

@@ -1,0 +1,66 @@
+"""`source` and `target` choose the model."""
+
+import pytest
+
+from tests.support.checkpoints import add_model
+from tests.support.server import serve
+
+ENGLISH = "The children are playing in the garden behind the old house."
+FRENCH = "Les enfants jouent dans le jardin avec leur petit chien."
+GERMAN = "Die Kinder spielen im Garten hinter dem alten Haus."
+
+
+@pytest.fixture(scope="module")
+def translate(tmp_path_factory):
+    store = tmp_path_factory.mktemp("store")
+    for family in ("marian", "nllb", "t5"):
+        add_model(store, family)
+    (store / "t5" / "model.yaml").write_text(
+        "languages: [{sources: en, targets: [fr, it], prefix: 'to: '}]\npriority: -1"
+    )
+    with serve(store) as server:
+        yield lambda text=ENGLISH, **fields: server.http.post(
+            "/v1/translate", json={"text": text, "max_new_tokens": 8, **fields}
+        )
+
+
+@pytest.mark.parametrize(
+    ("fields", "model"),
+    [
+        ({"source": "en-GB", "target": "DE-de"}, "marian"),  # it has the fewest pairs
+        ({"source": "en", "target": "fr"}, "nllb"),  # t5 has fewer, and a lower priority
+        ({"source": "en", "target": "it"}, "t5"),
+        ({"source": "eng_Latn", "target": "zho_Hant"}, "nllb"),
+        ({"source": "en", "target": "de", "model": "nllb"}, "nllb"),
+    ],
+)
+def test_the_pair_chooses_the_model(translate, fields, model):
+    reply = translate(**fields).json()
+    assert (reply["model"], reply["translations"][0]["model"], reply["translations"][0]["source"]) == (
+        model,
+        model,
+        "en",
+    )
+
+
+@pytest.mark.parametrize("source", [{}, {"source": "auto"}])
+def test_each_texts_language_is_detected_and_chooses_its_model(translate, source):
+    texts = [FRENCH, ENGLISH, "這個問題很難，我們應該怎麼辦？", "这个问题很难，我们应该怎么办？"]
+    translations = translate(texts, target="de", **source).json()["translations"]
+    expected = [("fr", "nllb"), ("en", "marian"), ("zh-Hant", "nllb"), ("zh-Hans", "nllb")]
+    assert [(each["source"], each["model"]) for each in translations] == expected
+
+
+def test_a_text_in_the_target_language_comes_back_with_a_warning(translate):
+    [translation] = translate(GERMAN, target="de").json()["translations"]
+    assert (translation["text"], translation["source"]) == (GERMAN, "de")
+    assert "already" in translation["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    "fields", [{"target": "ja"}, {"source": "fr", "target": "it"}, {"target": "fr", "model": "marian"}, {"target": ""}]
+)
+def test_an_unserved_pair_is_refused_with_those_that_are_served(translate, fields):
+    reply = translate(**fields)
+    assert (reply.status_code, reply.json()["code"]) == (400, "invalid_request")
+    assert "en→de" in reply.json()["error"]

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import onnx
+import onnx.parser
 import pytest
 from selenium import webdriver
 from selenium.webdriver.common.keys import Keys
@@ -72,10 +73,10 @@ def page(browser, url):
 
 def test_typing_streams_a_translation_with_its_timing(page):
     assert [option.text for option in Select(page["target"]).options] == ["French", "German", "Romanian"]
-    page["input"].send_keys("The house is big. The dog is small.")
-    wait_for(lambda: page.text("output") == "Das Haus ist groß. Der Hund ist klein.", "the translation")
+    page["input"].send_keys("Yes. The house is big and the dog is small.")
+    wait_for(lambda: page.text("output") == "Ja. Das Haus ist groß und der Hund ist klein.", "the translation")
     wait_for(lambda: "first text" in page.text("timing"), "the timing")
-    assert page["output"].get_property("childNodes")[1:], "it came in one piece"
+    assert page.browser.execute_script("return arguments[0].childNodes.length", page["output"]) == 2  # deltas
     page.choose("target", "French")
     assert "maison" in page.result()
     assert "t5-small" in page.text("served")

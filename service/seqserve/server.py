@@ -20,7 +20,6 @@ _LAST_WORDS = 1.0  # seconds in which requests that missed the drain's deadline 
 
 def run(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT. Raises SeqserveError where it cannot start."""
-    logs.collect(settings.log_level)
     sys.setswitchinterval(0.001)  # a thread that splits a document must not keep the loop waiting
     with suppress(ValueError, OSError):  # each connection is a file
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -30,7 +30,10 @@ class Faults:
         try:
             yield
         finally:
-            (self._folder / switch).unlink()
+            self.release(switch)
+
+    def release(self, switch: str) -> None:
+        (self._folder / switch).unlink(missing_ok=True)
 
 
 def multiplier(factor: float) -> bytes:

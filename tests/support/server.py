@@ -82,4 +82,5 @@ def serve(store: Path, *flags: str, env: Mapping[str, str] | None = None, wait: 
                 process.wait(10)
             process.kill()
             process.wait()
-            print(Path(log.name).read_text(errors="replace")[-4000:])  # pytest shows it when a test fails
+            if sys.exception() or "PYTEST_CURRENT_TEST" in os.environ:  # pytest shows it when a test fails
+                print(Path(log.name).read_text(errors="replace")[-4000:])

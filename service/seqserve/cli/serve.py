@@ -1,7 +1,7 @@
 """`seqserve serve`: its flags are the fields of `Settings`."""
 
 import inspect
-import re
+import os
 import signal
 import subprocess
 import sys
@@ -11,15 +11,15 @@ from typing import Annotated, Any
 import typer
 from pydantic import ValidationError
 
+from seqserve import logs
 from seqserve.errors import InvalidRequest
 from seqserve.settings import Settings
-
-_NAMED_SOURCE = re.compile(r"(?:([^/=]+)=)?(.*)", re.DOTALL)
 
 
 def command(**flags: Any) -> None:
     """Serve the store's models over HTTP and gRPC. Each flag is also a variable, such as SEQSERVE_HTTP_PORT."""
     settings = read_settings(**flags)
+    logs.collect(settings.log_level)
     for model in settings.model:
         _export_if_absent(model, settings)
     from seqserve import server
@@ -41,9 +41,11 @@ def read_settings(**flags: Any) -> Settings:
 
 def _export_if_absent(model: str, settings: Settings) -> None:
     """In another process, so that the server never imports a runtime."""
-    [(name, source)] = _NAMED_SOURCE.findall(model)
-    name = name or Path(source).resolve().name
+    name, is_named, source = model.partition("=")
+    if not is_named or "/" in name:
+        name, source = Path(os.path.normpath(Path(model).absolute())).name, model
     if any(path.name.isdigit() for path in (settings.store / name).glob("*")):
+        logs.log("info", "export skipped", model=name, source=source, reason="The store has a model of this name.")
         return
     export = [sys.executable, "-P", "-m", "seqserve", "export", f"--store={settings.store}", f"--name={name}"]
     export += [f"--cache-dir={settings.cache_dir}"] if settings.cache_dir else []

@@ -10,11 +10,13 @@ from seqserve.core import resources
 from seqserve.core.catalog import Entry
 from seqserve.core.registry import StoredVersion
 from seqserve.core.session import Session
+from seqserve.messages import Load
 from seqserve.settings import Settings
 
 _SERVER_BYTES = 192 * 2**20
 _WORKER_BYTES = {"onnx": 48 * 2**20, "torchscript": 192 * 2**20}  # an interpreter and a runtime, without a model
 _STATE_SHARE = 0.75  # of a worker's spare memory; the rest is for activations
+_MOST_SPARE_THREADS = 4
 _LEAST_STATE_BYTES = 32 * 2**20
 
 
@@ -35,12 +37,19 @@ class Budget:
         affordable = max(1, int(self._memory(entry) / 2 / footprint(version)))
         return _stated_workers(entry) or min(self.wish(entry), affordable)
 
-    def state_bytes(self, entry: Entry, version: StoredVersion) -> int:
-        """One worker's budget for decoding state."""
-        if stated := entry.stored.config.memory:
-            return stated
-        spare = self._memory(entry) / self.workers(entry, version) - footprint(version)
-        return max(int(spare * _STATE_SHARE), _LEAST_STATE_BYTES)
+    def order(self, entry: Entry, version: StoredVersion) -> Load:
+        """What a version's first worker is to load, and with how much of the server."""
+        config, memory, workers = entry.stored.config, self._memory(entry), self.workers(entry, version)
+        # Spare threads take a second session, and so a second copy of the weights.
+        has_spare = config.threads is None and self.cores > 1 and (workers + 1) * footprint(version) <= memory / 2
+        unused = (memory - (workers + has_spare) * footprint(version)) / workers
+        return Load(
+            str(version.folder),
+            config.model_dump(mode="json"),
+            threads=config.threads or 1,
+            state_bytes=config.memory or max(int(unused * _STATE_SHARE), _LEAST_STATE_BYTES),
+            spare_threads=min(self.cores, _MOST_SPARE_THREADS) if has_spare else 0,
+        )
 
     async def free_memory(self, sessions: Iterable[Session]) -> int:
         """What is left of the budget. A worker that is still loading counts as if it had finished."""

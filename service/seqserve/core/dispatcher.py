@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Iterable
 
+from seqserve.core.activity import Activity
 from seqserve.core.metrics import VersionMetrics
 from seqserve.core.queue import Queue, Task
 from seqserve.core.worker import Worker
@@ -17,16 +18,17 @@ _RUN_ALONE, _GIVE_UP = 2, 3  # strikes; a death is one and a hang two
 
 
 class Dispatcher:
-    def __init__(self, settings: Settings, metrics: VersionMetrics) -> None:
+    def __init__(self, settings: Settings, metrics: VersionMetrics, activity: Activity) -> None:
         self.queue = Queue(settings.max_queue, metrics, self._wake, self._withdraw)
         self.workers: list[Worker] = []
         self.answered = 0
+        self._activity = activity
         self._hang_timeout = settings.hang_timeout
         self._suspects: deque[Task] = deque()
         self._is_woken = False
 
     def add(self, worker: Worker) -> None:
-        self.workers.append(worker)
+        self.workers.insert(0 if worker.has_spare_threads else len(self.workers), worker)  # the first wins a tie
         self._wake()
 
     def dismiss(self, worker: Worker) -> None:
@@ -37,6 +39,7 @@ class Dispatcher:
     def remove(self, worker: Worker) -> None:
         """Run a dead worker's jobs again. One that keeps killing workers is isolated, and then fails."""
         self.workers.remove(worker)
+        self._activity.note(worker, False)
         tasks, worker.tasks = list(worker.tasks.values()), {}
         was_alone = not worker.shared
         for task in reversed(tasks):  # of suspects the oldest runs last, as the likeliest to have caused a hang
@@ -84,8 +87,11 @@ class Dispatcher:
         worker.shared = len(worker.tasks) > 1
         worker.abandoned = not worker.tasks and bool(report.active_rows)
         worker.busy_since = time.monotonic() if worker.tasks or report.active_rows else None
+        self._activity.note(worker, worker.busy_since is not None)
         if self.queue.depth or self._suspects or worker.leaving or worker.reserved:
             self._dispatch()
+        elif worker.busy_since is None:
+            self._activity.announce()
 
     def _stream(self, task: Task, tokens: list[int]) -> None:
         """After a restart a job repeats itself, and the client is given only what is new."""
@@ -108,7 +114,7 @@ class Dispatcher:
             if held := [job_id for job_id in job_ids if job_id in worker.tasks]:
                 worker.rows -= sum(worker.tasks.pop(job_id).job.rows for job_id in held)
                 worker.abandoned = not worker.tasks
-                worker.send(Work(cancelled=held))
+                self._activity.send(worker, Work(cancelled=held))
         self._wake()
 
     def _wake(self) -> None:
@@ -138,9 +144,12 @@ class Dispatcher:
             if load >= _HEADROOM or not (task := self.queue.take(newcomers_only=load >= 1)):
                 break
             _assign(worker, task, given)
-        for worker, jobs in given.items():
+        for worker in given:
             worker.busy_since = worker.busy_since or now
-            worker.send(Work(jobs))
+            self._activity.note(worker, True)
+        for worker, jobs in given.items():
+            self._activity.send(worker, Work(jobs))
+        self._activity.announce()
 
     def _isolate(self, available: list[Worker], given: dict[Worker, list[Job]]) -> None:
         """Let one worker at a time run empty, and give it the next suspect alone."""

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from seqserve import logs
 from seqserve.core import decoding
+from seqserve.core.activity import Activity
 from seqserve.core.dispatcher import Dispatcher
 from seqserve.core.metrics import VersionMetrics
 from seqserve.core.model import GeneratingModel, Model
@@ -29,7 +30,8 @@ class Session:
         stored: StoredModel,
         version: StoredVersion,
         settings: Settings,
-        state_bytes: int,
+        order: Load,
+        activity: Activity,
         on_broken: Callable[["Session", str], None],
     ) -> None:
         self.version = version
@@ -40,9 +42,8 @@ class Session:
         self._on_broken = on_broken
         self._labels = {"model": stored.name, "version": str(version.number)}
         self._metrics = VersionMetrics(stored.name, str(version.number))
-        self.dispatcher = Dispatcher(settings, self._metrics)
-        config = stored.config
-        self._order = Load(str(version.folder), config.model_dump(mode="json"), config.threads or 1, state_bytes)
+        self.dispatcher = Dispatcher(settings, self._metrics, activity)
+        self._order = order  # for the first worker, which alone gets spare threads
         self._keepers: dict[int, asyncio.Task[None]] = {}  # by worker index
         self._serving: dict[int, Worker] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -91,6 +92,8 @@ class Session:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, *map(self._stop, self.processes), return_exceptions=True)
+        for worker in list(self.dispatcher.workers):
+            self.dispatcher.remove(worker)
         self._tasks.clear()  # their tracebacks would keep this session, and so its tokenizer
         self._keepers.clear()
         self._metrics.close()
@@ -125,7 +128,8 @@ class Session:
 
     async def _follow(self, index: int, worker: Worker) -> Worker:
         try:
-            loaded = await worker.load(replace(self._order, index=index), self._settings.load_timeout)
+            order = replace(self._order, index=index, spare_threads=0 if index else self._order.spare_threads)
+            loaded = await worker.load(order, self._settings.load_timeout)
             if loaded.manifest != self.model.loaded.manifest:
                 raise ModelError("Its files changed while it was being served; write a new version instead.")
             if loaded.providers != self.model.loaded.providers:

@@ -9,6 +9,7 @@ from typing import Any
 
 from seqserve import logs
 from seqserve.core import registry
+from seqserve.core.activity import Activity
 from seqserve.core.budget import Budget, footprint
 from seqserve.core.catalog import Entry, Failure
 from seqserve.core.registry import StoredModel, StoredVersion
@@ -32,6 +33,7 @@ class SessionManager:
         self.started = False
         self._settings = settings
         self._budget = Budget(settings, self.entries)
+        self._activity = Activity()
         self._sessions: set[Session] = set()  # loading, serving, or finishing their last requests
         self._changing: dict[Entry, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -133,7 +135,7 @@ class SessionManager:
         while version := self._advance(entry):
             began, labels = time.monotonic(), {"model": entry.stored.name, "version": str(version.number)}
             try:
-                session = await self._start(entry, entry.stored, version)
+                session = await self._start(entry, version)
             except Exception as error:
                 reason = str(error) if isinstance(error, ModelError) else f"{type(error).__name__}: {error}"
                 retry_at = time.monotonic() + _RETRY if isinstance(error, _NoRoom | Killed) else math.inf
@@ -152,9 +154,10 @@ class SessionManager:
         del self._changing[entry]
         self._spawn(self._rebalance())
 
-    async def _start(self, entry: Entry, stored: StoredModel, version: StoredVersion) -> Session:
+    async def _start(self, entry: Entry, version: StoredVersion) -> Session:
+        stored, order = entry.stored, self._budget.order(entry, version)
         async with self._loads:
-            session = Session(stored, version, self._settings, self._budget.state_bytes(entry, version), self._broken)
+            session = Session(stored, version, self._settings, order, self._activity, self._broken)
             self._sessions.add(session)
             try:
                 async with self._allotting:

@@ -43,6 +43,7 @@ class Worker(asyncio.Protocol):
         self.reserved = False  # for a job that must run alone
         self.leaving = False
         self.hung = False
+        self.has_spare_threads = False
         self.load_seconds: float | None = None  # until it is warm
         self.closed = asyncio.Event()
         self._on_report = on_report
@@ -97,6 +98,7 @@ class Worker(asyncio.Protocol):
         self._read_output()
         self._may_hold_text = any(spec.datatype in ("BYTES", ANY) for spec in outcome.inputs)
         self.last, self.load_seconds = Report(outcome.capacity), time.monotonic() - began
+        self.has_spare_threads = order.spare_threads > order.threads and outcome.manifest is not None
         self._offer_to_oom_killer(500)
         return outcome
 

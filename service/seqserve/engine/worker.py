@@ -73,9 +73,12 @@ def main(descriptor: int, runtime: str) -> None:
 
 
 def _serve(engine: Engine, channel: _Channel) -> None:
+    from seqserve.runtimes.session import ALONE
+
     frames = Frames[Work](Work)
     while True:
         for work in channel.receive(frames, wait=not engine.busy):
+            (ALONE.set if work.alone else ALONE.clear)()
             for job in work.jobs:
                 engine.add(job)
             for job_id in work.cancelled:

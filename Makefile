@@ -1,5 +1,7 @@
 .PHONY: run install test lint constraints
 
+unexport PYTHONDONTWRITEBYTECODE  # the tests start hundreds of interpreters
+
 PYTHON ?= python3
 BIN = .venv/bin
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt

@@ -24,5 +24,7 @@ class DecodingOptions(BaseModel):
     temperature: float | None = Field(None, gt=0, description="Divides the logits before sampling.")
     top_k: int | None = Field(None, ge=0, lt=2**31, description="Sample among this many tokens; 0 is all.")
     top_p: float | None = Field(None, ge=0, le=1, description="Sample among the likeliest tokens of this mass.")
-    repetition_penalty: float | None = Field(None, gt=0, description="Above 1, discourages tokens already generated.")
+    repetition_penalty: float | None = Field(
+        None, ge=0.001, le=1000, description="Above 1, discourages tokens already generated."
+    )
     no_repeat_ngram_size: int | None = Field(None, ge=0, lt=2**31, description="No run of this many tokens recurs.")

@@ -38,6 +38,7 @@ class Settings(BaseSettings):
 
     max_text_bytes: ByteSize = Field(ByteSize(8 << 20), gt=0, description="The largest text body, decompressed.")
     max_tensor_bytes: ByteSize = Field(ByteSize(64 << 20), gt=0, description="The largest tensor body, decompressed.")
+    max_held_bytes: ByteSize = Field(ByteSize(1 << 30), gt=0, description="HTTP bodies in memory before a 429.")
     max_texts: int = Field(4096, ge=1, description="Texts in a request.")
     max_characters: int = Field(1_000_000, ge=1, description="Characters in a request.")
     max_json_depth: int = Field(32, ge=1, description="How deep JSON may nest.")

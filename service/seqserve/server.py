@@ -21,6 +21,7 @@ _LAST_WORDS = 1.0  # seconds in which requests that missed the drain's deadline 
 def run(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT. Raises SeqserveError where it cannot start."""
     sys.setswitchinterval(0.001)  # a thread that splits a document must not keep the loop waiting
+    gc.set_threshold(20_000)  # requests leave few cycles, and every collection stops them all
     with suppress(ValueError, OSError):  # each connection is a file
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -62,7 +63,5 @@ async def _serve(settings: Settings) -> None:
 
 async def _announce(sessions: SessionManager, inference: Inference) -> None:
     await sessions.wait_until_started()
-    gc.freeze()  # the modules and tokenizers need never be traversed again
-    gc.set_threshold(20_000)
     states = {model.name: model.state for model in inference.models().models}
     logs.log("info" if inference.ready else "warning", "started", ready=inference.ready, models=states)

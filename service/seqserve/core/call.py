@@ -12,9 +12,9 @@ from typing import Self, TypeVar, TypeVarTuple
 from seqserve import errors, logs
 from seqserve.core import metrics
 from seqserve.core.model import Model
-from seqserve.core.queue import Queue, Task, Ticket
+from seqserve.core.queue import Queue, Task, Ticket, source_length
 from seqserve.errors import DeadlineExceeded, Internal, SeqserveError
-from seqserve.messages import Answer, Failed, Generated, Job, PredictJob, Scored, Tokens
+from seqserve.messages import Answer, Failed, Generated, Job, Scored, Tokens
 from seqserve.schema import ModelRequest, Usage
 from seqserve.settings import Settings
 
@@ -119,7 +119,7 @@ class Call:
         for job in jobs:
             job.id = next(_job_ids)
         if len(jobs) > 1 and not self._streaming:
-            jobs = sorted(jobs, key=_length, reverse=True)
+            jobs = sorted(jobs, key=source_length, reverse=True)
         self._unanswered += len(jobs)
         self._submitted = time.monotonic()
         model.queue.put(ticket, jobs)
@@ -169,7 +169,7 @@ class Call:
         if isinstance(event, Generated):
             task.ticket.output_tokens += sum(len(each.tokens) for each in event.hypotheses)
         if isinstance(event, Generated | Scored):
-            task.ticket.input_tokens += _length(task.job)
+            task.ticket.input_tokens += source_length(task.job)
         self._progressed = time.monotonic()
         self._events.append(event)
         return self._wake()
@@ -224,10 +224,6 @@ class Calls:
         now = time.monotonic()
         for call in self._active:
             call.check_progress(now)
-
-
-def _length(job: Job) -> int:
-    return 0 if isinstance(job, PredictJob) else len(job.source)
 
 
 def _code(error: BaseException | None) -> str:

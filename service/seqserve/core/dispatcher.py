@@ -7,12 +7,13 @@ from collections.abc import Iterable
 
 from seqserve.core.activity import Activity
 from seqserve.core.metrics import VersionMetrics
-from seqserve.core.queue import Queue, Task
+from seqserve.core.queue import Queue, Task, source_length
 from seqserve.core.worker import Worker
 from seqserve.messages import Answer, Failed, Generated, Job, Report, Tokens, Work
 from seqserve.settings import Settings
 
 _HEADROOM = 1.25  # a request's first job may exceed a worker's capacity, so that it never waits for a document
+_BACKLOG = 2048  # source tokens that fill a worker until it has encoded some, since nobody can overtake them there
 _SLOW_STEP = 1.0  # seconds after which a worker gets no more jobs until it reports
 _RUN_ALONE, _GIVE_UP = 2, 3  # strikes; a death is one and a hang two
 
@@ -73,14 +74,15 @@ class Dispatcher:
             self.queue.metrics.batch_size.observe(report.batch_size)
             self.queue.metrics.step_duration.observe(report.seconds)
         for job_id in report.started:
+            worker.unstarted.pop(job_id, None)
             if task := worker.tasks.get(job_id):
                 task.ticket.receiver.started(task.ticket, report.seconds)
         for tokens in report.streamed:
             if task := worker.tasks.get(tokens.id):
                 self._stream(task, tokens.tokens)
         for answer in report.answers:
-            if task := worker.tasks.pop(answer.id, None):
-                worker.rows -= task.job.rows
+            if answer.id in worker.tasks:
+                task = _release(worker, answer.id)
                 self.answered += 1
                 task.ticket.receiver.started(task.ticket, report.seconds)
                 self._deliver(task, answer)
@@ -112,7 +114,8 @@ class Dispatcher:
     def _withdraw(self, job_ids: Iterable[int]) -> None:
         for worker in self.workers:
             if held := [job_id for job_id in job_ids if job_id in worker.tasks]:
-                worker.rows -= sum(worker.tasks.pop(job_id).job.rows for job_id in held)
+                for job_id in held:
+                    _release(worker, job_id)
                 worker.abandoned = not worker.tasks
                 self._activity.send(worker, Work(cancelled=held))
         self._wake()
@@ -140,8 +143,8 @@ class Dispatcher:
             self._isolate(available, given)
         while available:
             worker = min(available, key=_load)
-            load = _load(worker)
-            if load >= _HEADROOM or not (task := self.queue.take(newcomers_only=load >= 1)):
+            is_full, load = _load(worker)
+            if load >= _HEADROOM or not (task := self.queue.take(newcomers_only=is_full)):
                 break
             _assign(worker, task, given)
         for worker in given:
@@ -162,15 +165,26 @@ class Dispatcher:
                 _assign(worker, self._suspects.popleft(), given)
 
 
-def _load(worker: Worker) -> float:
-    return worker.rows / max(worker.last.capacity, 1)
+def _load(worker: Worker) -> tuple[bool, float]:
+    """Whether it is full, and the share of its rows that is taken."""
+    share = worker.rows / max(worker.last.capacity, 1)
+    return share >= 1 or sum(worker.unstarted.values()) >= _BACKLOG, share
 
 
 def _assign(worker: Worker, task: Task, given: dict[Worker, list[Job]]) -> None:
     worker.shared = bool(worker.tasks)
     worker.tasks[task.job.id] = task
     worker.rows += task.job.rows
+    if length := source_length(task.job):
+        worker.unstarted[task.job.id] = length
     given.setdefault(worker, []).append(task.job)
+
+
+def _release(worker: Worker, job_id: int) -> Task:
+    task = worker.tasks.pop(job_id)
+    worker.rows -= task.job.rows
+    worker.unstarted.pop(job_id, None)
+    return task
 
 
 def _diverged(task: Task) -> Failed:

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from seqserve.core.metrics import VersionMetrics
 from seqserve.errors import Overloaded, SeqserveError, Unavailable
-from seqserve.messages import Answer, Job, Tokens
+from seqserve.messages import Answer, Job, PredictJob, Tokens
 
 _LARGE_REQUESTS = 32  # as many large requests fill the queue
 
@@ -45,6 +45,10 @@ class Task:
     strikes: int = 0  # from workers that died while they held it
     sent: list[int] = field(default_factory=list)  # tokens that the client has been given
     heard: int = 0  # how many tokens its present run has streamed
+
+
+def source_length(job: Job) -> int:
+    return 0 if isinstance(job, PredictJob) else len(job.source)
 
 
 class Queue:

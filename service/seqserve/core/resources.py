@@ -1,5 +1,7 @@
 """The cores and memory that this server may use, which in a container are not the machine's, and their division."""
 
+import ctypes
+import gc
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -37,6 +39,13 @@ def memory_of(process_ids: Iterable[int]) -> int:
             process = psutil.Process(process_id)
             total += process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss
     return total
+
+
+def release_memory() -> None:
+    """Return what a dropped tokenizer held to the system, which glibc would otherwise keep for the next one."""
+    gc.collect()
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def divide(total: int, wishes: Mapping[str, int | None]) -> dict[str, int]:

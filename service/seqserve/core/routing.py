@@ -9,6 +9,7 @@ from seqserve.text import detection, languages
 from seqserve.text.languages import Pair
 
 _SURE = 0.99
+_FEW_WORDS = 25  # characters; on fewer, the detector's confidence means little
 _LONGEST_CODE = 40  # longer than any real one
 
 
@@ -47,7 +48,7 @@ class Router:
         source, is_done = self.sources[0], False
         if self.sources[1:]:
             ranking = detection.detect(text, [*self.sources, self._target])
-            is_done = ranking[0][0] not in self.sources and ranking[0][1] > _SURE
+            is_done = ranking[0][0] not in self.sources and ranking[0][1] > _SURE and len(text) > _FEW_WORDS
             source = next(code for code, _ in ranking if code in self.sources)
         route = self.route(source)
         assert route

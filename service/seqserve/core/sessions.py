@@ -8,7 +8,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from seqserve import logs
-from seqserve.core import registry
+from seqserve.core import registry, resources
 from seqserve.core.activity import Activity
 from seqserve.core.budget import Budget, footprint
 from seqserve.core.catalog import Entry, Failure
@@ -209,7 +209,11 @@ class SessionManager:
             await session.model.queue.unused()
             await self._close(session)
             logs.log("info", "model unloaded", model=session.model.name, version=session.model.version)
-            self._spawn(self._rebalance())
+            self._spawn(after_it_has_gone())
+
+        async def after_it_has_gone() -> None:
+            resources.release_memory()
+            await self._rebalance()
 
         self._spawn(after_its_requests())
 

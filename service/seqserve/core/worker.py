@@ -36,6 +36,7 @@ class Worker(asyncio.Protocol):
     def __init__(self, runtime: str, threads: int, on_report: Callable[["Worker", Report], None], **labels: str):
         self.tasks: dict[int, Task] = {}  # by job id
         self.rows = 0  # of those tasks
+        self.unstarted: dict[int, int] = {}  # the source lengths of those that it has yet to encode
         self.last = Report(0)
         self.busy_since: float | None = None  # when the step began that it has yet to report
         self.abandoned = False  # every job that it had in that step has been cancelled

@@ -46,6 +46,8 @@ def server(tmp_path_factory):
     _add_graph(store, "echo", _echo())
     (store / "broken" / "1").mkdir(parents=True)
     (store / "broken" / "model.yaml").write_text("wokers: 2")
+    reaching = checkpoints.add_model(store, "nllb", "reaching") / "manifest.json"
+    reaching.write_text(reaching.read_text().replace('"tokenizer.json"', '"../../tiny/1/tokenizer.json"'))
     with serve(store, "--slow-reader-timeout", "3") as running:
         yield running
 
@@ -87,6 +89,7 @@ def guarded(small_store, tmp_path_factory):
         "CORS_ORIGINS": "https://app.example",
         "MAX_TEXT_BYTES": "4KiB",
         "MAX_TENSOR_BYTES": "16KiB",
+        "MAX_HELD_BYTES": "20KiB",
         "MAX_QUEUE": 1,
     }
     trust = ssl.create_default_context(cafile=folder / "authority.pem")

@@ -30,6 +30,11 @@ def padded(size, **fields):
     return json.dumps(fields).encode().ljust(size)
 
 
+def connect(guarded):
+    url, trust = guarded.http.base_url, ssl.create_default_context(cafile=guarded.authority)
+    return closing(http.client.HTTPSConnection(url.host, url.port, context=trust, timeout=20))
+
+
 def status_of(method, *arguments, **keywords):
     try:
         method(*arguments, **keywords)
@@ -92,6 +97,7 @@ def test_the_translation_clients_send_their_keys_their_own_way(guarded, monkeypa
 def test_an_admin_unloads_and_loads_but_uploads_nothing(guarded):
     secure = {"ssl": True, "root_certificates": str(guarded.authority)}
     with closing(triton_grpc.InferenceServerClient(guarded.server.grpc_address, **secure)) as client:
+        assert guarded.http.post("/v1/models/add/unload", json={"version": "2"}, headers=ADMIN).status_code == 400
         client.unload_model("add", headers=ADMIN)
         assert guarded.http.post("/v1/predict", json={"model": "add", "inputs": {}}, headers=USER).status_code == 404
         with pytest.raises(InferenceServerException, match="no uploaded files"):
@@ -166,10 +172,26 @@ def test_the_limit_on_a_body_is_exact_for_plain_chunked_and_compressed_ones(guar
     ids=["key", "length", "chunked"],
 )
 def test_a_refusal_does_not_wait_for_the_rest_of_the_body(guarded, headers, sent, status):
-    url, trust = guarded.http.base_url, ssl.create_default_context(cafile=guarded.authority)
-    with closing(http.client.HTTPSConnection(url.host, url.port, context=trust, timeout=20)) as connection:
+    with connect(guarded) as connection:
         connection.request("POST", "/v1/generate", sent, headers)
         assert connection.getresponse().status == status
+
+
+def test_bodies_that_are_held_at_once_have_a_bound(guarded):
+    def status():
+        return guarded.http.post("/v1/predict", content=padded(8000, inputs={}), headers=USER).status_code
+
+    with connect(guarded) as connection:
+        connection.request("POST", "/v1/predict", bytes(16000), USER | {"Content-Length": "16001"})
+        for _ in range(3):  # by then the server has also read the other connection
+            assert guarded.http.get("/health/ready").status_code == 200
+        wait_for(lambda: status() == 429, timeout=20)
+    wait_for(lambda: status() == 400, timeout=20)
+
+
+def test_a_manifest_cannot_name_a_file_outside_its_folder(server):
+    model = server.http.get("/v1/models/reaching").json()
+    assert (model["state"], "inside the version's folder" in model["error"]) == ("failed", True)
 
 
 def test_grpc_has_the_same_limits_compressed_or_not(guarded):

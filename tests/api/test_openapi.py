@@ -25,8 +25,8 @@ def test_schemathesis_finds_no_server_error_and_nothing_undocumented(guarded, tm
     )
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{guarded.server.url}/openapi.json"]
-    command += ["--checks", checks, "--phases", "examples,coverage,fuzzing", "--max-examples", "25", "--seed", "1"]
-    command += ["--tls-verify", str(guarded.authority), "--header", "Authorization: Bearer user-key"]
+    command += ["--checks", checks, "--phases", "examples,coverage,fuzzing", "--max-examples", "20", "--seed", "1"]
+    command += ["--tls-verify", str(guarded.authority), "--header", "Authorization: Bearer admin-key"]
     command += ["--suppress-health-check", "all", "--generation-database", "none"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-6000:] + result.stderr

@@ -26,6 +26,10 @@ def test_libretranslate_translates_detects_and_lists(libre):
     assert libre.translate(HOUSE, "auto", "de") == HAUS
     assert libre.translate("", "en", "de") == ""
     assert libre.detect(FRENCH)[0] == {"language": "fr", "confidence": pytest.approx(100, abs=10)}
+    assert [libre.detect(text)[0]["language"] for text in ("Hello", "Casa noastră este minunată și mare.")] == [
+        "en",
+        "ro",
+    ]
     listed = {language["code"]: language for language in libre.languages()}
     assert listed["en"] == {"code": "en", "name": "English", "targets": ["de", "fr", "ro"]}
     assert listed["ro"] == {"code": "ro", "name": "Romanian", "targets": []}

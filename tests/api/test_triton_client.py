@@ -69,6 +69,12 @@ def test_health(client):
     assert [client.is_model_ready(*model) for model in asked] == [True] * 3 + [False] * 3
 
 
+def test_health_has_the_bodies_that_kserve_reads(server):
+    assert server.http.get("/v2/health/live").json() == {"live": True}
+    assert server.http.get("/v2/health/ready").json() == {"ready": True}
+    assert server.http.get("/v2/models/add/ready").json() == {"name": "add", "ready": True}
+
+
 def test_metadata_and_configuration(client, module):
     assert "binary_tensor_data" in client.get_server_metadata(**as_json(module))["extensions"]
     model = client.get_model_metadata("add", **as_json(module))

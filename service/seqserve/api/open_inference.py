@@ -15,7 +15,7 @@ from seqserve.core.inference import Inference
 from seqserve.core.model import GeneratingModel, Model
 from seqserve.errors import InvalidRequest, NotFound, Unavailable
 from seqserve.messages import Tensor, TensorSpec
-from seqserve.schema import Delta, GenerateReply, GenerateRequest, PredictRequest
+from seqserve.schema import Delta, GenerateReply, GenerateRequest, PredictRequest, VersionInfo
 
 SERVER: dict[str, Any] = {
     "name": "seqserve",
@@ -48,7 +48,7 @@ class InferReply:
     model: str
     version: str
     outputs: dict[str, Tensor]
-    parameters: dict[str, str]  # `finish_reason`, of a generating model's last reply
+    parameters: Mapping[str, str]  # `finish_reason`, of a generating model's last reply
     is_final: bool = True
 
 
@@ -92,9 +92,9 @@ def config(inference: Inference, name: str, version: str) -> dict[str, Any]:
 
 def index(inference: Inference, only_ready: bool) -> list[dict[str, str]]:
     entries = [
-        (model.name, version.version or "", version.state, version.error)
+        (model.name, version.version, version.state, version.error)
         for model in inference.models().models
-        for version in model.versions or [model]
+        for version in model.versions or [VersionInfo(version="", state=model.state, error=model.error)]
     ]
     return [
         {

@@ -63,6 +63,8 @@ class GrpcExchange(Exchange):
         except TimeoutError:
             self.is_blocked = True
             raise DeadlineExceeded(f"The stream was not read for {patience:g} s; read it as it comes.") from None
+        except grpc.aio.InternalError:  # the client has left, and gRPC has yet to cancel this task
+            raise asyncio.CancelledError from None
 
     def timeout(self, stated: float | None) -> float | None:
         """The sooner of the request's timeout and the call's deadline."""

@@ -129,7 +129,7 @@ def _request(exchange: GrpcExchange, message: pb.InferRequest) -> protocol.Infer
     if raw and (len(raw) != len(message.inputs) or any(given.contents.ListFields() for given in message.inputs)):
         raise InvalidRequest("raw_input_contents must have one entry for each input, and no input may have contents.")
     inputs: dict[str, Tensor] = {}
-    for parameters in (tensor.parameters for tensor in (*message.inputs, *message.outputs) if tensor.parameters):
+    for parameters in [each.parameters for each in message.inputs] + [each.parameters for each in message.outputs]:
         protocol.refuse_unsupported(_parameters(parameters))
     for position, given in enumerate(message.inputs):
         protocol.refuse_repeated(given.name, inputs)

@@ -74,13 +74,13 @@ class _Health:
 
     async def Watch(self, request: Any, context: Any) -> AsyncIterator[Any]:
         """It ends when the listener closes, so that a watcher does not hold up the drain."""
-        last = None
-        while True:
+        yield (last := self._status(request.service))
+        is_stopping = False
+        while not is_stopping:
+            await asyncio.sleep(_WATCH_INTERVAL)
+            is_stopping = self._stopping.is_set()
             if (reply := self._status(request.service)) != last:
                 yield (last := reply)
-            if self._stopping.is_set():
-                return
-            await asyncio.sleep(_WATCH_INTERVAL)
 
     def _status(self, name: str) -> Any:
         if name not in ("", native.NAME, open_inference.NAME):

@@ -7,6 +7,7 @@ from starlette import routing
 from starlette.middleware.cors import CORSMiddleware
 
 from seqserve.api.http import deepl, libretranslate, native, open_inference, openapi
+from seqserve.api.http.body import Allowance
 from seqserve.api.http.endpoint import Endpoint, HttpExchange, Response, Route
 from seqserve.api.validation import quote
 from seqserve.core.inference import Inference
@@ -17,10 +18,17 @@ ROUTES = [*native.ROUTES, *open_inference.ROUTES, *libretranslate.ROUTES, *deepl
 
 
 def create_app(inference: Inference, settings: Settings) -> FastAPI:
-    def mounted(route: Route) -> routing.Route:
-        return routing.Route(route.path, Endpoint(route, inference))
+    allowance = Allowance(settings.max_held_bytes)
 
-    app = FastAPI(title="seqserve", routes=[*map(mounted, ROUTES)], redoc_url=None)
+    def mounted(route: Route) -> routing.Route:
+        return routing.Route(route.path, Endpoint(route, inference, allowance))
+
+    app = FastAPI(
+        title="seqserve",
+        routes=[*map(mounted, ROUTES)],
+        redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # an address may hold a user's text or key
+    )
     app.router.routes.append(mounted(Route("", "/{unknown:path}", _not_found, "open")))  # after /docs
     app.openapi = cache(lambda: openapi.document(native.ROUTES))  # type: ignore[method-assign]
     if settings.cors_origins:

@@ -5,7 +5,7 @@ import codecs
 import json
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -17,7 +17,7 @@ from starlette.types import Receive
 
 from seqserve.api.http.connection import CLIENT_LEFT
 from seqserve.api.validation import quote
-from seqserve.errors import InvalidRequest, TooLarge
+from seqserve.errors import InvalidRequest, Overloaded, TooLarge
 
 LARGE = 256 << 10  # bytes from which work on a body goes to a thread
 
@@ -31,8 +31,29 @@ _CHARSETS = re.compile(r"utf-(8|16|32)(-[bl]e)?|cp\d+|iso8859-\d+|koi8-.|mac-\w+
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
-async def read(receive: Receive, headers: Mapping[str, str], limit: int) -> bytes:
-    """Raises TooLarge as soon as the declared, received or decompressed size is over `limit`."""
+class Allowance:
+    """Bounds the bodies that all unanswered requests hold together. A request that is alone always fits."""
+
+    def __init__(self, size: int) -> None:
+        self._free = size
+        self._held: dict[object, int] = {}
+
+    def hold(self, holder: object, size: int) -> None:
+        self._free += self._held.pop(holder, 0)
+        if size > self._free and self._held:
+            raise Overloaded("The server holds as many request bodies as it may; try again shortly.")
+        self._free -= size
+        self._held[holder] = size
+
+    def release(self, holder: object) -> None:
+        self._free += self._held.pop(holder, 0)
+
+
+async def read(receive: Receive, headers: Mapping[str, str], limit: int, hold: Callable[[int], None]) -> bytes:
+    """Raises TooLarge as soon as the declared, received or decompressed size is over `limit`.
+
+    `hold` is told the size whenever the body has grown and more is to come.
+    """
     if int(headers.get("content-length", 0)) > limit:
         raise _too_large(limit)
     message = await receive()
@@ -40,6 +61,7 @@ async def read(receive: Receive, headers: Mapping[str, str], limit: int) -> byte
     if message.get("more_body"):
         body = bytearray(body)
         while message.get("more_body") and len(body) <= limit:
+            hold(len(body))
             message = await receive()
             body += message.get("body", b"")
     if message["type"] == "http.disconnect":
@@ -53,6 +75,7 @@ async def read(receive: Receive, headers: Mapping[str, str], limit: int) -> byte
         raise InvalidRequest(f"The Content-Encoding {quote(encoding)} is not supported; use gzip, deflate or none.")
     if len(body) < 1024:  # at most a megabyte when decompressed
         return decompress(body, limit)
+    hold(len(body))
     return await asyncio.to_thread(decompress, body, limit)
 
 
@@ -88,7 +111,7 @@ def parse_json(data: bytes, content_type: str, max_depth: int) -> Any:
         raise InvalidRequest("The body is empty; send a JSON object.")
     if "surrogate" in fault or "hex escape" in fault:
         raise InvalidRequest(f"The body has a lone surrogate, which is half a character ({fault}); send the whole one.")
-    raise InvalidRequest(f"The body is not valid JSON: {fault}.")
+    raise InvalidRequest(f"The body is not valid JSON ({fault}); send plain JSON, with no comments.")
 
 
 def looks_like_json(data: bytes) -> bool:

@@ -24,8 +24,8 @@ class Connection(HttpToolsProtocol):
         super().__init__(*arguments, **keywords)
         self._app, self.app = self.app, self._run
         self._task: asyncio.Task[Any] | None = None
-        self._in_head = self._in_request = False
-        self._head_bytes = 0
+        self._in_request = False
+        self._head_bytes = 0  # since the request began, or its body last grew
         self._write_timer: asyncio.TimerHandle | None = None
 
     async def _run(self, *arguments: Any) -> None:
@@ -45,14 +45,13 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
-        if self._in_head:
-            self._head_bytes += len(data)
+        self._head_bytes += len(data)
         try:
             self._parse(data)
         except httptools.HttpParserError:
             self.send_400_response("This is not a valid HTTP/1.1 request; gRPC has its own port, and TLS its flags.")
             return
-        if self._in_head and self._head_bytes > _MAX_HEAD:
+        if self._in_request and self._head_bytes > _MAX_HEAD:
             self.send_400_response(f"The request's address and headers are over {_MAX_HEAD} bytes; shorten them.")
         elif self._in_request or self.cycle is None or self.cycle.response_complete:
             wait = self.patience if self._in_request and not self.pipeline else KEEP_ALIVE
@@ -71,14 +70,17 @@ class Connection(HttpToolsProtocol):
                 self.parser = httptools.HttpRequestParser(self)
 
     def on_message_begin(self) -> None:
-        self._in_head = self._in_request = True
+        self._in_request = True
         self._head_bytes = 0
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
-        self._in_head = False
         if not self.parser.should_upgrade():
             super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
 
     def on_message_complete(self) -> None:
         self._in_request = False

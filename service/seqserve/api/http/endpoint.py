@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -30,6 +31,7 @@ STATUSES = {
 }
 Headers = tuple[tuple[bytes, bytes], ...]
 
+_NO_ANSWER = 499  # in the log, as nginx writes it
 _STATUS_HEADERS: dict[int, Headers] = {401: ((b"www-authenticate", b"Bearer"),), 429: ((b"retry-after", b"1"),)}
 _EVENT_HEADERS = (
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -130,10 +132,11 @@ class Route:
 class Endpoint:
     """A route as a plain ASGI application, which costs a fraction of a FastAPI path operation."""
 
-    def __init__(self, route: Route, inference: Inference) -> None:
+    def __init__(self, route: Route, inference: Inference, allowance: body.Allowance) -> None:
         settings = inference.settings
         self._route = route
         self._inference = inference
+        self._allowance = allowance
         self._keys = keys.Keys(settings)
         self._limit = settings.max_tensor_bytes if route.method == "predict" else settings.max_text_bytes
         self._verbs = route.verbs.replace("GET", "GET HEAD").split()
@@ -143,9 +146,10 @@ class Endpoint:
         exchange = HttpExchange(self._inference, scope, route.method)
         try:
             answer = await self._answer(exchange, scope["method"], receive)
-            await (
-                _send(exchange, answer, send) if isinstance(answer, Response) else _send_events(exchange, answer, send)
-            )
+            if isinstance(answer, Response):
+                await _send(exchange, answer, send)
+            else:
+                await _send_events(exchange, answer, send)
         except asyncio.CancelledError as cancellation:  # nothing awaits this task, so it may end here
             if CLIENT_LEFT in cancellation.args:
                 exchange.outcome["code"] = "cancelled"
@@ -153,7 +157,9 @@ class Endpoint:
                 await self._fail(exchange, Unavailable("The server is stopping; send the request again."), send)
         except Exception as error:
             await self._fail(exchange, error, send)
-        exchange.log(route.is_probe, protocol="http", route=route.path, status=exchange.status or 499)
+        finally:
+            self._allowance.release(exchange)
+            exchange.log(route.is_probe, protocol="http", route=route.path, status=exchange.status or _NO_ANSWER)
 
     async def _answer(self, exchange: HttpExchange, verb: str, receive: Receive) -> Response | Events:
         route = self._route
@@ -169,7 +175,9 @@ class Endpoint:
         if key or not key_field:
             self._keys.check(route.access, key)
         if key_field or route.verbs == "POST":
-            exchange.body = await body.read(receive, exchange.headers, self._limit)
+            hold = partial(self._allowance.hold, exchange)
+            exchange.body = await body.read(receive, exchange.headers, self._limit, hold)
+            hold(len(exchange.body))
         if key_field:
             await exchange.read_fields()
             in_fields = exchange.fields.pop(key_field, None)
@@ -178,10 +186,11 @@ class Endpoint:
 
     async def _fail(self, exchange: HttpExchange, cause: Exception, send: Send) -> None:
         dialect, error = self._route.dialect, exchange.fail(cause)
-        if exchange.status:
-            await send({"type": "http.response.body", "body": event(dialect.error_event, dialect.describe(error))})
-        else:
-            await _send(exchange, dialect.refuse(error), send)
+        with suppress(asyncio.CancelledError):  # the client may leave meanwhile
+            if exchange.status:
+                await send({"type": "http.response.body", "body": event(dialect.error_event, dialect.describe(error))})
+            else:
+                await _send(exchange, dialect.refuse(error), send)
 
 
 async def _start(exchange: HttpExchange, status: int, headers: Headers, send: Send) -> None:

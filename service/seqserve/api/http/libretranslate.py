@@ -13,6 +13,7 @@ from seqserve.text import detection, languages
 
 _DIALECT = Dialect(statuses={"unauthenticated": 403}, key_field="api_key")
 _OWN_CODES = {"zt": "zh-Hant", "pb": "pt-BR"}
+_SOURCE_ODDS = 10
 
 
 class _Translate(BaseModel):
@@ -54,12 +55,15 @@ def _detected(texts: list[str], translations: list[Translation], offered: list[s
 
 
 async def detect(exchange: HttpExchange) -> Response:
+    """Among all that /languages lists. A doubtful text goes to a language that can be translated from."""
     text = validate(_Detect, exchange.fields).q
-    offered = list(languages.merged(model.pairs for model in exchange.inference.generating()))
-    if not offered:
+    if not (table := _targets(exchange)):
         raise Unavailable("No translation model is ready, so there are no languages to choose among; see /v1/models.")
-    ranking = await asyncio.to_thread(detection.detect, text, offered)
-    return Response(to_json([_guess(*ranking[0]), *(_guess(*guess) for guess in ranking[1:] if guess[1] >= 0.01)]))
+    ranking = await asyncio.to_thread(detection.detect, text, list(table))
+    weights = {code: likelihood * (_SOURCE_ODDS if table[code] else 1) for code, likelihood in ranking}
+    total = sum(weights.values())
+    guesses = [_guess(code, weights[code] / total) for code in sorted(weights, key=lambda code: -weights[code])]
+    return Response(to_json(guesses[:1] + [guess for guess in guesses[1:] if guess["confidence"]]))
 
 
 def _guess(language: str, confidence: float) -> dict[str, Any]:
@@ -67,10 +71,14 @@ def _guess(language: str, confidence: float) -> dict[str, Any]:
 
 
 async def list_languages(exchange: HttpExchange) -> Response:
-    """Clients find a target's name here too, so a language that is only a target is listed, with no targets."""
+    table = _targets(exchange)
+    return Response(to_json([{"code": code, "name": languages.name(code), "targets": table[code]} for code in table]))
+
+
+def _targets(exchange: HttpExchange) -> dict[str, list[str]]:
+    """Clients look a target's name up among the languages, so one that is only a target is listed too, last."""
     table = languages.merged(model.pairs for model in exchange.inference.generating())
-    codes = sorted(set(table).union(*table.values()), key=lambda code: (code not in table, code))
-    return Response(to_json([{"code": c, "name": languages.name(c), "targets": table.get(c, [])} for c in codes]))
+    return table | {code: [] for code in sorted(set().union(*table.values())) if code not in table}
 
 
 ROUTES = [

@@ -12,7 +12,7 @@ from seqserve import schema, tensors
 from seqserve.api.http.body import LARGE, parse_form
 from seqserve.api.http.endpoint import Events, HttpExchange, Response, Route, event, to_json
 from seqserve.api.validation import quote, validate
-from seqserve.errors import NotFound, Unavailable
+from seqserve.errors import InvalidRequest, NotFound, Unavailable
 
 _MEDIA_TYPES = {
     "html": b"text/html; charset=utf-8",
@@ -84,12 +84,19 @@ async def get_model(exchange: HttpExchange) -> Response:
 
 async def load_model(exchange: HttpExchange) -> Response:
     """Load a model on this replica, and answer once it is ready. It needs an admin key."""
-    return Response(to_json(await exchange.inference.load(exchange.path["name"])))
+    return Response(to_json(await exchange.inference.load(await _whole_model(exchange))))
 
 
 async def unload_model(exchange: HttpExchange) -> Response:
     """Unload a model from this replica, until it is loaded again or the replica restarts. It needs an admin key."""
-    return Response(to_json(await exchange.inference.unload(exchange.path["name"])))
+    return Response(to_json(await exchange.inference.unload(await _whole_model(exchange))))
+
+
+async def _whole_model(exchange: HttpExchange) -> str:
+    await exchange.read_fields()
+    if "version" in exchange.fields:
+        raise InvalidRequest("Load and unload act on a whole model; choose its `versions` in model.yaml.")
+    return exchange.path["name"]
 
 
 async def live(exchange: HttpExchange) -> Response:

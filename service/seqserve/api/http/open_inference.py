@@ -59,6 +59,15 @@ async def server_metadata(exchange: HttpExchange) -> Response:
     return Response(to_json(protocol.SERVER))
 
 
+async def server_live(exchange: HttpExchange) -> Response:
+    return Response(to_json({"live": True}))
+
+
+async def server_ready(exchange: HttpExchange) -> Response:
+    await native.ready(exchange)
+    return Response(to_json({"ready": True}))  # Triton's clients read the status, and KServe's this
+
+
 async def model_ready(exchange: HttpExchange) -> Response:
     name, version = _model(exchange)
     exchange.inference.find(name, version or None)
@@ -187,7 +196,11 @@ async def repository_index(exchange: HttpExchange) -> Response:
 
 async def load_model(exchange: HttpExchange) -> Response:
     protocol.refuse_uploads((await _repository(exchange)).parameters or {})
-    return await native.load_model(exchange)
+    return Response(to_json(await exchange.inference.load(exchange.path["name"])))
+
+
+async def unload_model(exchange: HttpExchange) -> Response:
+    return Response(to_json(await exchange.inference.unload(exchange.path["name"])))
 
 
 async def _repository(exchange: HttpExchange) -> _Repository:
@@ -220,9 +233,9 @@ _MODEL_ROUTES = [
 ROUTES = [
     *_MODEL_ROUTES,
     Route("GET", "/v2", server_metadata),
-    Route("GET", "/v2/health/live", native.live, "open", is_probe=True),
-    Route("GET", "/v2/health/ready", native.ready, "open", is_probe=True),
+    Route("GET", "/v2/health/live", server_live, "open", is_probe=True),
+    Route("GET", "/v2/health/ready", server_ready, "open", is_probe=True),
     Route("POST", "/v2/repository/index", repository_index),
     Route("POST", "/v2/repository/models/{name}/load", load_model, "admin"),
-    Route("POST", "/v2/repository/models/{name}/unload", native.unload_model, "admin"),
+    Route("POST", "/v2/repository/models/{name}/unload", unload_model, "admin"),
 ]

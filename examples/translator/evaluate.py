@@ -39,7 +39,8 @@ def eager(checkpoint: Path, texts: list[str]) -> list[str]:
     model = Translator(**saved["settings"]).eval()
     model.load_state_dict(saved["weights"])
     tokenizer = SentencePieceProcessor(str(checkpoint / "tokenizer.model"))
-    return [tokenizer.decode(greedy(model, tokenizer.encode(text, add_eos=True))) for text in track(texts, "Eager")]
+    targets = [greedy(model, tokenizer.encode(text, add_eos=True)) for text in track(texts, "Eager")]
+    return [tokenizer.decode(target).strip() for target in targets]
 
 
 def served(url: str, name: str, texts: list[str]) -> list[str]:

@@ -84,7 +84,7 @@ class WithFirstState(nn.Module):
 
 
 class AttentionLSTMDecoder(nn.Module):
-    """Global attention after Luong, Pham and Manning (2015). It takes a whole target in training, a token in serving."""
+    """Luong-style global attention. It takes a whole target in training, and one token in serving."""
 
     def __init__(self, vocabulary: int, width: int) -> None:
         super().__init__()

@@ -1,5 +1,8 @@
 """What `export_modules` accepts, what it refuses and why, and what it leaves behind."""
 
+import re
+from pathlib import Path
+
 import pytest
 import torch
 from torch import nn
@@ -179,3 +182,11 @@ def test_torchscript_files_name_no_device(export, modules):
     version = export(*modules(), format="torchscript")
     for name in ("encode.pt", "step.pt"):
         assert "Device = prim::Constant" not in str(torch.jit.load(version / name).inlined_graph)
+
+
+def test_the_manuals_example_runs(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/bring-a-model.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "manual"}
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], names)
+    assert Manifest.read(tmp_path / "model_store/mine/1").vocabulary_size == len(names["words"])

@@ -8,7 +8,10 @@ from seqserve.manifest import Manifest
 from tests.modules import zoo
 from tests.modules.compare import FORMATS, assert_equal_to_eager
 
-pytestmark = pytest.mark.parametrize("format", FORMATS)
+pytestmark = [
+    pytest.mark.parametrize("format", FORMATS),
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning"),
+]
 
 MODELS = {
     "started from the encoder's state": lambda: zoo.lstms(num_layers=2),

@@ -73,9 +73,9 @@ def export_modules(
     special |= {"source_start": source_start, "source_end": source_end}
     notes: list[str] = []
 
-    def fill(folder: Path) -> None:
+    def fill(folder: Path, encoder: nn.Module, decoder: nn.Module) -> None:
         ids = tokens.write(folder, tokenizer, target_tokenizer, special, lowercase)
-        calls = Calls(*modules, ids)
+        calls = Calls(encoder, decoder, ids)
         max_source = _limit("max_source_tokens", max_source_tokens, lambda length: verify.row(calls, length, 1))
         max_target = _limit("max_target_tokens", max_target_tokens, lambda length: verify.row(calls, 2, length))
         calls.limit_sources(max_source)
@@ -100,8 +100,7 @@ def export_modules(
         manifest.write(folder)
 
     with _exporting(), _evaluating("encoder", encoder) as first, _evaluating("decoder", decoder) as second:
-        modules = first, second
-        version = versions.write(Path(store), name, fill)
+        version = versions.write(Path(store), name, lambda folder: fill(folder, first, second))
     for note in notes:
         warnings.warn(note, stacklevel=2)
     return version

@@ -101,14 +101,15 @@ class Calls:
 
     def _fit_decoder(self) -> int:
         failures = []
-        for self._has_step_axis in (False, True) if self.recurrent else (False,):
+        layouts = (False, True) if self.recurrent else (False,)
+        for self._has_step_axis in layouts:
             try:
                 return self._try_decoder(self.memory, self.state)
             except Exception as error:  # whatever the user's code raises
                 failures.append(error)
         if wrong_output := next((error for error in failures if isinstance(error, ExportError)), None):
             raise wrong_output
-        for self._has_step_axis in (False, True)[: len(failures)]:
+        for self._has_step_axis in layouts:
             self._refuse_other_width()
             self._refuse_both_directions()
         given = f"memory {_describe(self.memory)}" + (f" and state {_describe(self.state)}" if self.recurrent else "")

@@ -9,6 +9,7 @@ from unittest import mock
 import onnx
 import torch
 from torch import Tensor, nn
+from torch.jit._trace import TracerWarning
 
 from seqserve.export.modules import operators
 from seqserve.export.modules.wrappers import Encode, Step
@@ -20,10 +21,13 @@ def trace(module: nn.Module, example: tuple[Tensor, ...]) -> tuple[torch.jit.Scr
     """Also returns the user's lines that turned a tensor into a Python value, which a trace keeps as a constant."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         traced = torch.jit.trace(module, example, check_trace=False, strict=False)
+    torch._C._jit_pass_inline(traced.graph)
+    if traced.graph.findNode("prim::If"):
+        _settle_checks(traced, example)
     places = {
         (each.filename, each.lineno): None
         for each in caught or []
-        if each.category is torch.jit.TracerWarning
+        if each.category is TracerWarning
         and not each.filename.startswith(_NOT_THE_USERS)
         and "registered as constants" not in str(each.message)
     }
@@ -33,7 +37,6 @@ def trace(module: nn.Module, example: tuple[Tensor, ...]) -> tuple[torch.jit.Scr
 def write_torchscript(traced: torch.jit.ScriptModule, path: Path) -> None:
     """A trace names the CPU wherever the module made a tensor. The file uses its first input's device instead."""
     graph: Any = traced.graph
-    torch._C._jit_pass_inline(graph)
     with graph.insert_point_guard(next(graph.nodes())):
         device = graph.insert("prim::device", [list(graph.inputs())[1]])
     for node in graph.findAllNodes("prim::Constant"):
@@ -56,8 +59,6 @@ def write_onnx(wrapper: Encode | Step, traced: torch.jit.ScriptModule, example: 
     inputs, outputs = wrapper.signature()
     # The exporter knows more of the types when it traces by itself, which it cannot do through TorchScript.
     compiled = any(isinstance(part, torch.jit.ScriptModule) for part in wrapper.modules())
-    if compiled:
-        _settle_checks(traced, example)
     free = {each.name: [axis for axis, size in enumerate(each.shape) if size == -1] for each in inputs}
     # On failure it would print the whole graph, whatever `verbose` says.
     with operators.translations(), mock.patch.object(torch._C, "_jit_onnx_log"):
@@ -88,10 +89,9 @@ def write_onnx(wrapper: Encode | Step, traced: torch.jit.ScriptModule, example: 
 def _settle_checks(traced: torch.jit.ScriptModule, example: tuple[Tensor, ...]) -> None:
     """Fix each assertion, and each branch in torch's own layers, the way it goes for the example.
 
-    Compiled layers keep all their checks of ranks, types and fast paths, most of which have no ONNX form.
+    Compiled layers keep all their checks of ranks, types and fast paths, which are slow to load and have no ONNX form.
     """
     graph: Any = traced.graph
-    torch._C._jit_pass_inline(graph)
     spy = graph.copy()
     taken = spy.prependNode(spy.create("prim::ListConstruct", [])).output().setType(torch._C.ListType.ofInts())
     for number, node in enumerate(spy.findAllNodes("prim::If")):

@@ -13,6 +13,7 @@ import torch
 from onnx import TensorProto
 from torch.onnx import symbolic_helper as helper
 from torch.onnx import symbolic_opset9 as builtin
+from torch.onnx import utils
 
 OPSET = 17
 
@@ -28,12 +29,12 @@ def translations() -> Iterator[None]:
     operators |= {name: partial(_recurrent, name) for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")}
     operators |= {f"{name}_cell": partial(_cell, name) for name in ("gru", "rnn_tanh", "rnn_relu")}
     for name, translate in operators.items():
-        torch.onnx.register_custom_op_symbolic(f"aten::{name}", translate, OPSET)
+        utils.register_custom_op_symbolic(f"aten::{name}", translate, OPSET)
     try:
         yield
     finally:
         for name in operators:
-            torch.onnx.unregister_custom_op_symbolic(f"aten::{name}", OPSET)
+            utils.unregister_custom_op_symbolic(f"aten::{name}", OPSET)
 
 
 def _unflatten(g: Context, x: Value, axis: Value, sizes: Value) -> Value:
@@ -64,9 +65,9 @@ def _recurrent(name: str, g: Context, x: Value, *arguments: Value) -> Any:
     if helper._is_tensor_list(arguments[2]):
         lengths = g.op("Cast", _count_above(g, arguments[0]), to_i=TensorProto.INT32)
         arguments = (lengths, *arguments[1:])
-        first_state, weights, biased, layers, _, _, bidirectional = arguments[1:]
+        first_state, weights, _, layers, _, _, bidirectional = arguments[1:]
     else:
-        first_state, weights, biased, layers, _, _, bidirectional, batch_first = arguments
+        first_state, weights, _, layers, _, _, bidirectional, batch_first = arguments
     weights = helper._unpack_list(weights)
     directions = 1 + helper._parse_arg(bidirectional, "b")
     per_direction = len(weights) // (helper._parse_arg(layers, "i") * directions)
@@ -106,7 +107,7 @@ def _projected(
     features that are zero except at each row's first step.
     """
     *gated, projection = cell
-    size = helper._get_tensor_dim_size(projection, 1)
+    size: Any = helper._get_tensor_dim_size(projection, 1)
     # torch orders the gates input, forget, cell, output; ONNX input, output, forget, cell.
     order = _constant(g, torch.arange(4 * size).view(4, size)[[0, 3, 1, 2]].flatten().tolist())
     w_ih, w_hh, *biases = (g.op("Gather", weight, order) for weight in gated)

@@ -122,6 +122,5 @@ def _extended(prefix: Tensor, tokens: Tensor, positions: Tensor) -> Tensor:
     return torch.where(earlier, roomy[:, : earlier.size(1)], tokens[:, None])
 
 
-@torch.jit.script_if_tracing  # a trace would record the device
 def _places(lengths: Tensor) -> Tensor:
-    return torch.arange(int(lengths.max()), device=lengths.device)  # type: ignore[no-any-return]
+    return torch.arange(lengths.max(), device=lengths.device)  # type: ignore[call-overload, no-any-return]

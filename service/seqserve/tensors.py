@@ -161,7 +161,7 @@ def _convert(flat: list[Any], kinds: set[type], datatype: str) -> np.ndarray:
     if datatype in FLOATS and str in kinds:
         flat = [_NON_FINITE.get(value) if type(value) is str else value for value in flat]
         kinds = set(map(type, flat))
-    if not kinds <= {"BOOL": {bool}, "BYTES": {str}}.get(datatype, {int, float}):
+    if not kinds.issubset({"BOOL": [bool], "BYTES": [str]}.get(datatype, (int, float))):
         raise ValueError
     if datatype in FLOATS:
         exact = np.array(flat, np.float64)
@@ -177,7 +177,7 @@ def _convert(flat: list[Any], kinds: set[type], datatype: str) -> np.ndarray:
 
 def _allowed(datatype: str) -> str:
     if datatype in FLOATS:
-        largest = float(ml_dtypes.finfo(DTYPES[datatype]).max)
+        largest = float(ml_dtypes.finfo(DTYPES[datatype]).max)  # type: ignore[no-untyped-call]
         return f'numbers up to {largest:.5g} in size, or "NaN", "Infinity" or "-Infinity"'
     if "INT" in datatype:
         limits = np.iinfo(DTYPES[datatype])

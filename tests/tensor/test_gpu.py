@@ -15,6 +15,7 @@ from seqserve.engine import generating
 from seqserve.manifest import Manifest
 from seqserve.messages import GenerateJob, Load, ScoreJob, Search, Verified
 from seqserve.runtimes import open_graph
+from seqserve.runtimes.graph import failure
 from seqserve.runtimes.session import Session
 from tests.support.checkpoints import SENTENCES, add_model, exported, reference
 from tests.support.engine import answers, reports
@@ -125,6 +126,24 @@ def test_running_out_of_memory_fails_the_request_and_not_the_worker(tmp_path, de
     engine, _ = started(script_model(tmp_path, Grows(), providers=[device]))
     (huge, small), _ = predict(engine, {"size": np.array([2**50])}, {"size": np.array([3])})
     assert (huge.code, small) == ("too_large", {"output_0": 3})
+
+
+def test_an_error_that_breaks_the_gpus_context_stops_the_worker():
+    message = "CUDA error: device-side assert triggered"
+    assert isinstance(failure(message, on_cuda=True), SystemExit)
+    assert isinstance(failure(message, on_cuda=False), RuntimeError)
+
+
+class FixedToTheCpu(nn.Module):
+    def forward(self, x):
+        return x + torch.ones(x.shape)
+
+
+@pytest.mark.gpu
+def test_auto_falls_back_to_the_cpu_for_a_module_that_is_fixed_to_it(tmp_path):
+    need("cuda", "torchscript")
+    _, loaded = started(script_model(tmp_path, FixedToTheCpu()))
+    assert loaded.providers == ["cpu"] and "device built into its code" in loaded.warnings[0]
 
 
 @pytest.mark.gpu

@@ -72,9 +72,11 @@ def _cases(model: TensorModel, trials: Trials, sample: Path | None) -> list[Case
     cases = trials.given(model, samples.read(sample, model.inputs)) if sample else trials.generated(model)
     if cases:
         return cases
+    if misplaced := [refusal for refusal in trials.refusals if "same device" in refusal]:
+        raise ModelError(f"The model has a device built into its code: {misplaced[0]}")
     if sample:
-        raise ModelError(f"The model fails on the inputs in {sample.name}: {trials.refusal}")
-    raise _Unverified(f"no generated input runs. {_ADVICE}, or state its `inputs`. It said: {trials.refusal}")
+        raise ModelError(f"The model fails on the inputs in {sample.name}: {trials.refusals[0]}")
+    raise _Unverified(f"no generated input runs. {_ADVICE}, or state its `inputs`. It said: {trials.refusals[0]}")
 
 
 def _verify(

@@ -15,6 +15,7 @@ from seqserve.tensors import ANY, DTYPES, FLOATS, Arrays, conform, from_array, f
 # The size of a variable first axis, and of any other variable axis. Later pairs are for models that refuse earlier
 # ones: those whose axes must be equal, long enough for a convolution, or 1.
 SIZES = [(5, 7), (3, 12), (6, 6), (8, 8), (2, 32), (3, 64), (1, 7), (1, 12), (1, 1)]
+SIZES_FOR_GUESSES = [(5, 7), (3, 40)]  # most guesses fail, so each gets few tries
 # Token ids and lengths; masks and segment ids; and for models that accept little else, constants.
 VARIED_INTEGERS = [(1, 5), (0, 1)]
 CONSTANT_INTEGERS = [(1, 1), (0, 0)]
@@ -37,6 +38,7 @@ def generate(specs: Sequence[TensorSpec], sizes: tuple[int, int], integers: tupl
     """Rows differ in their least and greatest values, so that a reduction across rows shows."""
     random = np.random.default_rng(seed)
     sample = {}
+    values: np.ndarray
     for spec in specs:
         shape = [sizes[axis > 0] if size == -1 else size for axis, size in enumerate(spec.shape or [])]
         rows, rest = (shape[0], math.prod(shape[1:])) if shape else (1, 1)

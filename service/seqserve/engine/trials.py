@@ -32,7 +32,7 @@ class Trials:
 
     def __init__(self, seconds: float) -> None:
         self._seconds = self._left = seconds
-        self.refusal = ""  # why the first input that did not run failed
+        self.refusals: list[str] = []  # why inputs did not run
 
     def run(self, model: TensorModel, inputs: Arrays) -> Arrays:
         if self._left <= 0:
@@ -45,11 +45,13 @@ class Trials:
 
     def generated(self, model: TensorModel) -> list[Case]:
         """Cases for each signature that the model accepts."""
-        guessing = any(spec.shape is None for spec in model.inputs)  # most guesses fail, so each gets few tries
+        guessing = any(spec.shape is None for spec in model.inputs)
         cases: list[Case] = []
         for specs in samples.signatures(model.inputs, model.likely_shapes()):
             if guessing:
-                cases += self._at_two_shapes(model, specs, samples.SIZES[:2], samples.VARIED_INTEGERS)
+                cases += self._at_two_shapes(model, specs, samples.SIZES_FOR_GUESSES, samples.VARIED_INTEGERS)
+                if cases and self._left < 0.8 * self._seconds:
+                    break  # the rest of the time is for checking what was found
             else:
                 varied = self._at_two_shapes(model, specs, samples.SIZES, samples.VARIED_INTEGERS)
                 cases += varied or self._at_two_shapes(model, specs, samples.SIZES, samples.CONSTANT_INTEGERS)
@@ -68,7 +70,7 @@ class Trials:
             except (TimeoutError, ModelError):
                 raise
             except Exception as error:
-                self.refusal = self.refusal or brief(error)
+                self.refusals.append(brief(error))
         return cases
 
     def disagreement(self, model: TensorModel, cases: list[Case]) -> str | None:

@@ -8,9 +8,19 @@ from seqserve.messages import TensorSpec
 
 Array: TypeAlias = Any  # a numpy array or a torch tensor, as the graph's `device` says
 
+_OUT_OF_MEMORY = ("allocate memory", "out of memory", "is smaller than requested bytes", "bad_alloc", "ALLOC_FAILED")
+_BROKEN_CONTEXT = ("device-side assert", "illegal memory access", "launch failure", "misaligned address", "ECC error")
+
 
 class OutOfMemory(Exception):
     """The device could not hold a batch. A smaller one may fit."""
+
+
+def failure(message: str, on_cuda: bool) -> BaseException:
+    """What to raise for a run that failed. A worker whose GPU context is broken must stop, and be replaced."""
+    if on_cuda and any(sign in message for sign in _BROKEN_CONTEXT):
+        return SystemExit(f"This worker can no longer use its GPU: {message}")
+    return OutOfMemory(message) if any(sign in message for sign in _OUT_OF_MEMORY) else RuntimeError(message)
 
 
 class Graph(Protocol):

@@ -12,7 +12,7 @@ import onnxruntime as ort
 
 from seqserve.errors import ModelError
 from seqserve.messages import TensorSpec
-from seqserve.runtimes.graph import Array, OutOfMemory
+from seqserve.runtimes.graph import Array, failure
 from seqserve.runtimes.session import ALONE, CUDA_PROVIDERS, Session
 
 _LEVELS = {
@@ -22,7 +22,6 @@ _LEVELS = {
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
 _DATATYPES = {"float": "FP32", "double": "FP64", "float16": "FP16", "bfloat16": "BF16", "string": "BYTES"}
-_OUT_OF_MEMORY = ("Failed to allocate memory", "out of memory", "is smaller than requested bytes", "bad_alloc")
 _NOISE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |/onnxruntime_src/\S+ [^(]*\(.*?\)( const)?( \[with .*?\])? ")
 _FATAL_ONLY = 4  # errors come back as exceptions; logged, they would also put users' values in the log
 
@@ -88,13 +87,11 @@ def spec_of(argument: ort.NodeArg, optional: bool = False) -> TensorSpec:
 
 
 @contextmanager
-def plain_errors() -> Iterator[None]:
+def plain_errors(on_cuda: bool) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # ONNX Runtime's exceptions have no base class of their own
-        if any(sign in str(error) for sign in _OUT_OF_MEMORY):
-            raise OutOfMemory(str(error)) from error
-        raise RuntimeError(_NOISE.sub("", str(error))) from error
+        raise failure(_NOISE.sub("", str(error)), on_cuda) from error
 
 
 class OnnxGraph:
@@ -122,6 +119,11 @@ class OnnxGraph:
         if (wanted := self._spare if ALONE.is_set() else self._usual) is not self._session:
             self._use(wanted)
         binding, into = self._binding, into or {}
+        if on_cuda := self._place[0] == "cuda":
+            import torch
+
+            with plain_errors(on_cuda):
+                torch.cuda.current_stream(self.device).synchronize()  # ONNX Runtime has a stream of its own
         for name, array in inputs.items():
             if self.device is not None:
                 # Always: an input that a CPU node reads is copied from the GPU when it is bound.
@@ -138,11 +140,7 @@ class OnnxGraph:
             elif self._bound_outputs.get(spec.name) is not buffer:
                 binding.bind_output(spec.name, *self._pointer(buffer))
             self._bound_outputs[spec.name] = buffer
-        if self._place[0] == "cuda":
-            import torch
-
-            torch.cuda.current_stream(self.device).synchronize()  # ONNX Runtime computes on a stream of its own
-        with plain_errors():
+        with plain_errors(on_cuda):
             self._session.run_with_iobinding(binding)
         results = list(self._bound_outputs.values())
         if any(result is None for result in results):
@@ -164,6 +162,6 @@ class OnnxGraph:
     def _array(self, value: ort.OrtValue) -> Array:
         if self.device is None:
             return value.numpy()
-        import torch
+        from torch.utils.dlpack import from_dlpack
 
-        return torch.from_dlpack(value)
+        return from_dlpack(value)

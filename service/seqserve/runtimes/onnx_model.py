@@ -22,7 +22,7 @@ class OnnxModel:
     warm_runs = 0
 
     def __init__(self, path: Path, session: Session) -> None:
-        self._path = path
+        self._path, self._on_cuda = path, session.on_cuda
         self._session, self.providers = start(path, session)
         inputs = [spec_of(argument) for argument in self._session.get_inputs()]
         inputs += [spec_of(argument, optional=True) for argument in self._session.get_overridable_initializers()]
@@ -76,7 +76,7 @@ class OnnxModel:
         return []
 
     def _run(self, inputs: Arrays, options: ort.RunOptions | None) -> Arrays:
-        with plain_errors():
+        with plain_errors(self._on_cuda):
             if self._gives_bfloat16:
                 values = {name: _to_value(array) for name, array in inputs.items()}
                 arrays = list(map(_from_value, self._session.run_with_ort_values(self._names, values, options)))

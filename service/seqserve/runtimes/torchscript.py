@@ -10,7 +10,7 @@ import torch
 
 from seqserve.errors import ModelError
 from seqserve.messages import TensorSpec
-from seqserve.runtimes.graph import Array, OutOfMemory
+from seqserve.runtimes.graph import Array, failure
 from seqserve.runtimes.session import Session
 
 _SWITCHES = {
@@ -62,17 +62,14 @@ def optimized(module: Any, on: set[str]) -> Any:
 
 
 @contextmanager
-def running(on: set[str]) -> Iterator[None]:
+def running(on: set[str], on_cuda: bool) -> Iterator[None]:
     """Not inference mode, whose results could not be edited in place."""
     try:
-        with torch.no_grad(), torch.jit.optimized_execution("executor" in on):
+        with torch.no_grad(), torch.jit.optimized_execution("executor" in on):  # type: ignore[attr-defined]
             yield
     except (RuntimeError, torch.jit.Error) as error:
         # The interpreter turns every error into one whose message is a traceback of the model's code.
-        text = str(error).strip()
-        if isinstance(error, torch.OutOfMemoryError) or "out of memory" in text or "can't allocate memory" in text:
-            raise OutOfMemory(text.splitlines()[-1]) from error
-        raise RuntimeError(text.rpartition("Error: ")[2]) from error
+        raise failure(str(error).strip().rpartition("Error: ")[2], on_cuda) from error
 
 
 def free_gpu_memory(session: Session) -> int:
@@ -95,7 +92,7 @@ class TorchScriptGraph:
 
     def run(self, inputs: Mapping[str, Array], into: Mapping[str, Array] | None = None) -> list[Array]:
         tensors = inputs.values() if self.device else map(torch.from_numpy, inputs.values())
-        with running(self._switches):
+        with running(self._switches, self.providers == ["cuda"]):
             result = self._module(*tensors)
         outputs = [result] if isinstance(result, torch.Tensor) else list(result)
         return outputs if self.device else [output.detach().numpy() for output in outputs]

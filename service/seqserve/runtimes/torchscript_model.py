@@ -76,7 +76,7 @@ class TorchScriptModel:
         return self._shapes
 
     def _run(self, inputs: Arrays) -> Arrays:
-        with running(self._switches):
+        with running(self._switches, self.providers == ["cuda"]):
             if self._takes_dict:
                 result = self._module()({name: self._tensor(array) for name, array in inputs.items()})
             else:

@@ -4,6 +4,7 @@ Exits 1 if an answer was lost or wrong, or if memory ended more than 10% from it
 programs `haproxy` and `dnsmasq`, and Linux.
 """
 
+import argparse
 import shutil
 import signal
 import statistics
@@ -57,11 +58,12 @@ class Deployment:
         wait_for(lambda: replica.workers() and victim not in replica.workers(), "a new worker")
 
     def swap_version(self) -> None:
-        old = self._store / "model" / str(self._version)
+        """The old files stay until their version is unloaded, because a worker that restarts needs them."""
+        old = str(self._version)
         self._publish()
         for replica in self._replicas.values():
-            wait_for(lambda r=replica: r.http.get("/v1/models/model").json()["version"] == str(self._version), "a swap")
-        shutil.rmtree(old)
+            wait_for(lambda r=replica: any(event["version"] == old for event in r.events("model unloaded")), "a swap")
+        shutil.rmtree(self._store / "model" / old)
 
     def restart(self, host: str) -> None:
         process = self._replicas[host].process
@@ -122,16 +124,18 @@ def report(tally: Tally, memory: dict[str, float]) -> bool:
 
 
 def main() -> None:
-    parser = harness.arguments(__doc__)
-    parser.set_defaults(lines=40, runs=3)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", type=Path, help="English sentences, one a line")
+    parser.add_argument("--lines", type=int, default=40, help="how many of them to use")
+    parser.add_argument("--rounds", type=int, default=3, help="each kills two workers and swaps two versions")
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--clients", type=int, default=16, help="divided among the four ways of asking")
     args = parser.parse_args()
 
     texts = harness.lines(args.source, args.lines)
-    questions = [Question(args.prefix + text, 4 if index % 4 == 3 else 1) for index, text in enumerate(texts)]
+    questions = [Question(harness.PREFIX + text, 4 if index % 4 == 3 else 1) for index, text in enumerate(texts)]
     # The two precisions word many answers differently, which shows up a reply that names the wrong version.
-    stores = [harness.exported(args.model, precision) for precision in ("int8", "float32")]
+    stores = [harness.exported(harness.MODEL, precision) for precision in ("int8", "float32")]
     answers = [undisturbed(store, questions) for store in stores]
     exports = [max(store.glob("*/[0-9]*"), key=lambda folder: int(folder.name)) for store in stores]
 
@@ -145,7 +149,7 @@ def main() -> None:
         with traffic(
             balancer.url, balancer.grpc_address, questions, lambda name: answers[(int(name) - 1) % 2], args.clients
         ) as tally:
-            memory = disturb(deployment, 60 * args.minutes, args.runs)
+            memory = disturb(deployment, 60 * args.minutes, args.rounds)
     sys.exit(0 if report(tally, memory) else 1)
 
 

@@ -146,6 +146,17 @@ def test_a_broken_export_says_why_and_is_tried_again_when_it_changes(server, sto
     wait_for_states(server, name, {"1": "ready"})
 
 
+def test_a_version_whose_weights_are_damaged_in_place_stops_serving(server, store, name):
+    folder = add_model(store, "t5", name)
+    wait_for_states(server, name, {"1": "ready"})
+    with next(folder.glob("weights*")).open("r+b") as weights:
+        weights.truncate(1000)
+    wait_for_states(server, name, {"1": "failed"})
+    assert server.http.get("/health/ready").status_code == 503
+    shutil.copytree(exported("t5"), folder, dirs_exist_ok=True)
+    wait_for_states(server, name, {"1": "ready"})
+
+
 def test_an_admin_unloads_and_loads_a_model(server, store, name):
     put(store, name, 1, multiplier(4))
     assert server.http.post(f"/v1/models/{name}/load", headers=ADMIN).json()["state"] == "ready"

@@ -14,7 +14,7 @@ from seqserve.core import metrics, resources
 from seqserve.core.budget import Budget
 from seqserve.core.catalog import Entry
 from seqserve.core.queue import Queue
-from seqserve.core.registry import Plan, StoredModel, StoredVersion, plan, scan
+from seqserve.core.registry import File, Plan, StoredModel, StoredVersion, plan, scan
 from seqserve.errors import Overloaded
 from seqserve.frames import Frames, frame
 from seqserve.messages import ScoreJob, Work
@@ -25,7 +25,7 @@ GIB = 2**30
 
 
 def stored(numbers, size=0, name="model", **config):
-    versions = {number: StoredVersion(number, Path(), size, "onnx", NEW) for number in numbers}
+    versions = {number: StoredVersion(number, Path(), (File("model.onnx", size),), NEW) for number in numbers}
     return StoredModel(name, versions, ModelConfig(**config))
 
 

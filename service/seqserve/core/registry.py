@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from seqserve import config
 from seqserve.config import ModelConfig
@@ -13,13 +14,32 @@ from seqserve.errors import ModelError
 _DEEPEST = 8  # folders inside a version; links may form a circle
 
 
+class File(NamedTuple):
+    path: str
+    size: int = 0
+    modified: int = 0
+    changed: int = 0  # tells of new permissions, and of copies that keep the modification time
+
+
 @dataclass(frozen=True)
 class StoredVersion:
     number: int
     folder: Path
-    size: int
-    runtime: str  # a guess from its files' names
+    files: tuple[File, ...]
     stamp: int  # changes with its files and with the model's settings
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+    @property
+    def runtime(self) -> str:
+        """A guess, good enough to plan with."""
+        return "torchscript" if any(file.path.endswith(".pt") for file in self.files) else "onnx"
+
+    def rewritten_since(self, earlier: "StoredVersion") -> list[str]:
+        before = {(file.path, file.size, file.modified) for file in earlier.files}
+        return [file.path for file in self.files if (file.path, file.size, file.modified) not in before]
 
 
 @dataclass(frozen=True)
@@ -88,10 +108,8 @@ def _read(folder: Path) -> StoredModel | None:
     for entry in entries:
         if entry.name.isascii() and entry.name.isdigit() and entry.is_dir():
             files = tuple(_files(Path(entry.path), _DEEPEST))
-            size = sum(size for _, size, _ in files)
-            runtime = "torchscript" if any(path.endswith(".pt") for path, _, _ in files) else "onnx"
             number = int(entry.name)
-            versions[number] = StoredVersion(number, Path(entry.path), size, runtime, hash((common, files)))
+            versions[number] = StoredVersion(number, Path(entry.path), files, hash((common, files)))
     if not versions:
         fault = f"It has no version; put its files in a numbered folder, such as {name}/1/."
     elif isinstance(settings.versions, list) and (absent := sorted(set(settings.versions) - versions.keys())):
@@ -105,19 +123,18 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
         return sorted((entry for entry in entries if not entry.name.startswith(".")), key=lambda entry: entry.name)
 
 
-def _files(folder: Path, depth: int) -> Iterator[tuple[str, int, int]]:
+def _files(folder: Path, depth: int) -> Iterator[File]:
     with suppress(OSError):
         for entry in _entries(folder):
             if not entry.is_dir():
-                yield entry.path, *_stat(Path(entry.path))
+                yield _stat(Path(entry.path))
             elif depth:
                 yield from _files(Path(entry.path), depth - 1)
 
 
-def _stat(path: Path) -> tuple[int, int]:
-    """A file's size and a hash of its times. The change time tells of copies that keep the modification time."""
+def _stat(path: Path) -> File:
     try:
         status = path.stat()
     except (OSError, ValueError):
-        return 0, 0
-    return status.st_size, hash((status.st_mtime_ns, status.st_ctime_ns))
+        return File(str(path))
+    return File(str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns)

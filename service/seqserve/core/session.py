@@ -40,7 +40,7 @@ class Session:
         self._stored = stored
         self._settings = settings
         self._on_broken = on_broken
-        self._labels = {"model": stored.name, "version": str(version.number)}
+        self.labels = {"model": stored.name, "version": str(version.number)}
         self._metrics = VersionMetrics(stored.name, str(version.number))
         self.dispatcher = Dispatcher(settings, self._metrics, activity)
         self._order = order  # for the first worker, which alone gets spare threads
@@ -51,6 +51,10 @@ class Session:
     @property
     def size(self) -> int:
         return len(self._keepers)
+
+    def was_overwritten_by(self, version: StoredVersion) -> bool:
+        """Workers map their weights, so a file that is rewritten in place would change their answers."""
+        return any(worker.has_mapped(version.rewritten_since(self.version)) for worker in self.processes)
 
     def spawn(self, workers: int) -> None:
         """Start the first processes together, so that the others import their libraries while one verifies."""
@@ -99,7 +103,7 @@ class Session:
         self._metrics.close()
 
     def _spawn(self) -> Worker:
-        worker = Worker(self.version.runtime, self._order.threads, self.dispatcher.on_report, **self._labels)
+        worker = Worker(self.version.runtime, self._order.threads, self.dispatcher.on_report, **self.labels)
         self.processes.add(worker)
         return worker
 
@@ -164,7 +168,7 @@ class Session:
                 return
             pause = _FIRST_PAUSE if self.dispatcher.answered > answered else min(2 * pause, _LONGEST_PAUSE)
             self._metrics.restarts.inc()
-            logs.log("error", "worker died", **self._labels, pid=worker.pid, cause=cause, restart_in=pause)
+            logs.log("error", "worker died", **self.labels, pid=worker.pid, cause=cause, restart_in=pause)
             await asyncio.sleep(pause)
             worker = None
 
@@ -174,7 +178,7 @@ class Session:
             try:
                 worker = await self._follow(index, self._spawn())
             except ModelError as error:
-                logs.log("error", "worker failed to start", **self._labels, reason=str(error))
+                logs.log("error", "worker failed to start", **self.labels, reason=str(error))
                 if failures >= _MOST_FAILED_STARTS and not self._serving:
                     self._on_broken(self, str(error))
                     break
@@ -188,6 +192,6 @@ class Session:
         while True:
             await asyncio.sleep(min(0.5, self._settings.hang_timeout / 8))
             for worker in self.dispatcher.overdue():
-                logs.log("error", "worker hung", **self._labels, pid=worker.pid, jobs=len(worker.tasks))
+                logs.log("error", "worker hung", **self.labels, pid=worker.pid, jobs=len(worker.tasks))
                 worker.hung = not worker.is_suspended  # which would be no fault of its input
                 worker.kill()

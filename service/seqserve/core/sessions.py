@@ -133,26 +133,35 @@ class SessionManager:
 
     async def _change(self, entry: Entry) -> None:
         while version := self._advance(entry):
-            began, labels = time.monotonic(), {"model": entry.stored.name, "version": str(version.number)}
+            began = time.monotonic()
             try:
                 session = await self._start(entry, version)
             except Exception as error:
                 reason = str(error) if isinstance(error, ModelError) else f"{type(error).__name__}: {error}"
-                retry_at = time.monotonic() + _RETRY if isinstance(error, _NoRoom | Killed) else math.inf
-                entry.failures[version.number] = Failure(version.stamp, reason, retry_at)
-                logs.log("error", "model failed", **labels, reason=reason)
-                continue
-            if old := entry.sessions.get(version.number):
-                self._retire(old)
-            entry.sessions[version.number], entry.required = session, True
-            entry.failures.pop(version.number, None)
-            loaded, seconds = session.model.loaded, round(time.monotonic() - began, 2)
-            facts = {"providers": loaded.providers, "optimization": loaded.verified.optimization}
-            logs.log("info", "model ready", **labels, **facts, workers=session.size, seconds=seconds)
-            for warning in entry.stored.warnings + loaded.warnings:
-                logs.log("warning", warning, **labels)
+                if (old := entry.sessions.get(version.number)) and old.was_overwritten_by(version):
+                    self._broken(old, reason)
+                self._fail(entry, version, reason, retry=isinstance(error, _NoRoom | Killed))
+            else:
+                self._promote(entry, session, time.monotonic() - began)
         del self._changing[entry]
         self._spawn(self._rebalance())
+
+    def _promote(self, entry: Entry, session: Session, seconds: float) -> None:
+        number, loaded = session.version.number, session.model.loaded
+        if old := entry.sessions.get(number):
+            self._retire(old)
+        entry.sessions[number], entry.required = session, True
+        entry.failures.pop(number, None)
+        facts = {"providers": loaded.providers, "optimization": loaded.verified.optimization, "workers": session.size}
+        logs.log("info", "model ready", **session.labels, **facts, seconds=round(seconds, 2))
+        for warning in entry.stored.warnings + loaded.warnings:
+            logs.log("warning", "model warning", **session.labels, warning=warning)
+
+    def _fail(self, entry: Entry, version: StoredVersion, reason: str, retry: bool) -> None:
+        entry.failures[version.number] = Failure(
+            version.stamp, reason, time.monotonic() + _RETRY if retry else math.inf
+        )
+        logs.log("error", "model failed", model=entry.stored.name, version=str(version.number), reason=reason)
 
     async def _start(self, entry: Entry, version: StoredVersion) -> Session:
         stored, order = entry.stored, self._budget.order(entry, version)
@@ -195,12 +204,11 @@ class SessionManager:
                     )
 
     def _broken(self, session: Session, reason: str) -> None:
-        """A version that can no longer start a worker gives way to the next."""
+        """A version that can no longer serve fails its requests and gives way to the next."""
         number, entry = session.version.number, self.entries.get(session.model.name)
         session.model.queue.close(f"The model {session.model.name!r} has failed: {reason}")
         if entry and entry.sessions.get(number) is session:
-            logs.log("error", "model failed", model=session.model.name, version=str(number), reason=reason)
-            entry.failures[number] = Failure(session.version.stamp, reason, time.monotonic() + _RETRY)
+            self._fail(entry, session.version, reason, retry=True)
             self._retire(entry.sessions.pop(number))
             self._review(entry)
 
@@ -208,7 +216,7 @@ class SessionManager:
         async def after_its_requests() -> None:
             await session.model.queue.unused()
             await self._close(session)
-            logs.log("info", "model unloaded", model=session.model.name, version=session.model.version)
+            logs.log("info", "model unloaded", **session.labels)
             self._spawn(after_it_has_gone())
 
         async def after_it_has_gone() -> None:

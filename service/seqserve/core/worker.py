@@ -113,6 +113,13 @@ class Worker(asyncio.Protocol):
             return psutil.Process(self.pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
         return False
 
+    def has_mapped(self, paths: list[str]) -> bool:
+        """Whether it reads any of these very files, and not an earlier file of the same name, straight from disk."""
+        with suppress(OSError):
+            mappings = Path(f"/proc/{self.pid}/maps").read_text(errors="surrogateescape")
+            return any(f" {os.path.realpath(path)}\n" in mappings for path in paths)
+        return False
+
     def kill(self) -> None:
         self._process.kill()
         self.closed.set()

@@ -3,10 +3,10 @@
 import json
 import os
 import pty
+import signal
 import socket
 import subprocess
 import sys
-from contextlib import suppress
 
 import onnx
 import pytest
@@ -93,17 +93,27 @@ def test_it_writes_a_table_json_and_a_plot(bench, tmp_path):
     assert all(text in (tmp_path / "out.svg").read_text() for text in ("Closed loop, p50", "Random arrivals, p99"))
 
 
-def test_a_terminal_gets_a_progress_bar(server):
+def test_a_terminal_gets_a_progress_bar_and_an_interrupt_keeps_the_finished_runs(server):
     screen, terminal = pty.openpty()
-    command = [sys.executable, "-m", "seqserve", "bench", "--url", server.url, "--api-key", KEY, *QUICK, "--clients=2"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=terminal, env=os.environ | {"TERM": "xterm"}):
+    command = [sys.executable, "-m", "seqserve", "bench", "--url", server.url, "--api-key", KEY, *QUICK]
+    command += ["--clients=2" + ",3" * 500]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"}) as run:
         os.close(terminal)
         shown = b""
-        with os.fdopen(screen, "rb", buffering=0) as reader, suppress(OSError):  # Linux ends a terminal with EIO
-            while chunk := reader.read(4096):
-                shown += chunk
-    assert b"2 clients" in shown
+        while b"3 clients" not in shown:
+            shown += os.read(screen, 4096)
+        run.send_signal(signal.SIGINT)
+        output = run.stdout.read()
+    os.close(screen)
     assert b"100%" in shown
+    assert b"2 clients" in output
+    assert run.returncode == 130
+
+
+def test_a_file_that_cannot_be_written_leaves_the_table(bench):
+    message, output = bench(*QUICK, "--clients=1", "--json=/dev/full")
+    assert "No space left" in message
+    assert "1 client" in output
 
 
 @pytest.mark.parametrize(

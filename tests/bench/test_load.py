@@ -72,3 +72,8 @@ def test_random_arrivals_are_poisson_however_slow_the_server(run):
     assert statistics.mean(gaps) == pytest.approx(1 / 50, rel=0.05)
     assert statistics.stdev(gaps) == pytest.approx(1 / 50, rel=0.1)  # as for any exponential distribution
     assert result.p99_ms == pytest.approx(30_000)
+
+
+def test_a_slow_rate_does_not_outlast_the_duration(run):
+    result = run(random_arrivals([taking(1)] * 9, rate=1e-6, duration=10))
+    assert (result.requests, result.seconds) == (1, 1)

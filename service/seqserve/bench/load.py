@@ -52,17 +52,22 @@ async def closed_loop(calls: Iterable[Call], clients: int, timeout: float = 120)
     return run.measurement(clients=clients)
 
 
-async def random_arrivals(calls: Iterable[Call], rate: float, timeout: float = 120, seed: int = 0) -> Measurement:
-    """Make the calls at Poisson times, `rate` a second, however slowly the server answers."""
+async def random_arrivals(
+    calls: Iterable[Call], rate: float, timeout: float = 120, duration: float = math.inf
+) -> Measurement:
+    """Make the calls at Poisson times, `rate` a second, however slowly the server answers. The times are repeatable."""
     run = _Run(timeout)
-    gaps = random.Random(seed)
+    gaps = random.Random(0)
     due = perf_counter()
+    end = due + duration
     async with asyncio.TaskGroup() as requests:
         for call in calls:
             await asyncio.sleep(due - perf_counter())
             # Timed from when it was due, so that a generator starved of CPU cannot hide the server's delay.
             requests.create_task(run.record(call, min(due, perf_counter())))
             due += gaps.expovariate(rate)
+            if due > end:
+                break
     return run.measurement(rate=rate)
 
 

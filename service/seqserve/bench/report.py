@@ -1,12 +1,32 @@
-"""Measurements as a table, and as a plot of latency against throughput."""
+"""Measurements as a table, as JSON, and as a plot of latency against throughput."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import msgspec
+import rich
 from rich import box
 from rich.table import Table
 
 from seqserve.bench.load import Measurement
+from seqserve.errors import InvalidRequest
+
+
+def write(asked: dict[str, object], runs: Sequence[Measurement], json_file: Path | None, picture: Path | None) -> None:
+    """Print the table and write the files. The JSON file `-` is standard output, and takes the table's place."""
+    document = msgspec.json.format(msgspec.json.encode(asked | {"runs": runs})).decode()
+    if json_file == Path("-"):
+        print(document)
+    else:
+        rich.print(table(runs))
+    try:
+        if json_file and json_file != Path("-"):
+            json_file.write_text(document + "\n", encoding="utf-8")
+        if picture and any(run.requests for run in runs):
+            closed, arriving = [run for run in runs if run.clients], [run for run in runs if run.rate]
+            plot({"Closed loop": closed, "Random arrivals": arriving}, picture)
+    except OSError as error:
+        raise InvalidRequest(f"Cannot write {error.filename or 'the results'}: {error.strerror}.") from None
 
 
 def load_name(clients: int | None, rate: float | None) -> str:
@@ -47,7 +67,7 @@ def plot(curves: Mapping[str, Sequence[Measurement]], path: Path) -> None:
             label = load_name(run.clients, run.rate)
             axes.annotate(label, (throughput, median), (5, -10), textcoords="offset points", size=7, color=f"C{index}")
     axes.set(xlabel="Requests a second", ylabel="Latency (ms)", yscale="log")
-    axes.margins(0.1)
+    axes.margins(0.15, 0.1)
     axes.set_xlim(left=0)
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.yaxis.set_major_formatter("{x:g}")

@@ -1,7 +1,7 @@
 """One timed run at each load, with a progress bar."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from itertools import cycle
 from time import monotonic
 from urllib.parse import urlsplit
@@ -34,7 +34,7 @@ def connect(url: str, api_key: str | None) -> HttpClient | GrpcClient:
 
 async def sweep(
     calls: Sequence[Call], clients: Sequence[int], rates: Sequence[float], duration: float, timeout: float
-) -> list[Measurement]:
+) -> AsyncIterator[Measurement]:
     """Send the calls round and round, for `duration` seconds at each number of clients and then at each rate."""
     await _warm_up(calls[0], timeout)
     console = Console(stderr=True)
@@ -54,8 +54,10 @@ async def sweep(
             yield call
 
     with progress:
-        runs = [await closed_loop(for_duration(load_name(count, None)), count, timeout) for count in clients]
-        return runs + [await random_arrivals(for_duration(load_name(None, rate)), rate, timeout) for rate in rates]
+        for count in clients:
+            yield await closed_loop(for_duration(load_name(count, None)), count, timeout)
+        for rate in rates:
+            yield await random_arrivals(for_duration(load_name(None, rate)), rate, timeout, duration)
 
 
 async def _warm_up(call: Call, timeout: float) -> None:

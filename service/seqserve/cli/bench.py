@@ -51,9 +51,6 @@ def command(
     """Measure a running server's throughput and latency."""
     from contextlib import aclosing
 
-    import msgspec
-    import rich
-
     from seqserve.bench import report, workload
     from seqserve.bench.load import Measurement
     from seqserve.bench.sweep import connect, sweep
@@ -76,24 +73,21 @@ def command(
     fields = {name: value for name, value in (("model", model), ("source", source)) if value}
     fields |= workload.fields(option or [])
 
-    async def measure() -> list[Measurement]:
+    runs: list[Measurement] = []
+
+    async def measure() -> None:
         async with aclosing(connect(url, api_key)) as client:
             calls = [client.prepare(route, request | fields) for request in requests]
-            return await sweep(calls, client_counts, rates, duration, timeout)
+            async for run in sweep(calls, client_counts, rates, duration, timeout):
+                runs.append(run)
 
-    runs = run_loop(measure())
-    document = msgspec.json.format(msgspec.json.encode({"url": url, "route": route, "fields": fields, "runs": runs}))
-    if json_file == Path("-"):
-        typer.echo(document)
-    else:
-        rich.print(report.table(runs))
-        if json_file:
-            json_file.write_bytes(document + b"\n")
+    try:
+        run_loop(measure())
+    finally:  # after Ctrl-C too, so that the runs which finished are not lost
+        if runs:
+            report.write({"url": url, "route": route, "fields": fields}, runs, json_file, plot)
     if not any(run.requests for run in runs):
         raise Unavailable("Every request failed. The server's log says why.")
-    if plot:
-        loads = {"Closed loop": runs[: len(client_counts)], "Random arrivals": runs[len(client_counts) :]}
-        report.plot(loads, plot)
 
 
 def _numbers(flag: str, text: str, kind: Callable[[str], Number]) -> list[Number]:

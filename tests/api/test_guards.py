@@ -3,6 +3,7 @@
 import gzip
 import http.client
 import json
+import re
 import ssl
 import urllib.error
 from contextlib import closing
@@ -213,7 +214,7 @@ def test_overload_is_a_429_or_resource_exhausted_on_every_protocol(guarded):
     long = pb.GenerateRequest(input=["a"] * 1000, num_beams=16, min_new_tokens=500, max_new_tokens=500)
     filling = stub.Generate.future(long, metadata=metadata)
     try:
-        wait_for(lambda: 'seqserve_queue_depth{model="t5",version="1"} 0' not in guarded.http.get("/metrics").text)
+        wait_for(lambda: re.search(r"seqserve_queue_depth\{.*\} [1-9]", guarded.http.get("/metrics").text))
         for path, fields in [
             ("/v1/generate", {"input": "Hello", "stream": True}),
             ("/v2/models/t5/generate", {"text_input": "Hello"}),

@@ -10,7 +10,7 @@ from tests.support.server import wait_for
 
 HOUSE, HAUS = "The house is wonderful.", "Das Haus ist wunderbar."
 PROMPT = f"translate English to German: {HOUSE}"
-ENDLESS = {"model": "t5-small", "input": [PROMPT] * 400, "min_new_tokens": 400, "max_new_tokens": 400}
+ENDLESS = {"model": "t5-small", "input": [PROMPT] * 100, "min_new_tokens": 500, "max_new_tokens": 500}
 
 
 def events(server, path, **body):
@@ -73,7 +73,7 @@ def test_unicode_line_separators_do_not_break_an_event(server):
 
 def test_a_stream_that_cannot_start_is_a_status_and_one_that_fails_later_ends_with_an_error_event(server):
     assert server.http.post("/v1/generate", json={"model": "absent", "input": "a", "stream": True}).status_code == 404
-    *deltas, (last, error) = events(server, "/v1/generate", **ENDLESS | {"input": [PROMPT] * 8}, timeout=0.05)
+    *deltas, (last, error) = events(server, "/v1/generate", **ENDLESS | {"input": [PROMPT]}, timeout=0.05)
     assert {name for name, _ in deltas} <= {"delta"}
     assert (last, error["code"]) == ("error", "deadline_exceeded")
 

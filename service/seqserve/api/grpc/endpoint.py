@@ -71,7 +71,8 @@ class GrpcExchange(Exchange):
         remaining = self.context.time_remaining()
         if remaining is None:
             return stated
-        remaining = max(remaining, 1e-6)
+        # A moment early, or the client cancels first and the metrics do not show a missed deadline.
+        remaining = max(remaining * 0.98, remaining - 0.01, 1e-6)
         return remaining if stated is None else min(stated, remaining)
 
 

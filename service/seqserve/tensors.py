@@ -26,6 +26,7 @@ FLOATS = ("FP16", "BF16", "FP32", "FP64")
 DATATYPES = {dtype: datatype for datatype, dtype in DTYPES.items()}
 
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+_JSON_TYPES: dict[str, set[type]] = {"BOOL": {bool}, "BYTES": {str}}  # the rest take numbers
 _ELEMENT_LENGTH = struct.Struct("<I")
 _MAX_RANK = 32
 _MAX_EMPTY_LISTS = 2**20  # a shape such as [10**12, 0] has no data, yet would fill memory as nested lists
@@ -161,7 +162,7 @@ def _convert(flat: list[Any], kinds: set[type], datatype: str) -> np.ndarray:
     if datatype in FLOATS and str in kinds:
         flat = [_NON_FINITE.get(value) if type(value) is str else value for value in flat]
         kinds = set(map(type, flat))
-    if not kinds.issubset({"BOOL": [bool], "BYTES": [str]}.get(datatype, (int, float))):
+    if not kinds <= _JSON_TYPES.get(datatype, {int, float}):
         raise ValueError
     if datatype in FLOATS:
         exact = np.array(flat, np.float64)

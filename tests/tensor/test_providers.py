@@ -67,6 +67,16 @@ def test_the_runtimes_own_silent_fallback_is_caught(tmp_path, broken_cuda):
     assert loaded.providers == ["cpu"] and "could not start cuda" in loaded.warnings[0]
 
 
+def test_a_provider_that_starts_but_fails_on_the_model_gives_way(tmp_path, monkeypatch, broken_cuda):
+    monkeypatch.setattr("seqserve.runtimes.onnx.check_starts", lambda session: None)
+    _, first = started(folder := onnx_model(tmp_path, GRAPH))
+    assert (first.providers, first.devices) == (["cpu"], 0)
+    assert "The cuda provider cannot run this model" in first.warnings[0]
+    broken_cuda.clear()
+    started(folder, index=1, verified=first.verified)
+    assert broken_cuda == [[("CPUExecutionProvider", {})]]
+
+
 def test_options_device_and_memory_limit_reach_the_provider(tmp_path, broken_cuda):
     options = {"cuda": {"do_copy_in_default_stream": True}}
     started(onnx_model(tmp_path, GRAPH, provider_options=options, devices=[1], gpu_memory="1KiB"))

@@ -61,6 +61,11 @@ def test_blocks_line_breaks_and_menus_end_a_sentence_and_a_wrapped_line_does_not
     assert pipeline.asked(page, format="html") == ["Big news", "red car", "old man", "Home", "About us"]
 
 
+def test_an_unknown_element_is_inline_only_inside_a_sentence(pipeline):
+    page = "<my-title>Big news</my-title><my-text>Press <button>Save</button> now.</my-text>"
+    assert pipeline.asked(page, format="html") == ["Big news", "Press Save now.", "Save"]
+
+
 def test_entities_are_read_as_characters_and_come_back_as_they_were_written(pipeline):
     model = {'Tom & Ann don’t say "café" — it is 5 km…': "Tom & Ann sag’n nicht „Café“ – es sind 5 km..."}
     page = "Tom &amp; Ann don&rsquo;t say &quot;caf&eacute;&#34; &mdash; it is 5&nbsp;km&hellip;"

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 seeded = settings(max_examples=120, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 
 WORDS = ["The", "house", "is", "big", "and", "Dr.", "Anna", "don't", "U.S.", "12", "café", "cafe\u0301", "X1", "[1]"]
-PUNCTUATION = [".", ". ", "! ", "?", ", ", '"', "“", "”", "(", ")", " - ", "...", "。", "1. ", "* "]
+PUNCTUATION = [".", ". ", "! ", "?", ", ", '"', "“", "”", "(", ")", " - ", "...", "。", "1. ", "* ", "**", "[", "](a)"]
 SPACES = [" ", " ", " ", "  ", "\t", "\n", "\r\n", "\n\n", "\r", "\xa0", "\u2028", "\u200b", "\ufeff"]
 PROTECTED = [
     "{name}",

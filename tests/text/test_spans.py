@@ -32,6 +32,7 @@ SPANS = {
         "../a/b",
         "src/app/main.py",
         "README.md",
+        "usr/local/bin",
         r"C:\Program Files\a.exe",
         r"\\host\share",
     ],
@@ -68,6 +69,13 @@ def test_spans_follow_their_stand_ins(pipeline):
     assert pipeline.translate("{a} likes {b}.", lambda source: "X2 gefällt X1.") == "{b} gefällt {a}."
 
 
+def test_a_link_is_not_joined_to_a_word_nor_parted_from_its_full_stop(pipeline):
+    result = pipeline.translate(
+        "The https://a.org page of {app} is new.", lambda source: "Die X1-Seite ist neu in X2 ."
+    )
+    assert result == "Die https://a.org Seite ist neu in {app}."
+
+
 def test_a_stand_in_is_never_one_that_the_user_typed(pipeline):
     assert pipeline.asked("The X1 belongs to {name}.") == ["The X1 belongs to X2."]
     assert pipeline.translate("The X1 belongs to {name}.", str.upper) == "THE X1 BELONGS TO {name}."
@@ -88,6 +96,13 @@ def test_the_words_around_a_span_are_translated_when_no_stand_in_comes_through(p
     model = {"Hello": "Hallo.", "come in.": "komm herein."}
     result = pipeline.translate("Hello {name}, come in.", lambda source: model.get(source, "Unsinn."))
     assert result == "Hallo {name}, komm herein."
+
+
+def test_markdown_and_colour_codes_stay_with_their_words_unseen(pipeline):
+    text = "**The end is near.** See _this_ and [the **big** guide](../a.md), \x1b[1mor not\x1b[0m. 2*3*4"
+    assert pipeline.asked(text)[:2] == ["The end is near.", "See this and the big guide, or not."]
+    expected = "**THE END IS NEAR.** SEE _THIS_ AND [THE **BIG** GUIDE](../a.md), \x1b[1mOR NOT\x1b[0m. 2*3*4"
+    assert pipeline.translate(text, str.upper) == expected
 
 
 def test_fenced_code_is_left_alone(pipeline):

@@ -1,6 +1,7 @@
 """Ids and text equal those of each family's tokenizer in transformers."""
 
 import pytest
+import tokenizers
 
 from seqserve.manifest import Manifest
 from seqserve.text.languages import Pairs
@@ -29,6 +30,15 @@ def test_streamed_deltas_add_up_to_the_text(family):
     for ids in map(ours.encode, TEXTS):
         stream = ours.stream()
         assert "".join([*(stream.add([token]) for token in ids), stream.finish(ids)]) == ours.decode(ids)
+
+
+def test_an_added_token_that_the_model_has_no_embedding_for_is_read_as_text(tmp_path):
+    manifest = Manifest.read(exported("bart"))
+    extended = tokenizers.Tokenizer.from_file(str(exported("bart") / manifest.tokenizer.file))
+    extended.add_special_tokens(["<new>"])
+    assert extended.token_to_id("<new>") >= manifest.vocabulary_size
+    extended.save(str(tmp_path / manifest.tokenizer.file))
+    assert Tokenizer(tmp_path, manifest).encode("a <new> b") == tokenizer("bart").encode("a <new> b")
 
 
 @pytest.mark.parametrize(

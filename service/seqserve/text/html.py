@@ -17,6 +17,14 @@ _INLINE = {
     *("a", "abbr", "b", "bdi", "bdo", "big", "cite", "data", "del", "dfn", "em", "font", "i", "ins", "mark", "nobr"),
     *("q", "s", "small", "span", "strike", "strong", "sub", "sup", "time", "u"),
 }
+# An element that is neither, such as <button> or <my-badge>, is inline if it begins in the middle of a sentence.
+_BLOCKS = {
+    *("address", "article", "aside", "blockquote", "body", "br", "caption", "center", "dd", "details", "dialog", "div"),
+    *("dl", "dt", "fieldset", "figcaption", "figure", "footer", "form", "h1", "h2", "h3", "h4", "h5", "h6", "head"),
+    *("header", "hr", "html", "legend", "li", "main", "menu", "nav", "noscript", "ol", "optgroup", "option", "p"),
+    *("pre", "rp", "rt", "script", "section", "select", "style", "summary", "table", "tbody", "td", "tfoot", "th"),
+    *("thead", "title", "tr", "ul"),
+}
 _OBJECTS = {"code", "kbd", "samp", "var", "tt", "svg", "math", "img", "input"}  # each is a word of its sentence
 _RAW_TEXT = {"script", "style", "textarea", "xmp", "iframe", "noembed", "noframes"}
 _VOID = {"area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "track", "wbr"}
@@ -40,6 +48,7 @@ _MARKUP = regex.compile(
 _ATTRIBUTE = regex.compile(r"""([^\s/=]++)(?:\s*+=\s*+(?|"([^"]*+)"|'([^']*+)'|(\S*+)))?""")
 _ENTITY = regex.compile(r"&(?:#[0-9]{1,8}+|#[xX][0-9a-fA-F]{1,8}+|[a-zA-Z][a-zA-Z0-9]{0,31}+);?")
 _INDEX = regex.compile(r"(?i)<(su[bp])\b[^<>]{0,200}>(?:<[^<>]{0,300}>|[^<\p{L}]|(?<!\p{L}{2})\p{L}){0,20}?</\1>")
+_MID_SENTENCE = regex.compile(r"(?r)[\w,] \Z")
 _NEXT_LINK = regex.compile(r"(?i)(?:[\s|·•/]|&nbsp;){0,200}+<a[\s>]")
 
 
@@ -55,17 +64,20 @@ def read(html: str) -> Iterator[str | Marked]:
     """Markup to keep as it is, and runs of prose. Together they are the document."""
     run: list[Marked] = []
     opened: Counter[str] = Counter()
+    inline: set[str] = set()  # the names that have opened in this run
     done = 0
     while token := _token(html, done):
         run.append(_decode(html[done : token.start]))
-        role, done = _role(html, token, opened)
+        if not token.closes and token.name not in _BLOCKS and _MID_SENTENCE.search(run[-1].text):
+            inline.add(token.name)
+        role, done = _role(html, token, opened, token.name in inline)
         markup = html[token.start : done]
         if role:
             run.append(Marked(role, [markup]))
         if not role or (token.closes and token.name == "a" and _NEXT_LINK.match(html, done)):  # as in a menu
             yield Marked.join(run)
             yield "" if role else markup
-            run = []
+            run, inline = [], set()
     yield Marked.join([*run, _decode(html[done:])])
 
 
@@ -86,10 +98,10 @@ def defused(source: Marked) -> Marked:
     return Marked(source.text, [regex.sub("<$", "&lt;", written) for written in source.written])
 
 
-def _role(html: str, token: _Token, opened: Counter[str]) -> tuple[str, int]:
+def _role(html: str, token: _Token, opened: Counter[str], is_inline: bool) -> tuple[str, int]:
     """The character that stands for the markup at `token`, or none where it ends a run; and where the markup ends."""
     name = token.name
-    is_inline = name in _INLINE or name in _OBJECTS
+    is_inline = is_inline or name in _INLINE or name in _OBJECTS
     if not name or name == "wbr":
         return POINT, token.end
     if token.closes:
@@ -106,8 +118,9 @@ def _role(html: str, token: _Token, opened: Counter[str]) -> tuple[str, int]:
 
 
 def _token(html: str, start: int) -> _Token | None:
-    match = _MARKUP.search(html, start)
-    return match and _Token(*match.span(), (match["name"] or "").lower(), bool(match["end"]), match["attributes"] or "")
+    if not (match := _MARKUP.search(html, start)):
+        return None
+    return _Token(*match.span(), (match["name"] or "").lower(), bool(match["end"]), match["attributes"] or "")
 
 
 def _opts_out(attributes: str) -> bool:

@@ -58,7 +58,8 @@ def name(code: str) -> str:
 
 @cache
 def _names() -> dict[str, str]:
-    subtags = {entry["Subtag"]: entry["Description"][0] for entry in parse_registry() if "Subtag" in entry}
+    registry = parse_registry()  # type: ignore[no-untyped-call]
+    subtags = {entry["Subtag"]: entry["Description"][0] for entry in registry if "Subtag" in entry}
     names = {subtag: description.partition(" (")[0] for subtag, description in subtags.items()}
     return names | {"Hans": "simplified", "Hant": "traditional", "el": "Greek"}
 

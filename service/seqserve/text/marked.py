@@ -19,7 +19,7 @@ UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 
 _RESERVED = regex.compile(f"[{SPANS}{MARKS}]")
 _TAG = regex.compile(f"[{OPEN}{CLOSE}]")
-_TAG_NAME = regex.compile(r"[^\s</>]+")
+_TAG_NAME = regex.compile(r"(?<=\A</?)[^\s/>]+")  # Markdown's have none
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +59,7 @@ class Marked:
         ends: dict[int, int] = {}
         opened: list[tuple[int, str]] = []
         for tag in _TAG.finditer(self.text):
-            name = _TAG_NAME.findall(self.written[tag.start()])[0].lower()
+            name = "".join(_TAG_NAME.findall(self.written[tag.start()])).lower()
             if tag[0] == OPEN:
                 opened.append((tag.start(), name))
             elif opened and opened[-1][1] == name:

@@ -54,7 +54,7 @@ class _Placement:
             elif str(self._source[mark.start() : mark.end()]) != " ":
                 loose.append(mark.span())
 
-        def expected(position: int) -> float:
+        def expected(position: float) -> float:
             return low + (high - low) * (position - start) / max(end - start, 1)
 
         spots: list[tuple[int, int, int, int]] = []  # in the target, and in the source

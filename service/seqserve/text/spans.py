@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import regex
 
-from seqserve.text.marked import EMOJI, MARKS, POINT, SPAN, SPANS, UNSPACED, Marked
+from seqserve.text.marked import CLOSE, EMOJI, MARKS, OPEN, POINT, SPAN, SPANS, UNSPACED, Marked
 from seqserve.text.tokenizers import Tokenizer
 
 # Each pattern is anchored or bounded, so that a search takes linear time on any text.
@@ -36,7 +36,7 @@ _PATTERNS = [
     r"(?<!\w)[a-zA-Z]:\\(?:[\w.()$-]++(?:[ ][\w.()-]++){0,3}\\)*+(?:[\w.$*-]*[\w*])?",
     rf"(?<![\w/.~\\])(?:\\\\|~/|\.{{1,2}}[/\\]|/)(?=[\w.]){_LINK_REST}",
     rf"(?<![\w./\\-])[\w./\\-]{{0,200}}\.(?:{_EXTENSIONS})\b(?::\d+)*",
-    r"(?<![\w./-])(?:[\w.-]{1,60}+/){2,}+(?![\w.-])",
+    r"(?<![\w./-])(?=[a-z.])(?:[\w.-]{1,60}+/){2,}+(?:[\w.-]*\w)?",
     # Placeholders: nested braces, printf, shell and Windows variables, tags, escapes and the like.
     "[$#%]?" + _braces(4),
     rf"<%{_INSIDE}{{0,200}}?%>|<\?{_INSIDE}{{0,200}}?\?>|<!--{_INSIDE}{{0,200}}?-->|\[\[{_INSIDE}{{1,100}}?\]\]",
@@ -55,7 +55,12 @@ _EMOJI = (
     r"(?:(?=[\p{Extended_Pictographic}\p{Regional_Indicator}\p{Emoji_Modifier}]|[\d#*]\ufe0f?\u20e3)\X)+"
     r"|(?<!\S)(?:[:;]-?[()DP]|<3)(?![^\s.,!?])"
 )
-_POINT = r"[[\p{Cf}\p{Cc}]--[\s\xad\u200c\u200d]]+|(?<=\w)[®™]\ufe0f?"
+_POINT = r"\x1b\[[\d;]{0,40}[mK]|[[\p{Cf}\p{Cc}]--[\s\xad\u200c\u200d]]+|(?<=\w)[®™]\ufe0f?"
+# Markdown's links and emphasis, whose two ends are treated like an element's tags.
+_MARKDOWN = [
+    regex.compile(r"(!?\[)[^\[\]\n]{1,300}+(\]\([^()\n]{1,300}+\))"),
+    regex.compile(r"(?<![\w*~])(\*{1,3}+|_{1,2}+|~~)(?=\S)[^*_~\n]{1,1000}+(?<=\S)(\1)(?![\w*~])"),
+]
 # No pattern above can match a text without one of these, and most sentences have none.
 _SUSPECT = regex.compile(r"[^\p{L}\d ,.;?!'’\"“”()\n-]|\.\w|;-?[()DP]|--|[0-9a-fA-F]{12}|\w{64}|\u2139")
 
@@ -96,6 +101,9 @@ class Protector:
                 (*match.span(), POINT if match["point"] else EMOJI if match["emoji"] else SPAN)
                 for match in self._pattern.finditer(marked.text)
             )
+            for pattern in _MARKDOWN:
+                pairs = pattern.finditer(marked.text)
+                marked = marked.shrink(end for pair in pairs for end in ((*pair.span(1), OPEN), (*pair.span(2), CLOSE)))
         return marked.shrink(self._unknown_words(marked.text))
 
     def readable(self, prose: str) -> str:

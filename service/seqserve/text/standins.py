@@ -11,6 +11,9 @@ STYLES = ("X{}", "[{}]")  # the first reads as a name, and is the one that model
 
 _RUN = regex.compile(rf"[{SPANS}](?:[ .,:;/+=|-]{{0,3}}[{SPANS}])*")
 _TOUCHES = regex.compile(rf"(?V1)[\w--{UNSPACED}]")
+_LOOSE_STOP = regex.compile(r" [.,](?!\S)")
+_IS_ADDRESS = regex.compile(r"\A[^<{][^/\\@.]*+.++(?<=\w)\Z")
+_COMPOUND = regex.compile(r"-?(?=\p{Latin})")
 _UNMARKED = str.maketrans("", "", MARKS)
 # What a model may write for a symbol without having lost it.
 _ALIKE = [
@@ -70,7 +73,13 @@ class Masked:
             span, left, right = self._spans[name[0].upper()]
             start = name.start() - (left and output[: name.start()].endswith(" "))
             parts += [target[done:start], span]
-            done = name.end() + (right and output.startswith(" ", name.end()))
+            done = name.end() + bool(
+                (right and output.startswith(" ", name.end())) or _LOOSE_STOP.match(output, name.end())
+            )
+            # A model may make a compound of a stand-in, and "https://a.org-Seite" is another address.
+            if not right and _IS_ADDRESS.search(str(span)) and (compound := _COMPOUND.match(output, done)):
+                parts.append(Marked.of(" "))
+                done = compound.end()
         return Marked.join([*parts, target[done:]])
 
     def _restore_symbols(self, target: Marked, positions: set[int]) -> Marked | None:

@@ -20,11 +20,13 @@ class Tokenizer:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self._files = files = manifest.tokenizer
         self._generation = manifest.generation
+        size, has_two_sides = manifest.vocabulary_size, files.target_file or files.target_vocabulary
         try:
-            self._source = self._target = vocabularies.read(folder, files, files.file, files.vocabulary)
-            if files.target_file or files.target_vocabulary:
+            source_size = None if has_two_sides else size
+            self._source = self._target = vocabularies.read(folder, files, files.file, files.vocabulary, source_size)
+            if has_two_sides:
                 self._target = vocabularies.read(
-                    folder, files, files.target_file or files.file, files.target_vocabulary or files.vocabulary
+                    folder, files, files.target_file or files.file, files.target_vocabulary or files.vocabulary, size
                 )
         except Exception as error:  # the tokenizers library raises nothing narrower
             raise ModelError(f"The tokenizer cannot be read ({error}); export or copy the model again.") from error

@@ -22,10 +22,15 @@ class Vocabulary(Protocol):
 
 
 class TokenizerJson:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, size: int | None) -> None:
         import tokenizers
 
         self._tokenizer = tokenizers.Tokenizer.from_file(str(path))
+        # bart-large-cnn has no embedding for its <mask>. Such a token is read as the text that it is.
+        if size is not None and any(token >= size for token in self._tokenizer.get_added_tokens_decoder()):
+            content = json.loads(path.read_bytes())
+            content["added_tokens"] = [token for token in content["added_tokens"] if token["id"] < size]
+            self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(content))
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self.is_bpe = isinstance(self._tokenizer.model, tokenizers.models.BPE)
@@ -53,6 +58,8 @@ class SentencePiece:
             pieces = model.id_to_piece(list(range(model.get_piece_size())))
             self._ids = {piece: own + files.id_offset for own, piece in enumerate(pieces)}
             self._ids[pieces[model.unk_id()]] = self._unknown
+            if files.id_offset:  # fairseq shifts the pieces to make room for its own order of these
+                self._ids |= {"<s>": 0, "<pad>": 1, "</s>": 2}
         self._pieces = {token: piece for piece, token in self._ids.items()}
         special = [self._pieces[token] for token in files.special if token in self._pieces]
         self._special = regex.compile(r"(\L<special>)" if special else r"((?!))", special=special, ignore_unused=True)
@@ -94,9 +101,10 @@ def split_words(text: str) -> list[str]:
     return _WORD.findall(text)
 
 
-def read(folder: Path, files: TokenizerFiles, file: str, vocabulary: str | None) -> Vocabulary:
+def read(folder: Path, files: TokenizerFiles, file: str, vocabulary: str | None, size: int | None = None) -> Vocabulary:
+    """`size` is how many ids the model has on this side, where that is known."""
     if files.kind == "tokenizers":
-        return TokenizerJson(folder / file)
+        return TokenizerJson(folder / file, size)
     if files.kind == "sentencepiece":
         return SentencePiece(folder / file, folder / vocabulary if vocabulary else None, files)
     return WordList(folder / file, files.unknown)

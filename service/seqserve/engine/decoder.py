@@ -12,6 +12,7 @@ from seqserve.runtimes.arrays import arrays_on
 from seqserve.runtimes.graph import Array, OpenGraph
 
 _SHORTEST_CAPACITY = 32
+_LONG_ROW = 64  # positions; a longer row gives its memory back when it leaves, or in time every slot would be long
 
 
 class GraphDecoder:
@@ -35,7 +36,7 @@ class GraphDecoder:
     def logits_buffer(self, rows: int) -> Array:
         """One buffer serves all pools, since they take turns."""
         if len(self._logits) < rows:
-            self._logits = self.arrays.zeros([_round_up(rows), self._logits.shape[1]], "float32")
+            self._logits = self.arrays.upload(np.empty((_round_up(rows), self._logits.shape[1]), np.float32))
         return self._logits[:rows]
 
 
@@ -130,8 +131,12 @@ class SlotPool:
         sources = [state for state in self._encoded if state.kind == "source"]
         for states, origins, lengths in ((sources, kept, self._lengths), (self._stepped, kept_rows, self._written)):
             moved = np.flatnonzero(origins != np.arange(len(origins)))
+            vacated = lengths > _LONG_ROW
+            vacated[origins] = False
+            self._release(states, np.flatnonzero(vacated))
             if len(moved):
                 self._copy(states, moved, origins[moved], np.zeros_like(moved), lengths[origins[moved]])
+                self._release(states, origins[moved][lengths[origins[moved]] > _LONG_ROW])
         self._lengths, self._written = self._lengths[kept], self._written[kept_rows]
         self._inputs = {}
 
@@ -150,6 +155,11 @@ class SlotPool:
         for state in states:
             places, picks = whole if state.length_axis is None else part
             self._rows[state.name][places] = self._rows[state.name][picks]
+
+    def _release(self, states: list[State], rows: Indices) -> None:
+        for state in states if len(rows) else ():
+            if state.length_axis is not None and state.row_axis == 0:
+                self._arrays.release(self._buffers[state.name], rows.tolist())
 
     def _bind(self) -> None:
         slots = len(self._lengths)
@@ -174,16 +184,16 @@ class SlotPool:
     def _resize(self, capacity: Extent) -> None:
         """Replace one buffer at a time, so that the old and the new pool are never both in memory."""
         self._inputs, self._into = {}, {}
-        used = self._used()
         for state in self._decoder.states:
             shape = self._shape(state, capacity)
-            old = self._buffers.get(state.name)
-            if old is None or list(old.shape) != shape:
-                new = self._arrays.zeros(shape, state.dtype)
-                if old is not None:
-                    live = tuple(map(slice, self._shape(state, used)))
-                    new[live] = old[live]
-                self._buffers[state.name], self._rows[state.name] = new, self._by_row(state, new)
+            if state.name not in self._buffers or list(self._buffers[state.name].shape) != shape:
+                self._buffers[state.name] = self._arrays.zeros(shape, state.dtype)
+                new = self._by_row(state, self._buffers[state.name])
+                lengths = self._lengths if state.kind == "source" else self._written
+                for row, length in enumerate(lengths.tolist()):
+                    live = row if state.length_axis is None else (row, slice(length))
+                    new[live] = self._rows[state.name][live]
+                self._rows[state.name] = new
         self._capacity = capacity
 
     def _rows_per_slot(self, state: State) -> int:

@@ -1,5 +1,9 @@
 """Arrays where a graph keeps them. numpy and torch slice alike; these are the few operations that differ."""
 
+import math
+import mmap
+import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,6 +22,9 @@ class Arrays(Protocol):
     xp: Any  # the numpy or the torch module, for the functions that they share
 
     def zeros(self, shape: list[int], dtype: str) -> Array: ...
+
+    def release(self, array: Array, rows: list[int]) -> None:
+        """These rows of an array from `zeros` hold nothing of value, and their memory may go back to the system."""
 
     def upload(self, values: NDArray[Any]) -> Array: ...
 
@@ -41,7 +48,19 @@ class _Numpy:
         self._runtime = runtime
 
     def zeros(self, shape: list[int], dtype: str) -> Array:
-        return np.zeros(shape, dtype)
+        """Mapped in small pages, so that only what is written takes memory."""
+        pages = mmap.mmap(-1, max(math.prod(shape) * np.dtype(dtype).itemsize, 1), mmap.MAP_PRIVATE)
+        if sys.platform == "linux":
+            with suppress(OSError):  # a kernel without huge pages
+                pages.madvise(mmap.MADV_NOHUGEPAGE)
+        return np.ndarray(shape, dtype, pages)
+
+    def release(self, array: Array, rows: list[int]) -> None:
+        size, page = array.strides[0], mmap.PAGESIZE
+        for row in rows:
+            start, end = -(-row * size // page) * page, (row + 1) * size // page * page
+            if start < end:
+                array.base.madvise(mmap.MADV_DONTNEED, start, end - start)
 
     def upload(self, values: NDArray[Any]) -> Array:
         return values
@@ -89,6 +108,9 @@ class _Torch:
 
     def zeros(self, shape: list[int], dtype: str) -> Array:
         return self.xp.zeros(shape, dtype=getattr(self.xp, dtype), device=self._device)
+
+    def release(self, array: Array, rows: list[int]) -> None:
+        """A device's memory is not paged."""
 
     def upload(self, values: NDArray[Any]) -> Array:
         return self.xp.from_numpy(values).to(self._device)

@@ -269,7 +269,7 @@ def _byte_level(folder: Path) -> Tokenizer:
     added = read_json(folder / "added_tokens.json")
     tokenizer.add_tokens(sorted(added, key=added.__getitem__))
     tokenizer.add_special_tokens([token for token in added if token in settings.get("additional_special_tokens", [])])
-    end, start = ((token, tokenizer.token_to_id(token)) for token in ("</s>", "<s>"))
+    end, start = ((token, tokenizer.get_vocab()[token]) for token in ("</s>", "<s>"))
     tokenizer.post_processor = processors.RobertaProcessing(end, start)
     return tokenizer
 

@@ -163,6 +163,7 @@ FAULTS = {
     "no model.safetensors": lambda folder: (folder / "model.safetensors").unlink(),
     "model.safetensors cannot be read": lambda folder: os.truncate(folder / "model.safetensors", 9000),
     "tokenizer.json cannot be read": lambda folder: (folder / "tokenizer.json").write_text("{}"),
+    "more tokens than": lambda folder: shutil.copy(checkpoint("bart") / "tokenizer.json", folder),
     "save the tokenizer": lambda folder: [(folder / name).unlink() for name in ("tokenizer.json", "spiece.model")],
     f"{NORM} holds NaN": lambda folder: rewrite_weights(folder, lambda tensors: tensors[NORM].fill(np.nan)),
     "quantised": lambda folder: rewrite_weights(folder, lambda tensors: tensors.update({NORM: np.ones(32, np.int8)})),

@@ -2,10 +2,13 @@
 
 import re
 
+import numpy as np
 import pytest
 import torch
 
-from seqserve.messages import GenerateJob, Search
+from seqserve.engine.loading import load
+from seqserve.messages import GenerateJob, Load, Search
+from seqserve.runtimes import open_graph
 from tests.export.compare import CAP, our_tokens, their_tokens
 from tests.support.checkpoints import SENTENCES, exported, reference
 from tests.support.engine import answers, engine
@@ -22,7 +25,7 @@ def test_no_device_is_baked_in(family, precision, file):
     assert all(constant.ndim == 0 for constant in constants if isinstance(constant, torch.Tensor))
 
 
-@pytest.mark.parametrize("num_beams", [2, 7, 16])
+@pytest.mark.parametrize("num_beams", [2, 7, 8])
 def test_any_beam_width_equals_transformers(num_beams):
     model, tokenizer = reference("t5")
     expected = their_tokens(model, tokenizer(SENTENCES, padding=True, return_tensors="pt"), num_beams=num_beams)
@@ -36,3 +39,17 @@ def test_state_in_torch_tensors_as_on_a_gpu_equals_transformers():
     found = answers(engine(exported("bart", "torchscript"), torch_tensors=True), jobs, apart=2)
     expected = their_tokens(model, tokenizer(SENTENCES, padding=True, return_tensors="pt"), num_beams=3)
     assert [found[job.id].hypotheses[0].tokens for job in jobs] == expected
+
+
+def test_the_jit_has_settled_before_the_first_request():
+    def still_profiling():
+        return bool(torch.jit.last_executed_optimized_graph().findAllNodes("prim::profile"))
+
+    folder = exported("t5", "torchscript")
+    cold = open_graph(folder / "encode.pt")
+    cold.run({"tokens": np.array([[5]]), "lengths": np.array([1])})
+    assert still_profiling(), "a cold module shows no sign of it, so this proves nothing"
+    warm, _ = load(Load(str(folder), {}, 1, 1 << 28))
+    warm.add(GenerateJob(0, list(range(5, 45)), Search(num_beams=7)))
+    assert warm.step().batch_size == 7
+    assert not still_profiling()

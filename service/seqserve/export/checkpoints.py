@@ -13,9 +13,10 @@ from seqserve.engine import probes
 from seqserve.engine.decoder import GraphDecoder
 from seqserve.errors import ExportError, ModelError
 from seqserve.export import families, sources, versions
-from seqserve.manifest import Manifest, Precision, Runtime
+from seqserve.manifest import Manifest, Precision, Runtime, TokenizerFiles
 from seqserve.runtimes import open_graph
 from seqserve.runtimes.session import Session, require
+from seqserve.text import vocabularies
 from seqserve.text.tokenizers import Tokenizer
 
 Progress = Callable[[str, float], None]  # what is being done, and the fraction of the whole export that is over
@@ -68,13 +69,8 @@ def export_checkpoint(
 
 def _convert(source: Path, folder: Path, manifest: Manifest, progress: Progress) -> None:
     progress("Reading the checkpoint", 0)
-    files = manifest.tokenizer
-    for name in filter(None, (files.file, files.target_file, files.vocabulary, files.target_vocabulary)):
-        if (source / name).is_file():
-            shutil.copyfile(source / name, folder / name)
-        else:
-            (folder / name).write_text(checkpoint.read_tokenizer(source).to_str(), encoding="utf-8")
-    Tokenizer(folder, manifest)  # one that the server could not read fails here
+    _copy_tokenizer(source, folder, manifest.tokenizer)
+    _check_tokenizer(folder, manifest, checkpoint.read_config(source)["vocab_size"])
     _write_graphs(source, folder, manifest, lambda done: progress("Writing the graphs", 0.15 + 0.65 * done))
 
     progress("Recording probes", 0.8)
@@ -86,6 +82,26 @@ def _convert(source: Path, folder: Path, manifest: Manifest, progress: Progress)
         raise ExportError(f"The exported model is not sound: {fault}. Try float32, or check the weights.")
     manifest.write(folder)
     progress("Done", 1)
+
+
+def _copy_tokenizer(source: Path, folder: Path, files: TokenizerFiles) -> None:
+    for name in filter(None, (files.file, files.target_file, files.vocabulary, files.target_vocabulary)):
+        if (source / name).is_file():
+            shutil.copyfile(source / name, folder / name)
+        else:
+            (folder / name).write_text(checkpoint.read_tokenizer(source).to_str(), encoding="utf-8")
+
+
+def _check_tokenizer(folder: Path, manifest: Manifest, source_size: int) -> None:
+    """What would otherwise fail when the model is served."""
+    Tokenizer(folder, manifest)
+    files = manifest.tokenizer
+    beyond = vocabularies.read(folder, files, files.file, files.vocabulary).piece(source_size)
+    if beyond is not None and source_size not in files.special:  # bart-large-cnn has <mask> there
+        raise ExportError(
+            f"The tokenizer has more tokens than the model's {source_size} embeddings; save the tokenizer that the "
+            "model was trained with, or call `resize_token_embeddings`."
+        )
 
 
 def _write_graphs(source: Path, folder: Path, manifest: Manifest, progress: Callable[[float], None]) -> None:

@@ -90,7 +90,7 @@ def _t5(config: Json, tensors: Tensors) -> Transformer:
         )
 
     encoder = stack("encoder", config["num_layers"])
-    decoder = stack("decoder", config.get("num_decoder_layers", config["num_layers"]))
+    decoder = stack("decoder", config.get("num_decoder_layers") or config["num_layers"])
     # transformers 4 scaled the output of tied models; 5 calls every model tied, and writes the scale as its own key.
     scaled = config["model_type"] == "t5" and config.get(
         "scale_decoder_outputs", config.get("tie_word_embeddings", True)

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Hashable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -25,11 +25,13 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
     "silu": functional.silu,
 }
+_BEAM_WIDTHS = [1, 2, 3, 4, 5]  # any would run, but each is probed at load; a wider search takes several slots
+_Function = TypeVar("_Function")
 
 
 def emit(model: Transformer, folder: Path, precision: Precision, progress: Callable[[float], None]) -> list[Graphs]:
     """Write both modules. `progress` is told the fraction done."""
-    graphs = Graphs(form="standard", encode="encode.pt", step="step.pt", packed=True, beam_widths=[*range(1, 17)])
+    graphs = Graphs(form="standard", encode="encode.pt", step="step.pt", packed=True, beam_widths=_BEAM_WIDTHS)
     dtype: torch.dtype = getattr(torch, precision)
     tokens, lengths = torch.zeros(1, dtype=torch.int64), torch.ones(1, dtype=torch.int64)
     states = [torch.zeros([abs(size) for size in state.shape], dtype=dtype) for state in model.states()]
@@ -101,7 +103,7 @@ class _Layers(torch.nn.Module):
 
     def by_head(self, x: Tensor) -> Tensor:
         """[..., heads * head_size] as [..., heads, head_size], in the state's type."""
-        return _to(x, self.dtype).unflatten(-1, (-1, self.stack.head_size))
+        return torch.unflatten(_to(x, self.dtype), -1, (-1, self.stack.head_size))
 
     def relative_bias(self, distances: Tensor) -> Tensor:
         """T5's attention bias for key minus query positions, as [heads, *distances.shape]."""
@@ -173,36 +175,40 @@ class _Step(_Layers):
         return _to(attended.transpose(1, 2).flatten(2).flatten(0, 1))
 
 
+def _scripted(function: _Function) -> _Function:
+    return cast(_Function, torch.jit.script_if_tracing(function))
+
+
 def _to(x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     return x if x.dtype == dtype else x.to(dtype)
 
 
-@torch.jit.script_if_tracing
+@_scripted
 def _columns(lengths: Tensor) -> Tensor:
     return torch.arange(max(int(lengths.max()), 1), device=lengths.device)
 
 
-@torch.jit.script_if_tracing
+@_scripted
 def _mask(columns: Tensor, lengths: Tensor) -> Tensor:
     """[rows, 1, 1, columns]: minus infinity from each row's length on, and zero before it."""
     return torch.where(columns < lengths.view(-1, 1, 1, 1), 0.0, float("-inf"))
 
 
-@torch.jit.script_if_tracing
+@_scripted
 def _as_long_as(state: Tensor, columns: Tensor) -> Tensor:
     return state.narrow(2, 0, columns.size(0))
 
 
-@torch.jit.script_if_tracing
+@_scripted
 def _by_input(query: Tensor, source: Tensor) -> Tensor:
-    return query.unflatten(0, [source.size(0), -1])
+    return torch.unflatten(query, 0, [source.size(0), -1])
 
 
-@torch.jit.script_if_tracing
+@_scripted
 def _pick(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     return x[rows, columns]
 
 
-@torch.jit.script_if_tracing
+@_scripted
 def _look_up(table: Tensor, indices: Tensor) -> Tensor:
     return table[:, indices]

@@ -95,7 +95,7 @@ class Tensors:
 
 def _open_safetensors(path: Path) -> dict[str, Callable[[], Any]]:
     try:
-        file = safe_open(path, framework="numpy")
+        file: Any = safe_open(path, framework="numpy")
     except (OSError, SafetensorError) as error:
         raise ExportError(f"{path.name} cannot be read ({error}); fetch or save the checkpoint again.") from error
     return {name: partial(file.get_tensor, name) for name in file.offset_keys()}

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.core.support import ENDLESS, Faults, describe, multiplier, multiply, put, stream, traffic
+from tests.core.support import ENDLESS, Faults, describe, multiplier, multiply, post_later, put, stream, traffic
 from tests.support.checkpoints import add_model, exported
 from tests.support.server import serve, wait_for
 
@@ -112,6 +112,21 @@ def test_the_old_settings_finish_their_requests_before_their_worker_goes(server,
         *_, (last, result) = events
     assert (last, len(result["outputs"][0]["token_ids"])) == ("result", 500)
     wait_for(lambda: len(before - set(server.workers())) == 1)
+
+
+def test_a_request_moves_on_when_its_version_is_deleted_and_its_worker_dies(server, store, faults, name):
+    steady = set(server.workers())
+    old = add_model(store, "t5", name)
+    wait_for_states(server, name, {"1": "ready"})
+    [worker] = set(server.workers()) - steady
+    with faults.on("slow"):
+        reply = post_later(server, "/v1/generate", ENDLESS | {"model": name})
+        wait_for(lambda: server.metric("active_rows", model=name))
+        add_model(store, "t5", name, version=2)
+        wait_for_states(server, name, {"1": "unloaded", "2": "ready"})
+        shutil.rmtree(old)
+        worker.kill()
+    assert reply.result().json()["version"] == "2"
 
 
 def test_a_version_that_does_not_fit_in_memory_displaces_nothing(server, store, name):

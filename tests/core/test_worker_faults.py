@@ -31,7 +31,7 @@ def generate(server, body):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSEGV], ids=lambda number: number.name)
 def test_requests_of_a_dead_worker_run_again(server, faults, number):
-    long = ENDLESS | {"min_new_tokens": 200, "max_new_tokens": 200}
+    long = ENDLESS | {"min_new_tokens": 150, "max_new_tokens": 150}
     bodies = [long, long | {"num_beams": 2}, long | {"do_sample": True, "seed": 7}]
     expected = [generate(server, body) for body in bodies]
     restarts = server.metric("worker_restarts_total")
@@ -57,7 +57,7 @@ def test_a_stream_resumes_after_the_tokens_already_sent(server, faults):
 
 
 def test_an_input_that_kills_workers_fails_alone(server, faults):
-    body = ENDLESS | {"min_new_tokens": 200, "max_new_tokens": 200}
+    body = ENDLESS | {"min_new_tokens": 150, "max_new_tokens": 150}
     expected = generate(server, body)
     restarts = server.metric("worker_restarts_total")
     with faults.on("slow"):

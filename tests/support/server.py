@@ -42,7 +42,7 @@ class Server:
 
     def events(self, message: str) -> list[dict[str, Any]]:
         """The log's JSON lines that have this message."""
-        lines = (json.loads(line) for line in self.log.split("\n")[:-1] if line.startswith("{"))
+        lines = (json.loads(line) for line in self.log.split("\n")[:-1] if line.startswith("{") and message in line)
         return [line for line in lines if line["message"] == message]
 
     def wait_for_event(self, message: str) -> dict[str, Any]:
@@ -55,7 +55,8 @@ class Server:
 
     def metric(self, name: str, **labels: str) -> float:
         """The sum of the samples of `seqserve_NAME` that have these labels."""
-        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        lines = (line for line in self.http.get("/metrics").text.splitlines() if line.startswith(f"seqserve_{name}"))
+        families = text_string_to_metric_families("\n".join(lines))
         samples = (sample for family in families for sample in family.samples if sample.name == f"seqserve_{name}")
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 

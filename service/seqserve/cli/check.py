@@ -12,7 +12,7 @@ from seqserve.settings import Settings
 if TYPE_CHECKING:
     from seqserve.schema import ModelInfo
 
-_COLUMNS = ("Model", "Version", "State", "Runtime", "Providers", "Optimization", "Batch", "Notes")
+_COLUMNS = ["Model", "Version", "State", "Runtime", "Providers", "Optimization", "Batch", "Notes"]
 
 
 def command(
@@ -22,24 +22,16 @@ def command(
     import asyncio
 
     from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
 
-    console = Console()
-    if not console.is_terminal:
-        console.width = 1000  # whole lines, for grep
-    with console.status("Loading the models"):
+    with Console(stderr=True).status("Loading the models"):
         versions = asyncio.run(_load(read_settings(store=store, poll_interval=0)))
     if not versions:
         raise NotFound(f"The store {store} has no models; write one with `seqserve export`.")
-    columns = (Column(name, overflow="fold", no_wrap=name != "Notes") for name in _COLUMNS)
-    table = Table(*columns, box=None, pad_edge=False, collapse_padding=True)
-    for info in versions:
-        table.add_row(*map(Text, _row(info)), style="red" if info.error else None)
-    with console.capture() as captured:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
-    raise typer.Exit(any(info.error for info in versions))
+    rows = [_COLUMNS, *map(_row, versions)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:  # a line each, whatever the terminal's width: the notes, which come last, may be long
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    raise typer.Exit(int(any(info.error for info in versions)))
 
 
 async def _load(settings: Settings) -> list["ModelInfo"]:

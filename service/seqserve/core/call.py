@@ -61,15 +61,10 @@ class Call:
         self._active.discard(self)
         if self._timer:
             self._timer.cancel()
-        for ticket in self._tickets.values():
-            ticket.queue.leave(ticket)
-            ticket.queue.metrics.tokens(ticket.input_tokens, ticket.output_tokens)
-        for model in self._held:
-            model.queue.give_back()
         queues = list(self._tickets) or [model.queue for model in self._held if len(self._held) == 1]
         code = self._outcome or _code(error)
         (queues[0].metrics if queues else metrics.UNROUTED).request(self._method, code, time.monotonic() - self._began)
-        self._tickets.clear()  # they refer back to this call
+        self._release()
         if error is not None and code == "internal" and not self._outcome and not isinstance(error, SeqserveError):
             raise _internal(error) from None
 
@@ -156,6 +151,12 @@ class Call:
             self._outcome = _code(error)
             raise error if isinstance(error, SeqserveError) else _internal(error) from None
 
+    def start_over(self) -> None:
+        """Forget the versions in use and their answers, but not the deadline."""
+        self._release()
+        self._events.clear()
+        self._unanswered, self._error = 0, None
+
     def started(self, ticket: Ticket, step_seconds: float) -> None:
         if not self._has_started:
             self._has_started, now = True, time.monotonic()
@@ -189,6 +190,14 @@ class Call:
         elif self._timeout is None and now - self._progressed > self.settings.stall_timeout:
             waited = f"{self.settings.stall_timeout:g} s"
             self.fail(DeadlineExceeded(f"The request made no progress for {waited}; try again, or set a timeout."))
+
+    def _release(self) -> None:
+        for ticket in self._tickets.values():
+            ticket.queue.leave(ticket)
+            ticket.queue.metrics.tokens(ticket.input_tokens, ticket.output_tokens)
+        for model in self._held:
+            model.queue.give_back()
+        self._tickets, self._held = {}, ()
 
     def _expire(self) -> None:
         self.fail(DeadlineExceeded(f"The request took over {self._timeout:g} s; raise its timeout or send less."))

@@ -1,13 +1,15 @@
 """The facade: everything that a protocol can ask of the server."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import TypeVar
 
 from seqserve import tensors
 from seqserve.core import generation, metrics, translation
 from seqserve.core.call import Call, Calls
 from seqserve.core.catalog import Catalog
 from seqserve.core.model import GeneratingModel, Model
+from seqserve.core.queue import VersionLost
 from seqserve.core.sessions import SessionManager
 from seqserve.errors import InvalidRequest, SeqserveError, TooLarge, Unavailable
 from seqserve.messages import Predicted, PredictJob, Tensor
@@ -17,6 +19,7 @@ from seqserve.schema import (
     GenerateRequest,
     ModelInfo,
     ModelList,
+    ModelRequest,
     PredictReply,
     PredictRequest,
     ScoreReply,
@@ -25,6 +28,9 @@ from seqserve.schema import (
     TranslateRequest,
 )
 from seqserve.settings import Settings
+
+Request = TypeVar("Request", bound=ModelRequest)
+Reply = TypeVar("Reply")
 
 _SEGMENT_CHARACTERS = 200  # to guess a request's segments before it is split
 _SEGMENT_BYTES = 2**20  # a tensor request counts as one segment for each of these
@@ -45,16 +51,16 @@ class Inference:
         return self._sessions.started and not self.draining and self._catalog.meets(self.settings.require)
 
     async def translate(self, request: TranslateRequest) -> TranslateReply:
-        with self._calls.open("translate", request) as call:
-            *_, reply = [event async for event in await self._translate(request, call)]
-            assert isinstance(reply, TranslateReply)
-            return reply
+        return await self._answer("translate", request, self._translate)
 
     async def generate(self, request: GenerateRequest) -> GenerateReply:
-        with self._calls.open("generate", request) as call:
-            *_, reply = [event async for event in await self._generate(request, call)]
-            assert isinstance(reply, GenerateReply)
-            return reply
+        return await self._answer("generate", request, self._generate)
+
+    async def score(self, request: ScoreRequest) -> ScoreReply:
+        return await self._answer("score", request, self._score)
+
+    async def predict(self, request: PredictRequest) -> PredictReply:
+        return await self._answer("predict", request, self._predict)
 
     @asynccontextmanager
     async def stream(
@@ -65,30 +71,9 @@ class Inference:
         method = "translate" if isinstance(request, TranslateRequest) else "generate"
         with self._calls.open(method, request, streaming=True) as call:
             if isinstance(request, TranslateRequest):
-                yield call.relay(await self._translate(request, call))
+                yield call.relay(await self._start_translating(request, call))
             else:
-                yield call.relay(await self._generate(request, call))
-
-    async def score(self, request: ScoreRequest) -> ScoreReply:
-        with self._calls.open("score", request) as call:
-            model = self._catalog.generating(request.model, request.version)
-            call.hold([model])
-            call.expect(self._measure(request.inputs, request.targets))
-            return await generation.score(request, model, call)
-
-    async def predict(self, request: PredictRequest) -> PredictReply:
-        with self._calls.open("predict", request) as call:
-            model = self._catalog.tensor(request.model, request.version)
-            call.hold([model])
-            call.expect(1 + sum(map(_size, request.inputs.values())) // _SEGMENT_BYTES, divisible=False)
-            call.admit(model)
-            inputs = await call.compute(
-                tensors.conform, request.inputs, model.loaded.inputs, model.config.max_batch_size
-            )
-            call.submit(model, [PredictJob(0, inputs)])
-            [answer] = [answer async for answer in call.events()]
-            assert isinstance(answer, Predicted)
-            return PredictReply(model=model.name, version=model.version, outputs=answer.outputs)
+                yield call.relay(await self._start_generating(request, call))
 
     def models(self) -> ModelList:
         return ModelList(models=self._catalog.describe_all())
@@ -128,13 +113,51 @@ class Inference:
         """Give every unfinished request its final answer."""
         self._calls.fail_all(Unavailable("The server is shutting down; send the request again."))
 
-    async def _translate(self, request: TranslateRequest, call: Call) -> AsyncIterator[Delta | TranslateReply]:
+    async def _answer(self, method: str, request: Request, work: Callable[[Request, Call], Awaitable[Reply]]) -> Reply:
+        """A request whose version is lost goes to the next, unless it asked for that one."""
+        with self._calls.open(method, request) as call:
+            try:
+                return await work(request, call)
+            except VersionLost:
+                if request.version:
+                    raise
+            call.start_over()
+            return await work(request, call)
+
+    async def _translate(self, request: TranslateRequest, call: Call) -> TranslateReply:
+        *_, reply = [event async for event in await self._start_translating(request, call)]
+        assert isinstance(reply, TranslateReply)
+        return reply
+
+    async def _generate(self, request: GenerateRequest, call: Call) -> GenerateReply:
+        *_, reply = [event async for event in await self._start_generating(request, call)]
+        assert isinstance(reply, GenerateReply)
+        return reply
+
+    async def _score(self, request: ScoreRequest, call: Call) -> ScoreReply:
+        model = self._catalog.generating(request.model, request.version)
+        call.hold([model])
+        call.expect(self._measure(request.inputs, request.targets))
+        return await generation.score(request, model, call)
+
+    async def _predict(self, request: PredictRequest, call: Call) -> PredictReply:
+        model = self._catalog.tensor(request.model, request.version)
+        call.hold([model])
+        call.expect(1 + sum(map(_size, request.inputs.values())) // _SEGMENT_BYTES, divisible=False)
+        call.admit(model)
+        inputs = await call.compute(tensors.conform, request.inputs, model.loaded.inputs, model.config.max_batch_size)
+        call.submit(model, [PredictJob(0, inputs)])
+        [answer] = [answer async for answer in call.events()]
+        assert isinstance(answer, Predicted)
+        return PredictReply(model=model.name, version=model.version, outputs=answer.outputs)
+
+    async def _start_translating(self, request: TranslateRequest, call: Call) -> AsyncIterator[Delta | TranslateReply]:
         models = self._catalog.translating(request.model, request.version)
         call.hold(models)
         call.expect(self._measure(request.texts, [request.target_prefix or ""]))
         return await translation.start(request, models, call)
 
-    async def _generate(self, request: GenerateRequest, call: Call) -> AsyncIterator[Delta | GenerateReply]:
+    async def _start_generating(self, request: GenerateRequest, call: Call) -> AsyncIterator[Delta | GenerateReply]:
         model = self._catalog.generating(request.model, request.version)
         call.hold([model])
         call.expect(self._measure(request.inputs, [request.target_prefix or ""]))

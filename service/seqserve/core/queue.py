@@ -13,6 +13,10 @@ from seqserve.messages import Answer, Job, PredictJob, Tokens
 _LARGE_REQUESTS = 32  # as many large requests fill the queue
 
 
+class VersionLost(Unavailable):
+    """A version stopped before its requests had finished."""
+
+
 class Receiver(Protocol):
     """The request that a ticket belongs to."""
 
@@ -88,7 +92,7 @@ class Queue:
     def enter(self, receiver: Receiver, places: int) -> Ticket:
         """Reserve places for a request that is still being prepared."""
         if self._closed:
-            raise Unavailable(self._closed)
+            raise VersionLost(self._closed)
         if self.depth >= self._limit:
             raise Overloaded(f"The model's queue is full, with {self.depth} segments; try again in a moment.")
         ticket = Ticket(receiver, self)
@@ -143,7 +147,7 @@ class Queue:
         """Fail every request, now and from now on."""
         self._closed = reason
         for ticket in list(self._tickets):
-            ticket.receiver.fail(Unavailable(reason))
+            ticket.receiver.fail(VersionLost(reason))
 
     def _resize(self, ticket: Ticket, places: int) -> None:
         self.depth += places - ticket.places

@@ -16,7 +16,7 @@ import sacrebleu
 from benchmarks import harness
 from benchmarks.peers.batch_decoders import Run, Setting, isolated, with_ctranslate2, with_transformers
 
-HEADER = ["Precision", "Beams", "Decoder", "Inputs/s", "Tokens/s", "BLEU", "Memory MB", "Ratio", "Settings"]
+HEADER = ["Precision", "Beams", "Decoder", "Inputs/s", "Tokens/s", "BLEU", "Our ids", "PSS MB", "Ratio", "Settings"]
 _INPUTS_A_REQUEST = 4096
 
 
@@ -25,8 +25,8 @@ def through_http(server, texts: list[str], options: dict) -> Run:
     for start in range(0, len(texts), _INPUTS_A_REQUEST):
         request = {"input": texts[start : start + _INPUTS_A_REQUEST], **options}
         outputs += server.http.post("/v1/generate", json=request, timeout=None).raise_for_status().json()["outputs"]
-    seconds, tokens = time.perf_counter() - began, sum(len(each["token_ids"]) for each in outputs)
-    return Run([each["text"] for each in outputs], tokens, seconds, harness.pss(psutil.Process(server.process.pid)))
+    seconds, ids = time.perf_counter() - began, [each["token_ids"] for each in outputs]
+    return Run([each["text"] for each in outputs], ids, seconds, harness.pss(psutil.Process(server.process.pid)))
 
 
 def best_setting(peer, texts: list[str], options: dict, batches: list[int]) -> Setting:
@@ -44,7 +44,7 @@ def best_setting(peer, texts: list[str], options: dict, batches: list[int]) -> S
 
     best = best_of(*(Setting(batch, cores, 1) for batch in batches))
     best = best_of(replace(best, workers=1, threads=cores))
-    for switch in ({"CT2_FORCE_CPU_ISA": "AVX512"} if _has_avx512() else {}, {"CT2_USE_MKL": "0"}):
+    for switch in [{"CT2_FORCE_CPU_ISA": "AVX512"}] * _has_avx512() + [{"CT2_USE_MKL": "0"}]:
         best = best_of(replace(best, environment=best.environment | switch))
     return best
 
@@ -82,8 +82,9 @@ def compare(args, server, store, precision: str, beams: int) -> list[list[str]]:
         [
             *(precision, str(beams), name),
             f"{len(texts) / seconds[name]:.3g}",
-            f"{run.tokens / seconds[name]:.0f}",
+            f"{sum(map(len, run.ids)) / seconds[name]:.0f}",
             f"{sacrebleu.corpus_bleu(run.texts, references).score:.2f}" if references else "",
+            f"{sum(map(list.__eq__, run.ids, rounds[-1]['seqserve'].ids))}/{len(texts)}",
             f"{run.memory / 1e6:.0f}",
             f"{seconds['CTranslate2'] / seconds[name]:.2f}",
             str(settings[name]),

@@ -1,4 +1,4 @@
-"""CTranslate2 and transformers as libraries: texts in, texts and token counts out, with nothing in between."""
+"""CTranslate2 and transformers as libraries: texts in, texts and token ids out, with nothing in between."""
 
 import multiprocessing
 import os
@@ -15,7 +15,7 @@ from tokenizers import Tokenizer
 @dataclass
 class Run:
     texts: list[str]
-    tokens: int
+    ids: list[list[int]]
     seconds: float
     memory: int = 0
 
@@ -62,7 +62,7 @@ def with_ctranslate2(model: Path, tokenizer_file: Path, precision: str, setting:
     results = translator.translate_batch([each.tokens for each in tokenizer.encode_batch(texts)], **settings)
     ids = [[tokenizer.token_to_id(token) for token in each.hypotheses[0]] for each in results]
     outputs = tokenizer.decode_batch(ids)
-    return Run(outputs, sum(map(len, ids)), time.perf_counter() - began, psutil.Process().memory_full_info().pss)
+    return Run(outputs, ids, time.perf_counter() - began, psutil.Process().memory_full_info().pss)
 
 
 def with_transformers(source: str, setting: Setting, texts, options) -> Run:
@@ -73,13 +73,13 @@ def with_transformers(source: str, setting: Setting, texts, options) -> Run:
     model, tokenizer = AutoModelForSeq2SeqLM.from_pretrained(source).eval(), AutoTokenizer.from_pretrained(source)
     model.generate(**tokenizer(["Warm up."], return_tensors="pt"), max_new_tokens=8)
 
-    began, outputs, tokens = time.perf_counter(), [""] * len(texts), 0
+    began, found = time.perf_counter(), [[] for _ in texts]
     lengths = [len(ids) for ids in tokenizer(texts).input_ids]
     order = sorted(range(len(texts)), key=lengths.__getitem__)
     for start in range(0, len(order), setting.batch):
         rows = order[start : start + setting.batch]
         batch = tokenizer([texts[row] for row in rows], padding=True, return_tensors="pt")
         for row, ids in zip(rows, model.generate(**batch, **options)[:, 1:].tolist(), strict=True):
-            outputs[row] = tokenizer.decode(ids, skip_special_tokens=True)
-            tokens += ids.index(tokenizer.eos_token_id) + 1 if tokenizer.eos_token_id in ids else len(ids)
-    return Run(outputs, tokens, time.perf_counter() - began, psutil.Process().memory_full_info().pss)
+            found[row] = ids[: ids.index(tokenizer.eos_token_id) + 1] if tokenizer.eos_token_id in ids else ids
+    outputs = tokenizer.batch_decode(found, skip_special_tokens=True)
+    return Run(outputs, found, time.perf_counter() - began, psutil.Process().memory_full_info().pss)

@@ -10,6 +10,10 @@ from tests.support.checkpoints import t5_small
 from tests.support.server import serve
 
 
+def _output(answer):
+    return answer if isinstance(answer, segment.Output) else segment.Output([answer])
+
+
 class Pipeline:
     """The text layer with t5-small's tokenizer, and any function as its model."""
 
@@ -33,7 +37,7 @@ class Pipeline:
             steps = segment.translate(part, self.splitter.style(self.pair, format, split))
             step = next(steps)
             while not isinstance(step, segment.Output):
-                step = segment.advance(steps, [segment.Output([model(source)]) for source in step])
+                step = segment.advance(steps, [_output(model(source)) for source in step])
             document.fill(place, step)
         return document
 

@@ -16,6 +16,7 @@ from seqserve.text.sentences import sentences
         ["She left.", "“The train was late again, as it is every day.", "We waited.”"],
         ['"Why did you go home so early today?" he asked.'],
         ['The show "Go! Go!" was sold out.'],
+        ["Storm closes three schools", "The rain began on Monday, and vitamin A helps nobody."],
         ["i went home.", "it was late"],
         ["It costs 3.50 dollars, i.e. nearly nothing."],
     ],
@@ -81,6 +82,15 @@ def test_a_long_sentence_is_cut_at_its_clauses(pipeline, split):
     assert " ".join(pieces) == text
     assert all(piece.endswith("field,") for piece in pieces[:-1])
     assert max(len(pipeline.tokenizer.encode(piece)) for piece in pieces) <= 48
+
+
+def test_a_long_sentence_that_the_model_loses_its_way_in_is_translated_in_halves(pipeline):
+    first, second = (
+        "The old baker opened his shop in {village} at six,",
+        "and the teacher drove to school with her old dog.",
+    )
+    result = pipeline.translate(f"{first} {second}", lambda text: Output([text[:70].upper()], astray=len(text) > 70))
+    assert result == f"{first} {second}".upper().replace("{VILLAGE}", "{village}")
 
 
 def test_a_cut_sentence_gains_no_full_stops(pipeline):

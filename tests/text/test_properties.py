@@ -8,6 +8,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from seqserve.text.segment import Output
+
 seeded = settings(max_examples=120, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 
 WORDS = ["The", "house", "is", "big", "and", "Dr.", "Anna", "don't", "U.S.", "12", "café", "cafe\u0301", "X1", "[1]"]
@@ -36,6 +38,7 @@ MODELS = {
     "reverses": lambda text: " ".join(reversed(text.split())),
     "forgets": lambda text: "Wort",
     "stutters": lambda text: f"{text} {text}",
+    "strays": lambda text: Output(["Wort"], astray=True),
     "is silent": lambda text: "",
     "writes markup": lambda text: f"<script>{text}</p> & <!--",
 }

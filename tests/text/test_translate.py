@@ -86,6 +86,13 @@ def test_a_model_that_repeats_itself_is_stopped_relative_to_its_source(server):
     assert reply["usage"]["output_tokens"] < 4 * reply["usage"]["input_tokens"]
 
 
+def test_a_long_sentence_that_never_ends_is_tried_again_unless_the_request_sets_a_length(server):
+    text = "The old baker opened his shop in the village at six, and the young teacher drove to school with her dog."
+    request = {"text": text, "target": "de", "repetition_penalty": 0.01}
+    once, again = (server.http.post("/v1/translate", json=request | own).json() for own in ({"max_new_tokens": 9}, {}))
+    assert again["usage"]["input_tokens"] > 2 * once["usage"]["input_tokens"]
+
+
 def test_a_script_that_the_model_cannot_read_comes_back_with_a_warning(server):
     [translation] = translate(server, "Привет, как дела?")
     assert translation["text"] == "Привет, как дела?"

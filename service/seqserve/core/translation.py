@@ -19,6 +19,7 @@ from seqserve.text.segment import Output
 # The workers start on a large request's first segments while the rest is being split.
 _FIRST_BATCH = 128
 _BATCH = 4096
+_LEAST_RATIO = 0.65  # of output to input tokens; below it, a model has nearly always dropped a clause
 
 
 @dataclass(slots=True)
@@ -123,7 +124,11 @@ class _Translator:
         answered = self._waiting.pop(answer.id)
         text = answered.text
         texts = [text.route.model.tokenizer.decode(hypothesis.tokens) for hypothesis in answer.hypotheses]
-        answered.outputs[answer.id] = Output(texts, cut=answer.hypotheses[0].finish_reason == "length")
+        best, job = answer.hypotheses[0], next(job for job in answered.jobs if job.id == answer.id)
+        is_cut = best.finish_reason == "length"
+        is_free = not (self._request.max_new_tokens or text.route.model.config.defaults.max_new_tokens or job.prefix)
+        is_astray = is_free and (is_cut or len(best.tokens) < _LEAST_RATIO * len(job.source))
+        answered.outputs[answer.id] = Output(texts, cut=is_cut, astray=is_astray)
         if len(answered.outputs) == len(answered.jobs):
             step = segment.advance(answered.steps, [answered.outputs[job.id] for job in answered.jobs])
             if isinstance(step, Output):

@@ -1,17 +1,18 @@
 """One segment's translation, as a generator that yields texts for the model and is sent the model's outputs.
 
 It first asks for the whole sentence, with stand-ins for protected spans. If those do not come through, it tries
-another style of stand-in, and then the words around the spans.
+another style of stand-in, and then the words around the spans. A long sentence that the model loses its way in is
+asked for again in halves.
 """
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import NamedTuple
 
 import regex
 
-from seqserve.text import html, placement, standins
+from seqserve.text import html, placement, sentences, standins
 from seqserve.text.marked import LINE_BREAKS, MARKS, SPANS, Marked
 from seqserve.text.spans import Protector
 
@@ -19,6 +20,7 @@ _PROSE = regex.compile(r"\p{L}\P{L}*+\p{L}|\p{Lo}")
 _SPAN = regex.compile(f"[{SPANS}]+")
 NOT_READ = str.maketrans(SPANS, " " * len(SPANS), MARKS)
 _WRAP = regex.compile(rf"(?<!\s)[^\S{LINE_BREAKS}]*+[{LINE_BREAKS}]\s*+")
+_WORDS_TO_HALVE = 20
 _FRAGMENT = regex.compile(r"(?s)[\w¿¡](?:.*[\w.!?])?")
 
 
@@ -26,6 +28,7 @@ class Output(NamedTuple):
     texts: list[str]  # best first
     cut: bool = False
     empty: bool = False  # the model wrote nothing, so the source stands in its place
+    astray: bool = False  # far too short for its source, or it never ended
 
 
 class Fragment(Marked):
@@ -54,6 +57,13 @@ def parts(marked: Marked, start: int, end: int, kind: type[Marked] = Marked) -> 
     return [str(marked[:start]), kind(inner.text, written), str(marked[end:])]
 
 
+def cut(sentence: Marked, ranges: Iterable[tuple[int, int]]) -> Iterator[str | Marked]:
+    """The parts of a sentence that is translated in pieces."""
+    for start, end in ranges:
+        piece = sentence[start:end]
+        yield from parts(piece, *sentences.trim(piece), Fragment if end < len(sentence.text) else type(sentence))
+
+
 def translate(source: Marked, style: Style) -> Steps:
     """The result is the source itself wherever the model leaves its words as they are."""
     original, goes_on = str(source), isinstance(source, Fragment) and not source.text.endswith(".")
@@ -73,6 +83,8 @@ def translate(source: Marked, style: Style) -> Steps:
     for masked in _attempts(source, style):
         text = style.protector.readable(masked.text)
         output, *translated = yield [text, *asked]
+        if output.astray and len(source.text.split()) >= _WORDS_TO_HALVE:
+            return (yield from _in_halves(source, style))
         if asked:
             phrases, asked = {start: phrase.texts[0] for start, phrase in zip(phrases, translated, strict=True)}, []
         candidates = [" ".join(candidate.split()) for candidate in output.texts]
@@ -121,20 +133,23 @@ def _around(source: Marked, style: Style) -> Steps:
         words = _FRAGMENT.search(fragment.text)
         pieces += [*parts(fragment, *(words.span() if words else (0, 0)), Fragment), str(source[start:end])]
         done = end
+    return (yield from _together(pieces, style))
 
-    # No fragment has a span, so each is done after one step, and they can all take it together.
-    running = [translate(piece, style) for piece in pieces if isinstance(piece, Marked)]
-    asked = [next(steps) for steps in running]
-    outputs = iter((yield list(chain(*asked))) if asked else ())
-    finished = iter(
-        [advance(steps, list(islice(outputs, len(own)))) for steps, own in zip(running, asked, strict=True)]
-    )
-    results = []
-    for piece in pieces:
-        result = Output([piece]) if isinstance(piece, str) else next(finished)
-        assert isinstance(result, Output)
-        results.append(result)
-    return join(results)
+
+def _in_halves(source: Marked, style: Style) -> Steps:
+    pieces = cut(source, sentences.clauses(source.text, len, len(source.text) * 3 // 4))
+    return (yield from _together(list(pieces), style))
+
+
+def _together(pieces: list[str | Marked], style: Style) -> Steps:
+    """Translate the pieces side by side, a step of each at a time."""
+    running = {index: translate(piece, style) for index, piece in enumerate(pieces) if isinstance(piece, Marked)}
+    states = [next(running[index]) if index in running else Output([str(piece)]) for index, piece in enumerate(pieces)]
+    while asking := {index: state for index, state in enumerate(states) if isinstance(state, list)}:
+        outputs = iter((yield list(chain(*asking.values()))))
+        for index, texts in asking.items():
+            states[index] = advance(running[index], list(islice(outputs, len(texts))))
+    return join([state for state in states if isinstance(state, Output)])
 
 
 def advance(steps: Steps, outputs: list[Output]) -> list[str] | Output:

@@ -35,6 +35,13 @@ _ABBREVIATION = regex.compile(
     r"(?<=\b(?:Ms|Mx|Ft|Ph\.D|[Vv]ol|[Aa]pprox|[Ee]q|[Ii]ncl|[Ee]xcl|[Tt]el)\.)"
     r"|(?<=\b[ap]\.m\.)\s(?:[A-Z]{1,3}T|UTC|Eastern|Central|Pacific|\w{3,6}day)\b"
 )
+# Text copied from a page often has a headline run into its first sentence, and a model then drops one of the two.
+_AFTER_HEADLINE = regex.compile(
+    r"""(?<=\S \S{1,30} \S{0,30}[\w"'”’)])(?= (?:(?:The|This|These|There|It|He|She|They|We|When|After|In|On|At)"""
+    r"""|An?(?! (?:is|was|has|and|or|to|in|on|of|for|with|at|as|from)\b)"""
+    r"""(?<!(?i:vitamin|type|class|plan|grade) A)) \p{Ll})"""
+    r"""(?<!\b(?:said|says|asked|asks|wrote|that|of|the|and|or|to|in|is|as|with|called|titled))"""
+)
 _AS_PROSE = str.maketrans({SPAN: "X"} | dict.fromkeys(EMOJI + MARKS + LINE_BREAKS + "\t\xa0", " "))
 _CLOSERS = regex.compile(
     rf"""(?:[\p{{Quotation_Mark}}\p{{Pe}}*{CLOSE}{POINT}]|\s»(?!\w))*+(?=\s)|[\p{{Pe}}\p{{Pf}}{CLOSE}{POINT}]*+"""
@@ -62,7 +69,8 @@ def lines(text: str, split: str) -> Iterator[tuple[int, int]]:
 
 def sentences(text: str, language: str) -> Iterator[tuple[int, int]]:
     """Ranges that cover a marked text, one for each sentence."""
-    return pairwise([0, *_sentence_ends(text, language), len(text)])
+    headlines = (match.end() for match in _AFTER_HEADLINE.finditer(text)) if language == "en" else ()
+    return pairwise(sorted({0, *_sentence_ends(text, language), *headlines, len(text)}))
 
 
 def _sentence_ends(text: str, language: str) -> Iterator[int]:

@@ -45,9 +45,7 @@ class Splitter:
                         yield part
                         continue
                     hidden = standins.without_symbols(part).text
-                    for start, end in sentences.clauses(hidden, self._size, min(limit, _CLAUSE)):
-                        kind = segment.Fragment if end < len(hidden) else Marked
-                        yield from segment.parts(part[start:end], *sentences.trim(part[start:end]), kind)
+                    yield from segment.cut(part, sentences.clauses(hidden, self._size, min(limit, _CLAUSE)))
 
     def is_foreign(self, text: str, pair: Pair) -> bool:
         """Whether most of the text's letters are unknown to the model."""

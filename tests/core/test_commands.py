@@ -18,7 +18,8 @@ from tests.support.server import serve, wait_for
 
 def seqserve(*arguments, **variables):
     command = [sys.executable, "-m", "seqserve", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120, env=os.environ | variables)
+    variables = os.environ | {"SEQSERVE_WORKERS": "1"} | variables
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, env=variables)
 
 
 def refuses_connections(address):
@@ -131,3 +132,16 @@ def test_check_prints_a_table_and_fails_if_a_version_does(tmp_path):
     _, first, second, loose = result.stdout.splitlines()
     assert (first.split()[:3], second.split()[:3]) == (["good", "1", "ready"], ["good", "2", "failed"])
     assert "loose/1/" in loose
+
+
+@pytest.mark.parametrize(
+    ("switch", "load_timeout", "state", "words"),
+    [("fragile", "100", "ready", "standard form serves"), ("hold", "0.5", "failed", "raise --load-timeout")],
+)
+def test_a_worker_that_crashes_or_hangs_while_it_loads(tmp_path, faults, switch, load_timeout, state, words):
+    add_model(tmp_path, "t5")
+    with faults.on(switch):
+        result = seqserve("check", "--store", tmp_path, **faults.env, SEQSERVE_LOAD_TIMEOUT=load_timeout)
+    _, row = result.stdout.splitlines()
+    assert row.split()[2] == state
+    assert words in row

@@ -78,6 +78,7 @@ def test_restarts_back_off_while_workers_answer_nothing(server):
     wait_for(lambda: len(server.events("worker died")) == before + 3)
     first, second, third = (event["restart_in"] for event in server.events("worker died")[before:])
     assert first < second < third
+    assert any("crashing_add" in event["output"] for event in server.events("worker output"))
 
 
 def test_a_version_that_cannot_restart_fails_its_requests_and_can_come_back(server, faults):

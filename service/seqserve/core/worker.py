@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from seqserve import logs
+from seqserve.core.printout import Printout
 from seqserve.core.queue import Task
 from seqserve.errors import ModelError
 from seqserve.frames import Frames, frame
@@ -48,36 +48,31 @@ class Worker(asyncio.Protocol):
         self.load_seconds: float | None = None  # until it is warm
         self.closed = asyncio.Event()
         self._on_report = on_report
-        self._labels = labels
         self._frames: Frames[Report] = Frames(Report)
         self._first_frames: Frames[Loaded | LoadFailed] = Frames(Loaded | LoadFailed)
         self._outcome: asyncio.Future[Loaded | LoadFailed | None] = asyncio.get_running_loop().create_future()
         self._transport: asyncio.Transport | None = None
-        self._last_words = ""
-        self._may_hold_text = False
 
         self._socket, theirs = socket.socketpair()
-        self._output, their_output = os.pipe()
+        self._printout = Printout(labels)
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "seqserve.engine.worker", str(theirs.fileno()), runtime],
                 env=_environment(threads),
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
-                stdout=their_output,
-                stderr=their_output,
+                stdout=self._printout.writer,
+                stderr=self._printout.writer,
                 process_group=0,  # out of reach of the terminal's Ctrl-C
             )
         except OSError as error:
             self._socket.close()
-            os.close(self._output)
+            self._printout.close()
             raise Killed(f"A worker process cannot be started: {error.strerror}.") from error
         finally:
             theirs.close()
-            os.close(their_output)
+            os.close(self._printout.writer)
         self.pid = self._process.pid
-        os.set_blocking(self._output, False)
-        asyncio.get_running_loop().add_reader(self._output, self._read_output)
         self._offer_to_oom_killer(1000)
 
     async def load(self, order: Load, timeout: float) -> Loaded:
@@ -93,11 +88,11 @@ class Worker(asyncio.Protocol):
             cause = await self.stop()
             if self._process.returncode == -signal.SIGKILL:
                 raise Killed("The worker was killed while it loaded the model, most likely for lack of memory.")
-            raise Crashed(f"The worker {cause} while it loaded the model. {self._last_words}".strip())
+            raise Crashed(f"The worker {cause} while it loaded the model. {self._printout.last_words}".strip())
         if isinstance(outcome, LoadFailed):
             raise ModelError(outcome.reason)
-        self._read_output()
-        self._may_hold_text = any(spec.datatype in ("BYTES", ANY) for spec in outcome.inputs)
+        self._printout.read()
+        self._printout.withheld = any(spec.datatype in ("BYTES", ANY) for spec in outcome.inputs)
         self.last, self.load_seconds = Report(outcome.capacity), time.monotonic() - began
         self.has_spare_threads = order.spare_threads > order.threads and outcome.manifest is not None
         self._offer_to_oom_killer(500)
@@ -136,8 +131,8 @@ class Worker(asyncio.Protocol):
             self._socket.close()
         while (status := self._process.poll()) is None:
             await asyncio.sleep(0.005)
-        self._read_output()
-        self._close_output()
+        self._printout.read()
+        self._printout.close()
         return f"exited with status {status}" if status >= 0 else f"was ended by {_signal_name(-status)}"
 
     def data_received(self, data: bytes) -> None:
@@ -153,26 +148,6 @@ class Worker(asyncio.Protocol):
         self.closed.set()
         if not self._outcome.done():
             self._outcome.set_result(None)
-
-    def _read_output(self) -> None:
-        """Log what the runtime prints, unless it may quote a request's strings."""
-        if self._output < 0:
-            return
-        try:
-            data = os.read(self._output, 2**16)
-        except BlockingIOError:
-            return
-        if not data:
-            self._close_output()
-        elif (text := data.decode(errors="replace").strip()) and not self._may_hold_text:
-            self._last_words = text.splitlines()[-1][:300] if "Fatal Python error" not in text else ""
-            logs.log("warning", "worker output", **self._labels, pid=self.pid, output=text[:4000])
-
-    def _close_output(self) -> None:
-        if self._output >= 0:
-            asyncio.get_running_loop().remove_reader(self._output)
-            os.close(self._output)
-            self._output = -1
 
     def _offer_to_oom_killer(self, score: int) -> None:
         """When memory runs out, a loading worker should go first, then a serving one, and the server last."""

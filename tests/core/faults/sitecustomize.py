@@ -1,7 +1,8 @@
 """Faults for real workers. Python imports this file at start-up when its folder is in PYTHONPATH.
 
 A job with the seed `CRASH` makes its worker segfault. Files in the folder that FAULTS names do the rest: while `slow`
-exists every step takes 50 ms, while `hold` exists no model finishes loading, and while `refuse` exists none can load.
+exists every step takes 50 ms, while `hold` exists no model finishes loading, while `refuse` exists none can load, and
+while `fragile` exists a version's first worker segfaults as it loads.
 """
 
 import ctypes
@@ -34,6 +35,8 @@ if "seqserve.engine.worker" in sys.orig_argv:
             time.sleep(0.02)
         if (switches / "refuse").exists():
             raise OSError("the volume is away")
+        if (switches / "fragile").exists() and not order.crashes:
+            ctypes.string_at(0)
         return load(order)
 
     ContinuousEngine.add, ContinuousEngine.step, loading.load = crashing_add, slow_step, faulty_load

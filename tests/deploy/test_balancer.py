@@ -1,10 +1,17 @@
 """The shipped HAProxy configuration in front of two real replicas."""
 
-from concurrent.futures import ThreadPoolExecutor
+import json
+import queue
+import signal
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 
+import grpc
 import httpx
 import pytest
+from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
+from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
 from tests.support.balancer import HOSTS, balance
 from tests.support.checkpoints import SENTENCES, add_model
@@ -17,6 +24,10 @@ QUESTIONS = [Question(text, beams) for text in SENTENCES[:4] for beams in (1, 2)
 ENDLESS = {"input": ["Hello!"] * 2000, "min_new_tokens": 500, "max_new_tokens": 500}
 
 
+def answers(client, way):
+    return {question: getattr(client, way)(question)[1] for question in QUESTIONS}
+
+
 class Cluster:
     def __init__(self, stack, store):
         self.balancer = stack.enter_context(balance())
@@ -27,14 +38,14 @@ class Cluster:
             self.start(host)
         direct = self.replicas[HOSTS[0]]
         with closing(Client(direct.url, direct.grpc_address)) as client:
-            self.answers = {question: client.http(question)[1] for question in QUESTIONS}
+            self.answers = answers(client, "http")
 
     def start(self, host):
         self.replicas[host] = self._stack.enter_context(self.balancer.replica(host, self._store))
         self.balancer.wait_for_traffic(self.replicas[host])
 
-    def metric(self, name):
-        return [replica.metric(name) for replica in self.replicas.values()]
+    def metric(self, name, **labels):
+        return [replica.metric(name, **labels) for replica in self.replicas.values()]
 
 
 @pytest.fixture(scope="module")
@@ -58,8 +69,24 @@ def test_without_a_replica_the_error_has_the_servers_form(cluster):
 @pytest.mark.parametrize("way", WAYS)
 def test_the_calls_of_one_connection_reach_both_replicas(cluster, client, way):
     before = cluster.metric("requests_total")
-    assert {question: getattr(client, way)(question)[1] for question in QUESTIONS} == cluster.answers
+    assert answers(client, way) == cluster.answers
     assert all(now > then for now, then in zip(cluster.metric("requests_total"), before, strict=True))
+
+
+def test_a_two_way_grpc_stream_is_answered_while_it_is_open(cluster):
+    questions = queue.SimpleQueue()
+    questions.put(ServerReflectionRequest(list_services=""))
+    with grpc.insecure_channel(cluster.balancer.grpc_address, [("grpc.enable_http_proxy", 0)]) as channel:
+        replies = ServerReflectionStub(channel).ServerReflectionInfo(iter(questions.get, None), timeout=20)
+        services = next(replies).list_services_response.service
+        questions.put(None)
+    assert "seqserve.v1.Inference" in [service.name for service in services]
+
+
+def test_a_body_larger_than_the_balancers_buffer_passes(cluster):
+    request = {"input": [SENTENCES[2]] * 400, "max_new_tokens": 1}
+    reply = httpx.post(f"{cluster.balancer.url}/v1/generate", json=request, timeout=120, trust_env=False)
+    assert len(reply.json()["outputs"]) == 400
 
 
 def test_events_pass_at_once_and_a_busy_replica_is_spared_until_its_client_leaves(cluster, client):
@@ -69,20 +96,18 @@ def test_events_pass_at_once_and_a_busy_replica_is_spared_until_its_client_leave
         assert next(lines) == "event: delta"
         busy, _ = sorted(cluster.replicas.values(), key=lambda replica: -replica.metric("active_rows"))
         before = busy.metric("requests_total", code="ok")
-        for question in QUESTIONS:
-            client.http(question)
+        answers(client, "http")
         assert busy.metric("requests_total", code="ok") == before
     wait_for(lambda: busy.metric("requests_total", code="cancelled"), "the stream to be cancelled")
 
 
 def test_a_request_whose_client_leaves_is_cancelled(cluster):
-    def cancelled():
-        return sum(replica.metric("requests_total", code="cancelled") for replica in cluster.replicas.values())
-
-    before = cancelled()
-    with pytest.raises(httpx.ReadTimeout):
-        httpx.post(f"{cluster.balancer.url}/v1/generate", json=ENDLESS, timeout=1, trust_env=False)
-    wait_for(lambda: cancelled() > before, "the request to be cancelled")
+    wait_for(lambda: not any(cluster.metric("active_rows")), "idle replicas")
+    before = cluster.metric("requests_total", code="cancelled")
+    with closing(HTTPConnection("127.0.0.1", cluster.balancer.http_port)) as connection:
+        connection.request("POST", "/v1/generate", json.dumps(ENDLESS), {"content-type": "application/json"})
+        wait_for(lambda: any(cluster.metric("active_rows")), "the request to start")
+    wait_for(lambda: cluster.metric("requests_total", code="cancelled") != before, "the request to be cancelled")
 
 
 def test_a_rolling_restart_loses_nothing(cluster):
@@ -95,10 +120,13 @@ def test_a_rolling_restart_loses_nothing(cluster):
     assert (tally.lost, tally.wrong, set(tally.by_way())) == ([], [], set(WAYS))
 
 
-def test_requests_avoid_a_killed_replica_before_its_checks_have_failed(cluster, client):
-    cluster.replicas[HOSTS[0]].process.kill()
-    cluster.replicas[HOSTS[0]].process.wait()
-    with ThreadPoolExecutor() as threads:
-        texts = threads.map(lambda way: [getattr(client, way)(question)[1] for question in QUESTIONS], WAYS)
-        assert list(texts) == [list(cluster.answers.values())] * len(WAYS)
+def test_a_killed_replicas_unanswered_requests_go_to_the_other(cluster, client):
+    doomed = cluster.replicas[HOSTS[0]].process
+    doomed.send_signal(signal.SIGSTOP)  # so that it holds requests when it dies
+    with ThreadPoolExecutor(len(WAYS)) as threads:
+        asking = [threads.submit(answers, client, way) for way in WAYS]
+        assert wait(asking, timeout=2).not_done
+        doomed.kill()
+        assert [each.result() for each in asking] == [cluster.answers] * len(WAYS)
+    doomed.wait()
     cluster.start(HOSTS[0])

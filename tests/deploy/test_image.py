@@ -9,10 +9,11 @@ import sys
 
 import httpx
 import pytest
+import trustme
 
 from tests.support.balancer import ROOT, free_ports, running
-from tests.support.checkpoints import checkpoint
-from tests.support.server import wait_for
+from tests.support.checkpoints import add_model, checkpoint
+from tests.support.server import serve, wait_for
 
 
 def instructions(target):
@@ -41,6 +42,24 @@ def test_the_build_context_is_exactly_what_is_copied():
     patterns = (ROOT / ".dockerignore").read_text().splitlines()
     assert "*" in patterns
     assert {pattern[1:] for pattern in patterns if pattern.startswith("!")} == copied
+
+
+def test_the_health_check_follows_readiness_over_tls(tmp_path):
+    pem = tmp_path / "server.pem"
+    trustme.CA().issue_cert("service.example").private_key_and_cert_chain_pem.write_to_path(pem)
+    variables = {"SEQSERVE_TLS_CERT": str(pem), "SEQSERVE_TLS_KEY": str(pem)}
+    (store := tmp_path / "store").mkdir()
+    with serve(store, "--poll-interval", "0.1", env=variables) as server:
+        variables["SEQSERVE_HTTP_PORT"] = server.url.rpartition(":")[2]
+
+        def check():
+            command = [sys.executable, ROOT / "deploy/healthcheck.py"]
+            result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+            return result.returncode, result.stderr
+
+        assert check() == (1, "")
+        add_model(store)
+        wait_for(lambda: check() == (0, ""), "health")
 
 
 def build(folder):

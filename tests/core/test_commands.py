@@ -88,6 +88,18 @@ def test_ready_waits_for_loading_and_for_the_required_models(tmp_path, faults):
         wait_for(lambda: server.http.get("/health/ready").status_code == 200)
 
 
+def test_a_pair_that_a_loading_model_may_serve_is_unavailable_rather_than_invalid(tmp_path, faults):
+    add_model(tmp_path, "marian")
+    french = {"text": "Hello!", "target": "fr"}
+    with serve(tmp_path, "--poll-interval", "0.1", env=faults.env) as server:
+        assert server.http.post("/v1/translate", json=french).status_code == 400
+        with faults.on("hold"):
+            add_model(tmp_path, "t5")
+            wait_for(lambda: server.http.get("/v1/models/t5").json().get("state") == "loading")
+            assert server.http.post("/v1/translate", json=french).status_code == 503
+        wait_for(lambda: server.http.post("/v1/translate", json=french).status_code == 200)
+
+
 def test_model_exports_only_what_the_store_lacks(tmp_path):
     store = tmp_path / "new store"
     with serve(store, "--model", f"tiny={checkpoint('t5')}", "--model", "tiny=/absent") as server:

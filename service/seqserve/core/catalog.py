@@ -104,6 +104,11 @@ class Catalog:
             raise InvalidRequest(f"{name!r} takes text, not tensors; use generate or translate.")
         raise self._absence("tensor", version)
 
+    def first_loading(self) -> str | None:
+        """A model that is loading and has no version that serves, so that its languages are not yet known."""
+        entries = self._entries.items()
+        return next((name for name, entry in entries if entry.loading is not None and not entry.sessions), None)
+
     def meets(self, require: list[str]) -> bool:
         serving = {name for name, entry in self._entries.items() if entry.sessions}
         needed = set(require) - {"any", "all"}

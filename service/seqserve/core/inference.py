@@ -10,6 +10,7 @@ from seqserve.core.call import Call, Calls
 from seqserve.core.catalog import Catalog
 from seqserve.core.model import GeneratingModel, Model
 from seqserve.core.queue import VersionLost
+from seqserve.core.routing import Router
 from seqserve.core.sessions import SessionManager
 from seqserve.errors import InvalidRequest, SeqserveError, TooLarge, Unavailable
 from seqserve.messages import Predicted, PredictJob, Tensor
@@ -155,7 +156,13 @@ class Inference:
         models = self._catalog.translating(request.model, request.version)
         call.hold(models)
         call.expect(self._measure(request.texts, [request.target_prefix or ""]))
-        return await translation.start(request, models, call)
+        try:
+            router = Router(models, request.source, request.target)
+        except InvalidRequest as error:
+            if request.model or not (name := self._catalog.first_loading()):
+                raise
+            raise Unavailable(f"{error} The model {name!r} is still loading; try again in a moment.") from None
+        return await translation.start(request, router, call)
 
     async def _start_generating(self, request: GenerateRequest, call: Call) -> AsyncIterator[Delta | GenerateReply]:
         model = self._catalog.generating(request.model, request.version)

@@ -41,11 +41,8 @@ class _Segment:
     outputs: dict[int, Output] = field(default_factory=dict)  # by job
 
 
-async def start(
-    request: TranslateRequest, models: list[GeneratingModel], call: Call
-) -> AsyncIterator[Delta | TranslateReply]:
+async def start(request: TranslateRequest, router: Router, call: Call) -> AsyncIterator[Delta | TranslateReply]:
     """Validate and queue the request. The iterator gives deltas if it streams, and then the reply."""
-    router = Router(models, request.source, request.target)
     if router.sources[1:]:
         await asyncio.to_thread(detection.load)
     elif route := router.route(router.sources[0]):

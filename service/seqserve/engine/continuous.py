@@ -106,7 +106,7 @@ class ContinuousEngine:
             if not self._blocked:
                 self._refuse(self._waiting.popleft(), batch)
             return
-        newcomers, longest = [], 0
+        newcomers, longest = list[Searcher](), 0
         for searcher in self._waiting:
             if self._kind(searcher) == kind:
                 longest = max(longest, len(searcher.job.source))

@@ -9,7 +9,10 @@ from seqserve.export.onnx.step import BEAM_WIDTHS, FusedStep, StandardStep
 from seqserve.export.transformer import Transformer
 from seqserve.manifest import Graphs, Precision
 
-_EMITTERS = {"fused": (FusedEncoder, FusedStep), "standard": (StandardEncoder, StandardStep)}
+_EMITTERS: dict[str, tuple[type[StandardEncoder], type[FusedStep | StandardStep]]] = {
+    "fused": (FusedEncoder, FusedStep),
+    "standard": (StandardEncoder, StandardStep),
+}
 
 
 def emit(model: Transformer, folder: Path, precision: Precision, progress: Callable[[float], None]) -> list[Graphs]:

@@ -43,7 +43,7 @@ class StandardEncoder(Layers):
             ]
         values = [op("Reshape", self.to_state(x), [-1, *shape]) for x in values]
         for state, value in zip(states, values + scales, strict=True):
-            sizes = ["real_tokens", *shape] if state.length_axis else ["inputs", *state.shape[1:]]
+            sizes: list[int | str] = ["real_tokens", *shape] if state.length_axis else ["inputs", *state.shape[1:]]
             self.graph.output(state.name, state.dtype, sizes, value)
         return self.graph.model()
 

@@ -8,12 +8,12 @@ import numpy as np
 from onnx import ModelProto
 
 from seqserve.export import transformer
-from seqserve.export.onnx.builder import WeightsFile
+from seqserve.export.onnx.builder import Operand, WeightsFile
 from seqserve.export.onnx.layers import Layers
 from seqserve.manifest import Precision, State
 
 BEAM_WIDTHS = [1, 4, 5, 2, 3]  # likeliest first; a wider search takes several slots
-_ONE = np.ones(1, np.float32)
+_UNIT_SCALES: list[Operand] = [*[""] * 5, np.ones(1, np.float32), np.ones(1, np.float32)]  # after five unused inputs
 _BYTE_CACHE: dict[str, Any] = {"k_quant_type": "PER_TENSOR", "v_quant_type": "PER_TENSOR", "kv_cache_bit_width": 8}
 
 
@@ -36,7 +36,8 @@ class _Step(Layers, ABC):
         logits = transformer.step(self.model, self)
         self.graph.output("logits", "float32", ["rows", len(self.model.head.weight)], logits)
         for name, value in self.written.items():
-            sizes = _sizes(self.states[name]) if self.fused else ["rows", self.heads, self.head_size]
+            position: list[int | str] = ["rows", self.heads, self.head_size]
+            sizes = _sizes(self.states[name]) if self.fused else position
             self.graph.output(f"next.{name}", self.states[name].dtype, sizes, value)
         return self.graph.model()
 
@@ -167,7 +168,7 @@ class FusedStep(_Step):
             "com.microsoft.GroupQueryAttention",
             *(swap(query, width, self.heads, [-1, 1, width * size]), self.nothing, self.nothing, *names),
             *self.source_extent,
-            *(["", "", "", "", "", _ONE, _ONE] if in_bytes else []),
+            *(_UNIT_SCALES if in_bytes else []),
             also=same,
             num_heads=self.heads * width,
             kv_num_heads=self.heads,

@@ -50,7 +50,8 @@ class Graphs(_Part):
 
     encode(tokens [inputs, length], lengths [inputs]) -> every source and recurrent state, under its name
     step(tokens [rows], positions [rows], lengths [inputs], every state) -> logits [rows, vocabulary] in float32,
-        then "next.NAME" for every target and recurrent state
+        then "next.NAME" for every target and recurrent state, then optionally "shifts" [rows, 1], which the
+        model's own logits exceed these by
 
     `tokens` is padded with zeros. A state's length axis may be longer than its longest row, and holds arbitrary
     finite values past each row's end. A target state's "next" is the new position alone, without a length axis,

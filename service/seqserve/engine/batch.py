@@ -39,7 +39,8 @@ class Batch:
             for row, history in zip(searcher.rows, searcher.histories, strict=True):
                 tokens[row], positions[row] = history[-1], len(history) - 1
             searcher.ask(wanted)
-        logits = self.pool.step(np.array(tokens, np.int64), np.array(positions, np.int64))
+        penalized = [penalty.row for penalty in wanted.penalties]  # a penalty depends on a logit's sign and size
+        logits = self.pool.step(np.array(tokens, np.int64), np.array(positions, np.int64), penalized)
         found = select(logits, wanted, self._arrays)
         forks: list[Fork] = []
         for searcher in self.searchers:

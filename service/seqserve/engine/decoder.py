@@ -28,6 +28,7 @@ class GraphDecoder:
         self.packed = graphs.packed
         self.pads = graphs.pads
         self.in_place = {output.name for output in self.step.outputs if graphs.form == "fused"}
+        self.gives_shifts = any(output.name == "shifts" for output in self.step.outputs)
         self._logits = self.arrays.zeros([0, manifest.vocabulary_size], "float32")
 
     def pool(self, width: int) -> "SlotPool":
@@ -99,7 +100,7 @@ class SlotPool:
         self._written = np.concatenate([self._written, np.zeros(len(origins) * self._width, np.int64)])
         self._inputs = {}
 
-    def step(self, tokens: Indices, positions: Indices) -> Array:
+    def step(self, tokens: Indices, positions: Indices, absolute: Sequence[int] = ()) -> Array:
         upload = self._arrays.upload
         if (longest := int(positions.max())) >= self._capacity.target:
             self._grow(Extent(0, 0, longest + 1))
@@ -111,6 +112,10 @@ class SlotPool:
                 inputs[state.name] = self._arrays.contiguous(inputs[state.name])
         logits, *outputs = self._decoder.step.run(inputs, self._into)
         self._written = positions + 1
+        if self._decoder.gives_shifts:
+            shifts = outputs.pop()
+            for row in absolute:
+                logits[row] += shifts[row]
         if not self._decoder.in_place:
             rows = upload(np.arange(len(tokens)))
             for state, output in zip(self._stepped, outputs, strict=True):
@@ -165,6 +170,8 @@ class SlotPool:
         slots = len(self._lengths)
         self._inputs = {"lengths": self._arrays.upload(self._lengths)}
         self._into = {"logits": self._decoder.logits_buffer(slots * self._width)}
+        if self._decoder.gives_shifts:
+            self._into["shifts"] = self._arrays.upload(np.empty((slots * self._width, 1), np.float32))
         for state in self._decoder.states:
             used = (slice(None),) * state.row_axis + (slice(slots * self._rows_per_slot(state)),)
             self._inputs[state.name] = self._buffers[state.name][used]

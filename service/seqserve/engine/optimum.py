@@ -136,7 +136,7 @@ class Cohort:
         origins = np.repeat(np.arange(len(sources)), copies)
         self._source, self._target = {_MASK: upload(mask[origins]), _MEMORY: memory[upload(origins)]}, {}
 
-    def step(self, tokens: Indices, positions: Indices) -> Array:
+    def step(self, tokens: Indices, positions: Indices, absolute: Sequence[int] = ()) -> Array:
         ids = self._arrays.upload(tokens.reshape(-1, 1))
         logits = self._step_with_cache(ids, positions[:1]) if self._decoder.past else self._step_from_the_start(ids)
         xp = self._arrays.xp

@@ -40,8 +40,11 @@ class Pool(Protocol):
     def add(self, sources: Sequence[list[int]], copies: Sequence[int]) -> None:
         """Encode the sources and append `copies` slots for each."""
 
-    def step(self, tokens: Indices, positions: Indices) -> Array:
-        """Feed each row one token. The logits, [rows, vocabulary], are the caller's to edit until the next step."""
+    def step(self, tokens: Indices, positions: Indices, absolute: Sequence[int] = ()) -> Array:
+        """Feed each row one token. The logits, [rows, vocabulary], are the caller's to edit until the next step.
+
+        Except in the rows `absolute`, they may all be off by one amount, which changes no probability.
+        """
 
     def fork(self, forks: Sequence[Fork]) -> None:
         """Reorder beams after a step. A child has its parent's source, and no row is both."""

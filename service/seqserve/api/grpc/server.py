@@ -59,8 +59,8 @@ class GrpcServer:
         await self._server.stop(timeout)
 
 
-class _Health:
-    """Every service is serving exactly when the server is ready."""
+class _Health(health_pb2_grpc.HealthServicer):  # type: ignore[misc]
+    """Every service is serving exactly when the server is ready. Newer stubs have more methods, hence the base."""
 
     def __init__(self, inference: Inference, stopping: asyncio.Event) -> None:
         self._inference = inference

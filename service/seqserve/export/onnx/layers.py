@@ -1,12 +1,13 @@
 """The operations that the encoder and the step share: embeddings, norms and matrix products in each precision."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seqserve.export.onnx.builder import Builder, WeightsFile
-from seqserve.export.transformer import FeedForward, Linear, Norm, Stack, Transformer
+from seqserve.export.transformer import FeedForward, Linear, Norm, Stack, Transformer, Weights
 from seqserve.manifest import Precision
 
 # Without VNNI, x86 adds pairs of byte products in 16 bits, and 2 * 255 * 64 is the most that cannot saturate.
@@ -27,6 +28,7 @@ class Layers:
         self.state_dtype = "float16" if precision == "float16" else "float32"
         self.graph = Builder(weights)
         self.op = self.graph.op
+        self.shifts: str | None = None  # [rows, 1]; what an int8 head leaves out of all of a row's logits
         self._quantized: dict[str, tuple[str, str]] = {}
 
     def embed(self) -> str:
@@ -50,9 +52,9 @@ class Layers:
         return op("Mul", op("Div", x, op("Sqrt", op("Add", mean_square, float(norm.epsilon)))), norm.weight)
 
     def linear(self, x: str, *layers: Linear) -> str:
-        if self.precision == "int8":
-            return self._integer_product(x, layers)
-        return self._float_product(x, layers, self.precision)
+        if self.precision != "int8":
+            return self._float_product(x, layers, self.precision)
+        return self._integer_head(x) if layers == (self.model.head,) else self._integer_product(x, layers)
 
     def feed_forward(self, x: str, block: FeedForward) -> str:
         hidden = self.linear(x, block.up)
@@ -61,7 +63,7 @@ class Layers:
         hidden = self._activate(hidden)
         if block.gate:
             hidden = self.op("Mul", hidden, self.linear(x, block.gate))
-        # T5's hidden values have outliers, which overflow float16, and after a gate leave int8 no resolution.
+        # T5's hidden values have outliers, which overflow float16, and after a gate cost int8 accuracy.
         if block.norm.bias is None and (self.precision == "float16" or block.gate):
             return self._float_product(hidden, (block.down,), "float32")
         return self.linear(hidden, block.down)
@@ -111,7 +113,25 @@ class Layers:
             return self.op("Gemm", x, *operands, transB=1)
         return self.graph.cast(self.op("Gemm", self.graph.cast(x, dtype), *operands, transB=1), "float32")
 
-    def _integer_product(self, x: str, layers: tuple[Linear, ...], rectify: bool = False) -> str:
+    def _integer_head(self, x: str) -> str:
+        """T5's head is given a few huge channels, which weigh on all tokens alike and would take all of a row's range.
+
+        So each channel's weights are centred and brought to one spread, and its input is scaled the other way.
+        """
+        head = self.model.head
+        mean, spread = head.weight.mean(0), np.maximum(head.weight.std(0), np.float32(1e-12))
+        self.shifts = self.op("Gemm", x, mean[None], transB=1)
+        return self._integer_product(
+            self.op("Mul", x, spread), (head,), weights=lambda _: (head.weight - mean) / spread
+        )
+
+    def _integer_product(
+        self,
+        x: str,
+        layers: tuple[Linear, ...],
+        rectify: bool = False,
+        weights: Callable[[tuple[Linear, ...]], Weights] | None = None,
+    ) -> str:
         """One scale for each row of `x`, so that no row's result depends on the others.
 
         With `rectify`, rounding to unsigned bytes stands in for a ReLU and spends all 255 levels on positive values.
@@ -125,7 +145,7 @@ class Layers:
             zeros = op("Expand", zero, op("Shape", self.tokens))  # the optimiser computes this once
             self._quantized[x] = op("QuantizeLinear", x, scales, zeros, axis=0), op("Unsqueeze", scales, [1])
         rounded, scales = self._quantized[x]
-        weight, weight_scales = self.graph.stored((*layers, "int8"), lambda: _quantize(_stacked(layers)))
+        weight, weight_scales = self.graph.stored((*layers, "int8"), lambda: _quantize((weights or _stacked)(layers)))
         if self.fused:
             y = op("com.microsoft.MatMulIntegerToFloat", rounded, weight, scales, weight_scales, zero)
         else:

@@ -39,6 +39,8 @@ class _Step(Layers, ABC):
             position: list[int | str] = ["rows", self.heads, self.head_size]
             sizes = _sizes(self.states[name]) if self.fused else position
             self.graph.output(f"next.{name}", self.states[name].dtype, sizes, value)
+        if self.shifts:
+            self.graph.output("shifts", "float32", ["rows", 1], self.shifts)
         return self.graph.model()
 
     @abstractmethod

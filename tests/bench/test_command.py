@@ -7,6 +7,8 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
+from functools import partial
 
 import onnx
 import pytest
@@ -97,12 +99,17 @@ def test_a_terminal_gets_a_progress_bar_and_an_interrupt_keeps_the_finished_runs
     screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "seqserve", "bench", "--url", server.url, "--api-key", KEY, *QUICK]
     command += ["--clients=2" + ",3" * 500]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"}) as run:
+    restore = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits it as ignored
+    variables = os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, env=variables, preexec_fn=restore) as run:
         os.close(terminal)
         shown = b""
         while b"3 clients" not in shown:
             shown += os.read(screen, 4096)
         run.send_signal(signal.SIGINT)
+        with suppress(OSError):  # the terminal closes with the command, which would block if nobody read it
+            while os.read(screen, 4096):
+                pass
         output = run.stdout.read()
     os.close(screen)
     assert b"100%" in shown

@@ -1,6 +1,7 @@
 """The operations that the encoder and the step share: embeddings, norms and matrix products in each precision."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -101,6 +102,11 @@ class Layers:
             case gelu:
                 return self.op("Gelu", x, approximate="tanh" if gelu == "gelu_tanh" else "none")
 
+    @cached_property
+    def _middles(self) -> str:
+        """Each row's zero point."""
+        return self.op("Expand", np.uint8(128), self.op("Concat", self.op("Shape", self.tokens), [1], axis=0))
+
     def _table(self, table: NDArray[np.float32]) -> str:
         return self.graph.stored((id(table), "float32"), lambda: [table])[0]
 
@@ -138,12 +144,12 @@ class Layers:
         """
         op, zero = self.op, np.uint8(0 if rectify else 128)
         if x not in self._quantized:
-            peak = op("ReduceMax", x if rectify else op("Abs", x), [1], keepdims=0)
-            scales = op("Mul", peak, 1 / (255 if rectify else 127))
+            scales = op("Mul", op("ReduceMax", x if rectify else op("Abs", x), [1]), 1 / (255 if rectify else 127))
             if rectify or not self.fused:  # the fused product multiplies whatever 0 / 0 rounds to by 0
                 scales = op("Max", scales, 1e-12)
-            zeros = op("Expand", zero, op("Shape", self.tokens))  # the optimiser computes this once
-            self._quantized[x] = op("QuantizeLinear", x, scales, zeros, axis=0), op("Unsqueeze", scales, [1])
+            zeros = [] if rectify else [self._middles]
+            whole_row = layers[0].weight.shape[1]
+            self._quantized[x] = op("QuantizeLinear", x, scales, *zeros, axis=1, block_size=whole_row), scales
         rounded, scales = self._quantized[x]
         weight, weight_scales = self.graph.stored((*layers, "int8"), lambda: _quantize((weights or _stacked)(layers)))
         if self.fused:

@@ -104,9 +104,8 @@ def test_the_old_settings_finish_their_requests_before_their_worker_goes(server,
     with stream(server, ENDLESS | {"model": name}) as events:
         with faults.on("slow"):
             next(events)
-            loads = len(server.events("model ready"))
             (store / name / "model.yaml").write_text("defaults: {max_new_tokens: 3}")
-            wait_for(lambda: len(server.events("model ready")) > loads)
+            wait_for(lambda: [event["model"] for event in server.events("model ready")].count(name) == 2)
             assert length() == 3
             assert before < set(server.workers())
         *_, (last, result) = events

@@ -38,7 +38,8 @@ def protos():
                 yield f"proto {field.full_name} = {field.number} {kind}{' repeated' * field.is_repeated}"
         for service in file.services_by_name.values():
             for rpc in service.methods:
-                yield f"rpc {rpc.full_name} {rpc.input_type.name} {'stream ' * rpc.server_streaming}{rpc.output_type.name}"
+                reply = "stream " * rpc.server_streaming + rpc.output_type.name
+                yield f"rpc {rpc.full_name} {rpc.input_type.name} {reply}"
 
 
 def flags():

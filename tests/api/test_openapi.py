@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seqserve.options import DecodingOptions
+from seqserve.contracts.options import DecodingOptions
 
 _EXTREMES = [0, 1, 2, 16, -20, 20, 1000, 2**31 - 1, 2**64, 5e-324, 0.001, 1.7e308, float("nan"), True, None]
 _ODD = st.sampled_from([*_EXTREMES, "", " ", "1", "auto", "html", "never", "x-", "\0", "en_" * 30, [], [""], [[]], {}])

@@ -10,7 +10,7 @@ import sys
 COMMANDS = ("serve", "export", "check", "models", "translate", "bench")
 IMPORTS = {
     "seqserve.export": ("export_checkpoint", "export_modules", "Exported"),
-    "seqserve.export.versions": None,
+    "seqserve.export.versions": ("latest", "model_folder", "write"),
     "seqserve.errors": None,
 }
 

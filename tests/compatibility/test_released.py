@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from seqserve.config import ModelConfig
-from seqserve.settings import Settings
+from seqserve.contracts.settings import Settings
+from seqserve.store.config import ModelConfig
 from tests.compatibility import interface
 
 

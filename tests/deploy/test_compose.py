@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from seqserve.settings import Settings
+from seqserve.contracts.settings import Settings
 from tests.support.balancer import ROOT
 
 pytestmark = pytest.mark.deployment

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import yaml
 
-from seqserve.settings import Settings
+from seqserve.contracts.settings import Settings
 from tests.support.balancer import ROOT, free_ports, running
 from tests.support.server import wait_for
 

@@ -5,13 +5,13 @@ import random
 import numpy as np
 import pytest
 
+from seqserve.contracts.messages import Failed, Generated, GenerateJob, ScoreJob, Search
 from seqserve.engine import probes
-from seqserve.engine.continuous import ContinuousEngine
-from seqserve.engine.decoder import GraphDecoder
-from seqserve.manifest import Manifest
-from seqserve.messages import Failed, Generated, GenerateJob, ScoreJob, Search
+from seqserve.engine.dynamic.continuous import ContinuousEngine
+from seqserve.engine.dynamic.decoder import GraphDecoder
 from seqserve.runtimes import open_graph
 from seqserve.runtimes.graph import OutOfMemory
+from seqserve.store.manifest import Manifest
 from tests.support.checkpoints import exported
 from tests.support.engine import answers, decoder, engine, reports
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from seqserve.engine.continuous import ContinuousEngine
-from seqserve.manifest import Manifest
-from seqserve.messages import GenerateJob, ScoreJob, Search
+from seqserve.contracts.messages import GenerateJob, ScoreJob, Search
+from seqserve.engine.dynamic.continuous import ContinuousEngine
+from seqserve.store.manifest import Manifest
 from tests.support.checkpoints import SENTENCES, exported, reference
 from tests.support.engine import answers, decoder, engine, reports
 

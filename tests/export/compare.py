@@ -2,8 +2,8 @@
 
 import torch
 
-from seqserve.manifest import Manifest
-from seqserve.messages import GenerateJob, ScoreJob, Search
+from seqserve.contracts.messages import GenerateJob, ScoreJob, Search
+from seqserve.store.manifest import Manifest
 from seqserve.text.languages import RAW
 from seqserve.text.tokenizers import Tokenizer
 from tests.support.checkpoints import SENTENCES

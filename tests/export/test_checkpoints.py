@@ -13,7 +13,7 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
 from seqserve.errors import ExportError
 from seqserve.export import export_checkpoint
-from seqserve.manifest import Manifest
+from seqserve.store.manifest import Manifest
 from seqserve.text.tokenizers import Tokenizer
 from tests.export.compare import our_log_probs, our_tokens, their_log_probs, their_tokens
 from tests.support.checkpoints import SENTENCES, checkpoint, reference

@@ -13,7 +13,7 @@ import pytest
 
 from seqserve.errors import ExportError
 from seqserve.export import export_checkpoint
-from seqserve.manifest import Manifest
+from seqserve.store.manifest import Manifest
 from tests.support.checkpoints import checkpoint
 
 WITHOUT_TORCH = (

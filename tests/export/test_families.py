@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from seqserve.manifest import Manifest
+from seqserve.store.manifest import Manifest
 from seqserve.text.languages import RAW, Pairs
 from tests.export.compare import our_log_probs, our_tokens, their_log_probs, their_tokens
 from tests.support.checkpoints import FAMILIES, MAX_TOKENS, SENTENCES, exported, reference

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from seqserve.manifest import Manifest
+from seqserve.store.manifest import Manifest
 from tests.support.checkpoints import checkpoint
 
 TOKEN = "a-test-token"

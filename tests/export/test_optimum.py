@@ -8,15 +8,15 @@ import onnx
 import pytest
 from onnxruntime.quantization import quantize_dynamic
 
-from seqserve.engine import optimum
-from seqserve.engine.continuous import ContinuousEngine
-from seqserve.engine.loading import load
+from seqserve.contracts.messages import GenerateJob, Load, ScoreJob, Search
+from seqserve.engine.dynamic import optimum
+from seqserve.engine.dynamic.continuous import ContinuousEngine
 from seqserve.errors import ModelError
-from seqserve.manifest import Manifest
-from seqserve.messages import GenerateJob, Load, ScoreJob, Search
 from seqserve.runtimes import open_graph
 from seqserve.runtimes.session import Session
+from seqserve.store.manifest import Manifest
 from seqserve.text.tokenizers import Tokenizer
+from seqserve.worker.loading import load
 from tests.export.compare import CAP, their_log_probs, their_tokens
 from tests.support import optimum_exports
 from tests.support.checkpoints import SENTENCES, add_model, reference

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from seqserve.engine.loading import load
-from seqserve.messages import GenerateJob, Load, Search
+from seqserve.contracts.messages import GenerateJob, Load, Search
 from seqserve.runtimes import open_graph
+from seqserve.worker.loading import load
 from tests.export.compare import CAP, our_tokens, their_tokens
 from tests.support.checkpoints import SENTENCES, exported, reference
 from tests.support.engine import answers, engine

@@ -5,12 +5,12 @@ import inspect
 import pytest
 import torch
 
+from seqserve.contracts.messages import GenerateJob, Search
 from seqserve.engine import probes
-from seqserve.engine.continuous import ContinuousEngine
-from seqserve.engine.decoder import GraphDecoder
-from seqserve.manifest import Manifest
-from seqserve.messages import GenerateJob, Search
+from seqserve.engine.dynamic.continuous import ContinuousEngine
+from seqserve.engine.dynamic.decoder import GraphDecoder
 from seqserve.runtimes import open_graph
+from seqserve.store.manifest import Manifest
 from tests.modules.zoo import END, SIZE, START
 
 FORMATS = ["onnx", "torchscript"]

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from seqserve.errors import ExportError
-from seqserve.manifest import Manifest
+from seqserve.store.manifest import Manifest
 from tests.modules import zoo
 from tests.modules.compare import FORMATS, assert_equal_to_eager
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from examples.translator.models import Translator
-from seqserve.manifest import Manifest
+from seqserve.store.manifest import Manifest
 from tests.modules import zoo
 from tests.modules.compare import FORMATS, assert_equal_to_eager
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from seqserve.manifest import Manifest
+from seqserve.store.manifest import Manifest
 
 EXAMPLE = Path(__file__).parents[2] / "examples/translator"
 

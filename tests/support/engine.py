@@ -2,11 +2,11 @@
 
 from functools import cache, partial
 
-from seqserve.engine.continuous import ContinuousEngine
-from seqserve.engine.decoder import GraphDecoder
-from seqserve.manifest import Manifest
+from seqserve.engine.dynamic.continuous import ContinuousEngine
+from seqserve.engine.dynamic.decoder import GraphDecoder
 from seqserve.runtimes import open_graph
 from seqserve.runtimes.session import Session
+from seqserve.store.manifest import Manifest
 
 
 @cache

@@ -5,10 +5,10 @@ import warnings
 import onnx
 import yaml
 
-from seqserve import config
-from seqserve.engine.loading import load
-from seqserve.messages import Load, Predicted, PredictJob
-from seqserve.tensors import from_array, to_array
+from seqserve.contracts.messages import Load, Predicted, PredictJob
+from seqserve.contracts.tensors import from_array, to_array
+from seqserve.store import config
+from seqserve.worker.loading import load
 from tests.support.engine import reports
 
 # ONNX Runtime 1.32 fuses the transposition into the product, and loses it since the other factor is a vector.

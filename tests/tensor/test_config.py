@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seqserve import config, pbtxt
 from seqserve.errors import ModelError
+from seqserve.store import config, pbtxt
 
 TRITON = """
 name: "ranker"  # a comment with a { in it

@@ -6,13 +6,13 @@ import torch
 from onnx.reference import ReferenceEvaluator
 from torch import nn
 
-from seqserve.engine.tensor import TensorEngine
+from seqserve.contracts.messages import PredictJob
+from seqserve.contracts.tensors import DTYPES, from_array
+from seqserve.engine.tensor.batcher import TensorEngine
 from seqserve.errors import ModelError
-from seqserve.messages import PredictJob
 from seqserve.runtimes import open_model
 from seqserve.runtimes.graph import OutOfMemory
 from seqserve.runtimes.session import Session
-from seqserve.tensors import DTYPES, from_array
 from tests.tensor.models import exported_model, onnx_model, predict, script_model, started
 
 SOFTMAX = "(float[n, m] x) => (float[n, m] y) { y = Softmax<axis = 1>(x) }"

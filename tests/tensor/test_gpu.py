@@ -10,13 +10,13 @@ import pytest
 import torch
 from torch import nn
 
-from seqserve.config import ModelConfig
-from seqserve.engine import generating
-from seqserve.manifest import Manifest
-from seqserve.messages import GenerateJob, Load, ScoreJob, Search, Verified
+from seqserve.contracts.messages import GenerateJob, Load, ScoreJob, Search, Verified
 from seqserve.runtimes import open_graph
 from seqserve.runtimes.graph import failure
 from seqserve.runtimes.session import Session
+from seqserve.store.config import ModelConfig
+from seqserve.store.manifest import Manifest
+from seqserve.worker import generating
 from tests.support.checkpoints import SENTENCES, add_model, exported, reference
 from tests.support.engine import answers, reports
 from tests.support.server import serve, wait_for

@@ -3,9 +3,9 @@
 import onnxruntime
 import pytest
 
-from seqserve.config import ModelConfig
 from seqserve.errors import ModelError
 from seqserve.runtimes import providers
+from seqserve.store.config import ModelConfig
 from tests.tensor.models import onnx_model, started
 
 GRAPH = "(float[n] x) => (float[n] y) { y = Abs(x) }"

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from seqserve.contracts.messages import Tensor, TensorSpec
+from seqserve.contracts.tensors import DTYPES, conform, from_array, from_values, to_array, to_values
 from seqserve.errors import InvalidRequest
-from seqserve.messages import Tensor, TensorSpec
-from seqserve.tensors import DTYPES, conform, from_array, from_values, to_array, to_values
 
 SIGNATURE = [TensorSpec("x", "FP32", [-1, 2]), TensorSpec("n", "UINT8", [], optional=True)]
 

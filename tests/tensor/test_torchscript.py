@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch import Tensor, nn
 
+from seqserve.contracts.tensors import DTYPES, describe
 from seqserve.errors import ModelError
-from seqserve.tensors import DTYPES, describe
 from tests.tensor.models import predict, script_model, started
 
 X = np.array([[1, 2]], np.float32)

@@ -8,8 +8,8 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
+from seqserve.contracts.messages import GenerateJob, Search
 from seqserve.errors import ModelError
-from seqserve.messages import GenerateJob, Search
 from seqserve.runtimes.session import ALONE
 from tests.support.checkpoints import add_model, exported
 from tests.support.engine import answers, engine, reports

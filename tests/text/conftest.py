@@ -1,6 +1,6 @@
 import pytest
 
-from seqserve.manifest import Manifest
+from seqserve.store.manifest import Manifest
 from seqserve.text import segment
 from seqserve.text.document import Document
 from seqserve.text.languages import Pairs

@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from seqserve.errors import InvalidRequest
-from seqserve.text import files
+from seqserve.formats import files
 
 TEXT = "The café is small – it costs 5 €.\r\n\r\n“Good morning”\r\n"
 

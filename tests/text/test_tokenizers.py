@@ -3,7 +3,7 @@
 import pytest
 import tokenizers
 
-from seqserve.manifest import Manifest
+from seqserve.store.manifest import Manifest
 from seqserve.text.languages import Pairs
 from seqserve.text.tokenizers import Tokenizer
 from tests.support.checkpoints import FAMILIES, SENTENCES, exported, reference

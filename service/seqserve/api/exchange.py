@@ -6,10 +6,10 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import TypeVar
 
-from seqserve import logs
-from seqserve.core.inference import Inference
+from seqserve.contracts.schema import Delta, GenerateReply, GenerateRequest, Reply, TranslateReply, TranslateRequest
 from seqserve.errors import Internal, SeqserveError
-from seqserve.schema import Delta, GenerateReply, GenerateRequest, Reply, TranslateReply, TranslateRequest
+from seqserve.inference.facade import Inference
+from seqserve.telemetry import logs
 
 Request = TypeVar("Request")
 Result = TypeVar("Result", bound=Reply)

@@ -4,8 +4,8 @@ import hashlib
 import hmac
 from typing import Literal
 
+from seqserve.contracts.settings import Settings
 from seqserve.errors import Forbidden, Unauthenticated
-from seqserve.settings import Settings
 
 Access = Literal["open", "api", "admin"]
 

@@ -9,9 +9,9 @@ import uvicorn
 from seqserve.api.grpc.server import GrpcServer
 from seqserve.api.http.app import create_app
 from seqserve.api.http.connection import KEEP_ALIVE, connection_class
-from seqserve.core.inference import Inference
+from seqserve.contracts.settings import Settings
 from seqserve.errors import Unavailable
-from seqserve.settings import Settings
+from seqserve.inference.facade import Inference
 
 
 class Listeners:

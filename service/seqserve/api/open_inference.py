@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from seqserve import tensors
 from seqserve.api.exchange import Exchange
-from seqserve.api.validation import quote, validate
-from seqserve.core.inference import Inference
-from seqserve.core.model import GeneratingModel, Model
+from seqserve.contracts import tensors
+from seqserve.contracts.messages import Tensor, TensorSpec
+from seqserve.contracts.schema import Delta, GenerateReply, GenerateRequest, PredictRequest, VersionInfo
+from seqserve.contracts.validation import quote, validate
 from seqserve.errors import InvalidRequest, NotFound, Unavailable
-from seqserve.messages import Tensor, TensorSpec
-from seqserve.schema import Delta, GenerateReply, GenerateRequest, PredictRequest, VersionInfo
+from seqserve.inference.facade import Inference
+from seqserve.inference.model import GeneratingModel, Model
 
 SERVER: dict[str, Any] = {
     "name": "seqserve",

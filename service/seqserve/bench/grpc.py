@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 import grpc
 from google.protobuf import json_format
 
-from seqserve import tensors
 from seqserve.bench.load import Call, Failure
+from seqserve.contracts import tensors
 from seqserve.errors import InvalidRequest, Unavailable
 from seqserve.v1 import inference_pb2 as pb
 from seqserve.v1.inference_pb2_grpc import InferenceStub

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from seqserve.cli.serve import read_settings
+from seqserve.contracts.settings import Settings
 from seqserve.errors import NotFound
-from seqserve.settings import Settings
 
 if TYPE_CHECKING:
-    from seqserve.schema import ModelInfo
+    from seqserve.contracts.schema import ModelInfo
 
 _COLUMNS = ["Model", "Version", "State", "Runtime", "Providers", "Optimization", "Batch", "Notes"]
 
@@ -35,8 +35,8 @@ def command(
 
 
 async def _load(settings: Settings) -> list["ModelInfo"]:
-    from seqserve.core.catalog import Catalog
-    from seqserve.core.sessions import SessionManager
+    from seqserve.inference.catalog import Catalog
+    from seqserve.supervisor.manager import SessionManager
 
     sessions = SessionManager(settings)
     try:

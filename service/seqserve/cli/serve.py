@@ -11,9 +11,9 @@ from typing import Annotated, Any
 import typer
 from pydantic import ValidationError
 
-from seqserve import logs
+from seqserve.contracts.settings import Settings
 from seqserve.errors import InvalidRequest
-from seqserve.settings import Settings
+from seqserve.telemetry import logs
 
 
 def command(**flags: Any) -> None:
@@ -22,7 +22,7 @@ def command(**flags: Any) -> None:
     logs.collect(settings.log_level)
     for model in settings.model:
         _export_if_absent(model, settings)
-    from seqserve import server
+    from seqserve.app import server
 
     server.run(settings)
 

@@ -50,7 +50,7 @@ def command(
     from rich.console import Console
     from rich.progress import Progress
 
-    from seqserve.text import files
+    from seqserve.formats import files
 
     if output and not output.parent.is_dir():
         raise InvalidRequest(f"Cannot write {output}: create the folder {output.parent} first.")

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from seqserve.engine.pool import Decoder, Fork
-from seqserve.manifest import Manifest, Probe
+from seqserve.engine.dynamic.pool import Decoder, Fork
+from seqserve.store.manifest import Manifest, Probe
 
 _LENGTHS = [(7, 4), (2, 3), (12, 4)]  # of each probe's source and target: a ragged batch
 

@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
+from seqserve.export import versions
 from seqserve.export.checkpoints import Exported, export_checkpoint
 
 if TYPE_CHECKING:
     from seqserve.export.modules import export_modules
 
-__all__ = ["Exported", "export_checkpoint", "export_modules"]
+__all__ = ["Exported", "export_checkpoint", "export_modules", "versions"]
 
 
 def __getattr__(name: str) -> Any:

@@ -8,14 +8,16 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import get_args
 
-from seqserve import checkpoint
 from seqserve.engine import probes
-from seqserve.engine.decoder import GraphDecoder
+from seqserve.engine.dynamic.decoder import GraphDecoder
 from seqserve.errors import ExportError, ModelError
-from seqserve.export import families, sources, versions
-from seqserve.manifest import Manifest, Precision, Runtime, TokenizerFiles
+from seqserve.export import sources
+from seqserve.families import checkpoint
+from seqserve.families import readers as families
 from seqserve.runtimes import open_graph
 from seqserve.runtimes.session import Session, require
+from seqserve.store import versions
+from seqserve.store.manifest import Manifest, Precision, Runtime, TokenizerFiles
 from seqserve.text import vocabularies
 from seqserve.text.tokenizers import Tokenizer
 

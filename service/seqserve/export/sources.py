@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from seqserve import checkpoint
 from seqserve.errors import ExportError, SeqserveError
-from seqserve.export.weights import entry_file, weight_files
+from seqserve.families import checkpoint
+from seqserve.families.weights import entry_file, weight_files
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from seqserve.export import transformer
-from seqserve.export.transformer import FeedForward, Linear, Norm, Stack, Transformer, Weights
-from seqserve.manifest import Graphs, Precision
+from seqserve.families import transformer
+from seqserve.families.transformer import FeedForward, Linear, Norm, Stack, Transformer, Weights
+from seqserve.store.manifest import Graphs, Precision
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,

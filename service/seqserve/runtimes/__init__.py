@@ -39,3 +39,8 @@ def open_model(path: Path, session: Session, inputs: Sequence[str] = (), outputs
     from seqserve.runtimes.onnx_model import OnnxModel
 
     return OnnxModel(path, session)
+
+
+def brief(error: Exception) -> str:
+    """A runtime's message as one sentence of bounded length."""
+    return f"{' '.join(str(error).split())[:600].rstrip('.') or type(error).__name__}."

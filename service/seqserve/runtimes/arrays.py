@@ -11,9 +11,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from seqserve.manifest import Runtime
 from seqserve.runtimes import open_graph
 from seqserve.runtimes.graph import Array, Graph
+from seqserve.store.manifest import Runtime
 
 _GROUP = 32
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
-from seqserve.messages import TensorSpec
+from seqserve.contracts.messages import TensorSpec
 
 Array: TypeAlias = Any  # a numpy array or a torch tensor, as the graph's `device` says
 

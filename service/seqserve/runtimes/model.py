@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from seqserve.messages import TensorSpec
-from seqserve.tensors import Arrays
+from seqserve.contracts.messages import TensorSpec
+from seqserve.contracts.tensors import Arrays
 
 
 class TensorModel(Protocol):

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
+from seqserve.contracts.messages import TensorSpec
 from seqserve.errors import ModelError
-from seqserve.messages import TensorSpec
 from seqserve.runtimes.graph import Array, failure
 from seqserve.runtimes.session import ALONE, CUDA_PROVIDERS, Session
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
+from seqserve.contracts.tensors import DTYPES, Arrays
 from seqserve.errors import ModelError
 from seqserve.runtimes.onnx import plain_errors, spec_of, start
 from seqserve.runtimes.session import Session
-from seqserve.tensors import DTYPES, Arrays
 
 _ONNX_BFLOAT16 = 16
 

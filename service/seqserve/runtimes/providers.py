@@ -3,10 +3,10 @@
 import ctypes
 from dataclasses import replace
 
-from seqserve.config import ModelConfig
 from seqserve.errors import ModelError
-from seqserve.manifest import Runtime
 from seqserve.runtimes.session import CUDA_PROVIDERS, Session, require
+from seqserve.store.config import ModelConfig
+from seqserve.store.manifest import Runtime
 
 
 def choose(

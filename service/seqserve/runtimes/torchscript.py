@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from seqserve.contracts.messages import TensorSpec
 from seqserve.errors import ModelError
-from seqserve.messages import TensorSpec
 from seqserve.runtimes.graph import Array, failure
 from seqserve.runtimes.session import Session
 

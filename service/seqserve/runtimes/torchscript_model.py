@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from seqserve.contracts.messages import TensorSpec
+from seqserve.contracts.tensors import ANY, DTYPES, Arrays
 from seqserve.errors import ModelError
-from seqserve.messages import TensorSpec
 from seqserve.runtimes.session import Session
 from seqserve.runtimes.torchscript import load_module, optimized, running, switches
-from seqserve.tensors import ANY, DTYPES, Arrays
 
 _SCALARS = {"int": "INT64", "float": "FP64", "bool": "BOOL", "str": "BYTES"}
 _NAMED_TENSORS = "Dict[str, Tensor]"

@@ -10,7 +10,7 @@ import langcodes
 from langcodes.registry_parser import parse_registry
 
 from seqserve.errors import InvalidRequest, ModelError
-from seqserve.manifest import Languages, Manifest
+from seqserve.store.manifest import Languages, Manifest
 
 _LONGEST_CODE = 35  # what BCP 47 asks implementations to allow
 _MOST_LISTED = 30

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import regex
 
-from seqserve.text import html, placement, sentences, standins
+from seqserve.formats import html
+from seqserve.text import placement, sentences, standins
 from seqserve.text.marked import LINE_BREAKS, MARKS, SPANS, Marked
 from seqserve.text.spans import Protector
 

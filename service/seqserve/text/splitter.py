@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from seqserve.text import html, segment, sentences, standins
+from seqserve.formats import html
+from seqserve.text import segment, sentences, standins
 from seqserve.text.languages import Pair, parse
 from seqserve.text.marked import MARKS, SPANS, Marked
 from seqserve.text.segment import Style

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from seqserve.errors import ModelError
-from seqserve.manifest import Manifest
+from seqserve.store.manifest import Manifest
 from seqserve.text import vocabularies
 from seqserve.text.languages import RAW, Pair
 

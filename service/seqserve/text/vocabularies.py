@@ -6,7 +6,7 @@ from typing import Protocol
 
 import regex
 
-from seqserve.manifest import TokenizerFiles
+from seqserve.store.manifest import TokenizerFiles
 
 _WORD = regex.compile(r"\w+(?:[-'’]\w+)*|\S")
 _NEEDLESS_SPACE = regex.compile(r" (?=[.,;:!?)])|(?<=\() ")

@@ -11,8 +11,8 @@ from pydantic import ByteSize
 
 from seqserve.api import keys
 from seqserve.api.exchange import Exchange
-from seqserve.core.inference import Inference
 from seqserve.errors import DeadlineExceeded, InvalidRequest, TooLarge
+from seqserve.inference.facade import Inference
 
 STATUSES = {
     "invalid_request": grpc.StatusCode.INVALID_ARGUMENT,

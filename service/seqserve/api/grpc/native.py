@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 from google.protobuf.message import Message
 from pydantic import BaseModel
 
-from seqserve import schema
 from seqserve.api.grpc.endpoint import GrpcExchange, Method
-from seqserve.api.validation import validate
-from seqserve.messages import Tensor
+from seqserve.contracts import schema
+from seqserve.contracts.messages import Tensor
+from seqserve.contracts.validation import validate
 from seqserve.v1 import inference_pb2 as pb
 
 NAME = "seqserve.v1.Inference"

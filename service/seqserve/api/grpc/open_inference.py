@@ -7,12 +7,12 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from seqserve import tensors
 from seqserve.api import open_inference as protocol
 from seqserve.api.grpc.endpoint import GrpcExchange, Method
-from seqserve.api.validation import quote
+from seqserve.contracts import tensors
+from seqserve.contracts.messages import Tensor
+from seqserve.contracts.validation import quote
 from seqserve.errors import InvalidRequest, Unavailable
-from seqserve.messages import Tensor
 from seqserve.v1 import open_inference_pb2 as pb
 
 NAME = "inference.GRPCInferenceService"

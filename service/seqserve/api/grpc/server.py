@@ -10,9 +10,9 @@ from grpc_reflection.v1alpha import reflection
 
 from seqserve.api.grpc import native, open_inference
 from seqserve.api.grpc.endpoint import service
-from seqserve.core.inference import Inference
+from seqserve.contracts.settings import Settings
 from seqserve.errors import Unavailable
-from seqserve.settings import Settings
+from seqserve.inference.facade import Inference
 
 _HEALTH = "grpc.health.v1.Health"
 _WATCH_INTERVAL = 0.2

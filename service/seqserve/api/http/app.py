@@ -9,10 +9,10 @@ from starlette.middleware.cors import CORSMiddleware
 from seqserve.api.http import deepl, libretranslate, native, open_inference, openapi
 from seqserve.api.http.body import Allowance
 from seqserve.api.http.endpoint import Endpoint, HttpExchange, Response, Route
-from seqserve.api.validation import quote
-from seqserve.core.inference import Inference
+from seqserve.contracts.settings import Settings
+from seqserve.contracts.validation import quote
 from seqserve.errors import NotFound
-from seqserve.settings import Settings
+from seqserve.inference.facade import Inference
 
 ROUTES = [*native.ROUTES, *open_inference.ROUTES, *libretranslate.ROUTES, *deepl.ROUTES]
 

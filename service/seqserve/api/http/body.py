@@ -16,7 +16,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.types import Receive
 
 from seqserve.api.http.connection import CLIENT_LEFT
-from seqserve.api.validation import quote
+from seqserve.contracts.validation import quote
 from seqserve.errors import InvalidRequest, Overloaded, TooLarge
 
 LARGE = 256 << 10  # bytes from which work on a body goes to a thread

@@ -6,7 +6,7 @@ from typing import Any
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from seqserve.settings import Settings
+from seqserve.contracts.settings import Settings
 
 CLIENT_LEFT = "the client left"  # the message of the CancelledError
 KEEP_ALIVE = 620  # seconds; longer than balancers keep an idle connection, so that they close it first

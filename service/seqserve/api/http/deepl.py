@@ -6,9 +6,9 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from seqserve.api.http.endpoint import Dialect, HttpExchange, Response, Route, to_json
-from seqserve.api.validation import quote, validate
+from seqserve.contracts.schema import Texts, TranslateRequest
+from seqserve.contracts.validation import quote, validate
 from seqserve.errors import InvalidRequest
-from seqserve.schema import Texts, TranslateRequest
 from seqserve.text import languages
 
 # Clients retry every 5xx, and an input that broke the model would break it again.

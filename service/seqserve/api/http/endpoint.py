@@ -15,8 +15,8 @@ from seqserve.api import keys
 from seqserve.api.exchange import Exchange
 from seqserve.api.http import body
 from seqserve.api.http.connection import CLIENT_LEFT
-from seqserve.core.inference import Inference
 from seqserve.errors import InvalidRequest, SeqserveError, Unavailable
+from seqserve.inference.facade import Inference
 
 STATUSES = {
     "invalid_request": 400,

@@ -6,9 +6,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from seqserve.api.http.endpoint import Dialect, HttpExchange, Response, Route, to_json
-from seqserve.api.validation import validate
+from seqserve.contracts.schema import Texts, TranslateRequest, Translation
+from seqserve.contracts.validation import validate
 from seqserve.errors import Unavailable
-from seqserve.schema import Texts, TranslateRequest, Translation
 from seqserve.text import detection, languages
 
 _DIALECT = Dialect(statuses={"unauthenticated": 403}, key_field="api_key")

@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from seqserve import schema, tensors
 from seqserve.api.http.body import LARGE, parse_form
 from seqserve.api.http.endpoint import Events, HttpExchange, Response, Route, event, to_json
-from seqserve.api.validation import quote, validate
+from seqserve.contracts import schema, tensors
+from seqserve.contracts.validation import quote, validate
 from seqserve.errors import InvalidRequest, NotFound, Unavailable
 
 _MEDIA_TYPES = {

@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from seqserve import tensors
 from seqserve.api import open_inference as protocol
 from seqserve.api.http import native
 from seqserve.api.http.body import LARGE
 from seqserve.api.http.endpoint import Dialect, Events, Headers, HttpExchange, Response, Route, event, to_json
-from seqserve.api.validation import quote
+from seqserve.contracts import tensors
+from seqserve.contracts.messages import Tensor
+from seqserve.contracts.validation import quote
 from seqserve.errors import InvalidRequest
-from seqserve.messages import Tensor
 
 Body = TypeVar("Body")
 

@@ -13,16 +13,16 @@ import torch
 from pydantic import ValidationError
 from torch import nn
 
+from seqserve.contracts.options import DecodingOptions
 from seqserve.engine import probes
-from seqserve.engine.decoder import GraphDecoder
+from seqserve.engine.dynamic.decoder import GraphDecoder
 from seqserve.errors import ExportError
-from seqserve.export import versions
 from seqserve.export.modules import graphs, tokens, verify, wrappers
 from seqserve.export.modules.calls import Calls, cause, explained
 from seqserve.export.modules.tokens import Token, TokenizerSource
-from seqserve.manifest import Generation, Languages, Manifest, Runtime
-from seqserve.options import DecodingOptions
 from seqserve.runtimes import open_graph
+from seqserve.store import versions
+from seqserve.store.manifest import Generation, Languages, Manifest, Runtime
 
 Module: TypeAlias = nn.Module | str | Path  # or the path of its TorchScript file
 

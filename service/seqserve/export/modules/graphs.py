@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from seqserve.errors import ExportError
 from seqserve.export.modules import capture, verify, wrappers
 from seqserve.export.modules.calls import SAMPLES, Calls, cause, explained
-from seqserve.manifest import Graphs, Runtime
 from seqserve.runtimes import open_graph
 from seqserve.runtimes.session import Session
+from seqserve.store.manifest import Graphs, Runtime
 
 # A worker finds out by itself, from the probes, which optimisations keep the results.
 AS_WRITTEN = Session(optimization="disabled", torch_tensors=True)

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from seqserve.errors import ExportError
-from seqserve.manifest import TokenizerFiles
+from seqserve.store.manifest import TokenizerFiles
 from seqserve.text import vocabularies
 
 Token: TypeAlias = str | int  # its spelling or its id

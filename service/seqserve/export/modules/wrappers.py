@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from seqserve.export.modules.calls import Calls, Slot, tensors, with_tensors
-from seqserve.manifest import State
+from seqserve.store.manifest import State
 
 _PREFIX = State(name="prefix", kind="target", shape=[-1, -1], length_axis=1, dtype="int64")
 

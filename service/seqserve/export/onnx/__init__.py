@@ -6,8 +6,8 @@ from pathlib import Path
 from seqserve.export.onnx.builder import WeightsFile
 from seqserve.export.onnx.encoder import FusedEncoder, StandardEncoder
 from seqserve.export.onnx.step import BEAM_WIDTHS, FusedStep, StandardStep
-from seqserve.export.transformer import Transformer
-from seqserve.manifest import Graphs, Precision
+from seqserve.families.transformer import Transformer
+from seqserve.store.manifest import Graphs, Precision
 
 _EMITTERS: dict[str, tuple[type[StandardEncoder], type[FusedStep | StandardStep]]] = {
     "fused": (FusedEncoder, FusedStep),

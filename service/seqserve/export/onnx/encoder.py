@@ -3,10 +3,10 @@
 import numpy as np
 from onnx import ModelProto
 
-from seqserve.export import transformer
 from seqserve.export.onnx.builder import WeightsFile
 from seqserve.export.onnx.layers import Layers
-from seqserve.manifest import Precision
+from seqserve.families import transformer
+from seqserve.store.manifest import Precision
 
 
 class StandardEncoder(Layers):

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqserve.export.onnx.builder import Builder, WeightsFile
-from seqserve.export.transformer import FeedForward, Linear, Norm, Stack, Transformer, Weights
-from seqserve.manifest import Precision
+from seqserve.families.transformer import FeedForward, Linear, Norm, Stack, Transformer, Weights
+from seqserve.store.manifest import Precision
 
 # Without VNNI, x86 adds pairs of byte products in 16 bits, and 2 * 255 * 64 is the most that cannot saturate.
 _WEIGHT_LEVELS = 64

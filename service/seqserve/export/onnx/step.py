@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto
 
-from seqserve.export import transformer
 from seqserve.export.onnx.builder import Operand, WeightsFile
 from seqserve.export.onnx.layers import Layers
-from seqserve.manifest import Precision, State
+from seqserve.families import transformer
+from seqserve.store.manifest import Precision, State
 
 BEAM_WIDTHS = [1, 4, 5, 2, 3]  # likeliest first; a wider search takes several slots
 _UNIT_SCALES: list[Operand] = [*[""] * 5, np.ones(1, np.float32), np.ones(1, np.float32)]  # after five unused inputs

@@ -1,0 +1,1 @@
+"""A running server: its wiring and its signals."""

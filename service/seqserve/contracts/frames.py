@@ -1,0 +1,39 @@
+"""Messages on a socket: MessagePack, each after its length."""
+
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from seqserve.contracts.messages import FRAME_LENGTH
+
+Message = TypeVar("Message")
+
+_encoder = msgspec.msgpack.Encoder()
+
+
+def frame(message: msgspec.Struct) -> bytearray:
+    buffer = bytearray(FRAME_LENGTH.size)
+    _encoder.encode_into(message, buffer, FRAME_LENGTH.size)
+    FRAME_LENGTH.pack_into(buffer, 0, len(buffer) - FRAME_LENGTH.size)
+    return buffer
+
+
+class Frames(Generic[Message]):
+    """Turns bytes, cut anywhere, back into messages of the given types."""
+
+    def __init__(self, types: Any) -> None:
+        self._decoder: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(types)
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes | memoryview) -> list[Message]:
+        self._buffer += data
+        messages, start = [], 0
+        with memoryview(self._buffer) as view:
+            while (body := start + FRAME_LENGTH.size) <= len(view):
+                end = body + FRAME_LENGTH.unpack_from(view, start)[0]
+                if end > len(view):
+                    break
+                messages.append(self._decoder.decode(view[body:end]))
+                start = end
+        del self._buffer[:start]
+        return messages

@@ -1,0 +1,194 @@
+"""Requests and replies, as every protocol and the facade share them. They are also the OpenAPI document's source."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf, WithJsonSchema
+
+from seqserve.contracts.messages import Tensor
+from seqserve.contracts.options import DecodingOptions
+
+Texts = str | Annotated[list[str], Field(min_length=1, fail_fast=True)]
+FinishReason = Literal["stop", "length"]
+State = Literal["loading", "ready", "failed", "unloaded"]
+
+_NESTED_LIST = WithJsonSchema(
+    {"description": 'A nested list, or a scalar. Non-finite numbers are "NaN", "Infinity" and "-Infinity".'}
+)
+
+
+def _listed(texts: Texts) -> list[str]:
+    return [texts] if isinstance(texts, str) else texts
+
+
+class ModelRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    model: str | None = Field(None, description="May be left out where only one model fits.")
+    version: str | None = Field(None, description="By default, the highest version that works.")
+    timeout: float | None = Field(None, gt=0, description="Seconds, queueing included.")
+
+
+class DecodingRequest(DecodingOptions, ModelRequest):
+    seed: int | None = Field(None, ge=0, lt=2**64, description="Makes sampling repeatable.")
+    target_prefix: str | None = Field(None, description="Text that the output begins with.")
+    stream: bool = Field(False, description="Answer with `delta` events, then one `result` or `error` event.")
+
+
+class TranslateRequest(DecodingRequest):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"text": "The house is wonderful.", "target": "de"}]})
+
+    text: Texts = Field(description="One text or a list of texts, each of any length.")
+    target: str = Field(description="The language to translate into, such as `de` or `pt-BR`.")
+    source: str | None = Field(None, description="Detected where it is left out or `auto`.")
+    format: Literal["text", "html"] = "text"
+    split: Literal["sentences", "paragraphs", "none"] = Field(
+        "sentences",
+        description="`sentences` also ends a sentence at a line break, `paragraphs` reads a single line break as a "
+        "space, and `none` sends each text whole.",
+    )
+
+    @property
+    def texts(self) -> list[str]:
+        return _listed(self.text)
+
+
+class RawRequest(ModelRequest):
+    """A request whose inputs reach the model as they are."""
+
+    input: Texts = Field(description="One input or a list of inputs.")
+    source_language: str | None = Field(None, description="With `target_language`, adds the task prefix or token.")
+    target_language: str | None = None
+
+    @property
+    def inputs(self) -> list[str]:
+        return _listed(self.input)
+
+
+class GenerateRequest(DecodingRequest, RawRequest):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"input": "translate English to French: Good morning.", "num_beams": 4}]}
+    )
+
+    scores: bool = Field(False, description="Give each output's score.")
+
+
+class ScoreRequest(RawRequest):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"input": "translate English to German: Thank you.", "target": "Danke."}]}
+    )
+
+    target: Texts = Field(description="The output to score for each input.")
+
+    @property
+    def targets(self) -> list[str]:
+        return _listed(self.target)
+
+
+class PredictRequest(ModelRequest):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"inputs": {"x": [[0.5, 1.5, 2.5]]}}]})
+
+    # Each value is a `Tensor`, or nested lists whose datatype the model's signature gives.
+    inputs: dict[str, Annotated[Any, _NESTED_LIST]] = Field(description="Tensors by name, with their batch axis.")
+
+
+class Reply(BaseModel):
+    model: str
+    version: str
+
+
+class Usage(BaseModel):
+    input_tokens: int
+    output_tokens: int
+
+
+class Delta(BaseModel):
+    """More of the result at `index`. A result's deltas add up to its text."""
+
+    index: int
+    text: str
+
+
+class Translation(Reply):
+    text: str
+    source: str = Field(description="The language that was stated or detected, in BCP 47.")
+    finish_reason: FinishReason
+    warnings: list[str] = Field(default_factory=list)
+    alternatives: list[str] = Field(default_factory=list, description="The rest of `num_return_sequences`.")
+
+
+class TranslateReply(Reply):
+    translations: list[Translation]
+    usage: Usage
+
+
+class Alternative(BaseModel):
+    text: str
+    token_ids: list[int] = Field(description="Without the decoder's start token, with the end token.")
+    score: float | None = Field(None, description="Null unless the request sets `scores`.")
+    finish_reason: FinishReason
+
+
+class Output(Alternative):
+    alternatives: list[Alternative] = Field(default_factory=list, description="The rest of `num_return_sequences`.")
+
+
+class GenerateReply(Reply):
+    outputs: list[Output]
+    usage: Usage
+
+
+class Score(BaseModel):
+    log_prob: float
+    token_log_probs: list[float]
+
+
+class ScoreReply(Reply):
+    scores: list[Score]
+
+
+class PredictReply(Reply):
+    outputs: dict[str, Annotated[InstanceOf[Tensor], _NESTED_LIST]]
+
+
+class LanguagePairs(BaseModel):
+    """Each source translates into each other target. Codes are BCP 47."""
+
+    sources: list[str]
+    targets: list[str]
+
+
+class TensorInfo(BaseModel):
+    name: str
+    datatype: str
+    shape: list[int] | None = Field(description="-1 is any size, and null any rank.")
+    optional: bool = False
+
+
+class VersionInfo(BaseModel):
+    version: str
+    state: State
+    error: str | None = None
+
+
+class ModelInfo(BaseModel):
+    """A model as its default version runs, or the version that was asked for."""
+
+    name: str
+    version: str | None = None
+    state: State
+    error: str | None = None
+    kind: Literal["generating", "tensor"] | None = Field(None, description="Null until the model has loaded.")
+    runtime: str | None = None
+    providers: list[str] = Field([], description="Those really in use.")
+    optimization: str | None = Field(None, description="The level really in use.")
+    optimization_reason: str | None = None
+    max_batch_size: int = Field(0, description="Of a tensor model; 0 where requests are not batched.")
+    languages: list[LanguagePairs] = []
+    inputs: list[TensorInfo] = []
+    outputs: list[TensorInfo] = []
+    warnings: list[str] = []
+    versions: list[VersionInfo] = []
+
+
+class ModelList(BaseModel):
+    models: list[ModelInfo]

@@ -1,0 +1,64 @@
+"""The searches that share a pool, and their one step."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from seqserve.engine.dynamic.logits import Wanted, select
+from seqserve.engine.dynamic.pool import Decoder, Extent, Fork
+from seqserve.engine.dynamic.search import Searcher, positions_for
+
+
+class Batch:
+    def __init__(self, decoder: Decoder, width: int, kind: object) -> None:
+        self.kind = kind  # only jobs of one kind share a batch
+        self.pool = decoder.pool(width)
+        self.searchers: list[Searcher] = []
+        self.rows = 0
+        self._arrays = decoder.arrays
+        self._width = width
+
+    def reserved(self, newcomers: Collection[Searcher] = ()) -> int:
+        """The bytes that the pool may come to hold if all these jobs run to their caps."""
+        jobs = [searcher.job for searcher in (*self.searchers, *newcomers)]
+        slots = sum(job.rows for job in jobs) // self._width
+        source = max((len(job.source) for job in jobs), default=0)
+        return self.pool.reserved(Extent(slots, source, max(map(positions_for, jobs), default=0)))
+
+    def add(self, newcomers: list[Searcher]) -> None:
+        jobs = [searcher.job for searcher in newcomers]
+        self.pool.add([job.source for job in jobs], [job.rows // self._width for job in jobs])
+        for searcher in newcomers:
+            searcher.rows = list(range(self.rows, self.rows + searcher.job.rows))
+            self.rows += searcher.job.rows
+        self.searchers += newcomers
+
+    def step(self) -> None:
+        tokens, positions, wanted = [0] * self.rows, [0] * self.rows, Wanted()
+        for searcher in self.searchers:
+            for row, history in zip(searcher.rows, searcher.histories, strict=True):
+                tokens[row], positions[row] = history[-1], len(history) - 1
+            searcher.ask(wanted)
+        penalized = [penalty.row for penalty in wanted.penalties]  # a penalty depends on a logit's sign and size
+        logits = self.pool.step(np.array(tokens, np.int64), np.array(positions, np.int64), penalized)
+        found = select(logits, wanted, self._arrays)
+        forks: list[Fork] = []
+        for searcher in self.searchers:
+            searcher.advance(found, forks)
+        if forks:
+            self.pool.fork(forks)
+
+    def remove(self, leaving: Collection[Searcher]) -> None:
+        """The last slots move into the freed ones."""
+        width = self._width
+        freed = {row // width for searcher in leaving for row in searcher.rows}
+        count = self.rows // width - len(freed)
+        last = [slot for slot in range(count, self.rows // width) if slot not in freed]
+        kept = [last.pop() if slot in freed else slot for slot in range(count)]
+        self.pool.keep(kept)
+        self.rows = count * width
+        self.searchers = [searcher for searcher in self.searchers if searcher not in leaving]
+        moves = {old: new for new, old in enumerate(kept) if old != new}
+        for searcher in self.searchers:
+            if max(searcher.rows) >= self.rows:
+                searcher.rows = [moves.get(row // width, row // width) * width + row % width for row in searcher.rows]

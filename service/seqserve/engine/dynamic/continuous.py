@@ -1,0 +1,197 @@
+"""Continuous batching: jobs join and leave at every step, within one budget for their state."""
+
+import logging
+import time
+from collections import deque
+
+from seqserve.contracts.messages import Answer, Failed, GenerateJob, Job, PredictJob, Report, Tokens
+from seqserve.engine.dynamic.batch import Batch
+from seqserve.engine.dynamic.pool import Decoder
+from seqserve.engine.dynamic.search import Searcher, positions_for, searcher_for
+from seqserve.runtimes.graph import OutOfMemory
+from seqserve.store.manifest import Generation
+
+_ENCODE_TOKENS = 512  # padded tokens encoded between two steps; a longer source is encoded alone
+_GATHER_STEPS = 4  # beside a large batch, how long a few newcomers wait for others to share an encoder pass
+_COHORT_STEPS = 32  # the same where they cannot join it, since every cohort's step reads all the weights
+_SHORT_SOURCE, _SHORT_TARGET = 256, 512  # the first length class; each further one is four times as long
+
+log = logging.getLogger(__name__)
+
+
+class ContinuousEngine:
+    def __init__(self, decoder: Decoder, generation: Generation, state_bytes: int, max_rows: int = 64) -> None:
+        self._decoder = decoder
+        self._generation = generation
+        self._budget = state_bytes
+        self._max_rows = max_rows
+        self._row_limit: int | None = None  # set once the device has run out of memory
+        self._waiting: deque[Searcher] = deque()
+        self._batches: deque[Batch] = deque()  # in the order of their turns
+        self._answers: list[Answer] = []
+        self._streamed: dict[int, int] = {}  # by started job: how many tokens have been sent
+        self._suspects: set[int] = set()  # jobs from a batch that failed, which run again alone
+        self._waited = 0
+        self._blocked = False  # the first waiting job does not fit until another leaves
+
+    @property
+    def capacity(self) -> int:
+        return min(self._rows + 1, self._max_rows) if self._blocked else self._max_rows
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._waiting or self._answers or self._rows)
+
+    @property
+    def _rows(self) -> int:
+        return sum(batch.rows for batch in self._batches)
+
+    def add(self, job: Job) -> None:
+        if isinstance(job, PredictJob) or not job.source or not positions_for(job):
+            self._answers.append(Failed(job.id, "invalid_request", "This model needs a source and a target length."))
+        else:
+            self._waiting.append(searcher_for(job, self._generation))
+
+    def cancel(self, job_id: int) -> None:
+        self._waiting = deque(searcher for searcher in self._waiting if searcher.job.id != job_id)
+        for batch in self._batches:
+            if leaving := [searcher for searcher in batch.searchers if searcher.job.id == job_id]:
+                batch.remove(leaving)
+        self._forget(job_id)
+
+    def step(self) -> Report:
+        began, report = time.perf_counter(), Report(0)
+        if self._should_admit():
+            self._admit(report)
+        if self._rows:
+            while not self._batches[0].rows:
+                self._batches.rotate(-1)
+            batch = self._batches[0]
+            self._batches.rotate(-1)
+            self._run(batch, report)
+        report.answers, self._answers = self._answers, []
+        for answer in report.answers:
+            self._forget(answer.id)
+        report.capacity, report.active_rows = self.capacity, self._rows
+        report.state_bytes = sum(batch.pool.nbytes for batch in self._batches)
+        report.seconds = time.perf_counter() - began
+        return report
+
+    def _forget(self, job_id: int) -> None:
+        self._streamed.pop(job_id, None)
+        self._suspects.discard(job_id)
+        self._blocked = False
+
+    def _should_admit(self) -> bool:
+        if not self._waiting or self._blocked:
+            return False
+        self._waited += 1
+        waiting = sum(each.job.rows for each in self._waiting)
+        if self._decoder.continuous:
+            return self._waited >= _GATHER_STEPS or 8 * waiting >= self._rows
+        return self._waited >= _COHORT_STEPS or waiting >= self._rows
+
+    def _admit(self, report: Report) -> None:
+        """Encode the first waiting job together with those of its kind that fit beside it."""
+        self._waited = 0
+        first = self._waiting[0]
+        kind = self._kind(first)
+        joinable = (each for each in self._batches if self._decoder.continuous or not each.rows)
+        batch = next((each for each in joinable if each.kind == kind), None)
+        if batch is None:
+            batch = Batch(self._decoder, kind[0], kind)
+            self._batches.append(batch)
+        if not self._fits(batch, [first]) and not self._make_room(batch, first):
+            self._blocked = bool(self._rows)
+            if not self._blocked:
+                self._refuse(self._waiting.popleft(), batch)
+            return
+        newcomers, longest = list[Searcher](), 0
+        for searcher in self._waiting:
+            if self._kind(searcher) == kind:
+                longest = max(longest, len(searcher.job.source))
+                if newcomers and (len(newcomers) + 1) * longest > _ENCODE_TOKENS and self._decoder.continuous:
+                    break
+                newcomers.append(searcher)
+        while not self._fits(batch, newcomers):
+            newcomers.pop()
+        self._waiting = deque(searcher for searcher in self._waiting if searcher not in newcomers)
+        try:
+            batch.add(newcomers)
+        except Exception as error:
+            self._recover(batch, newcomers, error)
+            return
+        report.started = [each.job.id for each in newcomers if each.job.id not in self._streamed]
+        self._streamed.update(dict.fromkeys(report.started, 0))
+
+    def _kind(self, searcher: Searcher) -> tuple[int, int, int | None]:
+        """The pool width, the length class, and for a suspect its id."""
+        job = searcher.job
+        width = max(width for width in self._decoder.widths if job.rows % width == 0)
+        excess = max((len(job.source) - 1) // _SHORT_SOURCE, (positions_for(job) - 1) // _SHORT_TARGET)
+        return width, (excess.bit_length() + 1) // 2, job.id if job.id in self._suspects else None
+
+    def _fits(self, batch: Batch, newcomers: list[Searcher]) -> bool:
+        rows = self._rows + sum(each.job.rows for each in newcomers)
+        if self._row_limit is not None and rows > max(self._row_limit, newcomers[0].job.rows):
+            return False
+        others = sum(each.reserved() for each in self._batches if each is not batch)
+        return others + batch.reserved(newcomers) <= self._budget
+
+    def _make_room(self, batch: Batch, searcher: Searcher) -> bool:
+        """Pools keep their buffers for the next jobs until the memory is needed."""
+        self._batches = deque(each for each in self._batches if each.rows or each is batch)
+        for each in self._batches:
+            each.pool.trim()
+        return self._fits(batch, [searcher])
+
+    def _refuse(self, searcher: Searcher, batch: Batch) -> None:
+        message = (
+            f"This input needs {batch.reserved([searcher]) / 2**20:.1f} MiB of decoding state and a worker has "
+            f"{self._budget / 2**20:.1f} MiB; shorten it, lower num_beams or max_new_tokens, or raise --memory."
+        )
+        self._answers.append(Failed(searcher.job.id, "too_large", message))
+
+    def _run(self, batch: Batch, report: Report) -> None:
+        report.batch_size = batch.rows
+        try:
+            batch.step()
+            done = [searcher for searcher in batch.searchers if searcher.answer]
+            if done:
+                batch.remove(done)
+        except Exception as error:
+            self._recover(batch, [], error)
+            return
+        answers = [searcher.answer for searcher in done if searcher.answer]
+        self._answers += answers
+        for searcher in batch.searchers:
+            job = searcher.job
+            if isinstance(job, GenerateJob) and job.stream and (new := searcher.settled()[self._streamed[job.id] :]):
+                self._streamed[job.id] += len(new)
+                report.streamed.append(Tokens(job.id, new))
+        if any(isinstance(answer, Failed) for answer in answers):
+            self._restart(batch, [])  # NaN left in a slot would spread to the next job there
+        elif any(answer.id in self._suspects for answer in answers):
+            self._batches.remove(batch)
+
+    def _recover(self, batch: Batch, newcomers: list[Searcher], error: Exception) -> None:
+        """Run a failed batch's jobs again: fewer at a time if memory ran out, and otherwise each alone."""
+        accused = newcomers or batch.searchers
+        out_of_memory = isinstance(error, OutOfMemory | MemoryError) or type(error).__name__ == "OutOfMemoryError"
+        rows = self._rows + sum(each.job.rows for each in newcomers)
+        log.warning("A batch of %d rows failed: %s", rows, error)
+        if out_of_memory and rows > accused[0].job.rows:
+            self._row_limit = self._max_rows = max(min(rows, self._max_rows) // 2, 1)
+        elif len(accused) > 1:
+            self._suspects.update(each.job.id for each in accused)
+        elif out_of_memory:
+            self._answers.append(Failed(accused.pop().job.id, "too_large", "This input does not fit in memory."))
+        else:
+            self._answers.append(Failed(accused.pop().job.id, "internal", f"The model failed on this input: {error}"))
+        self._restart(batch, newcomers)
+
+    def _restart(self, batch: Batch, newcomers: list[Searcher]) -> None:
+        self._batches.remove(batch)
+        again = [searcher_for(each.job, self._generation) for each in batch.searchers + newcomers]
+        self._waiting.extendleft(reversed(again))
+        self._blocked = False

@@ -1,0 +1,197 @@
+"""A folder that `optimum-cli export onnx` wrote, served as it is.
+
+Its decoders take no positions, so all rows of a pool are at one position: a cohort starts together and only shrinks.
+"""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from seqserve.engine.dynamic.pool import Extent, Fork, Indices
+from seqserve.errors import ModelError
+from seqserve.families import checkpoint
+from seqserve.runtimes.arrays import arrays_on
+from seqserve.runtimes.graph import Array, Graph, OpenGraph
+from seqserve.store.manifest import Manifest
+
+_PASS_TOKENS = 512  # padded tokens in one pass over whole sequences, which bounds its working memory
+_PAST, _PRESENT = "past_key_values.", "present."
+_MASK, _MEMORY = "encoder_attention_mask", "encoder_hidden_states"
+_INPUTS = ("input_ids", "attention_mask", _MASK, _MEMORY, "use_cache_branch", "cache_position")
+# Each way to decode, best first: the graph of the first step, then that of the others if it is another.
+_DECODERS = (("decoder_model_merged",), ("decoder_model", "decoder_with_past_model"), ("decoder_model",))
+_INTEGER_SUFFIXES = ("quant", "int8", "q4", "bnb4")
+
+
+def is_export(folder: Path) -> bool:
+    return bool(_encoders(folder))
+
+
+def graph_files(folder: Path) -> list[Path]:
+    """The encoder and only those decoders that are needed. Raises ModelError."""
+    for encoder in _encoders(folder):
+        for names in _DECODERS:
+            paths = [encoder.with_name(encoder.name.replace("encoder_model", name)) for name in names]
+            if all(path.is_file() for path in paths):
+                return [encoder, *paths]
+    raise ModelError(
+        "This Optimum export has an encoder but neither decoder_model_merged.onnx nor decoder_model.onnx, "
+        "one of which must take the first step; copy the whole folder."
+    )
+
+
+def describe(folder: Path) -> tuple[Manifest, list[str]]:
+    """The export as a manifest, and warnings about it. Raises ModelError."""
+    encoder, *decoders = graph_files(folder)
+    home = folder if (folder / "config.json").is_file() else encoder.parent
+    manifest, warnings = checkpoint.describe(home, any_family=True), checkpoint.warnings(home)
+    for field in ("file", "target_file", "vocabulary", "target_vocabulary"):
+        if name := getattr(manifest.tokenizer, field):
+            setattr(manifest.tokenizer, field, (home / name).relative_to(folder).as_posix())
+    stated = checkpoint.read_json(home / "config.json")
+    if any(suffix in encoder.name for suffix in _INTEGER_SUFFIXES):
+        manifest.precision = "int8"
+        warnings.append(
+            "Optimum's quantised graphs may take one scale for a whole batch, so a result may depend on other "
+            "requests; `seqserve export --precision int8` does not."
+        )
+    elif "fp16" in encoder.name or "float16" in (stated.get("dtype"), stated.get("torch_dtype")):
+        manifest.precision = "float16"
+    if len(decoders) == 1 and "merged" not in decoders[0].name:
+        warnings.append(
+            "The decoder has no cache, so each token costs more than the last; "
+            "export with --task text2text-generation-with-past."
+        )
+    return manifest, warnings
+
+
+def _encoders(folder: Path) -> list[Path]:
+    """The plain name before variants such as encoder_model_quantized.onnx."""
+    found = [path for place in (folder, folder / "onnx") for path in sorted(place.glob("encoder_model*.onnx"))]
+    return sorted(found, key=lambda path: path.stem != "encoder_model")
+
+
+class OptimumDecoder:
+    continuous = False
+
+    def __init__(self, folder: Path, manifest: Manifest, open_graph: OpenGraph) -> None:
+        self.paths = graph_files(folder)
+        graphs = [open_graph(path) for path in self.paths]
+        for path, graph in zip(self.paths, graphs, strict=True):
+            for spec in graph.inputs:
+                if not (spec.name in _INPUTS or spec.name.startswith(_PAST) or spec.optional):
+                    raise ModelError(f"{path.name} takes {spec.name}, and seqserve feeds only text-to-text exports.")
+        self.encoder, self.first, self.later = graphs[0], graphs[1], graphs[-1]
+        self.arrays = arrays_on(self.later.device)
+        self.providers = self.later.providers
+        self.widths = [1]  # every beam has its own copy of the source
+        self.vocabulary_size = manifest.vocabulary_size
+        self.past = {spec.name: spec for spec in self.later.inputs if spec.name.startswith(_PAST)}
+        # Bytes for each position. A step makes a longer copy of the target's cache, so two exist at once.
+        self.source_bytes = 4 * max([1, *(self.encoder.outputs[0].shape or ())]) + self._cache_bytes(".encoder.")
+        self.target_bytes = 8 + 2 * self._cache_bytes(".decoder.")
+
+    def pool(self, width: int) -> "Cohort":
+        return Cohort(self)
+
+    def _cache_bytes(self, side: str) -> int:
+        return sum(4 * abs(math.prod(spec.shape or ())) for name, spec in self.past.items() if side in name)
+
+
+class Cohort:
+    def __init__(self, decoder: OptimumDecoder) -> None:
+        self._decoder = decoder
+        self._arrays = decoder.arrays
+        self._source: dict[str, Array] = {}  # by input name, each with rows first
+        self._target: dict[str, Array] = {}  # the cache; without one, the tokens so far
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in (self._source | self._target).values())
+
+    def reserved(self, extent: Extent) -> int:
+        row = extent.source * self._decoder.source_bytes + extent.target * self._decoder.target_bytes
+        return max(extent.slots * row, self.nbytes)
+
+    def add(self, sources: Sequence[list[int]], copies: Sequence[int]) -> None:
+        """Sources of like length are encoded together, so that little of the work is padding."""
+        upload, encoder = self._arrays.upload, self._decoder.encoder
+        lengths = np.array([len(source) for source in sources])
+        mask = (np.arange(lengths.max()) < lengths[:, None]).astype(np.int64)
+        tokens = np.zeros_like(mask)
+        tokens[mask == 1] = np.concatenate(sources)
+        memory, waiting = None, np.argsort(-lengths)
+        while len(waiting):
+            longest = int(lengths[waiting[0]])
+            rows, waiting = np.split(waiting, [max(_PASS_TOKENS // longest, 1)])
+            inputs = {"input_ids": upload(tokens[rows, :longest]), "attention_mask": upload(mask[rows, :longest])}
+            encoded = self._run(encoder, inputs)[encoder.outputs[0].name]
+            if memory is None:
+                dtype = str(encoded.dtype).removeprefix("torch.")
+                memory = self._arrays.zeros([*mask.shape, encoded.shape[2]], dtype)
+            memory[upload(rows), :longest] = encoded
+        assert memory is not None
+        origins = np.repeat(np.arange(len(sources)), copies)
+        self._source, self._target = {_MASK: upload(mask[origins]), _MEMORY: memory[upload(origins)]}, {}
+
+    def step(self, tokens: Indices, positions: Indices, absolute: Sequence[int] = ()) -> Array:
+        ids = self._arrays.upload(tokens.reshape(-1, 1))
+        logits = self._step_with_cache(ids, positions[:1]) if self._decoder.past else self._step_from_the_start(ids)
+        xp = self._arrays.xp
+        return self._arrays.contiguous(xp.asarray(logits[:, : self._decoder.vocabulary_size], dtype=xp.float32))
+
+    def fork(self, forks: Sequence[Fork]) -> None:
+        children, parents, _ = map(self._arrays.upload, np.array(forks).T)
+        for array in self._target.values():
+            array[children] = array[parents]
+
+    def keep(self, slots: Sequence[int]) -> None:
+        kept = np.array(slots, np.int64)
+        moved = np.flatnonzero(kept != np.arange(len(kept)))
+        places, origins = self._arrays.upload(moved), self._arrays.upload(kept[moved])
+        for state in (self._source, self._target):
+            for name, array in state.items():
+                array[places] = array[origins]
+                state[name] = array[: len(kept)]
+            if not slots:
+                state.clear()
+
+    def trim(self) -> None:
+        """A cohort holds nothing once its last row has left."""
+
+    def _step_with_cache(self, ids: Array, position: Indices) -> Array:
+        decoder, started = self._decoder, bool(self._target)
+        inputs = {
+            "input_ids": ids,
+            "use_cache_branch": self._arrays.upload(np.array([started])),
+            "cache_position": self._arrays.upload(position),
+        }
+        if not started:  # the merged graph asks for a past that it will not read
+            for name, spec in decoder.past.items():
+                shape = [len(ids), *(max(size, 1) for size in (spec.shape or ())[1:])]
+                inputs[name] = self._arrays.zeros(shape, "float16" if spec.datatype == "FP16" else "float32")
+        outputs = self._run(decoder.later if started else decoder.first, inputs | self._source | self._target)
+        for name in decoder.past:
+            if ".decoder." in name:
+                self._target[name] = outputs[name.replace(_PAST, _PRESENT)]
+            elif not started:
+                self._source[name] = outputs[name.replace(_PAST, _PRESENT)]
+        return outputs["logits"][:, -1]
+
+    def _step_from_the_start(self, ids: Array) -> Array:
+        """The graph gives logits for every position, which for a whole cohort would take gigabytes."""
+        xp = self._arrays.xp
+        self._target["input_ids"] = ids = xp.concatenate([*self._target.values(), ids], 1)
+        count = max(_PASS_TOKENS // ids.shape[1], 1)
+        logits = self._arrays.zeros([len(ids), self._decoder.vocabulary_size], "float32")
+        for rows in (slice(start, start + count) for start in range(0, len(ids), count)):
+            inputs = {name: array[rows] for name, array in (self._source | self._target).items()}
+            inputs["cache_position"] = self._arrays.upload(np.arange(ids.shape[1]))
+            logits[rows] = self._run(self._decoder.first, inputs)["logits"][:, -1, : logits.shape[1]]
+        return logits
+
+    def _run(self, graph: Graph, offered: dict[str, Array]) -> dict[str, Array]:
+        inputs = {spec.name: self._arrays.contiguous(offered[spec.name]) for spec in graph.inputs if not spec.optional}
+        return {spec.name: array for spec, array in zip(graph.outputs, graph.run(inputs), strict=True)}

@@ -1,0 +1,24 @@
+"""What the worker's loop needs from an engine."""
+
+from typing import Protocol
+
+from seqserve.contracts.messages import Job, Report
+
+
+class Engine(Protocol):
+    """Synchronous, so that a test can drive it. A job that fails gets a `Failed` answer and harms no other."""
+
+    @property
+    def capacity(self) -> int:
+        """The rows of unanswered jobs that it wants to hold. It accepts more."""
+
+    @property
+    def busy(self) -> bool:
+        """Whether any job is unanswered."""
+
+    def add(self, job: Job) -> None: ...
+
+    def cancel(self, job_id: int) -> None:
+        """Forget a job, if it is still here."""
+
+    def step(self) -> Report: ...

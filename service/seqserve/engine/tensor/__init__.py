@@ -1,0 +1,1 @@
+"""The engine for models that answer in one pass."""

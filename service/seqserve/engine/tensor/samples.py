@@ -1,0 +1,91 @@
+"""Inputs to probe a tensor model with: made from its signature, or read from the operator's file."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice, product
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+
+from seqserve.contracts.messages import TensorSpec
+from seqserve.contracts.tensors import ANY, DTYPES, FLOATS, Arrays, conform, from_array, from_values, to_array
+from seqserve.errors import InvalidRequest, ModelError
+
+# The size of a variable first axis, and of any other variable axis. Later pairs are for models that refuse earlier
+# ones: those whose axes must be equal, long enough for a convolution, or 1.
+SIZES = [(5, 7), (3, 12), (6, 6), (8, 8), (2, 32), (3, 64), (1, 7), (1, 12), (1, 1)]
+SIZES_FOR_GUESSES = [(5, 7), (3, 40)]  # most guesses fail, so each gets few tries
+# Token ids and lengths; masks and segment ids; and for models that accept little else, constants.
+VARIED_INTEGERS = [(1, 5), (0, 1)]
+CONSTANT_INTEGERS = [(1, 1), (0, 0)]
+
+_MOST_GUESSES = 32
+
+
+def signatures(specs: Sequence[TensorSpec], shapes: list[list[int]]) -> Iterator[list[TensorSpec]]:
+    """Signatures with every datatype and rank filled in: without the optional inputs, then with them."""
+    required = [spec for spec in specs if not spec.optional]
+    for present in [required, specs] if len(required) < len(specs) else [required]:
+        guesses = [_guesses(spec, shapes) for spec in present]
+        # Inputs are often of one kind, so those guesses come first.
+        choices = sorted(islice(product(*(range(len(each)) for each in guesses)), 4096), key=lambda at: len(set(at)))
+        for choice in choices[:_MOST_GUESSES]:
+            yield [each[at] for each, at in zip(guesses, choice, strict=True)]
+
+
+def generate(specs: Sequence[TensorSpec], sizes: tuple[int, int], integers: tuple[int, int], seed: int) -> Arrays:
+    """Rows differ in their least and greatest values, so that a reduction across rows shows."""
+    random = np.random.default_rng(seed)
+    sample = {}
+    values: np.ndarray
+    for spec in specs:
+        shape = [sizes[axis > 0] if size == -1 else size for axis, size in enumerate(spec.shape or [])]
+        rows, rest = (shape[0], math.prod(shape[1:])) if shape else (1, 1)
+        if "mask" in spec.name.lower() and spec.datatype not in ("BYTES", "BOOL") and rest > 1 and integers[0]:
+            # Fused attention takes a mask to be ones and then zeros.
+            values = np.arange(rest) < rest - np.arange(rows)[:, None] % rest
+        elif spec.datatype in FLOATS:
+            values = random.normal(size=(rows, rest)) * random.uniform(0.5, 2, size=(rows, 1))
+            if seed in (1, 2) or not shape:  # a logarithm or a root of negative values would compare only NaN
+                values = np.abs(values)
+        else:
+            low, high = (0, 1) if spec.datatype == "BOOL" or "type_id" in spec.name else integers
+            turn = (random.permutation(rows) if shape else np.array([seed // 2]))[:, None]
+            if rest == 1 or low == high:
+                values = np.broadcast_to(low + turn % (high - low + 1), (rows, rest))
+            else:
+                values = low + turn % (high - low) + random.permuted(np.tile(np.arange(rest) % 2, (rows, 1)), axis=1)
+        values = values.astype(str) if spec.datatype == "BYTES" else values
+        sample[spec.name] = values.astype(DTYPES[spec.datatype]).reshape(shape)
+    return sample
+
+
+def read(path: Path, specs: Sequence[TensorSpec]) -> Arrays:
+    """One request's inputs from an .npz file, in the signature's datatypes. Raises ModelError."""
+    datatypes = {spec.name: spec.datatype for spec in specs}
+    try:
+        with np.load(path) as file:
+            arrays = {name: file[name] for name in file.files}
+    except (OSError, ValueError, TypeError, EOFError, BadZipFile) as error:
+        fix = "write it with numpy.savez, with an array for each input"
+        raise ModelError(f"The probes file {path.name} cannot be read ({error}); {fix}.") from error
+    try:
+        tensors = {
+            name: from_array(array.astype(np.float32) if array.dtype == float else array)
+            if datatypes.get(name, ANY) == ANY
+            else from_values(name, array.ravel().tolist(), datatypes[name], array.shape)
+            for name, array in arrays.items()
+        }
+        return {name: to_array(tensor) for name, tensor in conform(tensors, specs).items()}
+    except InvalidRequest as error:
+        raise ModelError(f"The probes file {path.name} does not fit the model. {error}") from error
+
+
+def _guesses(spec: TensorSpec, shapes: list[list[int]]) -> list[TensorSpec]:
+    if spec.shape is not None:
+        return [spec]
+    if spec.datatype != ANY:
+        return [TensorSpec(spec.name, spec.datatype, [-1] * rank) for rank in (2, 3, 1)]
+    numbers = [TensorSpec(spec.name, "FP32", shape) for shape in shapes or [[-1, -1], [-1, -1, -1]]]
+    return [*numbers, TensorSpec(spec.name, "INT64", [-1, -1]), TensorSpec(spec.name, "INT64", [-1])]

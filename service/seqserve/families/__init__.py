@@ -1,0 +1,1 @@
+"""Checkpoint families, and the neutral Transformer that each is read into."""

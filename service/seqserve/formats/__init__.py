@@ -1,0 +1,1 @@
+"""File formats: each turns bytes into units of marked text, and back."""

@@ -1,0 +1,1 @@
+"""The facade that every protocol calls, and one file for each task."""

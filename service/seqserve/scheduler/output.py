@@ -1,0 +1,49 @@
+"""What a worker prints, as log lines. Runtimes write in fragments, so a moment's worth makes one line."""
+
+import asyncio
+import os
+from contextlib import suppress
+
+from seqserve.telemetry import logs
+
+_GATHER = 0.2  # seconds
+_LONGEST = 4000  # bytes, from the end
+
+
+class Printout:
+    """Give `writer` to the process, and then close it."""
+
+    def __init__(self, labels: dict[str, str]) -> None:
+        self.withheld = False  # because it may quote a request's strings
+        self.last_words = ""
+        self._labels = labels
+        self._gathered = b""
+        self._loop = asyncio.get_running_loop()
+        reader, self.writer = os.pipe()
+        os.set_blocking(reader, False)
+        self._reader: int | None = reader
+        self._loop.add_reader(reader, self.read)
+
+    def read(self) -> None:
+        if self._reader is None:
+            return
+        with suppress(BlockingIOError):
+            if not (data := os.read(self._reader, 2**16)):
+                self.close()
+            elif not self.withheld:
+                if not self._gathered:
+                    self._loop.call_later(_GATHER, self._log)
+                self._gathered = (self._gathered + data)[-_LONGEST:]
+
+    def close(self) -> None:
+        if self._reader is not None:
+            self._loop.remove_reader(self._reader)
+            os.close(self._reader)
+            self._reader = None
+            self._log()
+
+    def _log(self) -> None:
+        text, self._gathered = self._gathered.decode(errors="replace").strip(), b""
+        if text:
+            logs.log("warning", "worker output", **self._labels, output=text)
+            self.last_words = text.partition("Fatal Python error")[0].strip().rpartition("\n")[2][:300]

@@ -1,0 +1,161 @@
+"""`manifest.json`: what a generating model is. The exporter writes it; `docs/store.md` describes it."""
+
+import json
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from seqserve.contracts.options import DecodingOptions
+from seqserve.errors import ModelError
+
+FORMAT = 1
+FILE_NAME = "manifest.json"
+
+
+def _inside_folder(name: str) -> str:
+    path = PurePosixPath(name)
+    if not name or path.is_absolute() or ".." in path.parts or "\\" in name:
+        raise ValueError(f"{name!r} must be a path inside the version's folder")
+    return name
+
+
+File = Annotated[str, AfterValidator(_inside_folder)]
+Runtime = Literal["onnx", "torchscript"]
+Precision = Literal["float32", "int8", "float16"]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class State(_Part):
+    """A tensor that the engine keeps between steps.
+
+    A `source` state is written once by the encoder and has one row per input. A `target` state has one row per
+    beam and grows by a position at every step. A `recurrent` state has one row per beam and no length; the encoder
+    gives its first value and each step replaces it.
+    """
+
+    name: str
+    kind: Literal["source", "target", "recurrent"]
+    shape: list[int]  # -1 on the row axis and on the length axis
+    row_axis: int = 0
+    length_axis: int | None = None
+    dtype: Literal["float32", "float16", "int8", "int64"] = "float32"
+
+
+class Graphs(_Part):
+    """One form of a model's two graphs. Integer tensors are int64, and states come in the manifest's order.
+
+    encode(tokens [inputs, length], lengths [inputs]) -> every source and recurrent state, under its name
+    step(tokens [rows], positions [rows], lengths [inputs], every state) -> logits [rows, vocabulary] in float32,
+        then "next.NAME" for every target and recurrent state, then optionally "shifts" [rows, 1], which the
+        model's own logits exceed these by
+
+    `tokens` is padded with zeros. A state's length axis may be longer than its longest row, and holds arbitrary
+    finite values past each row's end. A target state's "next" is the new position alone, without a length axis,
+    except in the fused form: each of its "next" outputs, which may include source states, is the buffer of that state.
+    """
+
+    form: Literal["fused", "standard"]
+    encode: File
+    step: File
+    packed: bool = False  # `encode` gives states with a length as [real tokens, other axes], the inputs end to end
+    pads: bool = True  # if not, `encode` cannot ignore padding, and is given one source at a time
+    beam_widths: list[int] = [1]  # how many adjacent rows may share one input's source state
+
+
+class TokenizerFiles(_Part):
+    """How text becomes token ids. `target_*` files are for models whose two sides differ."""
+
+    kind: Literal["tokenizers", "sentencepiece", "words"]  # tokenizer.json, a SentencePiece model, a word per line
+    file: File
+    target_file: File | None = None
+    vocabulary: File | None = None  # JSON from piece to id, where ids are not SentencePiece's own
+    target_vocabulary: File | None = None
+    id_offset: int = 0  # added to SentencePiece's own ids
+    unknown: int | None = None
+    special: list[int] = []  # ids that are left out of decoded text
+    before: list[int] = []  # ids put before and after every source text
+    after: list[int] = []
+    lowercase: bool = False
+    clean_up: bool = False  # decoded text loses the space before punctuation and contractions
+
+
+class Languages(_Part):
+    """Each source translates into each other target. Codes are the model's own."""
+
+    sources: list[str] = Field(min_length=1)
+    targets: list[str] = Field(min_length=1)
+    prefix: str = ""  # put before the text to ask for these pairs
+
+
+class LanguageTokens(_Part):
+    """How a multilingual model is told its languages."""
+
+    ids: dict[str, int]
+    source: Literal["first", "last"] | None = None  # the source language's place in the source ids
+    target: Literal["forced", "start", "source"]  # the first token generated, the decoder's start, or in the source
+
+
+class Generation(_Part):
+    """What the checkpoint says about decoding."""
+
+    start: int  # the decoder's first input
+    ends: list[int]
+    forced_first: int | None = None
+    forced_last: list[int] = []  # one of these ends an output that reaches its cap
+    banned: list[list[int]] = []  # sequences that are never completed
+    banned_first: list[int] = []
+    renormalize: bool = False  # beam scores are normalised again after bans and penalties
+    defaults: DecodingOptions = DecodingOptions()
+
+
+class Probe(_Part):
+    """Log-probabilities that the model gave `target`, token by token, when it was exported."""
+
+    source: list[int] = Field(min_length=1)
+    target: list[int] = Field(min_length=1)
+    log_probs: list[float]
+
+
+class Manifest(_Part):
+    format: int = FORMAT
+    family: str
+    runtime: Runtime
+    precision: Precision = "float32"
+    origin: dict[str, str] = {}  # source and options, to tell whether exporting again would change anything
+    graphs: list[Graphs]  # the fastest form first; none for an Optimum export
+    states: list[State]
+    vocabulary_size: int = Field(gt=0)  # of the target side
+    max_source_tokens: int = Field(gt=0)
+    max_target_tokens: int = Field(gt=0)  # not counting the start token
+    tokenizer: TokenizerFiles
+    generation: Generation
+    languages: list[Languages] = []
+    language_tokens: LanguageTokens | None = None
+    probes: list[Probe] = []
+
+    def write(self, folder: Path) -> None:
+        (folder / FILE_NAME).write_text(self.model_dump_json(indent=1, exclude_none=True) + "\n", encoding="utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        """Raises ModelError for a file that is unreadable, invalid, or of a later format."""
+        try:
+            content = json.loads((folder / FILE_NAME).read_bytes())
+        except (OSError, ValueError, RecursionError) as error:
+            raise ModelError(f"{FILE_NAME} cannot be read ({error}); export or copy the model again.") from error
+        stated = content.get("format") if isinstance(content, dict) else None
+        if stated != FORMAT:
+            raise ModelError(
+                f"{FILE_NAME} has format {stated!r} and this seqserve reads format {FORMAT}; "
+                "upgrade seqserve or export the model again."
+            )
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            raise ModelError(f"{FILE_NAME} is invalid at {place}: {first['msg']}.") from error

@@ -1,0 +1,1 @@
+"""The session manager: which versions run, on how many workers, within which budget."""

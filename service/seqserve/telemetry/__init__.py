@@ -1,0 +1,1 @@
+"""Logs and metrics, behind one observer that a request tells what happened."""

@@ -1,0 +1,92 @@
+"""A worker process: it loads one model, then steps its engine for as long as the server's socket is open."""
+
+import ctypes
+import faulthandler
+import gc
+import importlib
+import logging
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+
+import msgspec
+
+from seqserve.contracts.frames import Frames, Message, frame
+from seqserve.contracts.messages import Load, LoadFailed, Report, Work
+from seqserve.engine.protocol import Engine
+from seqserve.errors import SeqserveError
+
+_PR_SET_PDEATHSIG = 1
+
+
+class _Channel:
+    """Raises EOFError or ConnectionError once the server has gone."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.setblocking(True)
+        self._chunk = memoryview(bytearray(2**18))
+
+    def receive(self, frames: Frames[Message], wait: bool) -> list[Message]:
+        """All that has arrived; with `wait`, at least one message."""
+        messages: list[Message] = []
+        while True:
+            try:
+                size = self._socket.recv_into(self._chunk, 0, 0 if wait and not messages else socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                return messages
+            if not size:
+                raise EOFError
+            messages += frames.feed(self._chunk[:size])
+
+    def send(self, message: msgspec.Struct) -> None:
+        self._socket.sendall(frame(message))
+
+
+def main(descriptor: int, runtime: str) -> None:
+    """`runtime` is the server's guess, imported while the worker waits for its turn to load."""
+    for number in (signal.SIGINT, signal.SIGTERM):  # the server drains first, and then ends its workers
+        signal.signal(number, signal.SIG_IGN)
+    if sys.platform == "linux":  # a worker that hangs would never see its socket close
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    faulthandler.enable(all_threads=False)
+    logging.basicConfig(format="%(message)s")
+    from seqserve.worker.loading import load
+
+    with suppress(Exception):  # loading meets the same fault, and explains it
+        importlib.import_module(f"seqserve.runtimes.{runtime}")
+    channel = _Channel(descriptor)
+    [order] = channel.receive(Frames[Load](Load), wait=True)
+    try:
+        engine, loaded = load(order)
+    except SeqserveError as error:
+        channel.send(LoadFailed(str(error)))
+    except Exception as error:
+        channel.send(LoadFailed(f"The model cannot be loaded ({type(error).__name__}: {error}); check its files."))
+    else:
+        gc.collect()
+        gc.freeze()
+        channel.send(loaded)
+        _serve(engine, channel)
+
+
+def _serve(engine: Engine, channel: _Channel) -> None:
+    from seqserve.runtimes.session import ALONE
+
+    frames = Frames[Work](Work)
+    while True:
+        for work in channel.receive(frames, wait=not engine.busy):
+            (ALONE.set if work.alone else ALONE.clear)()
+            for job in work.jobs:
+                engine.add(job)
+            for job_id in work.cancelled:
+                engine.cancel(job_id)
+        channel.send(engine.step() if engine.busy else Report(engine.capacity))
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, ConnectionError):
+        main(int(sys.argv[1]), sys.argv[2])
+    os._exit(0)  # runtimes can hang or crash while the interpreter shuts down

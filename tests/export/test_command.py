@@ -38,7 +38,7 @@ def test_the_command_needs_neither_torch_nor_transformers_and_shows_progress(tmp
     assert "up to date" in second.stdout
     assert entries(tmp_path / "model_store" / "marian") == ["1"]
     manifest = json.loads((tmp_path / "model_store" / "marian" / "1" / "manifest.json").read_text())
-    assert (manifest["format"], manifest["runtime"], manifest["precision"]) == (1, "onnx", "int8")
+    assert (manifest["format"], manifest["runtime"], manifest["precision"]) == (2, "onnx", "int8")
 
 
 def test_a_refusal_is_one_line_and_exit_status_one(tmp_path):

@@ -149,7 +149,7 @@ def test_a_broken_export_says_why_and_is_tried_again_when_it_changes(server, sto
 
     whole, folder = exported("t5"), store / name / "1"
     manifest = json.loads((whole / "manifest.json").read_text())
-    put(store, name, 1, json.dumps(manifest | {"format": 2}).encode(), "manifest.json")
+    put(store, name, 1, json.dumps(manifest | {"format": 99}).encode(), "manifest.json")
     fails_with("upgrade seqserve")
     shutil.copytree(whole, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(manifest["tokenizer"]["file"]))
     fails_with("tokenizer")

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from seqserve.contracts.options import DecodingOptions
 from seqserve.errors import ModelError
 
-FORMAT = 1
+FORMAT = 2  # every earlier one is read as it is
 FILE_NAME = "manifest.json"
 
 
@@ -148,9 +148,9 @@ class Manifest(_Part):
         except (OSError, ValueError, RecursionError) as error:
             raise ModelError(f"{FILE_NAME} cannot be read ({error}); export or copy the model again.") from error
         stated = content.get("format") if isinstance(content, dict) else None
-        if stated != FORMAT:
+        if stated not in range(1, FORMAT + 1):
             raise ModelError(
-                f"{FILE_NAME} has format {stated!r} and this seqserve reads format {FORMAT}; "
+                f"{FILE_NAME} has format {stated!r} and this seqserve reads formats up to {FORMAT}; "
                 "upgrade seqserve or export the model again."
             )
         try:

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seqserve.api.http import body
+from seqserve.api.http import body, forms
 from seqserve.errors import InvalidRequest, TooLarge
 
 TEXT = "€ 5 – ©"  # nothing to translate, so it comes back as the server read it
@@ -107,8 +107,8 @@ def test_brackets_in_a_long_string_are_not_nesting():
 def test_forms_are_read_as_clients_write_them(fields):
     files = [(name, (None, value.encode())) for name, values in fields.items() for value in values]
     multipart = httpx.Request("POST", "http://test", files=files)
-    assert body.parse_form(multipart.read(), multipart.headers["content-type"]) == fields
-    assert body.parse_form(urlencode(fields, doseq=True).encode(), "") == fields
+    assert forms.parse(multipart.read(), multipart.headers["content-type"]) == fields
+    assert forms.parse(urlencode(fields, doseq=True).encode(), "") == fields
 
 
 _SAMPLES = [SAVED.encode("utf-16"), gzip.compress(b"text" * 9, mtime=0), b"q=%C3%A9&a", b'{"a": ["\\u00e9", {}]}']
@@ -123,7 +123,7 @@ def test_a_damaged_body_is_read_or_refused_and_never_crashes(sample, start, leng
     with suppress(InvalidRequest):
         json.dumps(body.parse_json(data, content_type, 1), ensure_ascii=False).encode()
     with suppress(InvalidRequest):
-        json.dumps(body.parse_form(data, content_type), ensure_ascii=False).encode()
+        json.dumps(forms.parse(data, content_type), ensure_ascii=False).encode()
     with suppress(InvalidRequest, TooLarge):
         assert len(body.decompress(data, 40)) <= 40
 

@@ -1,4 +1,4 @@
-"""A request's body: read within its limit, decompressed, and parsed as JSON or as a form."""
+"""A request's body: read within its limit, decompressed, and parsed as JSON."""
 
 import asyncio
 import codecs
@@ -7,12 +7,10 @@ import re
 import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
-from urllib.parse import parse_qsl
 
 import numpy as np
 from pydantic import ByteSize
 from pydantic_core import from_json
-from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.types import Receive
 
 from seqserve.api.http.connection import CLIENT_LEFT
@@ -22,7 +20,6 @@ from seqserve.errors import InvalidRequest, Overloaded, TooLarge
 LARGE = 256 << 10  # bytes from which work on a body goes to a thread
 
 _MAX_CONTAINERS = 1 << 22  # a list takes three bytes of JSON and sixty of memory
-_MAX_FORM_FIELDS = 10_000
 _MAX_GZIP_MEMBERS = 64
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_CHANGE = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
@@ -101,13 +98,13 @@ def decompress(data: bytes, limit: int) -> bytes:
 def parse_json(data: bytes, content_type: str, max_depth: int) -> Any:
     """UTF-8, UTF-16 or UTF-32, with or without a byte order mark, or in the charset that `content_type` names."""
     if not data.startswith(b'{"') or "charset" in content_type.lower():
-        data = _decode(data, content_type).encode()
+        data = decode(data, content_type).encode()
     _check_nesting(data, max_depth)
     try:
         return from_json(data, cache_strings=False)
     except ValueError as error:
         fault = str(error)
-    if not _decode(data, "").strip():
+    if not decode(data, "").strip():
         raise InvalidRequest("The body is empty; send a JSON object.")
     if "surrogate" in fault or "hex escape" in fault:
         raise InvalidRequest(f"The body has a lone surrogate, which is half a character ({fault}); send the whole one.")
@@ -118,34 +115,11 @@ def looks_like_json(data: bytes) -> bool:
     return data[:256].lstrip(b" \t\r\n\0" + b"".join(_MARKS)).startswith(b"{")
 
 
-def parse_form(data: bytes, content_type: str) -> dict[str, list[str]]:
-    """Each field's values, from a multipart or URL-encoded form."""
-    try:
-        if content_type.lower().startswith("multipart/"):
-            pairs = [(name, value.decode()) for name, value in _parts(data, content_type)]
-        else:
-            pairs = parse_qsl(
-                _decode(data, content_type),
-                keep_blank_values=True,
-                encoding=_charset(content_type) or "utf-8",
-                errors="strict",
-                max_num_fields=_MAX_FORM_FIELDS,
-            )
-    except ValueError:
-        raise InvalidRequest(
-            f"The form cannot be read; it must be whole, in UTF-8, and of at most {_MAX_FORM_FIELDS} fields."
-        ) from None
-    fields: dict[str, list[str]] = {}
-    for name, value in pairs:
-        fields.setdefault(name.removesuffix("[]"), []).append(value)
-    return fields
-
-
 def _too_large(limit: int) -> TooLarge:
     return TooLarge(f"The body is over this route's limit of {ByteSize(limit).human_readable()}; send it in parts.")
 
 
-def _charset(content_type: str) -> str | None:
+def charset(content_type: str) -> str | None:
     if not (stated := _CHARSET.search(content_type)):
         return None
     try:
@@ -159,8 +133,8 @@ def _charset(content_type: str) -> str | None:
     return "cp1252" if name == "iso8859-1" else name  # as browsers and Windows read it
 
 
-def _decode(data: bytes, content_type: str) -> str:
-    stated = None if data.startswith(_MARKS) or b"\0" in data[:2] else _charset(content_type)
+def decode(data: bytes, content_type: str) -> str:
+    stated = None if data.startswith(_MARKS) or b"\0" in data[:2] else charset(content_type)
     encoding = stated or json.detect_encoding(data)
     try:
         return data.decode(encoding)
@@ -189,29 +163,3 @@ def _check_nesting(data: bytes, max_depth: int) -> None:
         if containers > _MAX_CONTAINERS:
             raise TooLarge(f"The JSON has over {_MAX_CONTAINERS} lists and objects; send such tensors as binary data.")
         in_string, depth = quoted[-1], depths[-1]
-
-
-def _parts(data: bytes, content_type: str) -> list[tuple[str, bytes]]:
-    """Raises ValueError."""
-    parts: list[tuple[bytearray, bytearray]] = []  # the values of a part's headers, and its content
-    ended: list[bool] = []
-
-    def begin() -> None:
-        parts.append((bytearray(), bytearray()))
-        if len(parts) > _MAX_FORM_FIELDS:
-            raise ValueError
-
-    parser = MultipartParser(
-        parse_options_header(content_type)[1].get(b"boundary", b""),
-        {
-            "on_part_begin": begin,
-            "on_header_value": lambda chunk, start, end: parts[-1][0].extend(chunk[start:end]),
-            "on_header_end": lambda: parts[-1][0].extend(b"; "),
-            "on_part_data": lambda chunk, start, end: parts[-1][1].extend(chunk[start:end]),
-            "on_end": lambda: ended.append(True),
-        },
-    )
-    parser.write(data)
-    if not ended:
-        raise ValueError
-    return [(parse_options_header(bytes(head))[1].get(b"name", b"").decode(), bytes(value)) for head, value in parts]

@@ -1,11 +1,11 @@
 """What happens around every HTTP handler: the key, the body, errors, events and the log."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from pydantic import BaseModel
@@ -13,8 +13,10 @@ from starlette.types import Receive, Scope, Send
 
 from seqserve.api import keys
 from seqserve.api.exchange import Exchange
-from seqserve.api.http import body
+from seqserve.api.http import body, forms
 from seqserve.api.http.connection import CLIENT_LEFT
+from seqserve.contracts.settings import Settings
+from seqserve.contracts.validation import validate
 from seqserve.errors import InvalidRequest, SeqserveError, Unavailable
 from seqserve.inference.facade import Inference
 
@@ -30,7 +32,9 @@ STATUSES = {
     "deadline_exceeded": 504,
 }
 Headers = tuple[tuple[bytes, bytes], ...]
+Model = TypeVar("Model", bound=BaseModel)
 
+_LARGE_FORM = 16 << 10  # bytes from which a form is read in a thread
 _NO_ANSWER = 499  # in the log, as nginx writes it
 _STATUS_HEADERS: dict[int, Headers] = {401: ((b"www-authenticate", b"Bearer"),), 429: ((b"retry-after", b"1"),)}
 _EVENT_HEADERS = (
@@ -83,7 +87,7 @@ class Dialect:
 
 class HttpExchange(Exchange):
     body = b""
-    fields: dict[str, Any]  # of the query and the body, in a dialect that has a `key_field`
+    fields: dict[str, Any]  # of the query and the body, for an upload or in a dialect that has a `key_field`
 
     def __init__(self, inference: Inference, scope: Scope, method: str | None) -> None:
         self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
@@ -100,23 +104,36 @@ class HttpExchange(Exchange):
             return await asyncio.to_thread(body.parse_json, *arguments)
         return body.parse_json(*arguments)
 
-    async def read_fields(self) -> None:
-        """A form's field is a string, or a list where it is repeated."""
+    async def form(self, model: type[Model]) -> Model:
+        """An upload as its route's `request`, whose `bytes` fields take the files. See also `file_name`."""
+        fields = await asyncio.to_thread(forms.fit, model, self.fields, self.inference.settings.max_json_depth)
+        return validate(model, fields, strict=False)
+
+    def file_name(self, field: str = "file") -> str:
+        """What the client calls an uploaded file, without any folder. It may be empty."""
+        file = self.fields.get(field)
+        return file.name if isinstance(file, forms.File) else ""
+
+    async def read_fields(self, files: Collection[str] = ()) -> None:
+        """A form's field is a string, a `forms.File` if it is among `files`, or a list where it is repeated."""
         content_type = self.headers.get("content-type", "")
-        form, stated = body.parse_form(self.query, ""), {}
+        form, stated = forms.parse(self.query, ""), {}
         if self.body and ("json" in content_type.lower() or body.looks_like_json(self.body)):
             if not isinstance(stated := await self.json(), dict):
                 raise InvalidRequest("The body must be a JSON object or a form.")
-        elif len(self.body) > body.LARGE:
-            form |= await asyncio.to_thread(body.parse_form, self.body, content_type)
+        elif len(self.body) > _LARGE_FORM:
+            form |= await asyncio.to_thread(forms.parse, self.body, content_type, files)
         elif self.body:
-            form |= body.parse_form(self.body, content_type)
+            form |= forms.parse(self.body, content_type, files)
         self.fields = {name: values if values[1:] else values[0] for name, values in form.items()} | stated
 
 
 @dataclass(frozen=True)
 class Route:
-    """`request` and `reply` put it into the OpenAPI document, with its handler's docstring."""
+    """`request` and `reply` put it into the OpenAPI document, with its handler's docstring.
+
+    A `request` with a field of `bytes` makes the route an upload, which its handler reads with `exchange.form`.
+    """
 
     verbs: str
     path: str
@@ -127,6 +144,8 @@ class Route:
     is_probe: bool = False  # logged only at the level debug
     request: type[BaseModel] | None = None
     reply: type[BaseModel] | None = None
+    limit: Callable[[Settings], int] | None = None  # the largest body, where the route has a limit of its own
+    media_types: tuple[str, ...] = ()  # of the replies that are not JSON
 
 
 class Endpoint:
@@ -139,6 +158,9 @@ class Endpoint:
         self._allowance = allowance
         self._keys = keys.Keys(settings)
         self._limit = settings.max_tensor_bytes if route.method == "predict" else settings.max_text_bytes
+        if route.limit:
+            self._limit = route.limit(settings)
+        self._files = forms.file_fields(route.request)
         self._verbs = route.verbs.replace("GET", "GET HEAD").split()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -178,8 +200,9 @@ class Endpoint:
             hold = partial(self._allowance.hold, exchange)
             exchange.body = await body.read(receive, exchange.headers, self._limit, hold)
             hold(len(exchange.body))
+        if key_field or self._files:
+            await exchange.read_fields(self._files)
         if key_field:
-            await exchange.read_fields()
             in_fields = exchange.fields.pop(key_field, None)
             self._keys.check(route.access, key or (in_fields if isinstance(in_fields, str) else None))
         return await route.handler(exchange)

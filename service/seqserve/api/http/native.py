@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from seqserve.api.http.body import LARGE, parse_form
+from seqserve.api.http import forms
+from seqserve.api.http.body import LARGE
 from seqserve.api.http.endpoint import Events, HttpExchange, Response, Route, event, to_json
 from seqserve.contracts import schema, tensors
 from seqserve.contracts.validation import quote, validate
@@ -78,7 +79,7 @@ async def list_models(exchange: HttpExchange) -> Response:
 
 async def get_model(exchange: HttpExchange) -> Response:
     """Describe a model as its default version runs, or as `version` does."""
-    version = parse_form(exchange.query, "").get("version", [""])[0]
+    version = forms.parse(exchange.query, "").get("version", [""])[0]
     return Response(to_json(exchange.inference.model(exchange.path["name"], version or None)))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
+from seqserve.api.http import forms
 from seqserve.api.http.endpoint import STATUSES, Route
 from seqserve.api.open_inference import SERVER
 
@@ -38,6 +39,7 @@ def _operation(route: Route, reply: type[BaseModel]) -> dict[str, Any]:
     codes = ["unavailable"] if route.is_probe else STATUSES
     responses: dict[str, Any] = {"200": {"description": "Success", "content": _content(reply)}}
     responses |= {str(STATUSES[code]): {"description": code, "content": _content(Error)} for code in codes}
+    responses["200"]["content"] |= {media_type: {} for media_type in route.media_types}
     name = route.handler.__name__
     operation: dict[str, Any] = {
         "operationId": name,
@@ -56,12 +58,13 @@ def _operation(route: Route, reply: type[BaseModel]) -> dict[str, Any]:
         if route.verbs == "GET":
             operation["parameters"].append({"name": "version", "in": "query", "schema": text})
     if route.request:
-        operation["requestBody"] = {"required": True, "content": _content(route.request)}
+        media_type = "multipart/form-data" if forms.file_fields(route.request) else "application/json"
+        operation["requestBody"] = {"required": True, "content": _content(route.request, media_type)}
         if "stream" in route.request.model_fields:
             responses["200"]["description"] = _EVENTS
             responses["200"]["content"]["text/event-stream"] = {}
     return operation
 
 
-def _content(model: type[BaseModel]) -> dict[str, Any]:
-    return {"application/json": {"schema": {"$ref": f"#/components/schemas/{model.__name__}"}}}
+def _content(model: type[BaseModel], media_type: str = "application/json") -> dict[str, Any]:
+    return {media_type: {"schema": {"$ref": f"#/components/schemas/{model.__name__}"}}}

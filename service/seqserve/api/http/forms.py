@@ -1,0 +1,129 @@
+"""Forms, URL-encoded or multipart, and the files in them."""
+
+from collections.abc import Collection, Iterator
+from functools import cache
+from typing import Any, NamedTuple, get_args, get_origin
+from urllib.parse import unquote_to_bytes
+
+from pydantic import BaseModel
+from python_multipart.multipart import parse_options_header
+
+from seqserve.api.http import body
+from seqserve.contracts.validation import quote
+from seqserve.errors import InvalidRequest
+
+_MAX_FIELDS = 10_000
+_MAX_PART_HEADERS = 1 << 20  # bytes, of all parts together
+_PIECE = 1 << 16  # unescaping takes twenty times the memory of what it is given
+
+
+class File(NamedTuple):
+    name: str  # without any folder; empty where the client gave none
+    content: bytes
+
+
+def parse(data: bytes, content_type: str, files: Collection[str] = ()) -> dict[str, list[Any]]:
+    """Each field's values: a `File` for the fields in `files`, and text for the others."""
+    fields: dict[str, list[Any]] = {}
+    try:
+        is_multipart = content_type.lower().startswith("multipart/")
+        pairs = _parts(data, content_type, files) if is_multipart else _pairs(data, content_type)
+        for count, (name, value) in enumerate(pairs):
+            if count == _MAX_FIELDS:
+                raise ValueError
+            fields.setdefault(name.removesuffix("[]"), []).append(value)
+    except ValueError:
+        raise InvalidRequest(
+            f"The form cannot be read; it must be whole, in UTF-8, and of at most {_MAX_FIELDS} fields."
+        ) from None
+    return fields
+
+
+@cache
+def file_fields(model: type[BaseModel] | None) -> frozenset[str]:
+    """The fields that hold bytes, which makes the request an upload."""
+    return frozenset(
+        n for n, field in (model.model_fields if model else {}).items() if bytes in _kinds(field.annotation)
+    )
+
+
+def fit(model: type[BaseModel], fields: dict[str, Any], max_depth: int) -> dict[str, Any]:
+    """A form's fields as `model` wants them.
+
+    A file gives its bytes and an empty field is left out. Lists and objects may be JSON, and a list one bare item.
+    """
+    fitted = {}
+    for name, value in fields.items():
+        kinds = _kinds(model.model_fields[name].annotation) if name in model.model_fields else set()
+        if value in ("", File("", b"")):  # as a browser sends what was not filled in
+            continue
+        if isinstance(value, File):
+            value = value.content
+        elif bytes in kinds:
+            raise InvalidRequest(f"The field {quote(name)} must be one file in a multipart form: curl -F {name}=@FILE.")
+        elif isinstance(value, str) and dict in kinds and value.lstrip().startswith("{"):
+            value = _json(name, value, max_depth)
+        elif isinstance(value, str) and list in kinds and str not in kinds:
+            value = _json(name, value, max_depth) if value.lstrip().startswith("[") else [value]
+        fitted[name] = value
+    return fitted
+
+
+def _json(name: str, value: str, max_depth: int) -> Any:
+    try:
+        return body.parse_json(value.encode(), "", max_depth)
+    except InvalidRequest as error:
+        raise InvalidRequest(str(error).replace("The body", f"The field {quote(name)}")) from None
+
+
+def _kinds(annotation: Any) -> set[Any]:
+    """The outermost types of a union."""
+    origin = get_origin(annotation)
+    if origin in (None, list, dict):
+        return {origin or annotation}
+    members = (member for member in get_args(annotation) if isinstance(member, type) or get_origin(member))
+    return set().union(*map(_kinds, members))
+
+
+def _pairs(data: bytes, content_type: str) -> Iterator[tuple[str, str]]:
+    charset = body.charset(content_type) or "utf-8"
+    pairs = body.decode(data, content_type).split("&", _MAX_FIELDS)
+    if len(pairs) > _MAX_FIELDS:
+        raise ValueError
+    for pair in filter(None, pairs):
+        name, _, value = pair.replace("+", " ").partition("=")
+        yield _unescape(name, charset), _unescape(value, charset)
+
+
+def _unescape(text: str, charset: str) -> str:
+    if "%" not in text:
+        return text
+    data, pieces, start = text.encode(charset), [], 0
+    while start < len(data):
+        end = start + _PIECE
+        if (cut_escape := data.find(b"%", end - 2, end)) > 0:
+            end = cut_escape
+        pieces.append(unquote_to_bytes(data[start:end]))
+        start = end
+    return b"".join(pieces).decode(charset)
+
+
+def _parts(data: bytes, content_type: str, files: Collection[str]) -> Iterator[tuple[str, str | File]]:
+    """Parts are found with `bytes.index`: the library's parser takes seconds over a file that is like its boundary."""
+    if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
+        raise ValueError
+    delimiter, header_bytes = b"\r\n--" + boundary, 0
+    start = data.index(delimiter[2:]) + len(delimiter) - 2
+    while not data.startswith(b"--", start):
+        end = data.index(delimiter, start)
+        content = data.index(b"\r\n\r\n", start, end + 2) + 4
+        header_bytes += content - start
+        if header_bytes > _MAX_PART_HEADERS:
+            raise ValueError
+        lines = (line.partition(b":") for line in data[start:content].split(b"\r\n"))
+        headers = {header.lower(): value for header, _, value in lines}
+        options = parse_options_header(headers.get(b"content-disposition"))[1]
+        name, value = options.get(b"name", b"").decode(), data[content:end]
+        file_name = options.get(b"filename", b"").decode(errors="replace").replace("\\", "/").rpartition("/")[2]
+        yield name, File(file_name, value) if name in files else value.decode()
+        start = end + len(delimiter)

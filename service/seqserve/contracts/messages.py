@@ -86,6 +86,7 @@ class GenerateJob(Struct, tag=True, array_like=True):
     seed: int = 0  # from 0 to 2**64 - 1
     scores: bool = False
     stream: bool = False
+    banned: list[list[int]] = []  # sequences that are never completed, besides the manifest's
 
     @property
     def rows(self) -> int:
@@ -97,10 +98,15 @@ class ScoreJob(Struct, tag=True, array_like=True):
     source: list[int]
     target: list[int]  # every token to score, without the start token
     start: int | None = None
+    others: list[list[int]] = []  # more targets, each in a row of its own; the source is encoded once
+
+    @property
+    def targets(self) -> list[list[int]]:
+        return [self.target, *self.others]
 
     @property
     def rows(self) -> int:
-        return 1
+        return 1 + len(self.others)
 
 
 class PredictJob(Struct, tag=True, array_like=True):
@@ -148,7 +154,8 @@ class LoadFailed(Struct, tag=True):
 class Hypothesis(Struct, array_like=True):
     tokens: list[int]  # without the start token, with the prefix and the end token
     finish_reason: Literal["stop", "length"]
-    score: float | None = None
+    score: float | None = None  # this and the next only where the job asks for `scores`
+    log_probs: list[float] | None = None  # of each token, which `score` sums; 0 for a forced one
 
 
 class Tokens(Struct, tag=True, array_like=True):
@@ -165,7 +172,7 @@ class Generated(Struct, tag=True, array_like=True):
 
 class Scored(Struct, tag=True, array_like=True):
     id: int
-    log_probs: list[float]
+    log_probs: list[float]  # of each token of the job's targets, end to end
 
 
 class Predicted(Struct, tag=True, array_like=True):

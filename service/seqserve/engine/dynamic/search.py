@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from itertools import chain
 from operator import itemgetter
 
 import numpy as np
@@ -47,28 +48,40 @@ def searcher_for(job: GenerateJob | ScoreJob, generation: Generation) -> Searche
 def positions_for(job: GenerateJob | ScoreJob) -> int:
     """The most steps that a job can take."""
     if isinstance(job, ScoreJob):
-        return len(job.target)
+        return max(map(len, job.targets))
     return job.search.max_new_tokens + (len(job.prefix) + 1 if job.prefix else 0)
 
 
 class _Scorer(Searcher):
+    """A row for each target. One whose target has ended idles until the others have."""
+
     def __init__(self, job: ScoreJob, generation: Generation) -> None:
         super().__init__(job, generation)
-        self._target = job.target
-        self._log_probs: list[float] = []
+        self._targets = job.targets
+        self._log_probs: list[list[float]] = [[] for _ in self._targets]
 
     def ask(self, wanted: Wanted) -> None:
-        wanted.normalized += self.rows
-        wanted.given.append((self.rows[0], self._target[len(self._log_probs)]))
+        position = len(self.histories[0]) - 1
+        for row, target in zip(self.rows, self._targets, strict=True):
+            if position < len(target):
+                wanted.normalized.append(row)
+                wanted.given.append((row, target[position]))
 
     def advance(self, found: Candidates, forks: list[Fork]) -> None:
-        token, log_prob = found.chosen[self.rows[0]]
-        self.histories[0].append(token)
-        self._log_probs.append(max(log_prob, _IMPOSSIBLE))
-        if math.isnan(log_prob):
-            self._fail()
-        elif len(self._log_probs) == len(self._target):
-            self.answer = Scored(self.job.id, self._log_probs)
+        for row, history, target, log_probs in zip(
+            self.rows, self.histories, self._targets, self._log_probs, strict=True
+        ):
+            if len(log_probs) == len(target):
+                history.append(history[-1])
+                continue
+            token, log_prob = found.chosen[row]
+            if math.isnan(log_prob):
+                return self._fail()
+            history.append(token)
+            log_probs.append(max(log_prob, _IMPOSSIBLE))
+        if len(self.histories[0]) > max(map(len, self._targets)):
+            self.answer = Scored(self.job.id, list(chain(*self._log_probs)))
+        return None
 
 
 class _Generator(Searcher):
@@ -84,6 +97,10 @@ class _Generator(Searcher):
         self._lead = ([] if first is None else [first]) + job.prefix
         self._length = -len(self._lead) if job.prefix else 0  # new tokens so far; a prefix is not counted
         self._forced: list[int] = []
+        self._log_probs: list[list[float]] = [[] for _ in range(job.rows)]  # beside each history, for `scores`
+        self._banned: dict[int | None, list[list[int]]] = {}  # by the token before the last
+        for words in chain(generation.banned, job.banned):
+            self._banned.setdefault(words[-2] if len(words) > 1 else None, []).append(words)
 
     def _force(self) -> bool:
         """Note the tokens that this step must choose from, if there are any."""
@@ -98,7 +115,8 @@ class _Generator(Searcher):
         search, generation = self._search, self._generation
         if search.repetition_penalty != 1:
             wanted.penalties.append(Penalty(row, list(set(history)), search.repetition_penalty))
-        banned = [words[-1] for words in generation.banned if _ends_with(history, words[:-1])]
+        banned = [words[0] for words in self._banned.get(None, ())]
+        banned += [words[-1] for words in self._banned.get(history[-1], ()) if history[1 - len(words) :] == words[:-1]]
         if self._length < search.min_new_tokens:
             banned += generation.ends
         if len(history) == len(self._lead) + 1:
@@ -118,10 +136,12 @@ class _Generator(Searcher):
     def _normalized(self, total: float, length: int) -> float:
         return float(total / length**self._search.length_penalty)
 
-    def _hypothesis(self, history: list[int], total: float) -> Hypothesis:
+    def _hypothesis(self, history: list[int], total: float, log_probs: list[float]) -> Hypothesis:
         ended = history[-1] in self._generation.ends and not self._forced
         score = self._normalized(max(total, _IMPOSSIBLE), self._length)
-        return Hypothesis(history[1:], "stop" if ended else "length", score)
+        return Hypothesis(
+            history[1:], "stop" if ended else "length", score, [max(each, _IMPOSSIBLE) for each in log_probs]
+        )
 
     def _finish(self, hypotheses: list[Hypothesis]) -> None:
         if not self.job.scores:
@@ -135,7 +155,6 @@ class _Independent(_Generator):
     def __init__(self, job: GenerateJob, generation: Generation) -> None:
         super().__init__(job, generation)
         self._randoms = [np.random.default_rng([job.seed, i]) for i in range(job.rows)] if job.search.do_sample else []
-        self._totals = [0.0] * job.rows
         self._ended: dict[int, Hypothesis] = {}
 
     def ask(self, wanted: Wanted) -> None:
@@ -162,9 +181,10 @@ class _Independent(_Generator):
             if math.isnan(value):
                 return self._fail()
             history.append(token)
-            self._totals[index] += value
+            log_probs = self._log_probs[index]
+            log_probs.append(value)
             if self._is_last(token):
-                self._ended[index] = self._hypothesis(history, self._totals[index])
+                self._ended[index] = self._hypothesis(history, sum(log_probs), log_probs)
         if len(self._ended) == len(self.rows):
             self._finish([self._ended[index] for index in range(len(self.rows))])
         return None
@@ -214,12 +234,18 @@ class _Beams(_Generator):
                 if len(live) == width:
                     break
             elif rank < width and (total > -math.inf or not (rank or self._finished)):
-                hypothesis = self._hypothesis([*self.histories[beam], token], total)
+                hypothesis = self._hypothesis([*self.histories[beam], token], total, self._extended(beam, total))
                 self._finished.append((self._normalized(total, self._length), hypothesis))
                 self._finished = sorted(self._finished, key=itemgetter(0), reverse=True)[:width]
         if not live or not self._can_improve(live[0][0]):
             return self._finish([each for _, each in self._finished[: self._search.num_return_sequences]])
         return self._continue(live + [(-math.inf, *live[0][1:])] * (width - len(live)), forks)
+
+    def _extended(self, beam: int, total: float) -> list[float]:
+        """The log-probabilities of a beam's tokens, and of the one that brings it to `total`."""
+        if not self.job.scores:
+            return []
+        return [*self._log_probs[beam], total - self._totals[beam] if total > -math.inf else total]
 
     def _can_improve(self, best_total: float) -> bool:
         search = self._search
@@ -233,9 +259,10 @@ class _Beams(_Generator):
     def _continue(self, live: list[tuple[float, int, int]], forks: list[Fork]) -> None:
         """A beam's best child keeps its row. Other children take the rows of beams that have none."""
         old = list(self.histories)
+        log_probs = [self._extended(parent, total) for total, parent, _ in live]
         parents = {beam for _, beam, _ in live}
         free = [beam for beam in range(len(old)) if beam not in parents]
-        for total, parent, token in live:
+        for (total, parent, token), extended in zip(live, log_probs, strict=True):
             beam = parent
             if parent in parents:
                 parents.remove(parent)
@@ -243,16 +270,12 @@ class _Beams(_Generator):
                 beam = free.pop()
                 shared = _common_length([old[beam], old[parent]], self._agreed)
                 forks.append(Fork(self.rows[beam], self.rows[parent], shared))
-            self.histories[beam], self._totals[beam] = [*old[parent], token], total
+            self.histories[beam], self._totals[beam], self._log_probs[beam] = [*old[parent], token], total, extended
         self._agreed = _common_length(self.histories, self._agreed)
 
     def settled(self) -> list[int]:
         outputs = [self.histories[0][1 : self._agreed], *(each.tokens for _, each in self._finished)]
         return outputs[0][: _common_length(outputs, 0)]
-
-
-def _ends_with(history: list[int], tail: list[int]) -> bool:
-    return not tail or history[-len(tail) :] == tail
 
 
 def _common_length(lists: list[list[int]], known: int) -> int:

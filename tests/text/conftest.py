@@ -1,5 +1,6 @@
 import pytest
 
+from seqserve.formats import FORMATS, Options
 from seqserve.store.manifest import Manifest
 from seqserve.text import segment
 from seqserve.text.document import Document
@@ -23,18 +24,25 @@ class Pipeline:
         self.splitter = Splitter(self.tokenizer, manifest.max_source_tokens)
         self.pair = Pairs(manifest).find("en", "de")
 
-    def parts(self, text, **options):
-        return list(self.splitter.split(text, self.pair, **options))
+    def styled(self, text, format="text", split="sentences"):
+        for unit in FORMATS[format].read(text, Options()):
+            if isinstance(unit, str):
+                yield unit, None
+            else:
+                style = self.splitter.style(unit, self.pair, split)
+                yield from ((part, style) for part in self.splitter.split(unit, self.pair, split))
 
-    def document(self, text, model, format="text", split="sentences"):
+    def parts(self, text, **options):
+        return [part for part, _ in self.styled(text, **options)]
+
+    def document(self, text, model, **options):
         document, segments = Document(), []
-        for part in self.parts(text, format=format, split=split):
+        for part, style in self.styled(text, **options):
             if isinstance(part, str):
                 document.keep(part)
             else:
-                segments.append((document.reserve(part.text), part))
-        for place, part in segments:
-            steps = segment.translate(part, self.splitter.style(self.pair, format, split))
+                segments.append((document.reserve(part.text), segment.translate(part, style)))
+        for place, steps in segments:
             step = next(steps)
             while not isinstance(step, segment.Output):
                 step = segment.advance(steps, [_output(model(source)) for source in step])

@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from seqserve.errors import InvalidRequest
-from seqserve.formats import files
+from seqserve.formats import FORMATS, files
 
 TEXT = "The café is small – it costs 5 €.\r\n\r\n“Good morning”\r\n"
 
@@ -58,8 +58,8 @@ def test_what_cannot_be_read_is_refused(data, encoding, advice):
 
 def test_a_large_file_is_sent_in_pieces_that_end_between_paragraphs_or_blocks():
     paragraph, block = "One line\nand the next.\n\n", "<pre>a\n\n<p>b</p></pre>"
-    assert list(files.pieces(paragraph * 4, 60, is_html=False)) == [paragraph * 2] * 2
-    assert list(files.pieces(block * 3, 5, is_html=True)) == [block] * 3
+    assert list(files.pieces(paragraph * 4, 60, FORMATS["text"])) == [paragraph * 2] * 2
+    assert list(files.pieces(block * 3, 5, FORMATS["html"])) == [block] * 3
 
 
 def test_standard_input_is_translated_with_its_layout(server):

@@ -50,7 +50,7 @@ def command(
     from rich.console import Console
     from rich.progress import Progress
 
-    from seqserve.formats import files
+    from seqserve.formats import FORMATS, files
 
     if output and not output.parent.is_dir():
         raise InvalidRequest(f"Cannot write {output}: create the folder {output.parent} first.")
@@ -71,7 +71,7 @@ def command(
     progress = Progress(console=console, transient=True, redirect_stdout=False, disable=is_quiet)
     with client.connect(url, api_key) as http, progress:
         task, done, line = progress.add_task("Translating", total=len(text)), 0, 1
-        for piece in files.pieces(text, _PIECE, format == Format.html):
+        for piece in files.pieces(text, _PIECE, FORMATS[format]):
             received = 0
             for name, event in _events(http, request | {"text": piece}):
                 if name == "result":

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import regex
 
 from seqserve.errors import InvalidRequest
-from seqserve.formats import html
+from seqserve.formats.base import Format, Options
 
 _BYTE_ORDER_MARKS = {  # UTF-32's begins with UTF-16's
     codecs.BOM_UTF32_LE: "utf-32",
@@ -52,20 +52,20 @@ def declared_encoding(page: bytes) -> str | None:
     return "cp1252" if name in ("ascii", "iso8859-1") else name
 
 
-def pieces(text: str, size: int, is_html: bool) -> Iterator[str]:
+def pieces(text: str, size: int, format: Format) -> Iterator[str]:
     """They add up to the text. Each is of about `size` characters, and ends between paragraphs where it can."""
     start = end = 0
-    if is_html:
-        for block in html.read(text):
-            end += len(str(block))
-            if end - start >= size and end < len(text):
-                yield text[start:end]
-                start = end
-    while not is_html and len(text) - start > size:
-        breaks = (pattern.search(text, start + size // 4, start + size) for pattern in _BREAKS)
-        end = next((found.end() for found in breaks if found), start + size)
-        yield text[start:end]
-        start = end
+    for part in format.read(text, Options()):
+        end += len(str(part))
+        has_lines = not isinstance(part, str) and part.syntax.has_lines
+        while has_lines and end - start > size:
+            breaks = (pattern.search(text, start + size // 4, start + size) for pattern in _BREAKS)
+            cut = next((found.end() for found in breaks if found), start + size)
+            yield text[start:cut]
+            start = cut
+        if end - start >= size and end < len(text):
+            yield text[start:end]
+            start = end
     yield text[start:]
 
 

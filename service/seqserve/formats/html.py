@@ -5,13 +5,14 @@ HTML5's rules for tokens, and builds no tree.
 """
 
 from collections import Counter
-from collections.abc import Iterator
 from html import escape, unescape
 from typing import NamedTuple
 
 import regex
 
+from seqserve.formats.base import Format, Options, Parts
 from seqserve.text.marked import CLOSE, OPEN, POINT, SPAN, Marked
+from seqserve.text.units import Syntax, Unit
 
 _INLINE = {
     *("a", "abbr", "b", "bdi", "bdo", "big", "cite", "data", "del", "dfn", "em", "font", "i", "ins", "mark", "nobr"),
@@ -60,7 +61,29 @@ class _Token(NamedTuple):
     attributes: str
 
 
-def read(html: str) -> Iterator[str | Marked]:
+class _Html(Syntax):
+    has_lines = False
+
+    def prepare(self, source: Marked) -> Marked:
+        """With each bare < as an entity, since it would begin a tag if a word came to stand after it."""
+        if "<" not in "".join(written[-1:] for written in source.written):
+            return source
+        return Marked(source.text, [regex.sub("<$", "&lt;", written) for written in source.written])
+
+    def write(self, text: str, source: Marked) -> list[str]:
+        """Escaped, and as an entity where the source has that letter as one."""
+        entities = {
+            character: written
+            for character, written in zip(source.text, source.written, strict=True)
+            if written.endswith(";") and unescape(written) == character and (character.isalpha() or character in "'’")
+        }
+        return [entities.get(character) or escape(character, quote=False) for character in text]
+
+
+SYNTAX = _Html()
+
+
+def read(html: str, options: Options) -> Parts:
     """Markup to keep as it is, and runs of prose. Together they are the document."""
     run: list[Marked] = []
     opened: Counter[str] = Counter()
@@ -75,27 +98,10 @@ def read(html: str) -> Iterator[str | Marked]:
         if role:
             run.append(Marked(role, [markup]))
         if not role or (token.closes and token.name == "a" and _NEXT_LINK.match(html, done)):  # as in a menu
-            yield Marked.join(run)
+            yield Unit(Marked.join(run), SYNTAX)
             yield "" if role else markup
             run, inline = [], set()
-    yield Marked.join([*run, _decode(html[done:])])
-
-
-def write(text: str, source: Marked) -> list[str]:
-    """Each character of a model's text, escaped, and as an entity where the source has that letter as one."""
-    entities = {
-        character: written
-        for character, written in zip(source.text, source.written, strict=True)
-        if written.endswith(";") and unescape(written) == character and (character.isalpha() or character in "'’")
-    }
-    return [entities.get(character) or escape(character, quote=False) for character in text]
-
-
-def defused(source: Marked) -> Marked:
-    """With each bare < as an entity, since it would begin a tag if a word came to stand after it."""
-    if "<" not in "".join(written[-1:] for written in source.written):
-        return source
-    return Marked(source.text, [regex.sub("<$", "&lt;", written) for written in source.written])
+    yield Unit(Marked.join([*run, _decode(html[done:])]), SYNTAX)
 
 
 def _role(html: str, token: _Token, opened: Counter[str], is_inline: bool) -> tuple[str, int]:
@@ -162,3 +168,6 @@ def _decode(text: str) -> Marked:
             parts += [Marked.of(text[done : entity.start()]), Marked(character, [entity[0]])]
             done = entity.end()
     return Marked.join([*parts, Marked.of(text[done:])]) if parts else Marked.of(text)
+
+
+FORMAT = Format(read, (".html", ".htm", ".xhtml"))

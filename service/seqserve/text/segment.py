@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import regex
 
-from seqserve.formats import html
 from seqserve.text import placement, sentences, standins
 from seqserve.text.marked import LINE_BREAKS, MARKS, SPANS, Marked
 from seqserve.text.spans import Protector
+from seqserve.text.units import Syntax
 
 _PROSE = regex.compile(r"\p{L}\P{L}*+\p{L}|\p{Lo}")
 _SPAN = regex.compile(f"[{SPANS}]+")
@@ -41,10 +41,10 @@ Steps = Generator[list[str], list[Output], Output]
 
 @dataclass(frozen=True, slots=True)
 class Style:
-    """What all the segments of a text have in common."""
+    """What all the segments of a unit have in common."""
 
     protector: Protector
-    is_html: bool
+    syntax: Syntax
     unwraps: bool  # a line break inside a sentence is a space
     stand_ins: Sequence[str]
 
@@ -68,8 +68,7 @@ def cut(sentence: Marked, ranges: Iterable[tuple[int, int]]) -> Iterator[str | M
 def translate(source: Marked, style: Style) -> Steps:
     """The result is the source itself wherever the model leaves its words as they are."""
     original, goes_on = str(source), isinstance(source, Fragment) and not source.text.endswith(".")
-    if style.is_html:
-        source = html.defused(source)
+    source = style.syntax.prepare(source)
     if style.unwraps:
         source = Marked.join(_unwrapped(source))
     has_marks = placement.has_marks(source)
@@ -79,7 +78,7 @@ def translate(source: Marked, style: Style) -> Steps:
     asked = list(phrases.values())
 
     def write(text: str) -> Sequence[str]:
-        return html.write(text, source) if style.is_html else text
+        return style.syntax.write(text, source)
 
     for masked in _attempts(source, style):
         text = style.protector.readable(masked.text)

@@ -1,14 +1,14 @@
-"""A text as the segments that a model should translate, between strings that are kept as they are."""
+"""A unit as the segments that a model should translate, between strings that are kept as they are."""
 
 from collections.abc import Iterator
 
-from seqserve.formats import html
 from seqserve.text import segment, sentences, standins
 from seqserve.text.languages import Pair, parse
 from seqserve.text.marked import MARKS, SPANS, Marked
 from seqserve.text.segment import Style
 from seqserve.text.spans import Protector
 from seqserve.text.tokenizers import Tokenizer
+from seqserve.text.units import Unit
 
 # Models are trained on sentences. Past this many tokens they begin to drop clauses, so a longer segment is cut into
 # pieces of an ordinary sentence's size.
@@ -27,26 +27,25 @@ class Splitter:
         self._protectors = {latin_only: Protector(tokenizer, latin_only) for latin_only in (False, True)}
         self._stand_ins = [style for style in standins.STYLES if tokenizer.can_copy(style.format(12))]
 
-    def style(self, pair: Pair, format: str, split: str) -> Style:
-        unwraps = format == "text" and split == "paragraphs"
-        return Style(self._protector(pair), format == "html", unwraps, self._stand_ins)
+    def style(self, unit: Unit, pair: Pair, split: str) -> Style:
+        unwraps = unit.syntax.has_lines and split == "paragraphs"
+        return Style(self._protector(pair), unit.syntax, unwraps, self._stand_ins)
 
-    def split(self, text: str, pair: Pair, format: str = "text", split: str = "sentences") -> Iterator[str | Marked]:
-        """The parts of `text` in order. Their strings add up to it."""
+    def split(self, unit: Unit, pair: Pair, split: str = "sentences") -> Iterator[str | Marked]:
+        """The parts of `unit` in order. Their strings add up to it."""
+        if not unit.marked.text.strip():
+            yield str(unit)
+            return
         room = max(self._max_source_tokens - len(self._tokenizer.source("", pair)) - 1, 1)
         limit = room if split == "none" else min(room, _LONGEST_SENTENCE)
-        for block in html.read(text) if format == "html" else [Marked.of(text)]:
-            if isinstance(block, str) or not block.text.strip():
-                yield str(block)
-                continue
-            # A line break in HTML's source is only white space.
-            for sentence in self._sentences(self._protector(pair).mark(block), pair, split, has_lines=format == "text"):
-                for part in segment.parts(sentence, *sentences.trim(sentence)):
-                    if isinstance(part, str) or self._fits(part, limit, room):
-                        yield part
-                        continue
-                    hidden = standins.without_symbols(part).text
-                    yield from segment.cut(part, sentences.clauses(hidden, self._size, min(limit, _CLAUSE)))
+        block = self._protector(pair).mark(unit.marked)
+        for sentence in self._sentences(block, pair, split, has_lines=unit.syntax.has_lines):
+            for part in segment.parts(sentence, *sentences.trim(sentence)):
+                if isinstance(part, str) or self._fits(part, limit, room):
+                    yield part
+                    continue
+                hidden = standins.without_symbols(part).text
+                yield from segment.cut(part, sentences.clauses(hidden, self._size, min(limit, _CLAUSE)))
 
     def is_foreign(self, text: str, pair: Pair) -> bool:
         """Whether most of the text's letters are unknown to the model."""

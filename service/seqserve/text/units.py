@@ -1,0 +1,34 @@
+"""What a format hands over for translation: prose, and how its document writes prose."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from seqserve.text.marked import Marked
+
+
+class Syntax:
+    """Plain text's. A format whose prose needs escaping has its own."""
+
+    has_lines = True  # otherwise a line break is only white space
+
+    def prepare(self, source: Marked) -> Marked:
+        """A sentence, written so that its characters are safe beside any word."""
+        return source
+
+    def write(self, text: str, source: Marked) -> Sequence[str]:
+        """Each character of a model's translation of `source`, as the document must have it."""
+        return text
+
+
+PLAIN = Syntax()
+
+
+@dataclass(frozen=True, slots=True)
+class Unit:
+    """A paragraph, a message or a cell: no sentence reaches out of it."""
+
+    marked: Marked
+    syntax: Syntax = PLAIN
+
+    def __str__(self) -> str:
+        return str(self.marked)

@@ -34,18 +34,23 @@ class DecodingRequest(DecodingOptions, ModelRequest):
     stream: bool = Field(False, description="Answer with `delta` events, then one `result` or `error` event.")
 
 
-class TranslateRequest(DecodingRequest):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"text": "The house is wonderful.", "target": "de"}]})
+class TranslateOptions(DecodingRequest):
+    """What the translation of texts and of files have in common."""
 
-    text: Texts = Field(description="One text or a list of texts, each of any length.")
     target: str = Field(description="The language to translate into, such as `de` or `pt-BR`.")
     source: str | None = Field(None, description="Detected where it is left out or `auto`.")
-    format: Literal["text", "html"] = "text"
     split: Literal["sentences", "paragraphs", "none"] = Field(
         "sentences",
         description="`sentences` also ends a sentence at a line break, `paragraphs` reads a single line break as a "
         "space, and `none` sends each text whole.",
     )
+
+
+class TranslateRequest(TranslateOptions):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"text": "The house is wonderful.", "target": "de"}]})
+
+    text: Texts = Field(description="One text or a list of texts, each of any length.")
+    format: Literal["text", "html"] = "text"
 
     @property
     def texts(self) -> list[str]:

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
 from seqserve.contracts.messages import Generated, GenerateJob
 from seqserve.contracts.schema import Delta, TranslateReply, TranslateRequest, Translation
+from seqserve.formats import FORMATS, Options
 from seqserve.inference.call import Call
 from seqserve.inference.decoding import Decoding
 from seqserve.inference.model import GeneratingModel
@@ -15,6 +16,7 @@ from seqserve.inference.routing import Route, Router
 from seqserve.text import detection, languages, segment
 from seqserve.text.document import Document
 from seqserve.text.segment import Output
+from seqserve.text.units import Unit
 
 # The workers start on a large request's first segments while the rest is being split.
 _FIRST_BATCH = 128
@@ -41,14 +43,19 @@ class _Segment:
     outputs: dict[int, Output] = field(default_factory=dict)  # by job
 
 
-async def start(request: TranslateRequest, router: Router, call: Call) -> AsyncIterator[Delta | TranslateReply]:
-    """Validate and queue the request. The iterator gives deltas if it streams, and then the reply."""
+async def start(
+    request: TranslateRequest, router: Router, call: Call, units: Sequence[Unit] = ()
+) -> AsyncIterator[Delta | TranslateReply]:
+    """Validate and queue the request. The iterator gives deltas if it streams, and then the reply.
+
+    Where the texts are a file's, `units` holds each as the file's format has read it.
+    """
     if router.sources[1:]:
         await asyncio.to_thread(detection.load)
     elif route := router.route(router.sources[0]):
         call.admit(route.model)
     translator = _Translator(request, router, call)
-    segments, size = translator.segments(), _FIRST_BATCH
+    segments, size = translator.segments(units), _FIRST_BATCH
     while True:
         batch: list[_Segment] = await call.compute(list, islice(segments, size))
         translator.submit(batch)
@@ -64,9 +71,9 @@ class _Translator:
         self._decodings: dict[GeneratingModel, Decoding] = {}
         self._waiting: dict[int, _Segment] = {}  # by job
 
-    def segments(self) -> Iterator[_Segment]:
+    def segments(self, units: Sequence[Unit]) -> Iterator[_Segment]:
         """Each with its first jobs. It touches neither the loop nor the queues, so a thread may run it."""
-        request = self._request
+        request, options = self._request, Options.of(self._request)
         for index, content in enumerate(request.texts):
             route, is_done = self._router.choose(content)
             model, pair = route
@@ -74,8 +81,23 @@ class _Translator:
                 self._decodings[model] = Decoding(request, model, self._call.settings.max_beams, translating=True)
             text = _Text(index, route, languages.parse(request.target).tag if is_done else pair.source)
             self._texts.append(text)
-            style, is_first = model.splitter.style(pair, request.format, request.split), True
-            for part in [content] if is_done else model.splitter.split(content, pair, request.format, request.split):
+            parts = [units[index]] if units else FORMATS[request.format].read(content, options)
+            yield from self._split(text, [content] if is_done else parts)
+            if is_done:
+                text.warnings.append(
+                    "The text seems to be in the target language already; state `source` if it is not."
+                )
+            elif model.splitter.is_foreign(content, pair):
+                text.warnings.append("The model cannot read this text's script, and left it as it is; check `source`.")
+
+    def _split(self, text: _Text, parts: Iterable[str | Unit]) -> Iterator[_Segment]:
+        (model, pair), split, is_first = text.route, self._request.split, True
+        for unit in parts:
+            if isinstance(unit, str):
+                text.document.keep(unit)
+                continue
+            style = model.splitter.style(unit, pair, split)
+            for part in model.splitter.split(unit, pair, split):
                 if isinstance(part, str):
                     text.document.keep(part)
                     continue
@@ -83,12 +105,6 @@ class _Translator:
                 self._ask(new, next(new.steps))
                 is_first = False
                 yield new
-            if is_done:
-                text.warnings.append(
-                    "The text seems to be in the target language already; state `source` if it is not."
-                )
-            elif model.splitter.is_foreign(content, pair):
-                text.warnings.append("The model cannot read this text's script, and left it as it is; check `source`.")
 
     def submit(self, segments: Iterable[_Segment]) -> None:
         by_model: defaultdict[GeneratingModel, list[_Segment]] = defaultdict(list)

@@ -151,7 +151,7 @@ def test_health_and_reflection_are_the_standard_ones(channel):
 
 @pytest.mark.parametrize("name", sorted(set(pb.DESCRIPTOR.message_types_by_name) & set(vars(schema)) - {"Tensor"}))
 def test_messages_have_the_fields_of_http(name):
-    fields = set(getattr(pb, name).DESCRIPTOR.fields_by_name) - {"never_stop_early"}
+    fields = set(getattr(pb, name).DESCRIPTOR.fields_by_name) - {"never_stop_early", "glossary_id"}
     assert fields == set(getattr(schema, name).model_fields) - {"stream"}
 
 

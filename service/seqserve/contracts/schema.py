@@ -9,6 +9,9 @@ from seqserve.contracts.options import DecodingOptions
 
 Texts = str | Annotated[list[str], Field(min_length=1, fail_fast=True)]
 FinishReason = Literal["stop", "length"]
+Flag = Literal[
+    "number", "currency", "unit", "unknown_token", "untranslated", "language", "placeholder", "glossary", "length"
+]
 State = Literal["loading", "ready", "failed", "unloaded"]
 
 _NESTED_LIST = WithJsonSchema(
@@ -44,6 +47,13 @@ class TranslateOptions(DecodingRequest):
         description="`sentences` also ends a sentence at a line break, `paragraphs` reads a single line break as a "
         "space, and `none` sends each text whole.",
     )
+    checks: Literal["repair", "warn", "off"] = Field(
+        "repair", description="Where a translation fails a check: try again and flag what still fails, or only flag it."
+    )
+    glossary: dict[str, str] | str | None = Field(
+        None, description="Terms and their translations, or a stored glossary's id. A term mapped to itself is kept."
+    )
+    pivot: bool = Field(True, description="Go through a third language where no one model serves the pair.")
 
 
 class TranslateRequest(TranslateOptions):
@@ -113,12 +123,23 @@ class Delta(BaseModel):
     text: str
 
 
+class FlaggedSpan(BaseModel):
+    """A sentence that failed a check, as `text[start:end]` of its translation, in code points."""
+
+    start: int
+    end: int
+    flags: list[Flag]
+
+
 class Translation(Reply):
     text: str
     source: str = Field(description="The language that was stated or detected, in BCP 47.")
     finish_reason: FinishReason
     warnings: list[str] = Field(default_factory=list)
     alternatives: list[str] = Field(default_factory=list, description="The rest of `num_return_sequences`.")
+    flags: list[Flag] = Field(default_factory=list, description="The checks that failed; `warnings` says how.")
+    flagged: list[FlaggedSpan] = Field(default_factory=list, description="Where in `text` they failed, in order.")
+    via: str | None = Field(None, description="The language that it went through, where two models translated it.")
 
 
 class TranslateReply(Reply):

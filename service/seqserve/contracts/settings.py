@@ -1,6 +1,7 @@
 """The server's settings. Each is an environment variable, `SEQSERVE_` and its name, and a flag of `seqserve serve`."""
 
 import ipaddress
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -21,6 +22,9 @@ class Settings(BaseSettings):
     store: Path = Field(Path("model_store"), description="The folder of models.")
     model: CommaSeparated = Field([], description="[NAME=]SOURCE to export first if the store lacks it. Repeatable.")
     cache_dir: Path | None = Field(None, description="Where --model keeps downloads; by default the hub's cache.")
+    data_dir: Path | None = Field(
+        None, description="The folder of stored glossaries and documents; by default ~/.local/share/seqserve."
+    )
     poll_interval: float = Field(2, ge=0, description="Seconds between looks at the store; 0 looks only at start-up.")
     require: CommaSeparated = Field(["any"], description="The models that readiness needs: any, all, or names.")
 
@@ -41,6 +45,7 @@ class Settings(BaseSettings):
     max_held_bytes: ByteSize = Field(ByteSize(1 << 30), gt=0, description="HTTP bodies in memory before a 429.")
     max_texts: int = Field(4096, ge=1, description="Texts in a request.")
     max_characters: int = Field(1_000_000, ge=1, description="Characters in a request.")
+    max_glossary_terms: int = Field(50_000, ge=1, description="Terms in a glossary.")
     max_json_depth: int = Field(32, ge=1, description="How deep JSON may nest.")
     max_beams: int = Field(16, ge=1, description="Beams, or returned sequences, for an input.")
     max_queue: int = Field(1024, ge=1, description="Segments that may wait for a model before requests get a 429.")
@@ -67,6 +72,12 @@ class Settings(BaseSettings):
         if (self.tls_cert is None) != (self.tls_key is None):
             raise ValueError("TLS needs both --tls-cert and --tls-key")
         return self
+
+    @property
+    def data_folder(self) -> Path:
+        """It may not exist yet: whatever first stores something makes it."""
+        home = os.environ.get("XDG_DATA_HOME") or Path(os.environ.get("HOME", "/"), ".local", "share")
+        return self.data_dir or Path(home, "seqserve")
 
     @property
     def pause_before_drain(self) -> float:

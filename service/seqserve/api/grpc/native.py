@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import aclosing
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from google.protobuf.message import Message
 from pydantic import BaseModel
@@ -11,6 +11,7 @@ from seqserve.api.grpc.endpoint import GrpcExchange, Method
 from seqserve.contracts import schema
 from seqserve.contracts.messages import Tensor
 from seqserve.contracts.validation import validate
+from seqserve.errors import InvalidRequest
 from seqserve.v1 import inference_pb2 as pb
 
 NAME = "seqserve.v1.Inference"
@@ -62,6 +63,10 @@ async def _read(exchange: GrpcExchange, kind: type[Message], model: type[Request
     fields = {field.name: list(value) if field.is_repeated else value for field, value in message.ListFields()}
     if fields.pop("never_stop_early", False):
         fields["early_stopping"] = "never"
+    if "glossary" in fields:
+        fields["glossary"] = dict(cast(pb.TranslateRequest, message).glossary)
+    if "glossary_id" in fields and fields.setdefault("glossary", stored := fields.pop("glossary_id")) != stored:
+        raise InvalidRequest("Give glossary or glossary_id, not both.")
     request = validate(model, fields)
     request.timeout = exchange.timeout(request.timeout)
     return request

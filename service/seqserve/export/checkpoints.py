@@ -13,7 +13,7 @@ from seqserve.engine.dynamic.decoder import GraphDecoder
 from seqserve.errors import ExportError, ModelError
 from seqserve.export import sources
 from seqserve.families import checkpoint
-from seqserve.families import readers as families
+from seqserve.families.vocabulary import read_tokenizer
 from seqserve.runtimes import open_graph
 from seqserve.runtimes.session import Session, require
 from seqserve.store import versions
@@ -91,7 +91,7 @@ def _copy_tokenizer(source: Path, folder: Path, files: TokenizerFiles) -> None:
         if (source / name).is_file():
             shutil.copyfile(source / name, folder / name)
         else:
-            (folder / name).write_text(checkpoint.read_tokenizer(source).to_str(), encoding="utf-8")
+            (folder / name).write_text(read_tokenizer(source).to_str(), encoding="utf-8")
 
 
 def _check_tokenizer(folder: Path, manifest: Manifest, source_size: int) -> None:
@@ -113,6 +113,6 @@ def _write_graphs(source: Path, folder: Path, manifest: Manifest, progress: Call
     else:
         from seqserve.export.onnx import emit
 
-    model = families.read(source)
+    model = checkpoint.read(source)
     manifest.states = model.states(manifest.precision)
     manifest.graphs = emit(model, folder, manifest.precision, progress)

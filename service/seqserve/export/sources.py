@@ -8,6 +8,7 @@ from pathlib import Path
 
 from seqserve.errors import ExportError, SeqserveError
 from seqserve.families import checkpoint
+from seqserve.families.files import FILES
 from seqserve.families.weights import entry_file, weight_files
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
@@ -45,7 +46,7 @@ def _digest(folder: Path) -> str:
     total = hashlib.sha256()
     try:
         names = {path.name for path in folder.iterdir()}
-        for name in [*checkpoint.FILES, *weight_files(folder / entry_file(names))]:
+        for name in [*FILES, *weight_files(folder / entry_file(names))]:
             if name in names:
                 with (folder / name).open("rb") as file:
                     total.update(name.encode() + hashlib.file_digest(file, "sha256").digest())
@@ -69,7 +70,7 @@ def _download(repository: str, revision: str | None, cache_dir: Path | None) -> 
         # By the revision's name, so that the cache learns its commit and can answer when the hub does not.
         folder = Path(hf_hub_download(repository, "config.json", revision=revision, cache_dir=cache_dir)).parent
         checkpoint.read_config(folder)  # refuse another architecture before fetching its weights
-        for name in [*(name for name in checkpoint.FILES if name in names), *weight_files(get(entry_file(names)))]:
+        for name in [*(name for name in FILES if name in names), *weight_files(get(entry_file(names)))]:
             get(name)
     except GatedRepoError as error:
         raise ExportError(f"{repository} is gated; accept its terms on the hub and set HF_TOKEN.") from error

@@ -10,7 +10,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from seqserve.errors import ExportError
-from seqserve.families.checkpoint import read_json
+from seqserve.families.files import read_json
 from seqserve.families.transformer import Weights
 
 # In order of preference. An index names the shards that hold the tensors.

@@ -12,6 +12,7 @@ import numpy as np
 from seqserve.engine.dynamic.pool import Extent, Fork, Indices
 from seqserve.errors import ModelError
 from seqserve.families import checkpoint
+from seqserve.families.files import read_json
 from seqserve.runtimes.arrays import arrays_on
 from seqserve.runtimes.graph import Array, Graph, OpenGraph
 from seqserve.store.manifest import Manifest
@@ -50,7 +51,7 @@ def describe(folder: Path) -> tuple[Manifest, list[str]]:
     for field in ("file", "target_file", "vocabulary", "target_vocabulary"):
         if name := getattr(manifest.tokenizer, field):
             setattr(manifest.tokenizer, field, (home / name).relative_to(folder).as_posix())
-    stated = checkpoint.read_json(home / "config.json")
+    stated = read_json(home / "config.json")
     if any(suffix in encoder.name for suffix in _INTEGER_SUFFIXES):
         manifest.precision = "int8"
         warnings.append(

@@ -22,11 +22,12 @@ def count(server, steps, **fields):
 
 
 def test_the_watchdog_fails_an_input_that_never_ends_and_serves_the_next(server):
+    restarts = server.metric("worker_restarts_total")
     response = count(server, FOREVER).result()
     assert response.status_code == 500
     assert "ran for over 1.5 s" in response.json()["error"]
     assert count(server, 5).result().json()["outputs"] == {"count": 5}
-    assert server.metric("worker_restarts_total") == 1
+    assert server.metric("worker_restarts_total") == restarts + 1
 
 
 def test_a_request_that_follows_one_which_timed_out_is_not_blamed(server):

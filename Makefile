@@ -1,15 +1,22 @@
-.PHONY: run install test lint constraints
+.PHONY: run install test lint check-floors constraints
 
 unexport PYTHONDONTWRITEBYTECODE  # the tests start hundreds of interpreters
 
 PYTHON ?= python3
 BIN = .venv/bin
-PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+# uv reads none of pip's settings. A mirror, a folder of wheels and certificates reach it as variables, of which the
+# last wins: those of pip's files come first, then those of the environment.
+PIP_SETTINGS = $$($(BIN)/python -m pip config list | LC_ALL=C sort -r | sed -n \
+	-e 's/^[^=]*\.index-url=/UV_INDEX_URL=/p' \
+	-e 's/^[^=]*\.cert=/SSL_CERT_FILE=/p' \
+	-e '/^[^=]*\.find-links=/{s/^[^=]*/UV_FIND_LINKS/;s/ /,/g;p;}')
+INSTALL = set -a; eval "$(PIP_SETTINGS)"; $(BIN)/uv pip install --quiet --system-certs
 
 run: .venv/cpu.installed
 	$(BIN)/seqserve serve --model google-t5/t5-small
 
-install: .venv/cpu,dev.installed
+install: .venv/cpu,dev.installed .venv/optimum
 
 test: install
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
@@ -21,15 +28,32 @@ lint: install
 	$(BIN)/lint-imports
 	$(BIN)/python protos/generate.py --check
 
-# Pin what the environment has now.
+# The wheel, with the lowest version that pyproject.toml allows of each library, must export a model and serve it.
+check-floors: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/floors/venv
+	@$(INSTALL) --python build/floors/venv --resolution lowest-direct --only-binary :all: \
+		--requirements pyproject.toml --extra cpu --extra audio --extra tracing
+	@$(INSTALL) --python build/floors/venv --no-deps --refresh-package seqserve .
+	rm -rf build/floors/store
+	build/floors/venv/bin/seqserve export google-t5/t5-small --store build/floors/store --precision int8
+	SEQSERVE_STORE=build/floors/store build/floors/venv/bin/python deploy/smoke.py
+
+# Pin what the environment has now. The CUDA image takes the same release of ONNX Runtime.
 constraints: .venv/cpu,dev,bench.installed
-	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
+	$(BIN)/python -m pip freeze --exclude-editable \
+		| sed -e 's/+cpu$$//' -e '/^onnxruntime==/{p;s/==/-gpu==/;}' > constraints.txt
 
-$(BIN)/python:
+$(BIN)/uv:
 	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
 
-.venv/%.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(PIP) --editable ".[$*]"
-	touch $@
+.venv/%.installed: pyproject.toml constraints.txt | $(BIN)/uv
+	@echo "Installing seqserve[$*] into .venv"
+	@$(INSTALL) --python .venv --constraints constraints.txt --editable ".[$*]"
+	@touch $@
+
+.venv/optimum: tests/support/optimum.txt | $(BIN)/uv
+	@rm -rf $@
+	@($(INSTALL) --python .venv --no-deps --target $@ --requirements $<) || { rm -rf $@; false; }
 
 include deploy/checks.mk

@@ -1,20 +1,19 @@
 """The real Optimum, and its exports of the tiny checkpoints.
 
-It needs an older transformers than the tests use, so it is installed into a folder that only subprocesses see.
+It needs an older transformers than the tests use, so `make install` puts it in a folder that only subprocesses see.
 """
 
 import os
 import shutil
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
+
+import pytest
 
 from tests.support.checkpoints import cached, checkpoint, checkpoints_key
 
-# What differs from the project's environment; torch, onnx and onnxruntime come from there.
-_PACKAGES = ["optimum==2.1.0", "optimum-onnx==0.1.0", "transformers==4.57.6", "huggingface-hub==0.36.2"]
-_PACKAGES += ["tokenizers==0.22.2", "requests", "urllib3", "charset-normalizer"]
+_INSTALLED = Path(sys.prefix) / "optimum"
 FAMILIES = ("t5", "marian")
 _EXPORT = """
 import sys
@@ -27,12 +26,9 @@ for source, folder in zip(*[iter(sys.argv[1:])] * 2):
 
 def environment() -> dict[str, str]:
     """The variables under which this interpreter can import Optimum."""
-
-    def install(folder: Path) -> None:
-        pip = ["pip", "install", "--no-compile"] if find_spec("pip") else ["uv", "pip", "install", "--system-certs"]
-        subprocess.run([sys.executable, "-m", *pip, "--quiet", "--no-deps", "--target", folder, *_PACKAGES], check=True)
-
-    return os.environ | {"PYTHONPATH": str(cached("-".join(_PACKAGES[:3]), install))}
+    if not _INSTALLED.exists():
+        (pytest.fail if "CI" in os.environ else pytest.skip)(f"Optimum is not in {_INSTALLED}; run `make install`")
+    return os.environ | {"PYTHONPATH": str(_INSTALLED)}
 
 
 def export(folders: dict[str, Path]) -> None:

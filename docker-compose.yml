@@ -11,8 +11,8 @@ x-unprivileged: &unprivileged
 x-replica: &replica
   <<: *unprivileged
   command: [serve, --require, all]
-  environment: [SEQSERVE_API_KEYS, SEQSERVE_ADMIN_KEYS]
-  volumes: ["models:/models:ro", /cache]
+  environment: [SEQSERVE_API_KEYS, SEQSERVE_ADMIN_KEYS, SEQSERVE_MEMORY, SEQSERVE_DATA_DIR=/data]
+  volumes: ["models:/models:ro", "data:/data", /cache]
   networks:
     default:
       aliases: [replicas] # the name under which HAProxy and Prometheus find them
@@ -77,5 +77,6 @@ services:
 
 volumes:
   models:
+  data:
   downloads:
   metrics:

@@ -1,11 +1,14 @@
-# Checks that need programs other than Python. deploy/install-tools.sh installs them.
+# Checks that need programs other than Python.
 .PHONY: check-deploy check-balancer check-compose check-image check-kubernetes check-monitoring
 
 DEPLOYMENT_TESTS = PATH="$(CURDIR)/build/tools/bin:$$PATH:/usr/sbin" .venv/bin/python -m pytest -m deployment
 
-# Everything below, and the playground in a browser.
+# The four below, and the playground in a browser. deploy/install-tools.sh installs their programs.
 check-deploy: install
 	$(DEPLOYMENT_TESTS) --numprocesses 2 --dist loadfile
 
-check-balancer check-compose check-image check-kubernetes check-monitoring: check-%: install
+check-balancer check-compose check-kubernetes check-monitoring: check-%: install
 	$(DEPLOYMENT_TESTS) tests/deploy/test_$*.py
+
+check-image:
+	deploy/check-image.sh

@@ -14,6 +14,9 @@ spec:
     - name: kserve-container
       image: seqserve:cpu
       args: [serve, --store, /mnt/models, --http-port, "8080", --grpc-port, "9000", --require, all]
+      env:
+        # Below the limit: with cgroup v2, a container that runs out of memory is killed whole.
+        - {name: SEQSERVE_MEMORY, value: 2560MiB}
       readinessProbe:
         httpGet: {path: /v2/health/ready, port: 8080}
         periodSeconds: 2

@@ -43,6 +43,14 @@ def test_every_mounted_file_and_build_target_exists():
     assert {service["build"]["target"] for service in found if "build" in service} == set(stages)
 
 
+def test_replicas_share_a_writable_data_folder_beside_the_read_only_store():
+    for name in ("seqserve", "seqserve-gpu"):
+        replica = services("gpu")[name]
+        mounts = {mount["target"]: (mount.get("source"), mount.get("read_only", False)) for mount in replica["volumes"]}
+        assert mounts[replica["environment"]["SEQSERVE_DATA_DIR"]] == ("data", False)
+        assert mounts["/models"] == ("models", True)
+
+
 def test_nothing_is_published_beyond_loopback_by_default():
     ports = [port for service in services("*").values() for port in service.get("ports", [])]
     assert {port["host_ip"] for port in ports} == {"127.0.0.1"}

@@ -1,6 +1,7 @@
 """The Kubernetes manifests, judged by a real API server on loopback. No pod is started."""
 
 import json
+import os
 import secrets
 import subprocess
 
@@ -111,6 +112,28 @@ def test_the_grace_period_covers_the_drain():
     spec = built("base")["Deployment", "seqserve"]["spec"]["template"]["spec"]
     settings = Settings(host="0.0.0.0")
     assert spec["terminationGracePeriodSeconds"] > settings.pause_before_drain + settings.drain_timeout
+
+
+def test_each_server_has_a_budget_well_below_its_containers_limit():
+    specs = [built(overlay)["Deployment", "seqserve"]["spec"]["template"]["spec"] for overlay in ("base", "gpu")]
+    for spec in [*specs, yaml.safe_load((MANIFESTS / "kserve.yaml").read_text())["spec"]]:
+        [server] = spec["containers"]
+        [budget] = (variable["value"] for variable in server["env"] if variable["name"] == "SEQSERVE_MEMORY")
+        limit = int(server["resources"]["limits"]["memory"].removesuffix("Gi")) << 30
+        assert 0.7 * limit < Settings(memory=budget).memory < 0.85 * limit
+
+
+def test_the_data_component_gives_all_pods_one_writable_folder(kubectl, tmp_path):
+    base, data = (os.path.relpath(MANIFESTS / name, tmp_path) for name in ("base", "data"))
+    (tmp_path / "kustomization.yaml").write_text(json.dumps({"resources": [base], "components": [data]}))
+    objects = built(tmp_path)
+    spec = objects["Deployment", "seqserve"]["spec"]["template"]["spec"]
+    assert objections(kubectl, [*objects.values(), pod(spec)]) == ""
+    [server] = spec["containers"]
+    variables = {variable["name"]: variable["value"] for variable in server["env"]}
+    assert "SEQSERVE_MEMORY" in variables
+    assert {"name": "data", "mountPath": variables["SEQSERVE_DATA_DIR"]} in server["volumeMounts"]
+    assert objects["PersistentVolumeClaim", "seqserve-data"]["spec"]["accessModes"] == ["ReadWriteMany"]
 
 
 def test_the_gpu_overlay_asks_for_a_gpu_and_the_cuda_image():

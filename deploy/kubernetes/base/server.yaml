@@ -55,6 +55,9 @@ spec:
           image: seqserve:cpu
           args: [serve, --require, all]
           envFrom: *secrets
+          env:
+            # Below the limit: with cgroup v2, a container that runs out of memory is killed whole.
+            - {name: SEQSERVE_MEMORY, value: 2560MiB}
           ports:
             - {name: http, containerPort: 8000}
             - {name: grpc, containerPort: 8001}

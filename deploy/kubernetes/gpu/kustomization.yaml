@@ -17,6 +17,8 @@ patches:
               - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
             containers:
               - name: seqserve
+                env:
+                  - {name: SEQSERVE_MEMORY, value: 6GiB}
                 resources:
                   requests: {memory: 8Gi}
                   limits: {memory: 8Gi, nvidia.com/gpu: 1}

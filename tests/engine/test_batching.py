@@ -8,12 +8,10 @@ import pytest
 from seqserve.contracts.messages import Failed, Generated, GenerateJob, ScoreJob, Search
 from seqserve.engine import probes
 from seqserve.engine.dynamic.continuous import ContinuousEngine
-from seqserve.engine.dynamic.decoder import GraphDecoder
-from seqserve.runtimes import open_graph
 from seqserve.runtimes.graph import OutOfMemory
 from seqserve.store.manifest import Manifest
 from tests.support.checkpoints import exported
-from tests.support.engine import answers, decoder, engine, reports
+from tests.support.engine import answers, decoder, engine, new_decoder, reports
 
 SEARCHES = [
     Search(40),
@@ -111,7 +109,7 @@ def test_a_job_that_breaks_the_model_fails_alone(bad):
 def test_running_out_of_device_memory_shrinks_the_batch():
     folder = exported("t5")
     manifest = Manifest.read(folder)
-    small = GraphDecoder(folder, manifest, manifest.graphs[0], open_graph)
+    small = new_decoder(folder)
     run = small.step.run
 
     def limited(inputs, into):

@@ -13,7 +13,7 @@ from seqserve.engine.dynamic import optimum
 from seqserve.engine.dynamic.continuous import ContinuousEngine
 from seqserve.errors import ModelError
 from seqserve.runtimes import open_graph
-from seqserve.runtimes.session import Session
+from seqserve.runtimes.options import RuntimeOptions
 from seqserve.store.manifest import Manifest
 from seqserve.text.tokenizers import Tokenizer
 from seqserve.worker.loading import load
@@ -74,7 +74,9 @@ def test_every_layout_equals_transformers(tmp_path, family, graphs_in, layout):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_state_in_torch_tensors_as_on_a_gpu_equals_transformers(tmp_path, layout):
     manifest, _ = optimum.describe(copy(tmp_path, decoders=LAYOUTS[layout]))
-    decoder = optimum.OptimumDecoder(tmp_path, manifest, partial(open_graph, session=Session(torch_tensors=True)))
+    decoder = optimum.OptimumDecoder(
+        tmp_path, manifest, partial(open_graph, options=RuntimeOptions(torch_tensors=True))
+    )
     assert tokens(ContinuousEngine(decoder, manifest.generation, 1 << 28), jobs("t5", num_beams=4)) == expected("t5", 4)
 
 

@@ -8,6 +8,7 @@ import torch
 
 from seqserve.contracts.messages import GenerateJob, Load, Search
 from seqserve.runtimes import open_graph
+from seqserve.runtimes.options import RuntimeOptions
 from seqserve.worker.loading import load
 from tests.export.compare import CAP, our_tokens, their_tokens
 from tests.support.checkpoints import SENTENCES, exported, reference
@@ -46,7 +47,7 @@ def test_the_jit_has_settled_before_the_first_request():
         return bool(torch.jit.last_executed_optimized_graph().findAllNodes("prim::profile"))
 
     folder = exported("t5", "torchscript")
-    cold = open_graph(folder / "encode.pt")
+    cold = open_graph(folder / "encode.pt", RuntimeOptions("torchscript"))
     cold.run({"tokens": np.array([[5]]), "lengths": np.array([1])})
     assert still_profiling(), "a cold module shows no sign of it, so this proves nothing"
     warm, _ = load(Load(str(folder), {}, 1, 1 << 28))

@@ -8,10 +8,9 @@ import torch
 from seqserve.contracts.messages import GenerateJob, Search
 from seqserve.engine import probes
 from seqserve.engine.dynamic.continuous import ContinuousEngine
-from seqserve.engine.dynamic.decoder import GraphDecoder
-from seqserve.runtimes import open_graph
 from seqserve.store.manifest import Manifest
 from tests.modules.zoo import END, SIZE, START
+from tests.support.engine import new_decoder
 
 FORMATS = ["onnx", "torchscript"]
 
@@ -38,7 +37,7 @@ def eager(encoder, decoder, source, steps, forced=None, token_shape=(1,)):
 def assert_equal_to_eager(version, encoder, decoder, token_shape=(1,)):
     """Alone, and in a batch that sources of all lengths, greedy and with beams, join and leave as it runs."""
     manifest = Manifest.read(version)
-    graphs = GraphDecoder(version, manifest, manifest.graphs[0], open_graph)
+    graphs = new_decoder(version)
     assert probes.check(graphs, manifest) is None
     engine = ContinuousEngine(graphs, manifest.generation, state_bytes=2**28)
     random = torch.Generator().manual_seed(1)

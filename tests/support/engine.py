@@ -5,15 +5,17 @@ from functools import cache, partial
 from seqserve.engine.dynamic.continuous import ContinuousEngine
 from seqserve.engine.dynamic.decoder import GraphDecoder
 from seqserve.runtimes import open_graph
-from seqserve.runtimes.session import Session
+from seqserve.runtimes.options import RuntimeOptions
 from seqserve.store.manifest import Manifest
 
 
-@cache
-def decoder(folder, form=0, torch_tensors=False):
+def new_decoder(folder, form=0, torch_tensors=False):
     manifest = Manifest.read(folder)
-    opener = partial(open_graph, session=Session(torch_tensors=torch_tensors))
+    opener = partial(open_graph, options=RuntimeOptions(manifest.runtime, torch_tensors=torch_tensors))
     return GraphDecoder(folder, manifest, manifest.graphs[form], opener)
+
+
+decoder = cache(new_decoder)
 
 
 def engine(folder, form=0, state_bytes=1 << 30, **options):

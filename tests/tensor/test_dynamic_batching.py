@@ -12,7 +12,7 @@ from seqserve.engine.tensor.batcher import TensorEngine
 from seqserve.errors import ModelError
 from seqserve.runtimes import open_model
 from seqserve.runtimes.graph import OutOfMemory
-from seqserve.runtimes.session import Session
+from seqserve.runtimes.options import RuntimeOptions
 from tests.tensor.models import exported_model, onnx_model, predict, script_model, started
 
 SOFTMAX = "(float[n, m] x) => (float[n, m] y) { y = Softmax<axis = 1>(x) }"
@@ -87,7 +87,7 @@ def test_only_the_guilty_request_of_a_failed_batch_fails(tmp_path):
 
 def test_running_out_of_memory_shrinks_the_batch_and_fails_only_what_never_fits(tmp_path):
     folder = onnx_model(tmp_path, LOOKUP)
-    model = open_model(folder / "model.onnx", Session())
+    model = open_model(folder / "model.onnx", RuntimeOptions())
     run = model.run
 
     def small_device(inputs):

@@ -10,15 +10,14 @@ import pytest
 import torch
 from torch import nn
 
-from seqserve.contracts.messages import GenerateJob, Load, ScoreJob, Search, Verified
+from seqserve.contracts.messages import GenerateJob, ScoreJob, Search
 from seqserve.runtimes import open_graph
 from seqserve.runtimes.graph import failure
-from seqserve.runtimes.session import Session
-from seqserve.store.config import ModelConfig
+from seqserve.runtimes.options import RuntimeOptions
 from seqserve.store.manifest import Manifest
-from seqserve.worker import generating
 from tests.support.checkpoints import SENTENCES, add_model, exported, reference
 from tests.support.engine import answers, reports
+from tests.support.engine import engine as dynamic_engine
 from tests.support.server import serve, wait_for
 from tests.tensor.models import exported_model, onnx_model, predict, script_model, started, version_folder
 
@@ -38,8 +37,7 @@ def engine_on(device, tmp_path, family, format, precision="float32", **settings)
     need(device, format)
     folder = exported(family, format, precision)
     if device == "cpu":
-        request = Load(str(folder), {}, 1, 1 << 30, verified=Verified("all", "", form="standard"))
-        return generating.start(request, ModelConfig(), Manifest.read(folder), Session(torch_tensors=True))[0]
+        return dynamic_engine(folder, form=-1, torch_tensors=True)
     shutil.copytree(folder, version_folder(tmp_path, {"providers": ["cuda"], **settings}), dirs_exist_ok=True)
     engine, loaded = started(tmp_path / "1")
     assert (loaded.providers[0], loaded.verified.form, loaded.devices) == (
@@ -97,7 +95,7 @@ def test_state_stays_on_the_device_and_only_candidates_come_back(tmp_path, monke
 def test_onnx_runtime_writes_into_a_torch_buffer_by_pointer(tmp_path, device):
     need(device, "onnx")
     folder = onnx_model(tmp_path, "(float[n] x) => (float[n] y, float[n] z) { y = Neg(x)\n z = Add(x, x) }")
-    graph = open_graph(folder / "model.onnx", Session({device: {}}, torch_tensors=True))
+    graph = open_graph(folder / "model.onnx", RuntimeOptions("onnx", {device: {}}, torch_tensors=True))
     x, buffer = torch.arange(3.0, device=graph.device), torch.zeros(5, device=graph.device)
     _, first = graph.run({"x": x}, {"y": buffer[1:4]})
     _, second = graph.run({"x": x.add_(1)}, {"y": buffer[1:4]})

@@ -10,9 +10,8 @@ from onnx.reference import ReferenceEvaluator
 
 from seqserve.contracts.messages import GenerateJob, Search
 from seqserve.errors import ModelError
-from seqserve.runtimes.session import ALONE
 from tests.support.checkpoints import add_model, exported
-from tests.support.engine import answers, engine, reports
+from tests.support.engine import answers, engine
 from tests.tensor.models import MISCOMPILED, onnx_model, predict, started, version_folder
 
 SOUND = "(float[n, 2] x) => (float[n, 2] y) { y = Tanh(x) }"
@@ -149,11 +148,8 @@ def test_the_standard_form_serves_where_the_fused_one_fails(tmp_path, fault):
 def test_spare_threads_may_come_and_go_at_any_step_and_change_no_bit(precision):
     job = GenerateJob(0, list(range(3, 90)), Search(12, 12, num_beams=4, num_return_sequences=4), scores=True)
     switching, _ = started(exported(precision=precision), spare_threads=2)
-    found = []
-    for number, report in enumerate(reports(switching, [job])):
-        (ALONE.set if number % 3 == 0 else ALONE.clear)()
-        found += report.answers
-    ALONE.clear()
+    switching.add(job)
+    found = [answer for number in range(12) for answer in switching.step(alone=number % 3 == 0).answers]
     assert found == [answers(engine(exported(precision=precision)), [job])[0]]
 
 

@@ -1,1 +1,1 @@
-"""The worker process: it sees token ids and tensors, never text."""
+"""The engines, which batch jobs of token ids or tensors and run them a step at a time."""

@@ -21,4 +21,5 @@ class Engine(Protocol):
     def cancel(self, job_id: int) -> None:
         """Forget a job, if it is still here."""
 
-    def step(self) -> Report: ...
+    def step(self, alone: bool = False) -> Report:
+        """`alone` says that no other worker of the server is busy, so that idle cores may be borrowed."""

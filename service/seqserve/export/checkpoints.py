@@ -15,7 +15,7 @@ from seqserve.export import sources
 from seqserve.families import checkpoint
 from seqserve.families.vocabulary import read_tokenizer
 from seqserve.runtimes import open_graph
-from seqserve.runtimes.session import Session, require
+from seqserve.runtimes.options import RuntimeOptions, require
 from seqserve.store import versions
 from seqserve.store.manifest import Manifest, Precision, Runtime, TokenizerFiles
 from seqserve.text import vocabularies
@@ -58,7 +58,7 @@ def export_checkpoint(
         written = True
 
     try:
-        require("torch" if format == "torchscript" else "onnxruntime")
+        require(format)
         fetched = sources.fetch(str(source), revision, cache_dir)
         origin = fetched.identity | {"format": format, "precision": precision, "seqserve": version("seqserve")}
         manifest = checkpoint.describe(fetched.folder)
@@ -77,8 +77,8 @@ def _convert(source: Path, folder: Path, manifest: Manifest, progress: Progress)
 
     progress("Recording probes", 0.8)
     # The plainest form with no optimisation, so that a worker's check covers fusion and optimisation both.
-    session = Session(optimization="disabled", torch_tensors=manifest.runtime == "torchscript")
-    decoder = GraphDecoder(folder, manifest, manifest.graphs[-1], partial(open_graph, session=session))
+    options = RuntimeOptions(manifest.runtime, optimization="disabled", torch_tensors=manifest.runtime == "torchscript")
+    decoder = GraphDecoder(folder, manifest, manifest.graphs[-1], partial(open_graph, options=options))
     manifest.probes = probes.record(decoder, manifest)
     if fault := probes.check(decoder, manifest):
         raise ExportError(f"The exported model is not sound: {fault}. Try float32, or check the weights.")

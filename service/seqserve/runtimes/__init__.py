@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from seqserve.runtimes.session import Session, require
+from seqserve.runtimes.options import RuntimeOptions, require
 
 if TYPE_CHECKING:
     from seqserve.runtimes.model import TensorModel
@@ -17,28 +17,29 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reports to M
 os.environ.setdefault("ORT_GQA_DISABLE_FLASH_ATTENTION", "1")
 
 
-def open_graph(path: Path, session: Session | None = None) -> "OnnxGraph | TorchScriptGraph":
-    """Open a `.pt` file with torch and any other with ONNX Runtime, importing only that one. Raises ModelError."""
-    if path.suffix == ".pt":
-        require("torch")
+def open_graph(path: Path, options: RuntimeOptions) -> "OnnxGraph | TorchScriptGraph":
+    """Imports only the runtime that the options name. Raises ModelError."""
+    require(options.runtime)
+    if options.runtime == "torchscript":
         from seqserve.runtimes.torchscript import TorchScriptGraph
 
-        return TorchScriptGraph(path, session or Session())
-    require("onnxruntime")
+        return TorchScriptGraph(path, options)
     from seqserve.runtimes.onnx import OnnxGraph
 
-    return OnnxGraph(path, session or Session())
+    return OnnxGraph(path, options)
 
 
-def open_model(path: Path, session: Session, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -> "TensorModel":
-    """Likewise for a tensor model. `inputs` and `outputs` name those of a `.pt` file."""
-    if path.suffix == ".pt":
+def open_model(
+    path: Path, options: RuntimeOptions, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
+) -> "TensorModel":
+    """Likewise for a tensor model. `inputs` and `outputs` name those of a TorchScript module."""
+    if options.runtime == "torchscript":
         from seqserve.runtimes.torchscript_model import TorchScriptModel
 
-        return TorchScriptModel(path, session, inputs, outputs)
+        return TorchScriptModel(path, options, inputs, outputs)
     from seqserve.runtimes.onnx_model import OnnxModel
 
-    return OnnxModel(path, session)
+    return OnnxModel(path, options)
 
 
 def brief(error: Exception) -> str:

@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from seqserve.runtimes import open_graph
 from seqserve.runtimes.graph import Array, Graph
+from seqserve.runtimes.options import RuntimeOptions
 from seqserve.store.manifest import Runtime
 
 _GROUP = 32
 
 
-class Arrays(Protocol):
+class ArrayOps(Protocol):
     xp: Any  # the numpy or the torch module, for the functions that they share
 
     def zeros(self, shape: list[int], dtype: str) -> Array: ...
@@ -37,7 +38,7 @@ class Arrays(Protocol):
         """Turn contiguous rows into log-probabilities, in place."""
 
 
-def arrays_on(device: str | None, runtime: Runtime = "onnx") -> Arrays:
+def arrays_on(device: str | None, runtime: Runtime = "onnx") -> ArrayOps:
     return _Numpy(runtime) if device is None else _Torch(device)
 
 
@@ -96,7 +97,7 @@ class _Numpy:
 @cache
 def _onnx_log_softmax() -> Graph:
     """The file is one node, `y = LogSoftmax(x)`. Building it here would cost every worker the import of onnx."""
-    return open_graph(Path(__file__).with_name("log_softmax.onnx"))
+    return open_graph(Path(__file__).with_name("log_softmax.onnx"), RuntimeOptions("onnx"))
 
 
 class _Torch:

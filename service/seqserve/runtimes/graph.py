@@ -37,4 +37,4 @@ class Graph(Protocol):
         """
 
 
-OpenGraph: TypeAlias = Callable[[Path], Graph]  # opens a file with a model's session settings
+OpenGraph: TypeAlias = Callable[[Path], Graph]  # opens a file with a model's runtime options

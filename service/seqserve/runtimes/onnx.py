@@ -13,7 +13,7 @@ import onnxruntime as ort
 from seqserve.contracts.messages import TensorSpec
 from seqserve.errors import ModelError
 from seqserve.runtimes.graph import Array, failure
-from seqserve.runtimes.session import ALONE, CUDA_PROVIDERS, Session
+from seqserve.runtimes.options import CUDA_PROVIDERS, RuntimeOptions
 
 _LEVELS = {
     "disabled": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
@@ -35,47 +35,47 @@ def available_providers() -> dict[str, str]:
     return {_short(name): name for name in ort.get_available_providers()}
 
 
-def check_starts(session: Session) -> None:
-    """Raises ModelError unless the session's provider starts."""
+def check_starts(options: RuntimeOptions) -> None:
+    """Raises ModelError unless the provider starts."""
     from onnx import parser
 
-    if session.on_cuda:
+    if options.on_cuda:
         ort.preload_dlls()  # CUDA and cuDNN may come from the wheels that torch depends on
     model = parser.parse_model('<ir_version: 8, opset_import: ["" : 17]> g (float[1] x) => (float[1] y) {y = Neg(x)}')
-    start(model.SerializeToString(), session)
+    start(model.SerializeToString(), options)
 
 
-def start(model: Path | bytes, session: Session) -> tuple[ort.InferenceSession, list[str]]:
+def start(model: Path | bytes, options: RuntimeOptions) -> tuple[ort.InferenceSession, list[str]]:
     """Return the session and the providers really in use. Raises ModelError."""
-    options = ort.SessionOptions()
-    options.graph_optimization_level = _LEVELS[session.optimization]
-    options.intra_op_num_threads = session.threads
-    options.inter_op_num_threads = 1
-    options.enable_cpu_mem_arena = session.arena
-    options.enable_mem_pattern = False  # it keeps a plan for every shape ever seen
-    options.log_severity_level = _FATAL_ONLY
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # threads spin during a run only
-    if session.flush_denormals:  # for the calling thread, a process's first session decides
-        options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    settings = ort.SessionOptions()
+    settings.graph_optimization_level = _LEVELS[options.optimization]
+    settings.intra_op_num_threads = options.threads
+    settings.inter_op_num_threads = 1
+    settings.enable_cpu_mem_arena = options.arena
+    settings.enable_mem_pattern = False  # it keeps a plan for every shape ever seen
+    settings.log_severity_level = _FATAL_ONLY
+    settings.add_session_config_entry("session.force_spinning_stop", "1")  # threads spin during a run only
+    if options.flush_denormals:  # for the calling thread, a process's first session decides
+        settings.add_session_config_entry("session.set_denormal_as_zero", "1")
     providers = []
-    for name, stated in session.providers.items():
-        ours = {"device_id": str(session.device)} if name in CUDA_PROVIDERS else {}
+    for name, stated in options.providers.items():
+        ours = {"device_id": str(options.device)} if name in CUDA_PROVIDERS else {}
         if name == "cuda":
             ours["use_tf32"] = "0"  # or float32 products would keep 10 bits
-            if session.gpu_memory:
-                ours["gpu_mem_limit"] = str(session.gpu_memory)
+            if options.gpu_memory:
+                ours["gpu_mem_limit"] = str(options.gpu_memory)
         providers.append((available_providers()[name], ours | stated))
-    disabled = set(session.disabled_optimizers)
+    disabled = set(options.disabled_optimizers)
     try:
-        started = ort.InferenceSession(model, options, providers, disabled_optimizers=disabled, enable_fallback=False)
+        started = ort.InferenceSession(model, settings, providers, disabled_optimizers=disabled, enable_fallback=False)
     except Exception as error:
         cause = _NOISE.sub("", str(error)).strip()
         if isinstance(model, bytes):
             raise ModelError(f"ONNX Runtime cannot start it: {cause}") from error
         raise ModelError(f"ONNX Runtime cannot load {model.name}: {cause.replace(str(model), model.name)}") from error
     in_use = [_short(name) for name in started.get_providers()]
-    if in_use[0] != session.provider:  # it only logs this, and goes on with the CPU
-        raise ModelError(f"ONNX Runtime could not start {session.provider}; the log names the library that it lacks.")
+    if in_use[0] != options.provider:  # it only logs this, and goes on with the CPU
+        raise ModelError(f"ONNX Runtime could not start {options.provider}; the log names the library that it lacks.")
     return started, in_use
 
 
@@ -97,26 +97,26 @@ def plain_errors(on_cuda: bool) -> Iterator[None]:
 class OnnxGraph:
     """A `Graph`. It keeps the arrays of its last run alive, since ONNX Runtime holds their addresses."""
 
-    def __init__(self, path: Path, session: Session) -> None:
-        self._usual, self.providers = start(path, session)
-        self._spare = self._usual
-        if session.spare_threads > session.threads:  # a session's thread count is fixed when it starts
-            self._spare, _ = start(path, replace(session, threads=session.spare_threads))
+    def __init__(self, path: Path, options: RuntimeOptions) -> None:
+        self._usual, self.providers = start(path, options)
+        self._spare, self._cores = self._usual, options.spare_cores
+        if self._cores:  # a session's thread count is fixed when it starts
+            self._spare, _ = start(path, replace(options, threads=self._cores.threads))
         self._use(self._usual)
         self.inputs = [spec_of(argument) for argument in self._session.get_inputs()]
         self.inputs += [spec_of(argument, optional=True) for argument in self._session.get_overridable_initializers()]
         self.outputs = [spec_of(argument) for argument in self._session.get_outputs()]
-        self.device = session.torch_device
-        self._place = ("cuda", session.device) if session.on_cuda else ("cpu", 0)
+        self.device = options.torch_device
+        self._place = ("cuda", options.device) if options.on_cuda else ("cpu", 0)
 
-    def _use(self, session: ort.InferenceSession) -> None:
-        self._session = session
-        self._binding = session.io_binding()
+    def _use(self, started: ort.InferenceSession) -> None:
+        self._session = started
+        self._binding = started.io_binding()
         self._bound_inputs: dict[str, Array] = {}
         self._bound_outputs: dict[str, Array] = {}
 
     def run(self, inputs: Mapping[str, Array], into: Mapping[str, Array] | None = None) -> list[Array]:
-        if (wanted := self._spare if ALONE.is_set() else self._usual) is not self._session:
+        if (wanted := self._spare if self._cores and self._cores.idle else self._usual) is not self._session:
             self._use(wanted)
         binding, into = self._binding, into or {}
         if on_cuda := self._place[0] == "cuda":

@@ -11,7 +11,7 @@ import onnxruntime as ort
 from seqserve.contracts.tensors import DTYPES, Arrays
 from seqserve.errors import ModelError
 from seqserve.runtimes.onnx import plain_errors, spec_of, start
-from seqserve.runtimes.session import Session
+from seqserve.runtimes.options import RuntimeOptions
 
 _ONNX_BFLOAT16 = 16
 
@@ -21,9 +21,9 @@ class OnnxModel:
 
     warm_runs = 0
 
-    def __init__(self, path: Path, session: Session) -> None:
-        self._path, self._on_cuda = path, session.on_cuda
-        self._session, self.providers = start(path, session)
+    def __init__(self, path: Path, options: RuntimeOptions) -> None:
+        self._path, self._on_cuda = path, options.on_cuda
+        self._session, self.providers = start(path, options)
         inputs = [spec_of(argument) for argument in self._session.get_inputs()]
         inputs += [spec_of(argument, optional=True) for argument in self._session.get_overridable_initializers()]
         outputs = [spec_of(argument) for argument in self._session.get_outputs()]

@@ -4,20 +4,21 @@ import ctypes
 from dataclasses import replace
 
 from seqserve.errors import ModelError
-from seqserve.runtimes.session import CUDA_PROVIDERS, Session, require
+from seqserve.runtimes.options import CUDA_PROVIDERS, RuntimeOptions, require
 from seqserve.store.config import ModelConfig
 from seqserve.store.manifest import Runtime
 
 
 def choose(
     config: ModelConfig, runtime: Runtime, index: int, *, generating: bool = False, cpu_only: str | None = None
-) -> tuple[list[Session], list[str]]:
-    """Return the sessions for worker `index` to try, in order, and a warning for each provider that was passed over.
+) -> tuple[list[RuntimeOptions], list[str]]:
+    """Return the options for worker `index` to try, in order, and a warning for each provider that was passed over.
 
     `cpu_only` says why this model cannot use a GPU. Raises ModelError where no provider is left.
     """
-    require("onnxruntime" if runtime == "onnx" else "torch")
-    base = Session(
+    require(runtime)
+    base = RuntimeOptions(
+        runtime,
         disabled_optimizers=tuple(config.disabled_optimizers),
         arena=config.arena,
         gpu_memory=config.gpu_memory,
@@ -84,7 +85,7 @@ def _check_built(name: str, runtime: Runtime) -> None:
 
 
 def _check_torch_cuda() -> None:
-    require("torch")
+    require("torchscript")
     import torch
 
     if not torch.cuda.is_available():

@@ -11,7 +11,7 @@ import torch
 from seqserve.contracts.messages import TensorSpec
 from seqserve.errors import ModelError
 from seqserve.runtimes.graph import Array, failure
-from seqserve.runtimes.session import Session
+from seqserve.runtimes.options import RuntimeOptions
 
 _SWITCHES = {
     "disabled": set[str](),
@@ -21,28 +21,28 @@ _SWITCHES = {
 }
 
 
-def switches(session: Session) -> set[str]:
-    """The optimisations that a session turns on."""
-    if unknown := set(session.disabled_optimizers) - _SWITCHES["all"]:
+def switches(options: RuntimeOptions) -> set[str]:
+    """The optimisations that are turned on."""
+    if unknown := set(options.disabled_optimizers) - _SWITCHES["all"]:
         known = ", ".join(sorted(_SWITCHES["all"]))
         raise ModelError(f"TorchScript has no optimiser {min(unknown)!r}; `disabled_optimizers` may name {known}.")
-    return _SWITCHES[session.optimization] - set(session.disabled_optimizers)
+    return _SWITCHES[options.optimization] - set(options.disabled_optimizers)
 
 
-def load_module(path: Path, session: Session) -> Any:
-    """The module as it was saved, on the session's device. Raises ModelError."""
-    torch.set_num_threads(session.threads)
-    torch.set_flush_denormal(session.flush_denormals)
-    torch._C._jit_set_texpr_fuser_enabled("fuser" in switches(session))
-    if session.on_cuda:
-        torch.cuda.set_device(session.device)  # for modules that say "cuda" without a number
+def load_module(path: Path, options: RuntimeOptions) -> Any:
+    """The module as it was saved, on the chosen device. Raises ModelError."""
+    torch.set_num_threads(options.threads)
+    torch.set_flush_denormal(options.flush_denormals)
+    torch._C._jit_set_texpr_fuser_enabled("fuser" in switches(options))
+    if options.on_cuda:
+        torch.cuda.set_device(options.device)  # for modules that say "cuda" without a number
         torch.backends.cudnn.allow_tf32 = False  # or float32 products would keep 10 bits
-        if session.gpu_memory:
-            total = torch.cuda.mem_get_info(session.device)[1]
-            torch.cuda.set_per_process_memory_fraction(min(session.gpu_memory / total, 1.0), session.device)
+        if options.gpu_memory:
+            total = torch.cuda.mem_get_info(options.device)[1]
+            torch.cuda.set_per_process_memory_fraction(min(options.gpu_memory / total, 1.0), options.device)
     try:
         with warnings.catch_warnings(action="ignore"):
-            module = torch.jit.load(path, map_location=session.torch_device or "cpu").eval()
+            module = torch.jit.load(path, map_location=options.torch_device or "cpu").eval()
     except Exception as error:
         fix = "It must be a whole file written by torch.jit.save; torch.save writes another format."
         raise ModelError(f"torch cannot load {path.name}: {str(error).split('. ')[0]}. {fix}") from error
@@ -72,21 +72,21 @@ def running(on: set[str], on_cuda: bool) -> Iterator[None]:
         raise failure(str(error).strip().rpartition("Error: ")[2], on_cuda) from error
 
 
-def free_gpu_memory(session: Session) -> int:
-    free = torch.cuda.mem_get_info(session.device)[0]
-    if session.gpu_memory:
-        return min(free, session.gpu_memory - torch.cuda.memory_allocated(session.device))
+def free_gpu_memory(options: RuntimeOptions) -> int:
+    free = torch.cuda.mem_get_info(options.device)[0]
+    if options.gpu_memory:
+        return min(free, options.gpu_memory - torch.cuda.memory_allocated(options.device))
     return free
 
 
 class TorchScriptGraph:
     """A `Graph`."""
 
-    def __init__(self, path: Path, session: Session) -> None:
-        self._switches = switches(session)
-        self._module = optimized(load_module(path, session), self._switches)
-        self.device = session.torch_device
-        self.providers = [session.provider]
+    def __init__(self, path: Path, options: RuntimeOptions) -> None:
+        self._switches = switches(options)
+        self._module = optimized(load_module(path, options), self._switches)
+        self.device = options.torch_device
+        self.providers = [options.provider]
         self.inputs = [TensorSpec(each.name, "", None) for each in self._module.forward.schema.arguments[1:]]
         self.outputs: list[TensorSpec] = []
 

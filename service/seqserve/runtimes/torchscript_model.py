@@ -15,7 +15,7 @@ import torch
 from seqserve.contracts.messages import TensorSpec
 from seqserve.contracts.tensors import ANY, DTYPES, Arrays
 from seqserve.errors import ModelError
-from seqserve.runtimes.session import Session
+from seqserve.runtimes.options import RuntimeOptions
 from seqserve.runtimes.torchscript import load_module, optimized, running, switches
 
 _SCALARS = {"int": "INT64", "float": "FP64", "bool": "BOOL", "str": "BYTES"}
@@ -27,17 +27,17 @@ log = logging.getLogger(__name__)
 class TorchScriptModel:
     """A `TensorModel`. `inputs` and `outputs` are the operator's names for them, if any."""
 
-    def __init__(self, path: Path, session: Session, inputs: Sequence[str], outputs: Sequence[str]) -> None:
-        self._switches = switches(session)
-        self._device = session.torch_device or "cpu"
-        self.providers = [session.provider]
+    def __init__(self, path: Path, options: RuntimeOptions, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        self._switches = switches(options)
+        self._device = options.torch_device or "cpu"
+        self.providers = [options.provider]
         self.warm_runs = 2 if "executor" in self._switches else 0
         self.warnings: list[str] = []
 
         def load() -> Any:
-            return optimized(load_module(path, session), self._switches)
+            return optimized(load_module(path, options), self._switches)
 
-        saved = load_module(path, session)
+        saved = load_module(path, options)
         graph = saved.inlined_graph  # its nodes live only as long as it does
         constants = (value.toIValue() for node in graph.nodes() for value in node.inputs())  # a frozen one's weights
         weights = [*saved.state_dict().values(), *constants]

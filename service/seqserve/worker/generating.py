@@ -1,102 +1,100 @@
-"""Open a generating model in the fastest form, and at the highest level, that passes its probes."""
+"""The forms in which a generating model can run, and how each is opened and checked against its probes."""
 
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from seqserve import runtimes
-from seqserve.contracts.messages import Load, Loaded, Verified
+from seqserve.contracts.messages import Load, Loaded
 from seqserve.engine import probes
 from seqserve.engine.dynamic.continuous import ContinuousEngine
 from seqserve.engine.dynamic.decoder import GraphDecoder
 from seqserve.engine.dynamic.pool import Decoder
+from seqserve.engine.protocol import Engine
 from seqserve.errors import ModelError
-from seqserve.runtimes.session import ALONE, Session
+from seqserve.runtimes import open_graph, providers
+from seqserve.runtimes.options import RuntimeOptions, SpareCores
 from seqserve.store.config import ModelConfig
 from seqserve.store.manifest import Graphs, Manifest
-from seqserve.worker.levels import WrongLevel, highest_level
+from seqserve.worker.candidates import Candidate, Form
 
 _GPU_ROWS = 256
 _GPU_STATE_SHARE = 0.6  # of the memory that the weights leave; the rest is for activations and logits
 
 
-def start(request: Load, config: ModelConfig, manifest: Manifest, session: Session) -> tuple[ContinuousEngine, Loaded]:
-    folder, warnings = Path(request.folder), list[str]()
-    if manifest.runtime == "onnx" and session.provider == "cpu":
-        session = replace(session, spare_threads=request.spare_threads)
-    if verified := request.verified:
-        graphs = next((each for each in manifest.graphs if each.form == verified.form), None)
-        decoder = _checked(folder, manifest, graphs, session, verified.optimization)
-    else:
-        decoder, verified = _verify(request, config, manifest, session, warnings)
-    if session.on_cuda:
-        from seqserve.runtimes.torchscript import free_gpu_memory
+class GeneratingLoader:
+    def __init__(self, request: Load, config: ModelConfig, manifest: Manifest) -> None:
+        self._request, self._config, self._manifest = request, config, manifest
+        self._folder = Path(request.folder)
+        self._probed = manifest if manifest.probes else None
 
-        budget = config.memory or int(_GPU_STATE_SHARE * free_gpu_memory(session))
-        engine = ContinuousEngine(decoder, manifest.generation, budget, _GPU_ROWS)
-    else:
-        engine = ContinuousEngine(decoder, manifest.generation, config.memory or request.state_bytes)
-        if manifest.precision == "float16":
-            warnings.append("This float16 export is for GPUs; on a CPU, float32 or int8 is faster.")
-    dumped = manifest.model_dump(mode="json")
-    return engine, Loaded(manifest.runtime, decoder.providers, verified, engine.capacity, dumped, warnings=warnings)
+    def providers(self) -> tuple[list[RuntimeOptions], list[str]]:
+        manifest = self._manifest
+        cpu_only = "int8 is for CPUs; export in float32 or float16." if manifest.precision == "int8" else None
+        return providers.choose(self._config, manifest.runtime, self._request.index, generating=True, cpu_only=cpu_only)
 
+    def forms(self, options: RuntimeOptions) -> list[Form]:
+        """The fastest first. Each line is a form and the condition on which it is tried."""
+        graphs = {each.form: each for each in self._manifest.graphs}
+        fused, standard = graphs.get("fused"), graphs.get("standard")
+        table = [
+            (Form("fused", "the fused form", partial(self._dynamic, fused)), fused and options.provider == "cpu"),
+            (Form("standard", "the slower standard form", partial(self._dynamic, standard)), standard),
+            (Form("optimum", "the Optimum export", partial(self._dynamic, None)), not graphs),
+        ]
+        return [form for form, applies in table if applies] or [Form("none", "its graphs", _refuse)]
 
-def _verify(
-    request: Load, config: ModelConfig, manifest: Manifest, session: Session, warnings: list[str]
-) -> tuple[Decoder, Verified]:
-    folder, chosen, crashes = Path(request.folder), config.optimization, request.crashes
-    on_cpu = session.provider == "cpu"
-    forms: list[Graphs | None] = [each for each in manifest.graphs if on_cpu or each.form == "standard"]
-    if manifest.graphs and not forms:
-        raise ModelError("This export has only the fused form, which is for CPUs; export the model again.")
-    forms = forms or [None]
-    if crashes and len(forms) > 1:
-        del forms[0]
-        crashes -= 1
-        warnings.append("The fused form stopped a worker, so the slower standard form serves.")
-    if crashes and chosen == "auto":
-        chosen = "disabled"
-        warnings.append("The optimised graphs stopped a worker, so optimisation is disabled.")
-    reference = "the stored probes" if manifest.probes else "the unoptimised graphs"
-    if not manifest.probes:
-        recorded = probes.record(_open(folder, manifest, forms[-1], session, "disabled"), manifest)
-        manifest = manifest.model_copy(update={"probes": recorded})
-    while True:
-        graphs = forms.pop(0)
-        try:
-            decoder, level, reason = highest_level(
-                chosen, partial(_checked, folder, manifest, graphs, session), reference
-            )
-        except ModelError as error:
-            if not forms or isinstance(error, WrongLevel):
-                raise
-            warnings.append(f"The fused form failed its check, so the slower standard form serves. {error}")
+    def _dynamic(self, graphs: Graphs | None, candidate: Candidate) -> tuple[Engine, Loaded]:
+        request, manifest, options = self._request, self._manifest, candidate.options
+        if manifest.runtime == "onnx" and options.provider == "cpu" and request.spare_threads > options.threads:
+            options = replace(options, spare_cores=SpareCores(request.spare_threads))
+        decoder = self._checked(graphs, options)
+        if options.on_cuda:
+            from seqserve.runtimes.torchscript import free_gpu_memory
+
+            budget = self._config.memory or int(_GPU_STATE_SHARE * free_gpu_memory(options))
+            engine = ContinuousEngine(decoder, manifest.generation, budget, _GPU_ROWS)
         else:
-            if chosen != config.optimization:
-                reason = f"A higher level stopped a worker. This one agrees with {reference}."
-            return decoder, Verified(level, reason, form=graphs.form if graphs else None)
+            budget = self._config.memory or request.state_bytes
+            engine = ContinuousEngine(decoder, manifest.generation, budget, spare_cores=options.spare_cores)
+        return engine, self._loaded(candidate, engine, decoder.providers)
 
+    def _loaded(self, candidate: Candidate, engine: Engine, in_use: list[str]) -> Loaded:
+        manifest = self._manifest
+        verified = candidate.verified(f"agrees with the {'stored probes' if manifest.probes else 'unoptimised graphs'}")
+        loaded = Loaded(manifest.runtime, in_use, verified, engine.capacity, manifest.model_dump(mode="json"))
+        if manifest.precision == "float16" and not candidate.options.on_cuda:
+            loaded.warnings = ["This float16 export is for GPUs; on a CPU, float32 or int8 is faster."]
+        return loaded
 
-def _checked(folder: Path, manifest: Manifest, graphs: Graphs | None, session: Session, level: str) -> Decoder:
-    decoder = _open(folder, manifest, graphs, session, level)
-    fault = probes.check(decoder, manifest)
-    # A second pass: the JIT compiles after its first runs, and spare threads have a session of their own.
-    if not fault and (manifest.runtime == "torchscript" or session.spare_threads > session.threads):
-        ALONE.set()
-        try:
+    def _checked(self, graphs: Graphs | None, options: RuntimeOptions) -> Decoder:
+        manifest = self._manifest if self._request.verified else self._with_probes(options)
+        decoder = self._open(graphs, options)
+        fault = probes.check(decoder, manifest)
+        # A second pass: the JIT compiles after its first runs, and spare cores have a session of their own.
+        if not fault and (manifest.runtime == "torchscript" or options.spare_cores):
+            if options.spare_cores:
+                options.spare_cores.idle = True
             fault = probes.check(decoder, manifest)
-        finally:
-            ALONE.clear()
-    if fault:
-        raise ModelError(f"The model gives wrong answers: {fault}. If its files are damaged, export it again.")
-    return decoder
+        if fault:
+            raise ModelError(f"The model gives wrong answers: {fault}. If its files are damaged, export it again.")
+        return decoder
+
+    def _with_probes(self, options: RuntimeOptions) -> Manifest:
+        """Where none are stored, they are recorded from the plainest graphs with no optimisation."""
+        if self._probed is None:
+            plainest = self._manifest.graphs[-1] if self._manifest.graphs else None
+            decoder = self._open(plainest, replace(options, optimization="disabled", spare_cores=None))
+            self._probed = self._manifest.model_copy(update={"probes": probes.record(decoder, self._manifest)})
+        return self._probed
+
+    def _open(self, graphs: Graphs | None, options: RuntimeOptions) -> Decoder:
+        opener = partial(open_graph, options=options)
+        if graphs:
+            return GraphDecoder(self._folder, self._manifest, graphs, opener)
+        from seqserve.engine.dynamic.optimum import OptimumDecoder
+
+        return OptimumDecoder(self._folder, self._manifest, opener)
 
 
-def _open(folder: Path, manifest: Manifest, graphs: Graphs | None, session: Session, level: str) -> Decoder:
-    open_graph = partial(runtimes.open_graph, session=replace(session, optimization=level))
-    if graphs:
-        return GraphDecoder(folder, manifest, graphs, open_graph)
-    from seqserve.engine.dynamic.optimum import OptimumDecoder
-
-    return OptimumDecoder(folder, manifest, open_graph)
+def _refuse(candidate: Candidate) -> tuple[Engine, Loaded]:
+    raise ModelError("This export has only the fused form, which is for CPUs; export the model again.")

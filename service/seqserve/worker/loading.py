@@ -1,65 +1,70 @@
 """From a version's folder to a warm, probed engine."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from seqserve.contracts.messages import Load, Loaded
 from seqserve.engine.protocol import Engine
 from seqserve.errors import ModelError
 from seqserve.runtimes import brief, providers
-from seqserve.runtimes.session import Session
 from seqserve.store.config import ModelConfig
 from seqserve.store.manifest import FILE_NAME, Manifest, Runtime
-from seqserve.worker import generating, predicting
-from seqserve.worker.levels import WrongLevel
+from seqserve.worker.candidates import Candidates, at_levels
+from seqserve.worker.generating import GeneratingLoader
+from seqserve.worker.predicting import TensorLoader
 
 _BARE_FILES: dict[str, Runtime] = {"model.onnx": "onnx", "model.pt": "torchscript"}
 
 
 def load(request: Load) -> tuple[Engine, Loaded]:
     """Raises ModelError. With `request.verified`, it uses that provider, form and level, and looks for no other."""
-    folder, config = Path(request.folder), ModelConfig.model_validate(request.config)
-    start: Callable[[Session], tuple[Engine, Loaded]]
-    found, notes = _find(folder)
-    if isinstance(found, Manifest):
-        start = partial(generating.start, request, config, found)
-        cpu_only = "int8 is for CPUs; export in float32 or float16." if found.precision == "int8" else None
-        sessions, warnings = providers.choose(config, found.runtime, request.index, generating=True, cpu_only=cpu_only)
-    else:
-        start = partial(predicting.start, request, config, found)
-        sessions, warnings = providers.choose(config, _BARE_FILES[found.name], request.index)
-    if request.verified:
-        sessions = [session for session in sessions if session.provider == request.verified.provider]
-    fault = " ".join(["The provider that the other workers use does not work for this one.", *warnings])
-    for session in sessions:
+    config = ModelConfig.model_validate(request.config)
+    loader, notes = _find(request, config)
+    working, warnings = loader.providers()
+    entries = [
+        candidate
+        for options in working
+        for form in loader.forms(options)
+        for candidate in at_levels(form, replace(options, threads=request.threads), config.optimization)
+    ]
+    if known := request.verified:
+        wanted = known.provider, known.form, known.optimization
+        entries = [each for each in entries if (each.options.provider, each.form.name, each.level) == wanted]
+    candidates = Candidates(entries)
+    for _ in range(0 if known else request.crashes):
+        candidates.strike_for_crash()
+    for candidate in candidates:
         try:
-            engine, loaded = start(replace(session, threads=request.threads))
-        except WrongLevel:
-            raise
+            engine, loaded = candidate.form.start(candidate)
         except Exception as error:
-            fault = str(error) if isinstance(error, ModelError) else f"The model cannot run: {brief(error)}"
-            warnings.append(f"The {session.provider} provider cannot run this model. {fault}")
+            candidates.strike(
+                candidate, str(error) if isinstance(error, ModelError) else f"The model cannot run: {brief(error)}"
+            )
             continue
-        loaded.verified.provider = session.provider
-        loaded.devices = len(providers.devices(config)) if session.on_cuda else 0
+        if known:
+            loaded.verified = known
+        else:
+            candidates.explain(candidate, config.optimization, loaded)
+        loaded.devices = len(providers.devices(config)) if candidate.options.on_cuda else 0
         loaded.warnings = notes + warnings + loaded.warnings
         return engine, loaded
-    raise ModelError(fault)
+    unlisted = "The provider that the other workers use does not work for this one."
+    raise ModelError(candidates.last_fault() or " ".join([unlisted, *warnings]))
 
 
-def _find(folder: Path) -> tuple[Manifest | Path, list[str]]:
-    """A generating model's manifest, or a tensor model's file, and warnings about it."""
+def _find(request: Load, config: ModelConfig) -> tuple[GeneratingLoader | TensorLoader, list[str]]:
+    """The loader for what the folder holds, and warnings about that."""
+    folder = Path(request.folder)
     if (folder / FILE_NAME).exists():
-        return Manifest.read(folder), []
-    for name in _BARE_FILES:
+        return GeneratingLoader(request, config, Manifest.read(folder)), []
+    for name, runtime in _BARE_FILES.items():
         if (folder / name).is_file():
-            return folder / name, []
+            return TensorLoader(request, config, folder / name, runtime), []
     from seqserve.engine.dynamic import optimum
 
     if optimum.is_export(folder):
-        return optimum.describe(folder)
+        manifest, notes = optimum.describe(folder)
+        return GeneratingLoader(request, config, manifest), notes
     others = sorted(path.name for path in folder.glob("*") if path.suffix in (".onnx", ".pt", ".pth"))
     fix = f"rename {others[0]}" if others else "copy the whole model there, or run `seqserve export`"
     raise ModelError(f"Version {folder.name} has no {FILE_NAME}, model.onnx, model.pt or Optimum export; {fix}.")

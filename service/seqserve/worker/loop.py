@@ -46,7 +46,7 @@ class _Channel:
 
 
 def main(descriptor: int, runtime: str) -> None:
-    """`runtime` is the server's guess, imported while the worker waits for its turn to load."""
+    """`runtime` is imported while the worker waits for its turn to load."""
     for number in (signal.SIGINT, signal.SIGTERM):  # the server drains first, and then ends its workers
         signal.signal(number, signal.SIG_IGN)
     if sys.platform == "linux":  # a worker that hangs would never see its socket close
@@ -58,9 +58,9 @@ def main(descriptor: int, runtime: str) -> None:
     with suppress(Exception):  # loading meets the same fault, and explains it
         importlib.import_module(f"seqserve.runtimes.{runtime}")
     channel = _Channel(descriptor)
-    [order] = channel.receive(Frames[Load](Load), wait=True)
+    [request] = channel.receive(Frames[Load](Load), wait=True)
     try:
-        engine, loaded = load(order)
+        engine, loaded = load(request)
     except SeqserveError as error:
         channel.send(LoadFailed(str(error)))
     except Exception as error:
@@ -73,17 +73,15 @@ def main(descriptor: int, runtime: str) -> None:
 
 
 def _serve(engine: Engine, channel: _Channel) -> None:
-    from seqserve.runtimes.session import ALONE
-
-    frames = Frames[Work](Work)
+    frames, alone = Frames[Work](Work), False
     while True:
         for work in channel.receive(frames, wait=not engine.busy):
-            (ALONE.set if work.alone else ALONE.clear)()
+            alone = work.alone
             for job in work.jobs:
                 engine.add(job)
             for job_id in work.cancelled:
                 engine.cancel(job_id)
-        channel.send(engine.step() if engine.busy else Report(engine.capacity))
+        channel.send(engine.step(alone) if engine.busy else Report(engine.capacity))
 
 
 if __name__ == "__main__":

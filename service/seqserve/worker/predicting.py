@@ -1,114 +1,142 @@
-"""Open a tensor model at the highest level that agrees with its unoptimised graph, and learn how it may batch."""
+"""A tensor model is compared with its unoptimised graph and asked how it may batch, or else served unverified."""
 
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from seqserve import runtimes
 from seqserve.contracts.messages import Batching, Load, Loaded, TensorSpec, Verified
 from seqserve.contracts.tensors import ANY, DATATYPES
+from seqserve.engine.protocol import Engine
 from seqserve.engine.tensor import samples
 from seqserve.engine.tensor.batcher import TensorEngine
 from seqserve.engine.tensor.signature import Declared
 from seqserve.engine.tensor.trials import Case, Trials
 from seqserve.errors import ModelError
+from seqserve.runtimes import open_model, providers
 from seqserve.runtimes.model import TensorModel
-from seqserve.runtimes.session import Session
+from seqserve.runtimes.options import RuntimeOptions
 from seqserve.store.config import ModelConfig
-from seqserve.worker.levels import WrongLevel, highest_level
+from seqserve.store.manifest import Runtime
+from seqserve.worker.candidates import Candidate, Form
 
 _MAX_BATCH_SIZE = 64
-_UNVERIFIED = "Unverified"
 _ADVICE = "Name a file of sample inputs as `probes` in model.yaml"
 
-Opener = Callable[[str], TensorModel]  # at a level
+
+@dataclass
+class _Reference:
+    """What the model answers on one provider with the least optimisation."""
+
+    name: str = ""
+    cases: list[Case] = field(default_factory=list)
+    fault: str | None = None  # why there are none
+    fatal: bool = False  # the fault also forbids serving the model unverified
 
 
-class _Unverified(Exception):
-    """Says why the levels cannot be compared."""
+class TensorLoader:
+    def __init__(self, request: Load, config: ModelConfig, path: Path, runtime: Runtime) -> None:
+        self._request, self._config, self._path, self._runtime = request, config, path, runtime
+        self._sample = path.parent.parent / config.probes if config.probes else None
+        self._references: dict[str, _Reference] = {}  # by provider
+        self._trials = Trials(config.probe_timeout)
 
+    def providers(self) -> tuple[list[RuntimeOptions], list[str]]:
+        return providers.choose(self._config, self._runtime, self._request.index)
 
-def start(request: Load, config: ModelConfig, path: Path, session: Session) -> tuple[TensorEngine, Loaded]:
-    def open_at(level: str) -> TensorModel:
-        names = ([each.name for each in side] for side in (config.inputs, config.outputs))
-        return Declared(runtimes.open_model(path, replace(session, optimization=level), *names), config)
+    def forms(self, options: RuntimeOptions) -> list[Form]:
+        return [
+            Form("probed", "its probes", self._follow if self._request.verified else self._probed),
+            Form("unprobed", "the unverified model", self._unprobed, checked=False),
+        ]
 
-    warnings: list[str] = []
-    trials, sample = Trials(config.probe_timeout), path.parent.parent / config.probes if config.probes else None
-    if verified := request.verified:
-        model = open_at(verified.optimization)
-        if not verified.reason.startswith(_UNVERIFIED):
-            with suppress(_Unverified, TimeoutError):
-                _cases(model, trials, sample)  # to be warm
-    else:
+    def _probed(self, candidate: Candidate) -> tuple[Engine, Loaded]:
+        provider, warnings = candidate.options.provider, list[str]()
+        if provider not in self._references:
+            self._references[provider] = self._reference(candidate.options)
+        reference = self._references[provider]
+        if reference.fault:
+            raise ModelError(reference.fault)
+        model = self._open(candidate.options)
         try:
-            model, verified, cases = _verify(open_at, trials, sample, config.optimization, request.crashes)
-        except (_Unverified, TimeoutError) as error:
-            slow = f"its probes took over {config.probe_timeout:g} s. {_ADVICE}, or raise `probe_timeout`."
-            cause = slow if isinstance(error, TimeoutError) else error
-            level: str = config.optimization
-            model, level = _lowest(open_at) if level == "auto" else (open_at(level), level)
-            verified = Verified(level, f"{_UNVERIFIED}: no level could be compared with another.")
-            warnings.append(f"This model is unverified, and its requests are not batched: {cause}")
-        else:
-            model.outputs = _seen_outputs(model.outputs, cases)
-            verified.batching = _batching(model, trials, cases, config, warnings)
-    max_rows = (config.max_batch_size or _MAX_BATCH_SIZE) if verified.batching else 0
-    engine = TensorEngine(model, verified.batching, max_rows, config.padding)
-    return engine, Loaded(
-        "torchscript" if path.suffix == ".pt" else "onnx",
-        model.providers,
-        verified,
-        engine.capacity,
-        inputs=model.inputs,
-        outputs=model.outputs,
-        max_batch_size=max_rows,
-        warnings=model.warnings + warnings,
-    )
+            fault = self._trials.disagreement(model, reference.cases)
+        except TimeoutError:
+            self._references[provider] = _Reference(fault=(fault := self._too_slow()))
+        if fault:
+            raise ModelError(f"{fault.rstrip('.')}.")
+        model.outputs = _seen_outputs(model.outputs, reference.cases)
+        verified = candidate.verified(f"agrees with {reference.name}")
+        verified.batching = _batching(model, self._trials, reference.cases, self._config, warnings)
+        return self._start(model, verified, warnings)
 
+    def _follow(self, candidate: Candidate) -> tuple[Engine, Loaded]:
+        assert self._request.verified
+        model = self._open(candidate.options)
+        with suppress(TimeoutError):
+            self._cases(model)  # to be warm
+        return self._start(model, self._request.verified, [])
 
-def _cases(model: TensorModel, trials: Trials, sample: Path | None) -> list[Case]:
-    cases = trials.given(model, samples.read(sample, model.inputs)) if sample else trials.generated(model)
-    if cases:
-        return cases
-    if misplaced := [refusal for refusal in trials.refusals if "same device" in refusal]:
-        raise ModelError(f"The model has a device built into its code: {misplaced[0]}")
-    if sample:
-        raise ModelError(f"The model fails on the inputs in {sample.name}: {trials.refusals[0]}")
-    raise _Unverified(f"no generated input runs. {_ADVICE}, or state its `inputs`. It said: {trials.refusals[0]}")
+    def _unprobed(self, candidate: Candidate) -> tuple[Engine, Loaded]:
+        reference = self._references.get(candidate.options.provider)
+        if reference and reference.fatal:
+            raise ModelError(str(reference.fault))
+        verified = candidate.verified("Unverified: no level could be compared with another.")
+        return self._start(self._open(candidate.options), verified, [])
 
+    def _start(self, model: TensorModel, verified: Verified, warnings: list[str]) -> tuple[Engine, Loaded]:
+        max_rows = (self._config.max_batch_size or _MAX_BATCH_SIZE) if verified.batching else 0
+        engine = TensorEngine(model, verified.batching, max_rows, self._config.padding)
+        return engine, Loaded(
+            self._runtime,
+            model.providers,
+            verified,
+            engine.capacity,
+            inputs=model.inputs,
+            outputs=model.outputs,
+            max_batch_size=max_rows,
+            warnings=model.warnings + warnings,
+        )
 
-def _verify(
-    open_at: Opener, trials: Trials, sample: Path | None, chosen: str, crashes: int
-) -> tuple[TensorModel, Verified, list[Case]]:
-    """Each worker that died here takes a suspect away: first the optimiser, then the probes."""
-    if crashes > 1:
-        raise _Unverified(f"its probes stopped a worker. {_ADVICE}.")
-    model, lowest = _lowest(open_at)
-    cases = _cases(model, trials, sample)
-    if trials.disagreement(model, cases):
-        raise _Unverified("the graph is random.")
-    if crashes:
-        if chosen not in ("auto", lowest):
-            raise WrongLevel(f"`optimization: {chosen}` stopped a worker; set `auto` in model.yaml.")
-        return model, Verified(lowest, "A worker stopped while it checked the higher levels."), cases
-    del model  # or it would be in memory twice
+    def _open(self, options: RuntimeOptions) -> TensorModel:
+        names = ([each.name for each in side] for side in (self._config.inputs, self._config.outputs))
+        return Declared(open_model(self._path, options, *names), self._config)
 
-    def attempt(level: str) -> TensorModel:
-        opened = open_at(level)
-        if fault := trials.disagreement(opened, cases):
-            raise ModelError(fault)
-        return opened
+    def _reference(self, options: RuntimeOptions) -> _Reference:
+        trials = self._trials = Trials(self._config.probe_timeout)
+        try:
+            model, name = self._lowest(options)
+            cases = self._cases(model)
+            if cases and trials.disagreement(model, cases):
+                return _Reference(fault="Two runs differ: the graph is random.")
+        except TimeoutError:
+            return _Reference(fault=self._too_slow())
+        except ModelError as error:
+            return _Reference(fault=str(error), fatal=True)
+        if cases:
+            return _Reference(name, cases)
+        said = trials.refusals[0]
+        if misplaced := [refusal for refusal in trials.refusals if "same device" in refusal]:  # torch's words
+            return _Reference(fault=f"The model has a device built into its code: {misplaced[0]}", fatal=True)
+        if self._sample:
+            return _Reference(fault=f"The model fails on the inputs in {self._sample.name}: {said}", fatal=True)
+        advice = f"{_ADVICE}, or state its `inputs`."
+        return _Reference(fault=f"It has no probes, as no generated input runs. {advice} It said: {said}")
 
-    reference = "the unoptimised graph" if lowest == "disabled" else f"{lowest}, the lowest that loads"
-    try:
-        model, level, reason = highest_level(chosen, attempt, reference)
-    except WrongLevel:
-        raise
-    except ModelError as error:
-        raise _Unverified(f"its answers change from one load to the next: {error}") from error
-    return model, Verified(level, reason), cases
+    def _lowest(self, options: RuntimeOptions) -> tuple[TensorModel, str]:
+        """Some graphs load only once constants that have no kernel are folded away."""
+        try:
+            return self._open(replace(options, optimization="disabled")), "the unoptimised graph"
+        except ModelError:
+            with suppress(ModelError):
+                return self._open(replace(options, optimization="basic")), "basic, the lowest that loads"
+            raise
+
+    def _cases(self, model: TensorModel) -> list[Case]:
+        if self._sample:
+            return self._trials.given(model, samples.read(self._sample, model.inputs))
+        return self._trials.generated(model)
+
+    def _too_slow(self) -> str:
+        return f"Its probes took over {self._config.probe_timeout:g} s. {_ADVICE}, or raise `probe_timeout`."
 
 
 def _batching(
@@ -126,16 +154,6 @@ def _batching(
     if config.padding and not any(each.padded for each in batching):
         warnings.append("`padding` is not used: no probe showed that it changes nothing. Unequal lengths run apart.")
     return batching
-
-
-def _lowest(open_at: Opener) -> tuple[TensorModel, str]:
-    """Some graphs load only once constants that have no kernel are folded away."""
-    try:
-        return open_at("disabled"), "disabled"
-    except ModelError:
-        with suppress(ModelError):
-            return open_at("basic"), "basic"
-        raise
 
 
 def _seen_outputs(stated: list[TensorSpec], cases: list[Case]) -> list[TensorSpec]:

@@ -25,18 +25,18 @@ if "seqserve.worker.loop" in sys.orig_argv:
             ctypes.string_at(0)
         add(self, job)
 
-    def slow_step(self):
+    def slow_step(self, alone):
         if (switches / "slow").exists():
             time.sleep(0.05)
-        return step(self)
+        return step(self, alone)
 
-    def faulty_load(order):
+    def faulty_load(request):
         while (switches / "hold").exists():
             time.sleep(0.02)
         if (switches / "refuse").exists():
             raise OSError("the volume is away")
-        if (switches / "fragile").exists() and not order.crashes:
+        if (switches / "fragile").exists() and not request.crashes:
             ctypes.string_at(0)
-        return load(order)
+        return load(request)
 
     ContinuousEngine.add, ContinuousEngine.step, loading.load = crashing_add, slow_step, faulty_load

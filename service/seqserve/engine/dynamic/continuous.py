@@ -9,6 +9,7 @@ from seqserve.engine.dynamic.batch import Batch
 from seqserve.engine.dynamic.pool import Decoder
 from seqserve.engine.dynamic.search import Searcher, positions_for, searcher_for
 from seqserve.runtimes.graph import OutOfMemory
+from seqserve.runtimes.options import SpareCores
 from seqserve.store.manifest import Generation
 
 _ENCODE_TOKENS = 512  # padded tokens encoded between two steps; a longer source is encoded alone
@@ -20,7 +21,15 @@ log = logging.getLogger(__name__)
 
 
 class ContinuousEngine:
-    def __init__(self, decoder: Decoder, generation: Generation, state_bytes: int, max_rows: int = 64) -> None:
+    def __init__(
+        self,
+        decoder: Decoder,
+        generation: Generation,
+        state_bytes: int,
+        max_rows: int = 64,
+        spare_cores: SpareCores | None = None,
+    ) -> None:
+        self._spare_cores = spare_cores  # those with which the decoder's graphs were opened
         self._decoder = decoder
         self._generation = generation
         self._budget = state_bytes
@@ -59,8 +68,10 @@ class ContinuousEngine:
                 batch.remove(leaving)
         self._forget(job_id)
 
-    def step(self) -> Report:
+    def step(self, alone: bool = False) -> Report:
         began, report = time.perf_counter(), Report(0)
+        if self._spare_cores:
+            self._spare_cores.idle = alone
         if self._should_admit():
             self._admit(report)
         if self._rows:

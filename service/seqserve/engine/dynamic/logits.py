@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from seqserve.contracts.messages import Search
-from seqserve.runtimes.arrays import Arrays
+from seqserve.runtimes.arrays import ArrayOps
 from seqserve.runtimes.graph import Array
 
 
@@ -46,7 +46,7 @@ class Candidates:
     top: dict[int, tuple[list[int], list[float]]] = field(default_factory=dict)
 
 
-def select(logits: Array, wanted: Wanted, arrays: Arrays) -> Candidates:
+def select(logits: Array, wanted: Wanted, arrays: ArrayOps) -> Candidates:
     def rows_of(rows: list[int]) -> tuple[Array, list[int]]:
         if len(rows) == len(logits):
             return logits, list(range(len(logits)))
@@ -83,7 +83,7 @@ def select(logits: Array, wanted: Wanted, arrays: Arrays) -> Candidates:
     return found
 
 
-def _sample(logits: Array, draw: Draw, arrays: Arrays) -> int:
+def _sample(logits: Array, draw: Draw, arrays: ArrayOps) -> int:
     """Temperature, then top-k, then top-p, as in transformers."""
     search, values, tokens = draw.search, logits[draw.row], None
     if search.top_k or search.top_p < 1:

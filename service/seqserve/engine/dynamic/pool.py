@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from seqserve.runtimes.arrays import Arrays
+from seqserve.runtimes.arrays import ArrayOps
 from seqserve.runtimes.graph import Array
 
 Indices = NDArray[np.int64]
@@ -57,7 +57,7 @@ class Pool(Protocol):
 
 
 class Decoder(Protocol):
-    arrays: Arrays
+    arrays: ArrayOps
     providers: list[str]
     widths: list[int]  # the pool widths that it can run, always with 1
     continuous: bool  # whether a running pool can be joined; if not, `add` is called only on an empty one

@@ -59,7 +59,7 @@ class TensorEngine:
     def cancel(self, job_id: int) -> None:
         self._waiting.pop(job_id, None)
 
-    def step(self) -> Report:
+    def step(self, alone: bool = False) -> Report:
         began, report = time.perf_counter(), Report(0)
         if self._waiting:
             batch = self._gather()

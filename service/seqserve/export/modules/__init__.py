@@ -20,7 +20,6 @@ from seqserve.errors import ExportError
 from seqserve.export.modules import graphs, tokens, verify, wrappers
 from seqserve.export.modules.calls import Calls, cause, explained
 from seqserve.export.modules.tokens import Token, TokenizerSource
-from seqserve.runtimes import open_graph
 from seqserve.store import versions
 from seqserve.store.manifest import Generation, Languages, Manifest, Runtime
 
@@ -95,7 +94,7 @@ def export_modules(
             languages=pairs,
         )
         with explained("The exported model fails in the engine", "Check that the modules take every token id."):
-            served = GraphDecoder(folder, manifest, written, lambda path: open_graph(path, graphs.AS_WRITTEN))
+            served = GraphDecoder(folder, manifest, written, lambda path: graphs.open_as_written(path, format))
             manifest.probes = probes.record(served, manifest)
         manifest.write(folder)
 

@@ -12,11 +12,11 @@ from seqserve.errors import ExportError
 from seqserve.export.modules import capture, verify, wrappers
 from seqserve.export.modules.calls import SAMPLES, Calls, cause, explained
 from seqserve.runtimes import open_graph
-from seqserve.runtimes.session import Session
+from seqserve.runtimes.graph import Graph
+from seqserve.runtimes.options import RuntimeOptions
 from seqserve.store.manifest import Graphs, Runtime
 
 # A worker finds out by itself, from the probes, which optimisations keep the results.
-AS_WRITTEN = Session(optimization="disabled", torch_tensors=True)
 
 _ALONE = (
     "The encoder's result for a source depends on the padding or on the other rows of a batch, so the server will "
@@ -30,6 +30,10 @@ _MASK = (
 _CAUSAL = "Pass a causal mask, such as tgt_mask=nn.Transformer.generate_square_subsequent_mask(steps)."
 
 
+def open_as_written(path: Path, runtime: Runtime) -> Graph:
+    return open_graph(path, RuntimeOptions(runtime, optimization="disabled", torch_tensors=True))
+
+
 def write(folder: Path, calls: Calls, runtime: Runtime, batches: list[list[verify.Row]]) -> tuple[Graphs, list[str]]:
     """Also returns warnings for the user. Raises ExportError."""
     pads = _ignores_padding(calls, batches)
@@ -39,14 +43,14 @@ def write(folder: Path, calls: Calls, runtime: Runtime, batches: list[list[verif
 
     tokens, lengths = calls.tokens.sources(SAMPLES[0] if pads else SAMPLES[0][:1])
     check = partial(verify.check_encode, batches=batches if pads else _alone(batches))
-    notes = _write(folder / graphs.encode, wrappers.Encode, calls, calls.encoder, (tokens, lengths), check)
+    notes = _write(folder / graphs.encode, runtime, wrappers.Encode, calls, calls.encoder, (tokens, lengths), check)
 
     tokens, lengths = calls.tokens.sources(SAMPLES[0])
     states = wrappers.Encode(calls, calls.encoder)(tokens, lengths)
     prefix = () if calls.recurrent else (torch.full([len(lengths), 9], calls.tokens.start),)
     example = (torch.full_like(lengths, calls.tokens.start), torch.arange(len(lengths)) + 2, lengths, *states, *prefix)
     check_step = partial(verify.check_step, batches=batches, calls=calls)
-    notes += _write(folder / graphs.step, wrappers.Step, calls, calls.decoder, example, check_step)
+    notes += _write(folder / graphs.step, runtime, wrappers.Step, calls, calls.decoder, example, check_step)
     return graphs, notes if pads else [_ALONE, *notes]
 
 
@@ -77,6 +81,7 @@ def _require_independent_rows(calls: Calls, batches: list[list[verify.Row]]) -> 
 
 def _write(
     path: Path,
+    runtime: Runtime,
     wrap: type[wrappers.Encode | wrappers.Step],
     calls: Calls,
     module: nn.Module,
@@ -90,11 +95,11 @@ def _write(
         wrapper = wrap(calls, candidate).eval()
         traced, lines = capture.trace(wrapper, example)
         fixed.extend(lines)
-        if path.suffix == ".pt":
+        if runtime == "torchscript":
             capture.write_torchscript(traced, path)
         else:
             capture.write_onnx(wrapper, traced, example, path)
-        graph, names = open_graph(path, AS_WRITTEN), [each.name for each in wrapper.signature()[0]]
+        graph, names = open_as_written(path, runtime), [each.name for each in wrapper.signature()[0]]
         check(lambda *inputs: graph.run({name: x.contiguous() for name, x in zip(names, inputs, strict=True)}))
 
     role = wrap.role
@@ -116,21 +121,21 @@ def _write(
             # A class that failed to compile once fails again for that reason alone.
             if not _unsupported(failure) and "Can't redefine method" not in str(error):
                 message += f" Through torch.jit.script it fails too ({cause(error)})."
-    raise ExportError(f"{message} {_advice(path, module, fixed, failure)}") from failure
+    raise ExportError(f"{message} {_advice(runtime, module, fixed, failure)}") from failure
 
 
 def _unsupported(error: Exception) -> bool:
     return isinstance(error, torch.onnx.errors.OnnxExporterError)
 
 
-def _advice(path: Path, module: nn.Module, fixed: list[str], failure: Exception) -> str:
+def _advice(runtime: Runtime, module: nn.Module, fixed: list[str], failure: Exception) -> str:
     if fixed:
         return (
             f"Tracing turns a tensor into a constant at {', '.join(fixed)}. Keep it a tensor: x.size(0) for len(x), "
             "lengths.cpu() for lengths.tolist(), torch.where for `if`. Or move that code into a function or a "
             "submodule that torch.jit.script accepts."
         )
-    if isinstance(module, torch.jit.ScriptModule) and path.suffix == ".onnx":
+    if isinstance(module, torch.jit.ScriptModule) and runtime == "onnx":
         return (
             'Pass the eager module in place of its TorchScript, or export with format="torchscript". If it is a '
             "traced nn.Transformer, trace it outside torch.no_grad(), under which torch records fused kernels."

@@ -1,25 +1,31 @@
 """The settings with which a worker opens its graphs."""
 
-import threading
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import Literal
 
 from seqserve.errors import ModelError
+from seqserve.store.manifest import Runtime
 
 CUDA_PROVIDERS = ("cuda", "tensorrt")
 
-ALONE = threading.Event()  # set while no other worker of the server is busy
+
+@dataclass
+class SpareCores:
+    """Cores that a worker's graphs may borrow. The dynamic engine says when."""
+
+    threads: int
+    idle: bool = False
 
 
 @dataclass(frozen=True)
-class Session:
+class RuntimeOptions:
     """The defaults are one CPU thread at the highest optimisation level."""
 
+    runtime: Runtime = "onnx"
     providers: dict[str, dict[str, str]] = field(default_factory=lambda: {"cpu": {}})  # short names, with options
     device: int = 0  # which GPU
     threads: int = 1
-    spare_threads: int = 0  # if above `threads`, how many a graph uses while `ALONE` is set
+    spare_cores: SpareCores | None = None
     optimization: str = "all"
     disabled_optimizers: tuple[str, ...] = ()
     arena: bool = True
@@ -44,7 +50,8 @@ class Session:
         return "cpu" if self.torch_tensors else None
 
 
-def require(library: Literal["onnxruntime", "torch"]) -> None:
+def require(runtime: Runtime) -> None:
+    """Raises ModelError unless the runtime's library is installed."""
+    library, extra = ("onnxruntime", "cpu") if runtime == "onnx" else ("torch", "torch")
     if find_spec(library) is None:
-        extra = "torch" if library == "torch" else "cpu"
         raise ModelError(f"This model needs {library}, which is not installed; install seqserve[{extra}] or [gpu].")

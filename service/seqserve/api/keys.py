@@ -17,9 +17,12 @@ class Keys:
         self._api = [_digest(key) for key in settings.api_keys]
         self._admin = [_digest(key) for key in settings.admin_keys]
 
+    def are_needed(self, access: Access) -> bool:
+        return access == "admin" or (access == "api" and bool(self._api))
+
     def check(self, access: Access, key: str | None) -> None:
         """Raises Unauthenticated for a missing or unknown key, and Forbidden for one that may not do this."""
-        if access == "open" or (access == "api" and not self._api):
+        if not self.are_needed(access):
             return
         if access == "admin" and not self._admin:
             raise Forbidden("Loading and unloading are switched off; start the server with SEQSERVE_ADMIN_KEYS.")

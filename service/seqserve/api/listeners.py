@@ -4,11 +4,10 @@ import asyncio
 import socket
 import ssl
 
-import uvicorn
-
+from seqserve.api.allowance import Allowance
 from seqserve.api.grpc.server import GrpcServer
-from seqserve.api.http.app import create_app
-from seqserve.api.http.connection import KEEP_ALIVE, connection_class
+from seqserve.api.http.app import App
+from seqserve.api.http.server import BACKLOG, HttpServer
 from seqserve.contracts.settings import Settings
 from seqserve.errors import Unavailable
 from seqserve.inference.facade import Inference
@@ -27,56 +26,30 @@ class Listeners:
     async def start(self) -> None:
         """Raises Unavailable where an address is taken or the TLS files cannot be used."""
         settings = self._settings
-        config = uvicorn.Config(
-            create_app(self._inference, settings),
-            http=connection_class(settings),
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=KEEP_ALIVE,
-        )
-        config.load()
-        config.ssl = _tls_context(settings)
-        self._socket = _bind(settings.host, settings.http_port, "--http-port")
+        tls = _tls_context(settings)
+        allowance = Allowance(settings.max_held_bytes)
+        listening = _bind(settings.host, settings.http_port, "--http-port")
         # gRPC does not say why it cannot bind, so try its port first.
         _bind(settings.host, settings.grpc_port, "--grpc-port").close()
-        host, port = self._socket.getsockname()[:2]
+        host, port = listening.getsockname()[:2]
         host = f"[{host}]" if ":" in host else host
-        self.http_url = f"{'https' if config.ssl else 'http'}://{host}:{port}"
+        self.http_url = f"{'https' if tls else 'http'}://{host}:{port}"
 
         self._grpc = GrpcServer(self._inference, settings)
         self.grpc_address = f"{host}:{await self._grpc.start(f'{host}:{settings.grpc_port}')}"
-        self._http = uvicorn.Server(config)
-        self._http.lifespan = config.lifespan_class(config)
-        await self._http.startup([self._socket])
-        self._clock = asyncio.create_task(self._http.main_loop())  # keeps the Date header current
+        self._http = HttpServer(App(self._inference, allowance), settings.slow_reader_timeout)
+        await self._http.start(listening, tls)
 
     async def stop(self, timeout: float) -> None:
         """Accept nothing more. Requests that are still running after `timeout` seconds end as `unavailable`."""
-        await asyncio.gather(self._stop_http(timeout), self._grpc.stop(timeout))
-
-    async def _stop_http(self, timeout: float) -> None:
-        self._clock.cancel()
-        state = self._http.server_state
-        draining = asyncio.create_task(self._http.shutdown([self._socket]))
-        await asyncio.wait([draining], timeout=timeout)
-        if late := list(state.tasks):
-            for task in late:
-                task.cancel()
-            await asyncio.wait(late, timeout=1)  # for their last words
-        for connection in list(state.connections):
-            connection.transport.abort()
-        draining.cancel()
+        await asyncio.gather(self._http.stop(timeout), self._grpc.stop(timeout))
 
 
 def _bind(host: str, port: int, flag: str) -> socket.socket:
     try:
         addresses = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
         family, *_, address = min(addresses, key=lambda found: found[0] != socket.AF_INET)
-        return socket.create_server(address, family=family, backlog=2048, dualstack_ipv6=address[0] == "::")
+        return socket.create_server(address, family=family, backlog=BACKLOG, dualstack_ipv6=address[0] == "::")
     except (OSError, ValueError) as error:
         reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise Unavailable(f"Cannot listen on {host}:{port}: {reason}. Choose another {flag} or --host.") from None

@@ -1,46 +1,62 @@
-"""The HTTP application: every protocol's routes, the OpenAPI document and CORS."""
+"""The HTTP application: every protocol's routes, and the choice of one for a request."""
 
-from functools import cache
+import re
+from asyncio import CancelledError
+from contextlib import suppress
 
-from fastapi import FastAPI
-from starlette import routing
-from starlette.middleware.cors import CORSMiddleware
-
-from seqserve.api.http import deepl, libretranslate, native, open_inference, openapi
-from seqserve.api.http.body import Allowance
+from seqserve.api.allowance import Allowance
+from seqserve.api.http import cors, deepl, libretranslate, native, open_inference, openapi
+from seqserve.api.http.connection import Request
 from seqserve.api.http.endpoint import Endpoint, HttpExchange, Response, Route
-from seqserve.contracts.settings import Settings
 from seqserve.contracts.validation import quote
 from seqserve.errors import NotFound
 from seqserve.inference.facade import Inference
 
-ROUTES = [*native.ROUTES, *open_inference.ROUTES, *libretranslate.ROUTES, *deepl.ROUTES]
+ROUTES = [
+    *native.ROUTES,
+    *open_inference.ROUTES,
+    *libretranslate.ROUTES,
+    *deepl.ROUTES,
+]
 
 
-def create_app(inference: Inference, settings: Settings) -> FastAPI:
-    allowance = Allowance(settings.max_held_bytes)
+class App:
+    """A path may have a route for each verb, and a slash at its end. `{name}` is one segment, `{name:path}` several."""
 
-    def mounted(route: Route) -> routing.Route:
-        return routing.Route(route.path, Endpoint(route, inference, allowance))
+    def __init__(self, inference: Inference, allowance: Allowance) -> None:
+        self._endpoints: dict[str, list[Endpoint]] = {}
+        for route in [*ROUTES, *openapi.routes(native.ROUTES), Route("", "{unknown:path}", _not_found, "open")]:
+            self._endpoints.setdefault(route.path, []).append(Endpoint(route, inference, allowance))
+        self._patterns = {path: _pattern(path) for path in self._endpoints}
+        origins = inference.settings.cors_origins
+        self._cors = origins and cors.Cors(origins, {verb for route in ROUTES for verb in route.verbs.split()})
 
-    app = FastAPI(
-        title="seqserve",
-        routes=[*map(mounted, ROUTES)],
-        redoc_url=None,
-        telemetry={"tracing": False, "metrics": False, "logs": False},  # an address may hold a user's text or key
-    )
-    app.router.routes.append(mounted(Route("", "/{unknown:path}", _not_found, "open")))  # after /docs
-    app.openapi = cache(lambda: openapi.document(native.ROUTES))  # type: ignore[method-assign]
-    if settings.cors_origins:
-        app.add_middleware(
-            CORSMiddleware,
-            allow_origins=[origin.rstrip("/") for origin in settings.cors_origins],
-            allow_methods=["GET", "POST"],
-            allow_headers=["*"],
-            expose_headers=["X-Request-ID", "Retry-After", "Inference-Header-Content-Length"],
-        )
-    return app
+    async def __call__(self, request: Request) -> None:
+        if self._cors:
+            request.reply_headers = self._cors.headers(request)
+            if cors.is_preflight(request):
+                with suppress(CancelledError):
+                    await request.reply(200, (), b"")
+                return
+        path, parameters = self._match(request.path)
+        endpoints = self._endpoints[path]
+        for endpoint in endpoints:
+            if request.verb in endpoint.verbs or not endpoint.verbs:
+                await endpoint.answer(request, parameters)
+                return
+        await endpoints[0].answer(request, parameters, [verb for endpoint in endpoints for verb in endpoint.verbs])
+
+    def _match(self, path: str) -> tuple[str, dict[str, str]]:
+        if path in self._endpoints and "{" not in path:
+            return path, {}
+        matches = ((known, pattern.fullmatch(path)) for known, pattern in self._patterns.items())
+        return next((known, match.groupdict()) for known, match in matches if match)  # the last matches any path
+
+
+def _pattern(path: str) -> re.Pattern[str]:
+    path = re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", path.replace(".", r"\."))
+    return re.compile(re.sub(r"\{(\w+):path\}", r"(?P<\1>.*)", path) + "/?", re.DOTALL)
 
 
 async def _not_found(exchange: HttpExchange) -> Response:
-    raise NotFound(f"There is no route {quote('/' + exchange.path['unknown'])}; /docs lists the routes.")
+    raise NotFound(f"There is no route {quote(exchange.path['unknown'])}; /docs lists the routes.")

@@ -1,26 +1,27 @@
 """A request's body: read within its limit, decompressed, and parsed as JSON."""
 
-import asyncio
 import codecs
 import json
 import re
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from pydantic import ByteSize
 from pydantic_core import from_json
-from starlette.types import Receive
 
-from seqserve.api.http.connection import CLIENT_LEFT
+from seqserve.api import work
+from seqserve.api.http.connection import Request
 from seqserve.contracts.validation import quote
-from seqserve.errors import InvalidRequest, Overloaded, TooLarge
+from seqserve.errors import InvalidRequest, TooLarge
 
 LARGE = 256 << 10  # bytes from which work on a body goes to a thread
 
 _MAX_CONTAINERS = 1 << 22  # a list takes three bytes of JSON and sixty of memory
 _MAX_GZIP_MEMBERS = 64
+_MAX_RATIO = 1032  # of deflate
+_USUAL = 256 << 10  # bytes, decompressed
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_CHANGE = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 _CHARSET = re.compile(r'charset\s*=\s*"?([\w.:-]+)', re.IGNORECASE)
@@ -28,52 +29,31 @@ _CHARSETS = re.compile(r"utf-(8|16|32)(-[bl]e)?|cp\d+|iso8859-\d+|koi8-.|mac-\w+
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
-class Allowance:
-    """Bounds the bodies that all unanswered requests hold together. A request that is alone always fits."""
-
-    def __init__(self, size: int) -> None:
-        self._free = size
-        self._held: dict[object, int] = {}
-
-    def hold(self, holder: object, size: int) -> None:
-        self._free += self._held.pop(holder, 0)
-        if size > self._free and self._held:
-            raise Overloaded("The server holds as many request bodies as it may; try again shortly.")
-        self._free -= size
-        self._held[holder] = size
-
-    def release(self, holder: object) -> None:
-        self._free += self._held.pop(holder, 0)
-
-
-async def read(receive: Receive, headers: Mapping[str, str], limit: int, hold: Callable[[int], None]) -> bytes:
+async def read(request: Request, limit: int, hold: Callable[[int], None]) -> bytes:
     """Raises TooLarge as soon as the declared, received or decompressed size is over `limit`.
 
-    `hold` is told the size whenever the body has grown and more is to come.
+    `hold` is told the size whenever the body has grown.
     """
-    if int(headers.get("content-length", 0)) > limit:
+    if int(request.headers.get("content-length", "").lstrip("0") or 0) > limit:
         raise _too_large(limit)
-    message = await receive()
-    body = message.get("body", b"")
-    if message.get("more_body"):
-        body = bytearray(body)
-        while message.get("more_body") and len(body) <= limit:
-            hold(len(body))
-            message = await receive()
-            body += message.get("body", b"")
-    if message["type"] == "http.disconnect":
-        raise asyncio.CancelledError(CLIENT_LEFT)
+    body = await request.read()
+    while len(body) <= limit and (request.unread or not request.is_whole):
+        hold(len(body))
+        body += await request.read()
     if len(body) > limit:
         raise _too_large(limit)
-    encoding = headers.get("content-encoding", "").lower()
+    hold(len(body))
+    encoding = request.headers.get("content-encoding", "").lower()
     if encoding in ("", "identity") or not body:
         return bytes(body)
     if encoding not in ("gzip", "x-gzip", "deflate"):
         raise InvalidRequest(f"The Content-Encoding {quote(encoding)} is not supported; use gzip, deflate or none.")
-    if len(body) < 1024:  # at most a megabyte when decompressed
-        return decompress(body, limit)
-    hold(len(body))
-    return await asyncio.to_thread(decompress, body, limit)
+    try:
+        data = await work.run(min(len(body) * _MAX_RATIO, _USUAL), decompress, bytes(body), min(limit, _USUAL))
+    except TooLarge:  # only now is it known to belong with the large ones
+        data = await work.run(limit, decompress, bytes(body), limit)
+    hold(len(data))
+    return data
 
 
 def decompress(data: bytes, limit: int) -> bytes:

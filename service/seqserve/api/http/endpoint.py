@@ -1,7 +1,7 @@
 """What happens around every HTTP handler: the key, the body, errors, events and the log."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,12 +9,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from pydantic import BaseModel
-from starlette.types import Receive, Scope, Send
 
-from seqserve.api import keys
+from seqserve.api import keys, work
+from seqserve.api.allowance import SMALL, Allowance
 from seqserve.api.exchange import Exchange
 from seqserve.api.http import body, forms
-from seqserve.api.http.connection import CLIENT_LEFT
+from seqserve.api.http.connection import CLIENT_LEFT, Request
+from seqserve.api.http.connection import Headers as Headers
 from seqserve.contracts.settings import Settings
 from seqserve.contracts.validation import validate
 from seqserve.errors import InvalidRequest, SeqserveError, Unavailable
@@ -31,10 +32,8 @@ STATUSES = {
     "unavailable": 503,
     "deadline_exceeded": 504,
 }
-Headers = tuple[tuple[bytes, bytes], ...]
 Model = TypeVar("Model", bound=BaseModel)
 
-_LARGE_FORM = 16 << 10  # bytes from which a form is read in a thread
 _NO_ANSWER = 499  # in the log, as nginx writes it
 _STATUS_HEADERS: dict[int, Headers] = {401: ((b"www-authenticate", b"Bearer"),), 429: ((b"retry-after", b"1"),)}
 _EVENT_HEADERS = (
@@ -89,24 +88,22 @@ class HttpExchange(Exchange):
     body = b""
     fields: dict[str, Any]  # of the query and the body, for an upload or in a dialect that has a `key_field`
 
-    def __init__(self, inference: Inference, scope: Scope, method: str | None) -> None:
-        self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
-        self.path: dict[str, str] = scope["path_params"]
-        self.query: bytes = scope["query_string"]
-        self.status = 0
+    def __init__(self, inference: Inference, request: Request, path: dict[str, str], method: str | None) -> None:
+        self.verb = request.verb
+        self.headers = request.headers
+        self.path = path
+        self.query = request.query
         super().__init__(inference, self.headers.get("x-request-id", ""), method)
 
     async def json(self, data: bytes | None = None) -> Any:
         """The body, or `data`, whatever the Content-Type says: curl calls everything a form."""
         data = self.body if data is None else data
         arguments = data, self.headers.get("content-type", ""), self.inference.settings.max_json_depth
-        if len(data) > body.LARGE:
-            return await asyncio.to_thread(body.parse_json, *arguments)
-        return body.parse_json(*arguments)
+        return await work.run(len(data), body.parse_json, *arguments)
 
     async def form(self, model: type[Model]) -> Model:
         """An upload as its route's `request`, whose `bytes` fields take the files. See also `file_name`."""
-        fields = await asyncio.to_thread(forms.fit, model, self.fields, self.inference.settings.max_json_depth)
+        fields = await work.run(len(self.body), forms.fit, model, self.fields, self.inference.settings.max_json_depth)
         return validate(model, fields, strict=False)
 
     def file_name(self, field: str = "file") -> str:
@@ -121,10 +118,8 @@ class HttpExchange(Exchange):
         if self.body and ("json" in content_type.lower() or body.looks_like_json(self.body)):
             if not isinstance(stated := await self.json(), dict):
                 raise InvalidRequest("The body must be a JSON object or a form.")
-        elif len(self.body) > _LARGE_FORM:
-            form |= await asyncio.to_thread(forms.parse, self.body, content_type, files)
         elif self.body:
-            form |= forms.parse(self.body, content_type, files)
+            form |= await work.run(len(self.body), forms.parse, self.body, content_type, files)
         self.fields = {name: values if values[1:] else values[0] for name, values in form.items()} | stated
 
 
@@ -149,90 +144,90 @@ class Route:
 
 
 class Endpoint:
-    """A route as a plain ASGI application, which costs a fraction of a FastAPI path operation."""
+    """A route of one server."""
 
-    def __init__(self, route: Route, inference: Inference, allowance: body.Allowance) -> None:
+    def __init__(self, route: Route, inference: Inference, allowance: Allowance) -> None:
         settings = inference.settings
+        self.verbs = route.verbs.replace("GET", "GET HEAD").split()
         self._route = route
         self._inference = inference
         self._allowance = allowance
         self._keys = keys.Keys(settings)
-        self._limit = settings.max_tensor_bytes if route.method == "predict" else settings.max_text_bytes
+        self._limit: int = settings.max_tensor_bytes if route.method == "predict" else settings.max_text_bytes
         if route.limit:
             self._limit = route.limit(settings)
+        elif route.access == "open":
+            self._limit = min(self._limit, SMALL)
         self._files = forms.file_fields(route.request)
-        self._verbs = route.verbs.replace("GET", "GET HEAD").split()
+        self._has_body = bool(route.dialect.key_field or {"POST", "PUT", "PATCH"} & set(self.verbs))
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def answer(self, request: Request, path: dict[str, str], other_verbs: Sequence[str] = ()) -> None:
+        """With `other_verbs`, the answer is that the path takes only those."""
         route = self._route
-        exchange = HttpExchange(self._inference, scope, route.method)
+        exchange = HttpExchange(self._inference, request, path, None if other_verbs else route.method)
+        request.reply_headers += ((b"x-request-id", exchange.id.encode()),)
         try:
-            answer = await self._answer(exchange, scope["method"], receive)
-            if isinstance(answer, Response):
-                await _send(exchange, answer, send)
-            else:
-                await _send_events(exchange, answer, send)
+            if other_verbs:
+                error = exchange.fail(InvalidRequest(f"This route takes {other_verbs[0]}, not {request.verb}."))
+                allow = (b"allow", ", ".join(other_verbs).encode())
+                return await _send(request, route.dialect.refuse(error)._replace(status=405, headers=(allow,)))
+            await self._admit(exchange, request)
+            answer = await route.handler(exchange)
+            await (_send(request, answer) if isinstance(answer, Response) else _send_events(request, answer))
         except asyncio.CancelledError as cancellation:  # nothing awaits this task, so it may end here
+            request.is_last = True
             if CLIENT_LEFT in cancellation.args:
                 exchange.outcome["code"] = "cancelled"
             else:
-                await self._fail(exchange, Unavailable("The server is stopping; send the request again."), send)
+                await self._fail(exchange, request, Unavailable("The server is stopping; send the request again."))
         except Exception as error:
-            await self._fail(exchange, error, send)
+            await self._fail(exchange, request, error)
         finally:
             self._allowance.release(exchange)
-            exchange.log(route.is_probe, protocol="http", route=route.path, status=exchange.status or _NO_ANSWER)
+            exchange.log(route.is_probe, protocol="http", route=route.path, status=request.status or _NO_ANSWER)
 
-    async def _answer(self, exchange: HttpExchange, verb: str, receive: Receive) -> Response | Events:
-        route = self._route
-        if self._verbs and verb not in self._verbs:
-            exchange.method = None
-            refusal = route.dialect.refuse(
-                exchange.fail(InvalidRequest(f"This route takes {self._verbs[0]}, not {verb}."))
-            )
-            return refusal._replace(status=405, headers=((b"allow", ", ".join(self._verbs).encode()),))
-        header = exchange.headers.get("authorization")
+    async def _admit(self, exchange: HttpExchange, request: Request) -> None:
+        """Check the key and read the body, in that order unless the key may be in the body."""
+        access, key_field = self._route.access, self._route.dialect.key_field
+        header = request.headers.get("authorization")
         key = header and keys.presented(header.encode("latin-1").decode(errors="surrogateescape"))
-        key_field = route.dialect.key_field
-        if key or not key_field:
-            self._keys.check(route.access, key)
-        if key_field or route.verbs == "POST":
-            hold = partial(self._allowance.hold, exchange)
-            exchange.body = await body.read(receive, exchange.headers, self._limit, hold)
-            hold(len(exchange.body))
-        if key_field or self._files:
-            await exchange.read_fields(self._files)
+        if key_field and not key and self._keys.are_needed(access):
+            async with self._allowance.for_stranger() as hold:
+                await self._read(exchange, request, hold)
+            in_fields = exchange.fields.get(key_field)
+            self._keys.check(access, in_fields if isinstance(in_fields, str) else None)
+            self._allowance.hold(exchange, len(exchange.body))
+        else:
+            self._keys.check(access, key)
+            if self._has_body:
+                await self._read(exchange, request, partial(self._allowance.hold, exchange))
         if key_field:
-            in_fields = exchange.fields.pop(key_field, None)
-            self._keys.check(route.access, key or (in_fields if isinstance(in_fields, str) else None))
-        return await route.handler(exchange)
+            exchange.fields.pop(key_field, None)
 
-    async def _fail(self, exchange: HttpExchange, cause: Exception, send: Send) -> None:
+    async def _read(self, exchange: HttpExchange, request: Request, hold: Callable[[int], None]) -> None:
+        exchange.body = await body.read(request, self._limit, hold)
+        if self._route.dialect.key_field or self._files:
+            await exchange.read_fields(self._files)
+
+    async def _fail(self, exchange: HttpExchange, request: Request, cause: Exception) -> None:
         dialect, error = self._route.dialect, exchange.fail(cause)
         with suppress(asyncio.CancelledError):  # the client may leave meanwhile
-            if exchange.status:
-                await send({"type": "http.response.body", "body": event(dialect.error_event, dialect.describe(error))})
-            else:
-                await _send(exchange, dialect.refuse(error), send)
+            if not request.status:
+                await _send(request, dialect.refuse(error))
+            elif request.is_streaming:
+                await request.stream(event(dialect.error_event, dialect.describe(error)))
+                await request.stream(b"")
 
 
-async def _start(exchange: HttpExchange, status: int, headers: Headers, send: Send) -> None:
-    identified = [*headers, (b"x-request-id", exchange.id.encode())]
-    await send({"type": "http.response.start", "status": status, "headers": identified})
-    exchange.status = status
+async def _send(request: Request, response: Response) -> None:
+    await request.reply(response.status, ((b"content-type", response.content_type), *response.headers), response.body)
 
 
-async def _send(exchange: HttpExchange, response: Response, send: Send) -> None:
-    content = (b"content-type", response.content_type), (b"content-length", b"%d" % len(response.body))
-    await _start(exchange, response.status, content + response.headers, send)
-    await send({"type": "http.response.body", "body": response.body})
-
-
-async def _send_events(exchange: HttpExchange, events: Events, send: Send) -> None:
+async def _send_events(request: Request, events: Events) -> None:
     async with aclosing(events):
         async for data in events:
-            if not exchange.status:
-                await _start(exchange, 200, _EVENT_HEADERS, send)
+            if not request.status:
+                await request.start_stream(_EVENT_HEADERS)
             if data:
-                await send({"type": "http.response.body", "body": data, "more_body": True})
-    await send({"type": "http.response.body"})
+                await request.stream(data)
+    await request.stream(b"")

@@ -1,13 +1,14 @@
 """The OpenAPI document of our own routes. The other protocols have their own specifications."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from pydantic import BaseModel, Field
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
 from seqserve.api.http import forms
-from seqserve.api.http.endpoint import STATUSES, Route
+from seqserve.api.http.endpoint import STATUSES, HttpExchange, Response, Route, to_json
 from seqserve.api.open_inference import SERVER
 
 _DESCRIPTION = (
@@ -15,11 +16,31 @@ _DESCRIPTION = (
     "LibreTranslate's API at `/translate` and DeepL's at `/v2/translate`."
 )
 _EVENTS = "With `stream`: `delta` events of `{index, text}`, then one `result` (the whole reply) or one `error`."
+_PAGE = b"""<!doctype html>
+<title>seqserve</title>
+<link rel="stylesheet" href="https://cdn.jsdelivr.net/npm/swagger-ui-dist@5/swagger-ui.css">
+<div id="api"></div>
+<script src="https://cdn.jsdelivr.net/npm/swagger-ui-dist@5/swagger-ui-bundle.js"></script>
+<script>SwaggerUIBundle({url: "/openapi.json", dom_id: "#api", deepLinking: true})</script>
+"""
 
 
 class Error(BaseModel):
     error: str = Field(description="A sentence that names the cause and the fix.")
     code: str = Field(json_schema_extra={"enum": [*STATUSES]})
+
+
+def routes(documented: Sequence[Route]) -> list[Route]:
+    """The routes that give the document of `documented`, and show it."""
+    encoded = cache(lambda: to_json(document(documented)))
+
+    async def give(exchange: HttpExchange) -> Response:
+        return Response(encoded())
+
+    async def show(exchange: HttpExchange) -> Response:
+        return Response(_PAGE, content_type=b"text/html; charset=utf-8")
+
+    return [Route("GET", "/openapi.json", give, "open", is_probe=True), Route("GET", "/docs", show, "open")]
 
 
 def document(routes: Sequence[Route]) -> dict[str, Any]:

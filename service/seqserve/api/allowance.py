@@ -1,0 +1,62 @@
+"""The memory that the bodies and messages of all unanswered requests may hold together."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from seqserve.errors import Overloaded
+
+SMALL = 4 << 10  # bytes that are never counted: a connection costs more, and a sentence must always get through
+
+_FULL = "The server holds as many request bodies as it may; try again shortly."
+
+
+class Allowance:
+    """A request that is alone always fits.
+
+    Callers who have shown no key yet have an eighth as much, apart, so that they take nothing from those who have.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._free = size
+        self._held: dict[object, int] = {}
+        self._free_for_strangers = size // 8
+        self._strangers: dict[asyncio.Timeout, int] = {}  # the oldest first
+
+    def hold(self, holder: object, size: int) -> None:
+        """Set what `holder` holds. Raises Overloaded."""
+        if size > SMALL:
+            self.release(holder)
+            if size > self._free and self._held:
+                raise Overloaded(_FULL)
+            self._free -= size
+            self._held[holder] = size
+
+    def release(self, holder: object) -> None:
+        self._free += self._held.pop(holder, 0)
+
+    @asynccontextmanager
+    async def for_stranger(self) -> AsyncIterator[Callable[[int], None]]:
+        """Gives the function that sets what the block holds.
+
+        Room is made by ending the oldest other block with Overloaded, so slow senders cannot keep quick ones out.
+        """
+
+        def hold(size: int) -> None:
+            if size > SMALL:
+                self._free_for_strangers += self._strangers.get(block, 0) - size
+                self._strangers[block] = size
+                while self._free_for_strangers < 0 and len(self._strangers) > 1:
+                    oldest = next(other for other in self._strangers if other is not block)
+                    self._free_for_strangers += self._strangers.pop(oldest)
+                    if not oldest.expired():
+                        oldest.reschedule(0)
+
+        try:
+            async with asyncio.timeout(None) as block:
+                try:
+                    yield hold
+                finally:
+                    self._free_for_strangers += self._strangers.pop(block, 0)
+        except TimeoutError:
+            raise Overloaded(f"{_FULL} A key in the Authorization header gets more room.") from None

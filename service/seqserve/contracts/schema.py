@@ -12,7 +12,7 @@ FinishReason = Literal["stop", "length"]
 Flag = Literal[
     "number", "currency", "unit", "unknown_token", "untranslated", "language", "placeholder", "glossary", "length"
 ]
-State = Literal["loading", "ready", "failed", "unloaded"]
+LoadState = Literal["loading", "ready", "idle", "failed", "unloaded"]
 
 _NESTED_LIST = WithJsonSchema(
     {"description": 'A nested list, or a scalar. Non-finite numbers are "NaN", "Infinity" and "-Infinity".'}
@@ -27,7 +27,7 @@ class ModelRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     model: str | None = Field(None, description="May be left out where only one model fits.")
-    version: str | None = Field(None, description="By default, the highest version that works.")
+    version: str | None = Field(None, description="By default the highest that works, or one chosen by `traffic`.")
     timeout: float | None = Field(None, gt=0, description="Seconds, queueing included.")
 
 
@@ -192,8 +192,9 @@ class TensorInfo(BaseModel):
 
 class VersionInfo(BaseModel):
     version: str
-    state: State
+    state: LoadState
     error: str | None = None
+    traffic: float = Field(0, description="Its percentage of the requests that name no version.")
 
 
 class ModelInfo(BaseModel):
@@ -201,9 +202,9 @@ class ModelInfo(BaseModel):
 
     name: str
     version: str | None = None
-    state: State
+    state: LoadState
     error: str | None = None
-    kind: Literal["generating", "tensor"] | None = Field(None, description="Null until the model has loaded.")
+    kind: Literal["generating", "tensor"] | None = Field(None, description="Null for a model that is broken.")
     runtime: str | None = None
     providers: list[str] = Field([], description="Those really in use.")
     optimization: str | None = Field(None, description="The level really in use.")

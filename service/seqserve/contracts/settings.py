@@ -26,6 +26,7 @@ class Settings(BaseSettings):
         None, description="The folder of stored glossaries and documents; by default ~/.local/share/seqserve."
     )
     poll_interval: float = Field(2, ge=0, description="Seconds between looks at the store; 0 looks only at start-up.")
+    grace_period: float = Field(10, ge=0, description="Seconds that a model serves on while its folder is away.")
     require: CommaSeparated = Field(["any"], description="The models that readiness needs: any, all, or names.")
 
     host: str = Field("127.0.0.1", description="The address to listen on; 0.0.0.0 for every interface.")
@@ -39,6 +40,12 @@ class Settings(BaseSettings):
 
     workers: int | None = Field(None, ge=1, description="Workers to divide among the models; by default the CPU quota.")
     memory: ByteSize | None = Field(None, gt=0, description="The whole server's budget, such as 4GiB; by default all.")
+
+    load: Literal["eager", "on_demand"] = Field("eager", description="eager, or on_demand: at a model's first request.")
+    idle_unload: float | None = Field(
+        None, gt=0, description="Seconds after which an unused on-demand model leaves; by default only to make room."
+    )
+    result_cache: ByteSize = Field(ByteSize(0), ge=0, description="Memory for repeatable results, such as 256MiB.")
 
     max_text_bytes: ByteSize = Field(ByteSize(8 << 20), gt=0, description="The largest text body, decompressed.")
     max_tensor_bytes: ByteSize = Field(ByteSize(64 << 20), gt=0, description="The largest tensor body, decompressed.")

@@ -32,6 +32,14 @@ def _datatype(name: str) -> str:
     return name.upper()
 
 
+def _shared(shares: dict[int, float]) -> dict[int, float]:
+    if shares and not any(shares.values()):
+        raise ValueError("at least one version needs a share above 0")
+    return shares
+
+
+Share = Annotated[float, Field(ge=0), BeforeValidator(lambda share: str(share).removesuffix("%").strip())]
+Shares = Annotated[dict[Annotated[int, Field(ge=0)], Share], AfterValidator(_shared)]
 Provider = Annotated[str, AfterValidator(lambda name: name.lower().removesuffix("executionprovider"))]
 Shape = list[Annotated[int, Field(ge=-1)]]
 # YAML reads Norwegian's code, `no`, as false.
@@ -80,6 +88,8 @@ class ModelConfig(_Part):
 
     versions: Literal["latest", "all"] | Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)] = "latest"
     num_versions: int = Field(1, ge=1)  # how many `latest` means
+    traffic: Shares = {}  # by version, of the requests that name none
+    load: Literal["eager", "on_demand"] | None = None  # by default as `--load` says
     priority: int = 0
 
     defaults: DecodingOptions = DecodingOptions()

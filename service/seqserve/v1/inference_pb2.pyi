@@ -931,19 +931,23 @@ class VersionInfo(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    TRAFFIC_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     state: _builtins.str
     error: _builtins.str
+    traffic: _builtins.float
+    """Its percentage of the requests that name no version."""
     def __init__(
         self,
         *,
         version: _builtins.str = ...,
         state: _builtins.str = ...,
         error: _builtins.str = ...,
+        traffic: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "state", b"state", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "state", b"state", "traffic", b"traffic", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -971,7 +975,7 @@ class ModelInfo(_message.Message):
     name: _builtins.str
     version: _builtins.str
     state: _builtins.str
-    """"loading", "ready", "failed" or "unloaded"."""
+    """"loading", "ready", "idle", "failed" or "unloaded"."""
     error: _builtins.str
     kind: _builtins.str
     """"generating" or "tensor"."""

@@ -49,11 +49,12 @@ class Settings(BaseSettings):
 
     max_text_bytes: ByteSize = Field(ByteSize(8 << 20), gt=0, description="The largest text body, decompressed.")
     max_tensor_bytes: ByteSize = Field(ByteSize(64 << 20), gt=0, description="The largest tensor body, decompressed.")
-    max_held_bytes: ByteSize = Field(ByteSize(1 << 30), gt=0, description="HTTP bodies in memory before a 429.")
+    max_held_bytes: ByteSize = Field(ByteSize(1 << 30), gt=0, description="Bodies in memory before a 429.")
     max_texts: int = Field(4096, ge=1, description="Texts in a request.")
     max_characters: int = Field(1_000_000, ge=1, description="Characters in a request.")
     max_glossary_terms: int = Field(50_000, ge=1, description="Terms in a glossary.")
     max_json_depth: int = Field(32, ge=1, description="How deep JSON may nest.")
+    max_values: int = Field(1 << 21, ge=1, description="Numbers in JSON or gRPC; a string, list or object is four.")
     max_beams: int = Field(16, ge=1, description="Beams, or returned sequences, for an input.")
     max_queue: int = Field(1024, ge=1, description="Segments that may wait for a model before requests get a 429.")
 

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -49,13 +48,6 @@ def as_pickle(folder, content):
 def test_pytorch_model_bin_is_read(copy, family):
     model = reference(family)[0]
     assert_equal_to(model, as_pickle(copy(family), model.state_dict()))
-
-
-def test_pytorch_model_bin_without_torch_names_the_extra(copy, monkeypatch):
-    folder = as_pickle(copy(), {})
-    monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(ExportError, match=r"seqserve\[torch\]"):
-        export(folder)
 
 
 def test_code_in_a_pickle_is_refused_and_not_run(copy, tmp_path):

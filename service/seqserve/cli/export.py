@@ -9,7 +9,9 @@ import typer
 
 
 def command(
-    source: Annotated[str, typer.Argument(help="A hub id, such as google-t5/t5-small, or a checkpoint folder.")],
+    source: Annotated[
+        str, typer.Argument(help="A hub id, such as google-t5/t5-small, or a folder: a checkpoint or a LoRA adapter.")
+    ],
     store: Annotated[Path, typer.Option(envvar="SEQSERVE_STORE", help="The folder of models.")] = Path("model_store"),
     name: Annotated[str | None, typer.Option(help="The model's name; by default the source's last part.")] = None,
     format: Annotated[Literal["onnx", "torchscript"], typer.Option(help="The runtime to serve it with.")] = "onnx",
@@ -17,6 +19,7 @@ def command(
         Literal["float32", "int8", "float16"], typer.Option(help="int8 is for ONNX on a CPU, and float16 for GPUs.")
     ] = "float32",
     revision: Annotated[str | None, typer.Option(help="A branch, tag or commit on the hub.")] = None,
+    base: Annotated[str | None, typer.Option(help="An adapter's base model; by default the one it names.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Write a version even if nothing has changed.")] = False,
     cache_dir: Annotated[
         Path | None, typer.Option(envvar="SEQSERVE_CACHE_DIR", help="For downloads; by default the hub's cache.")
@@ -45,6 +48,7 @@ def command(
             format=format,
             precision=precision,
             revision=revision,
+            base=base,
             force=force,
             cache_dir=cache_dir,
             progress=show,

@@ -11,7 +11,7 @@ from typing import get_args
 from seqserve.engine import probes
 from seqserve.engine.dynamic.decoder import GraphDecoder
 from seqserve.errors import ExportError, ModelError
-from seqserve.export import sources
+from seqserve.export import adapters, sources
 from seqserve.families import checkpoint
 from seqserve.families.vocabulary import read_tokenizer
 from seqserve.runtimes import open_graph
@@ -39,11 +39,15 @@ def export_checkpoint(
     format: Runtime = "onnx",
     precision: Precision = "float32",
     revision: str | None = None,
+    base: str | Path | None = None,
     force: bool = False,
     cache_dir: Path | None = None,
     progress: Progress = lambda stage, fraction: None,
 ) -> Exported:
-    """Write the next version of a model, unless its latest has this source and these options. Raises ExportError."""
+    """Write the next version of a model, unless its latest has this source and these options. Raises ExportError.
+
+    `source` may be a LoRA adapter, and `base` then stands in for the model that it names.
+    """
     if format not in get_args(Runtime) or precision not in get_args(Precision):
         raise ExportError(f"The format must be one of {get_args(Runtime)}, and the precision of {get_args(Precision)}.")
     if (format, precision) == ("torchscript", "int8"):
@@ -59,12 +63,13 @@ def export_checkpoint(
 
     try:
         require(format)
-        fetched = sources.fetch(str(source), revision, cache_dir)
-        origin = fetched.identity | {"format": format, "precision": precision, "seqserve": version("seqserve")}
-        manifest = checkpoint.describe(fetched.folder)
-        manifest.runtime, manifest.precision, manifest.origin = format, precision, origin
-        folder = versions.write(Path(store), name, fill, None if force else origin)
-        return Exported(folder, written, [*fetched.warnings, *checkpoint.warnings(fetched.folder)])
+        named = sources.fetch(str(source), revision, cache_dir)
+        with adapters.with_base(named, None if base is None else str(base), cache_dir) as fetched:
+            origin = fetched.identity | {"format": format, "precision": precision, "seqserve": version("seqserve")}
+            manifest = checkpoint.describe(fetched.folder)
+            manifest.runtime, manifest.precision, manifest.origin = format, precision, origin
+            folder = versions.write(Path(store), name, fill, None if force else origin)
+            return Exported(folder, written, [*fetched.warnings, *checkpoint.warnings(fetched.folder)])
     except ModelError as error:
         raise ExportError(str(error)) from error
 

@@ -2,14 +2,15 @@
 
 import hashlib
 import re
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from seqserve.errors import ExportError, SeqserveError
-from seqserve.families import checkpoint
+from seqserve.families import checkpoint, lora
 from seqserve.families.files import FILES
-from seqserve.families.weights import entry_file, weight_files
+from seqserve.families.weights import entry_file, has_weights, weight_files
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
@@ -33,7 +34,6 @@ def fetch(source: str, revision: str | None = None, cache_dir: Path | None = Non
     if source and path.is_dir():
         if revision:
             raise ExportError(f"--revision is for hub ids, and {source} is a folder; leave it out.")
-        checkpoint.read_config(path)
         return Source(path, {"sha256": _digest(path)})
     if path.is_file():
         raise ExportError(f"{source} is a file; name the folder that holds config.json and the weights.")
@@ -42,11 +42,27 @@ def fetch(source: str, revision: str | None = None, cache_dir: Path | None = Non
     return _download(source, revision, cache_dir)
 
 
+def _needed(names: Collection[str], get: Callable[[str], Path]) -> Iterator[str]:
+    """The files that an export reads, the weights last. Another architecture or adapter is refused before any."""
+    is_adapter = lora.CONFIG in names
+    if is_adapter:
+        lora.read_config(get(lora.CONFIG).parent)
+    if is_whole := not is_adapter or has_weights(names):
+        checkpoint.read_config(get("config.json").parent)
+    yield from (name for name in (*FILES, lora.CONFIG) if name in names)
+    if is_whole:
+        yield from weight_files(get(entry_file(names)))
+    if is_adapter:
+        if not (weights := [name for name in lora.WEIGHTS if name in names]):
+            raise ExportError(f"There is no {lora.WEIGHTS[0]} beside {lora.CONFIG}; save the adapter again.")
+        yield weights[0]
+
+
 def _digest(folder: Path) -> str:
     total = hashlib.sha256()
     try:
         names = {path.name for path in folder.iterdir()}
-        for name in [*FILES, *weight_files(folder / entry_file(names))]:
+        for name in _needed(names, folder.joinpath):
             if name in names:
                 with (folder / name).open("rb") as file:
                     total.update(name.encode() + hashlib.file_digest(file, "sha256").digest())
@@ -65,12 +81,12 @@ def _download(repository: str, revision: str | None, cache_dir: Path | None) -> 
     try:
         info = model_info(repository, revision=revision, timeout=30)
         names = {file.rfilename for file in info.siblings or ()}
-        if "config.json" not in names:
+        first = lora.CONFIG if lora.CONFIG in names else "config.json"
+        if first not in names:
             raise ExportError(f"{repository} has no config.json; name a model that transformers can load.")
         # By the revision's name, so that the cache learns its commit and can answer when the hub does not.
-        folder = Path(hf_hub_download(repository, "config.json", revision=revision, cache_dir=cache_dir)).parent
-        checkpoint.read_config(folder)  # refuse another architecture before fetching its weights
-        for name in [*(name for name in FILES if name in names), *weight_files(get(entry_file(names)))]:
+        folder = Path(hf_hub_download(repository, first, revision=revision, cache_dir=cache_dir)).parent
+        for name in _needed(names, get):
             get(name)
     except GatedRepoError as error:
         raise ExportError(f"{repository} is gated; accept its terms on the hub and set HF_TOKEN.") from error
@@ -90,13 +106,15 @@ def _download(repository: str, revision: str | None, cache_dir: Path | None) -> 
 def _cached(repository: str, revision: str | None, cache_dir: Path | None, reason: str) -> Source:
     from huggingface_hub import try_to_load_from_cache
 
-    config = try_to_load_from_cache(repository, "config.json", cache_dir=cache_dir, revision=revision)
-    if isinstance(config, str):
+    for first in (lora.CONFIG, "config.json"):
+        config = try_to_load_from_cache(repository, first, cache_dir=cache_dir, revision=revision)
+        if not isinstance(config, str):
+            continue
         folder = Path(config).parent
         with suppress(ExportError):
             # Weights are fetched last, so a copy that has them is whole.
-            entry = folder / entry_file([path.name for path in folder.iterdir()])
-            if all((folder / name).is_file() for name in weight_files(entry)):
+            names = {path.name for path in folder.iterdir()}
+            if names.issuperset(_needed(names, folder.joinpath)):
                 warning = f"The hub did not answer ({reason}), so the cached copy of {repository} is used."
                 return Source(folder, {"hub": repository, "commit": folder.name}, (warning,))
     raise ExportError(f"{repository} cannot be fetched ({reason}); check the network, or name a checkpoint folder.")

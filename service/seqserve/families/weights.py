@@ -10,6 +10,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from seqserve.errors import ExportError
+from seqserve.families import lora, pickles
 from seqserve.families.files import read_json
 from seqserve.families.transformer import Weights
 
@@ -20,6 +21,12 @@ _ENTRY_FILES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
+# One table may have all these names, and a checkpoint then holds it under any of them.
+_TIED = ("shared.weight", "decoder.embed_tokens.weight", "encoder.embed_tokens.weight", "lm_head.weight")
+
+
+def has_weights(names: Container[str]) -> bool:
+    return any(name in names for name in _ENTRY_FILES)
 
 
 def entry_file(names: Container[str]) -> str:
@@ -40,14 +47,19 @@ def weight_files(entry: Path) -> list[str]:
 
 
 class Tensors:
-    """Names leave out the prefix "model.", which only some classes of a family save."""
+    """With the folder's adapter merged, if it has one. Names leave out "model.", which only some classes save."""
 
     def __init__(self, folder: Path) -> None:
         self._readers: dict[str, Callable[[], Any]] = {}
         self._embeddings: list[Weights] = []
         for name in weight_files(folder / entry_file([path.name for path in folder.iterdir()])):
-            readers = _open_safetensors(folder / name) if name.endswith(".safetensors") else _open_pickle(folder / name)
-            self._readers |= {key.removeprefix("model."): reader for key, reader in readers.items()}
+            self._readers |= {key.removeprefix("model."): reader for key, reader in _open(folder / name).items()}
+        if table := next((self._readers[name] for name in _TIED if name in self), None):
+            self._readers = dict.fromkeys(_TIED, table) | self._readers
+        if (folder / lora.CONFIG).is_file():
+            config = lora.read_config(folder)
+            file = next((folder / name for name in lora.WEIGHTS if (folder / name).is_file()), folder / lora.WEIGHTS[0])
+            self._readers = lora.merged(self._readers, _open(file), config, _TIED if table else ())
 
     def __contains__(self, name: str) -> bool:
         return name in self._readers
@@ -83,9 +95,8 @@ class Tensors:
         return tensor
 
     def embedding(self, name: str, *shape: int) -> Weights:
-        """A table that may be tied: a checkpoint then holds it under any of its names. Equal tables are one object."""
-        tied = (name, "shared.weight", "decoder.embed_tokens.weight", "encoder.embed_tokens.weight", "lm_head.weight")
-        table = self.read(next((alias for alias in tied if alias in self), name), *shape)
+        """A table that may be tied. Equal tables are one object."""
+        table = self.read(name if name in self else _TIED[0], *shape)
         for known in self._embeddings:
             if np.array_equal(known, table):
                 return known
@@ -93,28 +104,11 @@ class Tensors:
         return table
 
 
-def _open_safetensors(path: Path) -> dict[str, Callable[[], Any]]:
+def _open(path: Path) -> dict[str, Callable[[], Any]]:
+    if path.suffix != ".safetensors":
+        return pickles.readers(path)
     try:
         file: Any = safe_open(path, framework="numpy")
     except (OSError, SafetensorError) as error:
         raise ExportError(f"{path.name} cannot be read ({error}); fetch or save the checkpoint again.") from error
     return {name: partial(file.get_tensor, name) for name in file.offset_keys()}
-
-
-def _open_pickle(path: Path) -> dict[str, Callable[[], Any]]:
-    try:
-        import torch
-    except ImportError as error:
-        raise ExportError(f"Reading {path.name} needs PyTorch: pip install 'seqserve[torch]'.") from error
-
-    def to_numpy(tensor: torch.Tensor) -> Any:
-        return (tensor.float() if tensor.is_floating_point() else tensor).detach().numpy()
-
-    try:
-        stored = torch.load(path, map_location="cpu", weights_only=True)
-        return {name: partial(to_numpy, tensor) for name, tensor in stored.items()}
-    except Exception as error:  # a damaged pickle can raise anything
-        raise ExportError(
-            f"{path.name} is missing, damaged, or holds more than tensors ({type(error).__name__}). "
-            "seqserve runs no code from a checkpoint; save it as safetensors."
-        ) from error

@@ -1,7 +1,7 @@
 """What the server and a worker say to each other: MessagePack frames, each after its length."""
 
 import struct
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
@@ -74,11 +74,27 @@ class Search(Struct, array_like=True, frozen=True):
     no_repeat_ngram_size: int = 0
 
 
+class Features(Struct):
+    """A stretch of sound as a source. Its length is in the encoder's positions, as a list of tokens' is."""
+
+    STRIDE: ClassVar[int] = 2  # frames for each position
+
+    mels: int
+    data: bytes  # float32 [mels, frames]
+
+    def __len__(self) -> int:
+        return len(self.data) // (4 * self.mels * self.STRIDE)
+
+
+Source = list[int] | Features
+DETECT = -1  # in a speech job's prefix, right after the start token: the language that the model finds likeliest
+
+
 class GenerateJob(Struct, tag=True, array_like=True):
     """One source to decode. Running the same job again gives the same tokens."""
 
     id: int
-    source: list[int]
+    source: Source
     search: Search
     start: int | None = None  # instead of the manifest's
     first: int | None = None  # instead of the manifest's `forced_first`
@@ -87,6 +103,7 @@ class GenerateJob(Struct, tag=True, array_like=True):
     scores: bool = False
     stream: bool = False
     banned: list[list[int]] = []  # sequences that are never completed, besides the manifest's
+    timestamps: bool = False  # speech: what follows the prefix obeys the rules of timestamps
 
     @property
     def rows(self) -> int:
@@ -95,7 +112,7 @@ class GenerateJob(Struct, tag=True, array_like=True):
 
 class ScoreJob(Struct, tag=True, array_like=True):
     id: int
-    source: list[int]
+    source: Source
     target: list[int]  # every token to score, without the start token
     start: int | None = None
     others: list[list[int]] = []  # more targets, each in a row of its own; the source is encoded once
@@ -168,6 +185,7 @@ class Tokens(Struct, tag=True, array_like=True):
 class Generated(Struct, tag=True, array_like=True):
     id: int
     hypotheses: list[Hypothesis]  # best first; samples in the order drawn
+    no_speech: float | None = None  # speech: the probability that the source holds none
 
 
 class Scored(Struct, tag=True, array_like=True):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from seqserve.contracts.messages import Features, Source
 from seqserve.engine.dynamic.pool import Decoder, Fork
 from seqserve.store.manifest import Manifest, Probe
 
@@ -19,7 +20,7 @@ def record(decoder: Decoder, manifest: Manifest) -> list[Probe]:
         ids = np.random.default_rng(number).integers(min(manifest.vocabulary_size, 5), size=source_length)
         probe = Probe(source=ids.tolist()[: manifest.max_source_tokens], target=[0], log_probs=[])
         pool, tokens = decoder.pool(1), [manifest.generation.start]
-        pool.add([probe.source], [1])
+        pool.add([source_of(probe, manifest)], [1])
         for position in range(min(target_length, manifest.max_target_tokens)):
             logits = pool.step(np.array(tokens[-1:]), np.array([position]))
             decoder.arrays.log_softmax(logits)
@@ -35,25 +36,34 @@ def check(decoder: Decoder, manifest: Manifest) -> str | None:
     mean_limit, worst_limit = _TOLERANCES[manifest.precision]
     probes = manifest.probes or record(decoder, manifest)
     for width in decoder.widths:
-        errors = np.abs(_errors(decoder, probes, manifest.generation.start, width))
+        errors = np.abs(_errors(decoder, probes, manifest, width))
         if not (errors.mean() <= mean_limit and errors.max() <= worst_limit):
             return f"its probes' log-probabilities are off by up to {errors.max():.3g} at beam width {width}"
     return None
 
 
-def _errors(decoder: Decoder, probes: list[Probe], start: int, width: int) -> list[float]:
+def source_of(probe: Probe, manifest: Manifest) -> Source:
+    """For a speech model, each number becomes one position's frames: a ripple over the mel bands."""
+    if not manifest.audio:
+        return probe.source
+    rates = np.repeat(probe.source, Features.STRIDE) + np.arange(len(probe.source) * Features.STRIDE) / 8
+    ripples = np.cos(np.outer(np.arange(manifest.audio.mels), rates) / 8, dtype=np.float32)
+    return Features(manifest.audio.mels, ripples.tobytes())
+
+
+def _errors(decoder: Decoder, probes: list[Probe], manifest: Manifest, width: int) -> list[float]:
     """Probes join a step apart. In each slot one row follows the probe, and is forked to the next after every step."""
     pool, errors = decoder.pool(width), []
     waiting, running = list(probes), list[tuple[Probe, int]]()  # with its next position
     while waiting or running:
         if waiting:
             joining = waiting[:2] if decoder.continuous else waiting
-            pool.add([probe.source for probe in joining], [1] * len(joining))
+            pool.add([source_of(probe, manifest) for probe in joining], [1] * len(joining))
             running += [(probe, 0) for probe in joining]
             waiting = waiting[len(joining) :]
         rows = [slot * width + position % width for slot, (_, position) in enumerate(running)]
         tokens = np.zeros(len(running) * width, np.int64)
-        tokens[rows] = [[start, *probe.target][position] for probe, position in running]
+        tokens[rows] = [[manifest.generation.start, *probe.target][position] for probe, position in running]
         logits = pool.step(tokens, np.repeat([position for _, position in running], width))
         decoder.arrays.log_softmax(logits)
         for row, (probe, position) in zip(rows, running, strict=True):

@@ -35,7 +35,11 @@ def emit(model: Transformer, folder: Path, precision: Precision, progress: Calla
     dtype: torch.dtype = getattr(torch, precision)
     tokens, lengths = torch.zeros(1, dtype=torch.int64), torch.ones(1, dtype=torch.int64)
     states = [torch.zeros([abs(size) for size in state.shape], dtype=dtype) for state in model.states()]
-    _save(_Encode(model, model.encoder, dtype), (tokens[None], lengths), folder / graphs.encode)
+    if convolutions := model.encoder.convolutions:
+        features = torch.zeros(1, convolutions[0].weight.shape[1], 2)
+        _save(_EncodeSpeech(model, model.encoder, dtype), (features, lengths), folder / graphs.encode)
+    else:
+        _save(_Encode(model, model.encoder, dtype), (tokens[None], lengths), folder / graphs.encode)
     progress(0.5)
     _save(_Step(model, model.decoder, dtype), (tokens, tokens.clone(), lengths, *states), folder / graphs.step)
     progress(1.0)
@@ -71,8 +75,11 @@ class _Layers(torch.nn.Module):
         buffer: Tensor = getattr(self, self._names[key])
         return buffer
 
+    def look_up(self) -> Tensor:
+        return _to(functional.embedding(self.tokens, self.stored(self.stack.embedding, dtype=self.dtype)))
+
     def embed(self) -> Tensor:
-        x = _to(functional.embedding(self.tokens, self.stored(self.stack.embedding, dtype=self.dtype)))
+        x = self.look_up()
         if self.stack.embedding_scale != 1:
             x = x * self.stack.embedding_scale
         if self.stack.positions is not None:
@@ -137,6 +144,20 @@ class _Encode(_Layers):
 
     def cross_attention(self, query: Tensor, layer: int) -> Tensor:
         raise TypeError("an encoder has no cross-attention")
+
+
+class _EncodeSpeech(_Encode):
+    """Convolutions make the embeddings, which then take the way of tokens."""
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, ...]:
+        for stride, layer in enumerate(self.stack.convolutions, 1):
+            assert layer.bias is not None
+            features = functional.conv1d(features, self.stored(layer.weight), self.stored(layer.bias), stride, 1)
+            features = functional.gelu(features)
+        return super().forward(features.transpose(1, 2), lengths)
+
+    def look_up(self) -> Tensor:
+        return self.tokens
 
 
 class _Step(_Layers):

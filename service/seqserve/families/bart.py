@@ -20,8 +20,11 @@ class Bart(Family):
         head = Linear(tensors.embedding("lm_head.weight", size, self.width))
         if "final_logits_bias" in tensors and (bias := tensors.read("final_logits_bias", 1, size)[0]).any():
             head.bias = bias
-        encoder = self.stack(tensors, "encoder", self.config["vocab_size"])
-        return Transformer(encoder, self.stack(tensors, "decoder", size), head)
+        encoder, decoder = (
+            self.stack(tensors, side, tensors.embedding(f"{side}.embed_tokens.weight", tokens, self.width))
+            for side, tokens in (("encoder", self.config["vocab_size"]), ("decoder", size))
+        )
+        return Transformer(encoder, decoder, head)
 
     @property
     def width(self) -> int:
@@ -34,7 +37,7 @@ class Bart(Family):
     def linear(self, tensors: Tensors, name: str, outputs: int, inputs: int) -> Linear:
         return Linear(tensors.read(f"{name}.weight", outputs, inputs), tensors.read(f"{name}.bias", outputs))
 
-    def stack(self, tensors: Tensors, side: str, vocabulary: int) -> Stack:
+    def stack(self, tensors: Tensors, side: str, embedding: Weights) -> Stack:
         config, width = self.config, self.width
         heads, depth, hidden = (config[f"{side}_{size}"] for size in ("attention_heads", "layers", "ffn_dim"))
         tensors.refuse(f"{side}.layers.{depth}.")
@@ -55,7 +58,7 @@ class Bart(Family):
             return Layer(attention(f"{name}.self_attn"), FeedForward(norm(f"{name}.final_layer_norm"), up, down), cross)
 
         return Stack(
-            embedding=tensors.embedding(f"{side}.embed_tokens.weight", vocabulary, width),
+            embedding=embedding,
             layers=[layer(f"{side}.layers.{index}") for index in range(depth)],
             heads=heads,
             attention_scale=(width // heads) ** -0.5,

@@ -23,6 +23,8 @@ FILES = (
     "vocab.json",
     "merges.txt",
     "target_vocab.json",
+    "preprocessor_config.json",
+    "processor_config.json",
 )
 
 

@@ -1,6 +1,6 @@
 """Each `model_type` that can be exported, and its family."""
 
-from seqserve.families import bart, m2m100, marian, mbart, t5
+from seqserve.families import bart, m2m100, marian, mbart, t5, whisper
 from seqserve.families.family import Family
 
 FAMILIES: dict[str, type[Family]] = {
@@ -10,4 +10,5 @@ FAMILIES: dict[str, type[Family]] = {
     "mbart": mbart.MBart,
     "m2m_100": m2m100.M2M100,
     "marian": marian.Marian,
+    "whisper": whisper.Whisper,
 }

@@ -1,6 +1,6 @@
 """The encoder-decoder Transformer, written once: a neutral description, and its two passes over a few operations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, Protocol, TypeVar
 
@@ -68,6 +68,9 @@ class Stack:
     relative_bias: Weights | None = None  # [heads, 2 * reach + 1] by key minus query position, clipped to ±reach
     embedding_norm: Norm | None = None
     final_norm: Norm | None = None
+    # Speech: these turn features into embeddings, and `embedding` is empty. Each has a weight of [out, in, 3] and one
+    # frame of padding, and the activation GELU. The first has stride 1 and the second stride 2.
+    convolutions: list[Linear] = field(default_factory=list)
 
     @property
     def head_size(self) -> int:
@@ -100,7 +103,7 @@ class Operations(Protocol[T]):
     """What an emitter supplies for one stack. It knows the tokens, positions and state; values are [tokens, width]."""
 
     def embed(self) -> T:
-        """Scaled token embeddings, plus position embeddings where the stack has them."""
+        """Scaled token embeddings or convolved features, plus position embeddings where the stack has them."""
 
     def linear(self, x: T, *layers: Linear) -> T:
         """The layers' outputs side by side, as one product."""

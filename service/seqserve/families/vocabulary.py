@@ -16,7 +16,7 @@ Vocabulary = tuple[TokenizerFiles, dict[str, int]]  # and the ids of named token
 
 
 def read_tokenizer(folder: Path) -> Tokenizer:
-    """From tokenizer.json, or else from the vocab.json and merges.txt that older BART checkpoints have instead."""
+    """From tokenizer.json, or else from the vocab.json and merges.txt that older checkpoints have instead."""
     name = "tokenizer.json" if (folder / "tokenizer.json").is_file() else "merges.txt"
     try:
         tokenizer = Tokenizer.from_file(str(folder / name)) if name == "tokenizer.json" else _byte_level(folder)
@@ -29,16 +29,17 @@ def read_tokenizer(folder: Path) -> Tokenizer:
 
 
 def _byte_level(folder: Path) -> Tokenizer:
-    settings = read_json(folder / "tokenizer_config.json")
+    settings, added = read_json(folder / "tokenizer_config.json"), read_json(folder / "added_tokens.json")
     tokenizer = Tokenizer(models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt")))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=settings.get("add_prefix_space", False))
     tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens(["<s>", "<pad>", "</s>", "<unk>", AddedToken("<mask>", lstrip=True)])
-    added = read_json(folder / "added_tokens.json")
+    if is_bart := "<|startoftranscript|>" not in added:
+        tokenizer.add_special_tokens(["<s>", "<pad>", "</s>", "<unk>", AddedToken("<mask>", lstrip=True)])
     tokenizer.add_tokens(sorted(added, key=added.__getitem__))
     tokenizer.add_special_tokens([token for token in added if token in settings.get("additional_special_tokens", [])])
-    end, start = ((token, tokenizer.get_vocab()[token]) for token in ("</s>", "<s>"))
-    tokenizer.post_processor = processors.RobertaProcessing(end, start)
+    if is_bart:
+        end, start = ((token, tokenizer.get_vocab()[token]) for token in ("</s>", "<s>"))
+        tokenizer.post_processor = processors.RobertaProcessing(end, start)
     return tokenizer
 
 

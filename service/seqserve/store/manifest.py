@@ -53,6 +53,8 @@ class Graphs(_Part):
         then "next.NAME" for every target and recurrent state, then optionally "shifts" [rows, 1], which the
         model's own logits exceed these by
 
+    A speech model's `encode` takes features [inputs, mels, 2 * length] in float32 in the place of `tokens`.
+
     `tokens` is padded with zeros. A state's length axis may be longer than its longest row, and holds arbitrary
     finite values past each row's end. A target state's "next" is the new position alone, without a length axis,
     except in the fused form: each of its "next" outputs, which may include source states, is the buffer of that state.
@@ -99,6 +101,28 @@ class LanguageTokens(_Part):
     target: Literal["forced", "start", "source"]  # the first token generated, the decoder's start, or in the source
 
 
+class Audio(_Part):
+    """How sound becomes a speech model's source: a log-mel spectrogram of a window that fills the encoder."""
+
+    mels: int = Field(gt=0)
+    sample_rate: int = Field(gt=0)
+    frame: int = Field(gt=0)  # samples in one Fourier transform
+    hop: int = Field(gt=0)  # samples from one frame to the next
+
+
+class Speech(_Part):
+    """The tokens with which a speech model is asked, and answers."""
+
+    languages: dict[str, int] = {}  # this and `tasks` are empty for an English-only model
+    tasks: dict[str, int] = {}
+    language: str | None = None  # a code or a name, where the checkpoint fixes the language
+    task: str = "transcribe"
+    previous: int  # opens a prompt
+    no_speech: int
+    no_timestamps: int  # every later token is a timestamp, each one source position after the last
+    latest_first_timestamp: int | None = None  # in source positions
+
+
 class Generation(_Part):
     """What the checkpoint says about decoding."""
 
@@ -110,12 +134,13 @@ class Generation(_Part):
     banned_first: list[int] = []
     renormalize: bool = False  # beam scores are normalised again after bans and penalties
     defaults: DecodingOptions = DecodingOptions()
+    speech: Speech | None = None
 
 
 class Probe(_Part):
     """Log-probabilities that the model gave `target`, token by token, when it was exported."""
 
-    source: list[int] = Field(min_length=1)
+    source: list[int] = Field(min_length=1)  # for a speech model, numbers from which features are made
     target: list[int] = Field(min_length=1)
     log_probs: list[float]
 
@@ -135,6 +160,7 @@ class Manifest(_Part):
     generation: Generation
     languages: list[Languages] = []
     language_tokens: LanguageTokens | None = None
+    audio: Audio | None = None  # only a speech model has this, and `generation.speech`
     probes: list[Probe] = []
 
     def write(self, folder: Path) -> None:

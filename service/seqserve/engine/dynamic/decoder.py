@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from seqserve.contracts.messages import Source
 from seqserve.engine.dynamic.pool import Extent, Fork, Indices
+from seqserve.engine.sources import encoder_inputs
 from seqserve.runtimes.arrays import arrays_on
 from seqserve.runtimes.graph import Array, OpenGraph
 from seqserve.store.manifest import Graphs, Manifest, State
@@ -66,21 +68,19 @@ class SlotPool:
     def reserved(self, extent: Extent) -> int:
         return self._bytes(self._grown(extent))
 
-    def add(self, sources: Sequence[list[int]], copies: Sequence[int]) -> None:
+    def add(self, sources: Sequence[Source], copies: Sequence[int]) -> None:
         if not self._decoder.pads and len(sources) > 1:
             for source, count in zip(sources, copies, strict=True):
                 self.add([source], [count])
             return
         upload = self._arrays.upload
-        lengths = np.array([len(source) for source in sources])
-        tokens = np.zeros((len(sources), lengths.max()), np.int64)
-        for row, source in zip(tokens, sources, strict=True):
-            row[: len(source)] = source
-        outputs = self._decoder.encode.run({"tokens": upload(tokens), "lengths": upload(lengths)})
+        inputs = encoder_inputs(sources)
+        lengths = inputs["lengths"]
+        outputs = self._decoder.encode.run({name: upload(values) for name, values in inputs.items()})
 
         first = len(self._lengths)
         origins = np.repeat(np.arange(len(sources)), copies)  # the input that each new slot holds
-        self._grow(Extent(first + len(origins), tokens.shape[1], 1))
+        self._grow(Extent(first + len(origins), int(lengths.max()), 1))
         new, positions = _spans(np.zeros_like(origins), lengths[origins])
         places = (upload(first + new), upload(positions))
         picks: object = (upload(origins[new]), places[1])

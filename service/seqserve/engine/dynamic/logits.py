@@ -1,6 +1,7 @@
 """From a step's logits to a few candidates for each row. The logits stay on their device."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ import numpy as np
 from seqserve.contracts.messages import Search
 from seqserve.runtimes.arrays import ArrayOps
 from seqserve.runtimes.graph import Array
+
+Visit = tuple[int, Callable[[Array, ArrayOps], None]]  # a row, and a function of all its logits
 
 
 class Penalty(NamedTuple):
@@ -27,6 +30,8 @@ class Draw(NamedTuple):
 class Wanted:
     """What the searches ask of one step's logits, by row."""
 
+    readers: list[Visit] = field(default_factory=list)  # see the logits as the model gave them
+    rules: list[Visit] = field(default_factory=list)  # edit them after the bans
     banned: list[tuple[int, int]] = field(default_factory=list)  # row, token
     penalties: list[Penalty] = field(default_factory=list)
     normalized: list[int] = field(default_factory=list)  # values become log-probabilities of the model itself
@@ -60,6 +65,8 @@ def select(logits: Array, wanted: Wanted, arrays: ArrayOps) -> Candidates:
                 logits[arrays.upload(np.array(rows))] = part
 
     found = Candidates()
+    for row, read in wanted.readers:
+        read(logits[row], arrays)
     normalize(wanted.normalized)
     for row, tokens, factor in wanted.penalties:
         columns = arrays.upload(np.array(tokens))
@@ -67,6 +74,8 @@ def select(logits: Array, wanted: Wanted, arrays: ArrayOps) -> Candidates:
         logits[row, columns] = arrays.xp.where(values < 0, values * factor, values / factor)
     if wanted.banned:
         logits[tuple(arrays.upload(np.array(wanted.banned).T))] = -math.inf
+    for row, rule in wanted.rules:
+        rule(logits[row], arrays)
     normalize(wanted.renormalized)
 
     if wanted.top:

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from seqserve.contracts.messages import Source
 from seqserve.engine.dynamic.pool import Extent, Fork, Indices
+from seqserve.engine.sources import encoder_inputs
 from seqserve.errors import ModelError
 from seqserve.families import checkpoint
 from seqserve.families.files import read_json
@@ -48,6 +50,8 @@ def describe(folder: Path) -> tuple[Manifest, list[str]]:
     encoder, *decoders = graph_files(folder)
     home = folder if (folder / "config.json").is_file() else encoder.parent
     manifest, warnings = checkpoint.describe(home, any_family=True), checkpoint.warnings(home)
+    if manifest.audio:
+        raise ModelError("Optimum's exports of speech models are not served; run `seqserve export` on the checkpoint.")
     for field in ("file", "target_file", "vocabulary", "target_vocabulary"):
         if name := getattr(manifest.tokenizer, field):
             setattr(manifest.tokenizer, field, (home / name).relative_to(folder).as_posix())
@@ -116,13 +120,11 @@ class Cohort:
         row = extent.source * self._decoder.source_bytes + extent.target * self._decoder.target_bytes
         return max(extent.slots * row, self.nbytes)
 
-    def add(self, sources: Sequence[list[int]], copies: Sequence[int]) -> None:
+    def add(self, sources: Sequence[Source], copies: Sequence[int]) -> None:
         """Sources of like length are encoded together, so that little of the work is padding."""
         upload, encoder = self._arrays.upload, self._decoder.encoder
-        lengths = np.array([len(source) for source in sources])
+        tokens, lengths = encoder_inputs(sources).values()
         mask = (np.arange(lengths.max()) < lengths[:, None]).astype(np.int64)
-        tokens = np.zeros_like(mask)
-        tokens[mask == 1] = np.concatenate(sources)
         memory, waiting = None, np.argsort(-lengths)
         while len(waiting):
             longest = int(lengths[waiting[0]])

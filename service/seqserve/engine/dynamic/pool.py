@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from seqserve.contracts.messages import Source
 from seqserve.runtimes.arrays import ArrayOps
 from seqserve.runtimes.graph import Array
 
@@ -37,7 +38,7 @@ class Pool(Protocol):
     def reserved(self, extent: Extent) -> int:
         """The most bytes that the pool would hold if it grew to `extent`."""
 
-    def add(self, sources: Sequence[list[int]], copies: Sequence[int]) -> None:
+    def add(self, sources: Sequence[Source], copies: Sequence[int]) -> None:
         """Encode the sources and append `copies` slots for each."""
 
     def step(self, tokens: Indices, positions: Indices, absolute: Sequence[int] = ()) -> Array:

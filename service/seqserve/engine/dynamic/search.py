@@ -2,14 +2,18 @@
 
 import math
 from abc import ABC, abstractmethod
+from functools import partial
 from itertools import chain
 from operator import itemgetter
 
 import numpy as np
 
-from seqserve.contracts.messages import Answer, Failed, Generated, GenerateJob, Hypothesis, Scored, ScoreJob
+from seqserve.contracts.messages import DETECT, Answer, Failed, Generated, GenerateJob, Hypothesis, Scored, ScoreJob
 from seqserve.engine.dynamic.logits import Candidates, Draw, Penalty, Wanted
 from seqserve.engine.dynamic.pool import Fork
+from seqserve.engine.dynamic.speech import read_start, restrict_timestamps
+from seqserve.runtimes.arrays import ArrayOps
+from seqserve.runtimes.graph import Array
 from seqserve.store.manifest import Generation
 
 _IMPOSSIBLE = -1e9  # a score that JSON can carry, where the true one is minus infinity
@@ -97,19 +101,28 @@ class _Generator(Searcher):
         self._lead = ([] if first is None else [first]) + job.prefix
         self._length = -len(self._lead) if job.prefix else 0  # new tokens so far; a prefix is not counted
         self._forced: list[int] = []
+        self._no_speech: float | None = None
         self._log_probs: list[list[float]] = [[] for _ in range(job.rows)]  # beside each history, for `scores`
         self._banned: dict[int | None, list[list[int]]] = {}  # by the token before the last
         for words in chain(generation.banned, job.banned):
             self._banned.setdefault(words[-2] if len(words) > 1 else None, []).append(words)
 
-    def _force(self) -> bool:
+    def _force(self, wanted: Wanted) -> bool:
         """Note the tokens that this step must choose from, if there are any."""
         position = len(self.histories[0]) - 1
+        if self._generation.speech and self._no_speech is None and self.histories[0][-1] == self._generation.start:
+            wanted.readers.append((self.rows[0], self._read_start))
         if self._length + 1 == self._search.max_new_tokens and self._generation.forced_last:
             self._forced = self._generation.forced_last
         else:
             self._forced = self._lead[position : position + 1]
         return bool(self._forced)
+
+    def _read_start(self, logits: Array, arrays: ArrayOps) -> None:
+        assert self._generation.speech
+        self._no_speech, language = read_start(logits, self._generation.speech, arrays)
+        if self._forced == [DETECT]:
+            self._forced = [language]
 
     def _restrict(self, wanted: Wanted, row: int, history: list[int]) -> None:
         search, generation = self._search, self._generation
@@ -129,6 +142,8 @@ class _Generator(Searcher):
                 if not tail or (history[end - 1] == tail[-1] and history[end - size + 1 : end] == tail)
             ]
         wanted.banned += [(row, token) for token in banned]
+        if self.job.timestamps:
+            wanted.rules.append((row, partial(restrict_timestamps, history[len(self._lead) + 1 :], generation)))
 
     def _is_last(self, token: int) -> bool:
         return self._length == self._search.max_new_tokens or (token in self._generation.ends and not self._forced)
@@ -146,7 +161,7 @@ class _Generator(Searcher):
     def _finish(self, hypotheses: list[Hypothesis]) -> None:
         if not self.job.scores:
             hypotheses = [Hypothesis(each.tokens, each.finish_reason) for each in hypotheses]
-        self.answer = Generated(self.job.id, hypotheses)
+        self.answer = Generated(self.job.id, hypotheses, self._no_speech)
 
 
 class _Independent(_Generator):
@@ -158,7 +173,7 @@ class _Independent(_Generator):
         self._ended: dict[int, Hypothesis] = {}
 
     def ask(self, wanted: Wanted) -> None:
-        if self._force():
+        if self._force(wanted):
             return
         for index, row in enumerate(self.rows):
             if index in self._ended:
@@ -202,7 +217,7 @@ class _Beams(_Generator):
         self._agreed = 1  # all live histories start with this many equal tokens
 
     def ask(self, wanted: Wanted) -> None:
-        if self._force():
+        if self._force(wanted):
             return
         for row, history in zip(self.rows, self.histories, strict=True):
             self._restrict(wanted, row, history)

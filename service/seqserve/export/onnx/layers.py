@@ -33,12 +33,15 @@ class Layers:
         self._quantized: dict[str, tuple[str, str]] = {}
 
     def embed(self) -> str:
-        x = self.op("Gather", self._table(self.stack.embedding), self.tokens)
+        x = self.look_up()
         if self.stack.embedding_scale != 1:
             x = self.op("Mul", x, float(self.stack.embedding_scale))
         if self.stack.positions is not None:
             x = self.op("Add", x, self.op("Gather", self._table(self.stack.positions), self.positions))
         return x
+
+    def look_up(self) -> str:
+        return self.op("Gather", self._table(self.stack.embedding), self.tokens)
 
     def add(self, residual: str, x: str) -> str:
         return self.op("Add", residual, x)

@@ -1,0 +1,91 @@
+"""Whisper in the engines, against transformers, on tiny checkpoints of each shape."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+
+from seqserve.audio.features import log_mel
+from seqserve.contracts.messages import DETECT, GenerateJob, ScoreJob, Search
+from seqserve.store.manifest import Audio, Manifest
+from tests.support.engine import answers, engine
+from tests.support.whisper import KINDS, exported, reference, sound
+
+SOUNDS = [sound(seconds, seed) for seed, seconds in enumerate([2, 0.4, 1.3, 1.9, 1])]
+CAP = 16
+
+
+@cache
+def their_features(kind):
+    return reference(kind)[1](SOUNDS, sampling_rate=16000, return_tensors="pt").input_features
+
+
+@cache
+def expected(kind, timestamps, num_beams):
+    """With the detected language and the task, and without the start token or padding."""
+    model = reference(kind)[0]
+    options = {"return_timestamps": timestamps, "num_beams": num_beams, "max_new_tokens": CAP}
+    rows = model.generate(their_features(kind), force_unique_generate_call=True, **options)[:, 1:].tolist()
+    end = model.generation_config.eos_token_id
+    return [row[: row.index(end) + 1] if end in row else row for row in rows]
+
+
+def generated(running, folder, timestamps, num_beams):
+    """Each sound joins the running batch a step after the last."""
+    manifest = Manifest.read(folder)
+    speech = manifest.generation.speech
+    prefix = [DETECT, speech.tasks["transcribe"]] if speech.languages else []
+    prefix += [] if timestamps else [speech.no_timestamps]
+    search = Search(max_new_tokens=CAP, num_beams=num_beams)
+    sources = [log_mel(each, manifest.audio, manifest.max_source_tokens) for each in SOUNDS]
+    jobs = [GenerateJob(n, source, search, prefix=prefix, timestamps=timestamps) for n, source in enumerate(sources)]
+    found = answers(running, jobs, apart=1)
+    return [found[job.id] for job in jobs]
+
+
+@pytest.mark.parametrize(
+    ("kind", "format", "form"),
+    [*((kind, "onnx", 0) for kind in KINDS), ("whisper", "onnx", -1), ("whisper", "torchscript", 0)],
+)
+def test_languages_text_and_timestamps_equal_transformers(kind, format, form):
+    folder = exported(kind, format)
+    for timestamps, num_beams in [(False, 1), (True, 1), (True, 3)]:
+        found = generated(engine(folder, form), folder, timestamps, num_beams)
+        assert [each.hypotheses[0].tokens for each in found] == expected(kind, timestamps, num_beams)
+    assert len(set(map(tuple, expected(kind, True, 1)))) > 3, "the checkpoint ignores its input, so this proves little"
+
+
+@pytest.mark.parametrize("kind", ["whisper", "whisper.en"])
+def test_the_probability_of_no_speech_is_read_after_the_start_token(kind):
+    folder, (model, processor) = exported(kind), reference(kind)
+    starts = torch.full((len(SOUNDS), 1), model.config.decoder_start_token_id)
+    with torch.no_grad():
+        probabilities = model(their_features(kind), decoder_input_ids=starts).logits[:, 0].softmax(1)
+    wanted = probabilities[:, processor.tokenizer.convert_tokens_to_ids("<|nospeech|>")].tolist()
+    assert [each.no_speech for each in generated(engine(folder), folder, True, 1)] == pytest.approx(wanted, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("format", "precision", "tolerance"),
+    [("onnx", "int8", 0.6), ("onnx", "float16", 0.05), ("torchscript", "float16", 0.05)],
+)
+def test_lower_precisions_stay_near_transformers(format, precision, tolerance):
+    folder, model = exported("whisper", format, precision), reference()[0]
+    manifest, target = Manifest.read(folder), np.random.default_rng(1).integers(5, 200, 30).tolist()
+    job = ScoreJob(0, log_mel(SOUNDS[0], manifest.audio, manifest.max_source_tokens), target)
+    inputs = torch.tensor([[manifest.generation.start, *target[:-1]]])
+    with torch.no_grad():
+        wanted = model(their_features("whisper")[:1], decoder_input_ids=inputs).logits[0].log_softmax(1)
+    errors = np.abs(answers(engine(folder), [job])[0].log_probs - wanted[range(30), target].numpy())
+    assert 1e-4 < errors.mean() < tolerance
+
+
+@pytest.mark.parametrize(("mels", "seconds"), [(80, 30), (80, 29.99), (80, 0.01), (128, 7.3)])
+def test_features_equal_transformers(mels, seconds):
+    from transformers import WhisperFeatureExtractor
+
+    samples = sound(seconds) + np.random.default_rng(0).normal(0, 0.01, round(seconds * 16000)).astype(np.float32)
+    ours = log_mel(samples, Audio(mels=mels, sample_rate=16000, frame=400, hop=160), 1500)
+    theirs = WhisperFeatureExtractor(mels)(samples, sampling_rate=16000).input_features[0]
+    assert np.abs(np.frombuffer(ours.data, np.float32).reshape(mels, -1) - theirs).max() < 1e-3

@@ -19,7 +19,7 @@ run: .venv/cpu.installed
 install: .venv/cpu,dev.installed .venv/optimum
 
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check

@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+pytest_plugins = ["tests.support.scheduling"]
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # on tiny models, more threads only spin
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # for tests that import onnxruntime themselves
 
 # Every property test draws the same examples in every run, and none is timed.

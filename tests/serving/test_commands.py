@@ -1,10 +1,7 @@
 """`seqserve serve` from start to stop, and `seqserve check`."""
 
-import os
 import signal
 import socket
-import subprocess
-import sys
 
 import grpc
 import httpx
@@ -12,14 +9,13 @@ import pytest
 
 from seqserve.v1 import inference_pb2, inference_pb2_grpc
 from tests.serving.support import ENDLESS, SHORT, Faults, describe, multiplier, multiply, post_later, put, stream
+from tests.support import warm
 from tests.support.checkpoints import add_model, checkpoint
 from tests.support.server import serve, wait_for
 
 
 def seqserve(*arguments, **variables):
-    command = [sys.executable, "-m", "seqserve", *map(str, arguments)]
-    variables = os.environ | {"SEQSERVE_WORKERS": "1"} | variables
-    return subprocess.run(command, capture_output=True, text=True, timeout=120, env=variables)
+    return warm.run(*arguments, **{"SEQSERVE_WORKERS": "1"} | variables)
 
 
 def refuses_connections(address):
@@ -74,7 +70,7 @@ def test_ready_waits_for_loading_and_for_the_required_models(tmp_path, faults):
     put(tmp_path, "bad", 1, multiplier(2))
     (tmp_path / "bad" / "model.yaml").write_text("workers: many")
     variables = faults.env | {"SEQSERVE_REQUIRE": "all", "SEQSERVE_DRAIN_DELAY": "tcp://10.0.0.1:80"}
-    with faults.on("hold"), serve(tmp_path, "--poll-interval", "0.1", env=variables, wait=False) as server:
+    with faults.on("hold"), serve(tmp_path, "--poll-interval", "0.1", env=variables, wait=False, cold=True) as server:
         assert [server.http.get(f"/health/{probe}").status_code for probe in ("live", "ready")] == [200, 503]
         assert describe(server, "good")["state"] == "loading"
         assert multiply(server, "good").status_code == multiply(server, None).status_code == 503

@@ -40,6 +40,7 @@ def fill_worker(server, streams: ExitStack) -> None:
 
 
 def test_overload_is_refused_at_once_while_health_and_metrics_answer(server, faults):
+    refused = server.metric("requests_total", code="overloaded")
     with faults.on("slow"), ExitStack() as streams:
         while server.metric("queue_depth") < QUEUE:
             streams.enter_context(stream(server, WIDE | {"timeout": 100}))
@@ -48,7 +49,7 @@ def test_overload_is_refused_at_once_while_health_and_metrics_answer(server, fau
             assert (response.status_code, response.json()["code"]) == (429, "overloaded")
             assert int(response.headers["Retry-After"]) > 0
         assert server.http.get("/health/ready").status_code == 200
-        assert server.metric("requests_total", code="overloaded") == 2
+        assert server.metric("requests_total", code="overloaded") == refused + 2
     wait_for(lambda: server.metric("queue_depth") == 0)
     assert server.http.post("/v1/generate", json=SHORT).status_code == 200
 

@@ -5,7 +5,7 @@ import signal
 import psutil
 import pytest
 
-from tests.serving.support import ENDLESS, POISON, SHORT, Faults, describe, post_later, stream
+from tests.serving.support import ENDLESS, POISON, SHORT, Faults, describe, multiplier, post_later, put, stream
 from tests.support.checkpoints import add_model
 from tests.support.server import serve, wait_for
 
@@ -94,15 +94,16 @@ def test_a_version_that_cannot_restart_fails_its_requests_and_can_come_back(serv
     assert generate(server, SHORT) == expected
 
 
-def test_no_worker_outlives_a_killed_server_even_if_it_is_stuck(server):
-    [worker] = server.workers()
-    worker.suspend()
-    server.process.kill()
-
+def test_no_worker_outlives_a_killed_server_even_if_it_is_stuck(tmp_path):
     def is_gone():
         try:
             return worker.status() == psutil.STATUS_ZOMBIE
         except psutil.NoSuchProcess:
             return True
 
-    assert wait_for(is_gone)
+    put(tmp_path, "double", 1, multiplier(2))
+    with serve(tmp_path) as server:
+        [worker] = server.workers()
+        worker.suspend()
+        server.process.kill()
+        assert wait_for(is_gone)

@@ -15,6 +15,8 @@ import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support import warm
+
 T = TypeVar("T")
 
 
@@ -28,7 +30,7 @@ def wait_for(condition: Callable[[], T | None], what: str = "the condition", tim
 
 
 class Server:
-    def __init__(self, process: subprocess.Popen[bytes], log_file: Path) -> None:
+    def __init__(self, process: subprocess.Popen[bytes] | warm.Forked, log_file: Path) -> None:
         self.process = process
         self._log_file = log_file
         listening = self.wait_for_event("listening")
@@ -62,15 +64,17 @@ class Server:
 
 
 @contextmanager
-def serve(store: Path, *flags: str, env: Mapping[str, str] | None = None, wait: bool = True) -> Iterator[Server]:
+def serve(
+    store: Path, *flags: str, env: Mapping[str, str] | None = None, wait: bool = True, cold: bool = False
+) -> Iterator[Server]:
     """Serve `store`, with one worker a model unless `flags` say otherwise.
 
     It yields once every model has loaded or failed, or with `wait=False` as soon as the ports are open.
+    With `cold`, it does its own imports.
     """
-    command = [sys.executable, "-m", "seqserve", "serve", "--store", str(store), *flags]
     defaults = {"SEQSERVE_HTTP_PORT": "0", "SEQSERVE_GRPC_PORT": "0", "SEQSERVE_WORKERS": "1"}
     with tempfile.NamedTemporaryFile(suffix=".log") as log:
-        process = subprocess.Popen(command, env={**os.environ, **defaults, **(env or {})}, stdout=log, stderr=log)
+        process = warm.start(["serve", "--store", store, *flags], {**defaults, **(env or {})}, log, log, cold)
         try:
             server = Server(process, Path(log.name))
             with server.http:

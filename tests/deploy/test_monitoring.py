@@ -29,7 +29,7 @@ def labels(tmp_path_factory):
         families = text_string_to_metric_families(server.http.get("/metrics").text)
     found = {sample.name: set(sample.labels) for family in families for sample in family.samples}
     # These have no samples without a GPU.
-    source = "".join(path.read_text() for path in (ROOT / "service/seqserve/core").glob("*.py"))
+    source = "".join(path.read_text() for path in (ROOT / "service/seqserve/telemetry").glob("*.py"))
     return found | {f"seqserve_{name}": {"gpu"} for name in re.findall(r"gpu_\w+_(?:bytes|ratio)", source)}
 
 

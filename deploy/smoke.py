@@ -7,6 +7,7 @@ import os
 import socket
 import subprocess
 import sys
+import sysconfig
 import time
 from pathlib import Path
 
@@ -46,7 +47,7 @@ def main() -> None:
     os.environ.update(SEQSERVE_HOST="127.0.0.1", SEQSERVE_HTTP_PORT=str(http_port), SEQSERVE_GRPC_PORT=str(grpc_port))
     os.environ.update(SEQSERVE_WORKERS="1", SEQSERVE_ADMIN_KEYS="smoke", SEQSERVE_LOG_LEVEL="warning")
     assert not healthy(), "the health check passes with no server"
-    server = subprocess.Popen([Path(sys.executable).with_name("seqserve"), "serve"])
+    server = subprocess.Popen([Path(sysconfig.get_path("scripts"), "seqserve"), "serve"])
     try:
         deadline = time.monotonic() + 120
         while not healthy():

@@ -1,8 +1,5 @@
 """How the listeners fail to start, and how they stop."""
 
-import os
-import subprocess
-import sys
 from contextlib import closing
 
 import grpc
@@ -10,6 +7,7 @@ import pytest
 import tritonclient.grpc as triton_grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from tests.support import warm
 from tests.support.server import serve, wait_for
 
 
@@ -20,9 +18,9 @@ def test_a_taken_port_or_a_bad_certificate_is_one_clear_line(server, tmp_path, f
         "--grpc-port": ([server.grpc_address.rpartition(":")[2]], "Address already in use. Choose another --grpc-port"),
         "--tls-cert": ([tmp_path / "not.pem", "--tls-key", tmp_path / "not.pem"], "Give a PEM certificate"),
     }[fault]
-    command = [sys.executable, "-m", "seqserve", "serve", "--store", tmp_path, "--log-level", "error", fault, *flags]
+    command = ["serve", "--store", tmp_path, "--log-level", "error", fault, *flags]
     free_ports = {"SEQSERVE_HTTP_PORT": "0", "SEQSERVE_GRPC_PORT": "0"}
-    result = subprocess.run(command, env=os.environ | free_ports, capture_output=True, text=True, timeout=120)
+    result = warm.run(*command, **free_ports)
     [line] = result.stderr.splitlines()
     assert (result.returncode, words in line) == (1, True)
 

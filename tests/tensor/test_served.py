@@ -1,8 +1,6 @@
 """Tensor models through a real server."""
 
 import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,6 +9,7 @@ import pytest
 import torch
 from torch import nn
 
+from tests.support import warm
 from tests.support.server import serve
 from tests.tensor.models import MISCOMPILED, exported_model, onnx_model, script_model
 
@@ -86,9 +85,7 @@ def test_check_shows_level_reason_provider_batching_and_failures(tmp_path):
     onnx_model(tmp_path / "lowered", MISCOMPILED)
     onnx_model(tmp_path / "needs-npu", MISCOMPILED, providers=["qnn"])
     script_model(tmp_path / "stuck", NeverEndsOnSmallValues(), probe_timeout=0.1)
-    done = subprocess.run(
-        [sys.executable, "-m", "seqserve", "check", "--store", tmp_path], capture_output=True, text=True
-    )
+    done = warm.run("check", "--store", tmp_path)
     rows = {line.split()[0]: " ".join(line.split()[1:]) for line in done.stdout.splitlines()}
     assert done.returncode == 1
     assert rows["lowered"].startswith("1 ready onnx cpu basic 64") and "At all and extended" in rows["lowered"]

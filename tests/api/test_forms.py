@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from seqserve.api.http import forms
+from seqserve.contracts.settings import Settings
 from seqserve.errors import InvalidRequest
 
 
@@ -21,7 +22,7 @@ class Upload(BaseModel):
 def fitted(**parts):
     sent = httpx.Request("POST", "http://test", files=parts)
     form = forms.parse(sent.read(), sent.headers["content-type"], forms.file_fields(Upload))
-    return form, forms.fit(Upload, {name: value for name, [value] in form.items()}, 32)
+    return form, forms.fit(Upload, {name: value for name, [value] in form.items()}, Settings())
 
 
 def test_a_file_keeps_its_bytes_and_loses_its_folder():
@@ -39,7 +40,7 @@ def test_objects_and_lists_may_be_json():
 
 def test_a_file_sent_as_a_plain_field_is_refused():
     with pytest.raises(InvalidRequest, match="file=@FILE"):
-        forms.fit(Upload, {"file": "app.po"}, 32)
+        forms.fit(Upload, {"file": "app.po"}, Settings())
 
 
 @pytest.mark.parametrize("lead", ["", "a", "ab"])

@@ -35,7 +35,7 @@ class Listeners:
         host = f"[{host}]" if ":" in host else host
         self.http_url = f"{'https' if tls else 'http'}://{host}:{port}"
 
-        self._grpc = GrpcServer(self._inference, settings)
+        self._grpc = GrpcServer(self._inference, allowance)
         self.grpc_address = f"{host}:{await self._grpc.start(f'{host}:{settings.grpc_port}')}"
         self._http = HttpServer(App(self._inference, allowance), settings.slow_reader_timeout)
         await self._http.start(listening, tls)

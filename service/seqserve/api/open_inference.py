@@ -1,6 +1,7 @@
 """The Open Inference Protocol v2 in terms of the facade, for both its REST and its gRPC form."""
 
-from collections.abc import AsyncGenerator, Collection, Mapping
+import math
+from collections.abc import AsyncGenerator, Collection, Mapping, Sized
 from contextlib import aclosing
 from dataclasses import dataclass
 from importlib.metadata import version as package_version
@@ -12,8 +13,9 @@ from seqserve.api.exchange import Exchange
 from seqserve.contracts import tensors
 from seqserve.contracts.messages import Tensor, TensorSpec
 from seqserve.contracts.schema import Delta, GenerateReply, GenerateRequest, PredictRequest, VersionInfo
+from seqserve.contracts.settings import Settings
 from seqserve.contracts.validation import quote, validate
-from seqserve.errors import InvalidRequest, NotFound, Unavailable
+from seqserve.errors import InvalidRequest, NotFound, TooLarge, Unavailable
 from seqserve.inference.facade import Inference
 from seqserve.inference.model import GeneratingModel, Model
 
@@ -25,6 +27,7 @@ SERVER: dict[str, Any] = {
 TEXT_INPUT = TensorSpec("text_input", "BYTES", [-1])
 TEXT_OUTPUT = TensorSpec("text_output", "BYTES", [-1])
 
+MAX_ITEMS = 4096
 _PLATFORMS = {"onnx": "onnxruntime_onnx", "torchscript": "pytorch_libtorch"}
 _STATES = {"ready": "READY", "loading": "LOADING"}
 _UNSUPPORTED = ("sequence_id", "classification", "shared_memory_region")
@@ -74,8 +77,7 @@ def config(inference: Inference, name: str, version: str) -> dict[str, Any]:
     """Triton's model configuration, in which `dims` leave out the batch axis of a model that has one."""
     model = inference.find(name, version or None)
     inputs, outputs = _signature(model)
-    has_batch_axis = all(spec.shape and spec.shape[0] == -1 for spec in inputs + outputs)
-    max_batch_size = model.loaded.max_batch_size if has_batch_axis and not isinstance(model, GeneratingModel) else 0
+    max_batch_size = _max_batch_size(model)
 
     def described(spec: TensorSpec) -> dict[str, Any]:
         data_type = {"BYTES": "STRING", tensors.ANY: "INVALID"}.get(spec.datatype, spec.datatype)
@@ -87,6 +89,8 @@ def config(inference: Inference, name: str, version: str) -> dict[str, Any]:
         "max_batch_size": max_batch_size,
         "input": [described(spec) | {"optional": spec.optional} for spec in inputs],
         "output": [described(spec) for spec in outputs],
+        # Whether one request on a stream may get several replies.
+        "model_transaction_policy": {"decoupled": isinstance(model, GeneratingModel)},
     }
 
 
@@ -118,6 +122,31 @@ def refuse_unsupported(parameters: Mapping[str, Any]) -> None:
     for name in _UNSUPPORTED:
         if parameters.get(name):
             raise InvalidRequest(f"The parameter {name!r} is not supported; leave it out.")
+
+
+def refuse_many(**parts: Sized | None) -> None:
+    """For a request's lists, maps and `id`, before any is walked."""
+    for name, part in parts.items():
+        if len(part or ()) > MAX_ITEMS:
+            raise TooLarge(f"The length of `{name}` is over the limit of {MAX_ITEMS}; shorten it.")
+
+
+def raw_input(inference: Inference, name: str, version: str, data: bytes) -> dict[str, Tensor]:
+    """A body that is a model's only input, as a batch of one. Its length gives the one size that may vary."""
+    model = inference.find(name, version or None)
+    specs = _signature(model)[0]
+    if len(specs) != 1 or specs[0].datatype not in tensors.DTYPES:
+        raise InvalidRequest("A raw binary request needs a model with one input of a known datatype; send the JSON.")
+    [spec] = specs
+    shape = [1, *_shape(spec)[1:]] if _max_batch_size(model) else _shape(spec)
+    known = math.prod(size for size in shape if size != -1)
+    if spec.datatype == "BYTES":
+        count, data = 1, len(data).to_bytes(4, "little") + data
+    else:
+        count = len(data) // tensors.DTYPES[spec.datatype].itemsize
+    if shape.count(-1) > 1 or not known or count % known:
+        raise InvalidRequest(f"The shape of {tensors.describe(spec)} does not follow from this body; send the JSON.")
+    return {spec.name: Tensor(spec.datatype, [count // known if size == -1 else size for size in shape], data)}
 
 
 def refuse_repeated(name: str, earlier: Collection[str]) -> None:
@@ -165,9 +194,21 @@ def _find(exchange: Exchange, request: InferRequest) -> Model:
     model = exchange.inference.find(request.model, request.version or None)
     if isinstance(model, GeneratingModel):
         exchange.method = "generate"
+        _check_texts(request, exchange.inference.settings)
     if request.outputs and (outputs := _signature(model)[1]):
         _check_outputs(request, [spec.name for spec in outputs])
     return model
+
+
+def _check_texts(request: InferRequest, settings: Settings) -> None:
+    """They came under the limit for tensors, so hold them to those for text before they are decoded."""
+    if texts := request.inputs.get(TEXT_INPUT.name):
+        count = max(texts.shape[:2], default=1)
+        if count > settings.max_texts or len(texts.data) > settings.max_text_bytes + 4 * count:
+            raise TooLarge(
+                f"A request may hold {settings.max_texts} texts and {int(settings.max_text_bytes)} bytes of them; "
+                "send it in parts."
+            )
 
 
 def _check_outputs(request: InferRequest, known: Collection[str]) -> None:
@@ -221,6 +262,11 @@ def _signature(model: Model) -> tuple[list[TensorSpec], list[TensorSpec]]:
     if isinstance(model, GeneratingModel):
         return [TEXT_INPUT], [TEXT_OUTPUT]
     return model.loaded.inputs, model.loaded.outputs
+
+
+def _max_batch_size(model: Model) -> int:
+    has_batch_axis = all(spec.shape and spec.shape[0] == -1 for specs in _signature(model) for spec in specs)
+    return model.loaded.max_batch_size if has_batch_axis and not isinstance(model, GeneratingModel) else 0
 
 
 def _shape(spec: TensorSpec) -> list[int]:

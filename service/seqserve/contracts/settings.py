@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ByteSize, Field, FilePath, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+MAX_VALUES = 1 << 21
+
 
 def _split(value: Any) -> Any:
     return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
@@ -54,7 +56,7 @@ class Settings(BaseSettings):
     max_characters: int = Field(1_000_000, ge=1, description="Characters in a request.")
     max_glossary_terms: int = Field(50_000, ge=1, description="Terms in a glossary.")
     max_json_depth: int = Field(32, ge=1, description="How deep JSON may nest.")
-    max_values: int = Field(1 << 21, ge=1, description="Numbers in JSON or gRPC; a string, list or object is four.")
+    max_values: int = Field(MAX_VALUES, ge=1, description="Numbers in JSON or gRPC; a string, list or object is four.")
     max_beams: int = Field(16, ge=1, description="Beams, or returned sequences, for an input.")
     max_queue: int = Field(1024, ge=1, description="Segments that may wait for a model before requests get a 429.")
 

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, TypeAlias
 
@@ -29,6 +29,8 @@ _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _JSON_TYPES: dict[str, set[type]] = {"BOOL": {bool}, "BYTES": {str}}  # the rest take numbers
 _ELEMENT_LENGTH = struct.Struct("<I")
 _MAX_RANK = 32
+_MAX_STRINGS = 2**19
+_PIECE = 2**14  # values; no other thread runs during one call of numpy or of a builtin
 _MAX_EMPTY_LISTS = 2**20  # a shape such as [10**12, 0] has no data, yet would fill memory as nested lists
 
 
@@ -58,22 +60,30 @@ def from_values(name: str, values: Any, datatype: str = ANY, shape: Sequence[int
     """Read JSON's nested lists, or flat ones with a `shape`. Raises InvalidRequest for what `datatype` cannot hold."""
     flat, nesting = _flatten(name, values)
     shape = nesting if shape is None else list(shape)
-    if len(flat) != (count := _count(name, shape)):
-        raise InvalidRequest(f"{name!r} has {len(flat)} values, but its shape {shape} needs {count}.")
-    kinds = set(map(type, flat))
+    check_count(name, len(flat), shape)
+    kinds = _types(flat)
     if datatype == ANY:
         datatype = "BOOL" if kinds == {bool} else "INT64" if kinds == {int} else "FP32"
     _dtype(name, datatype)
     try:
-        return from_array(_convert(flat, kinds, datatype).reshape(shape))
+        pieces = [from_array(_convert(piece, kinds, datatype)).data for piece in _pieces(flat)]
+        return Tensor(datatype, shape, b"".join(pieces))
     except (ValueError, ArithmeticError):
         raise InvalidRequest(f"{name!r} must be {datatype}: {_allowed(datatype)}.") from None
 
 
+def check_count(name: str, count: int, shape: Sequence[int]) -> None:
+    if count != (needed := _count(name, shape)):
+        raise InvalidRequest(f"{name!r} has {count} values, but its shape {list(shape)} needs {needed}.")
+
+
 def to_values(tensor: Tensor, flat: bool = False) -> Any:
+    return to_lists(to_array(tensor).ravel() if flat else to_array(tensor))
+
+
+def to_lists(array: np.ndarray) -> Any:
     """Nested lists that are valid JSON: non-finite numbers become strings."""
-    array = to_array(tensor).ravel() if flat else to_array(tensor)
-    if tensor.datatype in FLOATS:
+    if DATATYPES[array.dtype] in FLOATS:
         with np.errstate(invalid="ignore"):
             numbers = array = array.astype(np.float64)
         if not np.isfinite(numbers).all():
@@ -132,6 +142,8 @@ def _count(name: str, shape: Sequence[int]) -> int:
 
 
 def _strings(name: str, data: bytes, count: int) -> list[str]:
+    if count > _MAX_STRINGS:
+        raise InvalidRequest(f"{name!r} has {count} strings, over the limit of {_MAX_STRINGS}; send it in parts.")
     strings: list[str] = []
     end = 0
     try:
@@ -146,10 +158,18 @@ def _strings(name: str, data: bytes, count: int) -> list[str]:
     return strings
 
 
+def _pieces(flat: list[Any]) -> Iterator[list[Any]]:
+    return (flat[start : start + _PIECE] for start in range(0, len(flat), _PIECE))
+
+
+def _types(flat: list[Any]) -> set[type]:
+    return {kind for piece in _pieces(flat) for kind in set(map(type, piece))}
+
+
 def _flatten(name: str, values: Any) -> tuple[list[Any], list[int]]:
     flat = [values]
     shape: list[int] = []
-    while list in (kinds := set(map(type, flat))) and len(shape) <= _MAX_RANK:
+    while list in (kinds := _types(flat)) and len(shape) <= _MAX_RANK:
         if len(kinds) > 1 or len(set(map(len, flat))) > 1:
             raise InvalidRequest(f"The lists of {name!r} differ in length on axis {len(shape)}; make them equal.")
         shape.append(len(flat[0]))

@@ -4,13 +4,17 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import grpc
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 from pydantic import ByteSize
 
-from seqserve.api import keys
+from seqserve.api import keys, work
+from seqserve.api.allowance import SMALL, Allowance
 from seqserve.api.exchange import Exchange
+from seqserve.api.grpc import messages
+from seqserve.contracts.settings import Settings
 from seqserve.errors import DeadlineExceeded, InvalidRequest, TooLarge
 from seqserve.inference.facade import Inference
 
@@ -28,32 +32,83 @@ STATUSES = {
 Context = grpc.aio.ServicerContext[bytes, bytes]
 Request = TypeVar("Request", bound=Message)
 
+_PROMPT = 0.1  # seconds in which a small message arrives
 _MAX_DETAILS = 800  # characters; a client drops a status whose escaped text is over 8 KiB
+
+
+@dataclass(frozen=True)
+class Method:
+    """The handler reads its own request. It returns its reply, or None where it `streams` them."""
+
+    handler: Callable[["GrpcExchange"], Awaitable[Message | None]]
+    access: keys.Access = "api"
+    method: str | None = None  # the facade's; `predict` has the larger limit on its message
+    streams: bool = False
+    is_probe: bool = False  # logged only at the level debug
+    limit: Callable[[Settings], int] | None = None  # the largest message, where the method has a limit of its own
+
+    def largest_message(self, settings: Settings) -> int:
+        if self.limit:
+            return self.limit(settings)
+        if self.access == "open":
+            return SMALL
+        return settings.max_tensor_bytes if self.method == "predict" else settings.max_text_bytes
+
+
+class Guards:
+    """What all the calls of one listener share."""
+
+    def __init__(self, inference: Inference, allowance: Allowance) -> None:
+        self.inference = inference
+        self.allowance = allowance
+        self.keys = keys.Keys(inference.settings)
+        self.turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by connection
 
 
 class GrpcExchange(Exchange):
     is_blocked = False  # by a client that does not read
+    size = 0  # of the last message
 
-    def __init__(self, inference: Inference, context: Context, given_id: str, method: str | None) -> None:
-        super().__init__(inference, given_id, method)
+    def __init__(self, guards: Guards, context: Context, given_id: str, method: Method) -> None:
+        super().__init__(guards.inference, given_id, method.method)
+        self.guards = guards
         self.context = context
-        settings = inference.settings
-        self._limit = settings.max_tensor_bytes if method == "predict" else settings.max_text_bytes
+        self._is_open = method.access == "open"
+        self._limit = method.largest_message(guards.inference.settings)
 
     async def read(self, kind: type[Request]) -> Request:
-        data = await self.context.read()
-        if not isinstance(data, bytes):
+        if (data := await self.receive()) is None:
             raise InvalidRequest("The call ended without a whole request; check that it is within the size limit.")
-        return self.parse(data, kind)
+        return await self.parse(data, kind)
 
-    def parse(self, data: bytes, kind: type[Request]) -> Request:
-        if len(data) > self._limit:
+    async def receive(self) -> bytes | None:
+        """The next message, or None after the last."""
+        data = await (self._receive_from_stranger() if self._is_open else self.context.read())
+        return data if isinstance(data, bytes) else None
+
+    async def _receive_from_stranger(self) -> object:
+        """gRPC has one size limit for all methods, and tells a message's size only once it holds all of it.
+
+        So a connection's messages are taken one at a time, and one that takes long is counted as the largest.
+        """
+        async with self.guards.turns.setdefault(self.context.peer(), asyncio.Lock()):
+            reading = asyncio.ensure_future(self.context.read())
+            try:
+                if (await asyncio.wait([reading], timeout=_PROMPT))[0]:
+                    return reading.result()
+                async with self.guards.allowance.for_stranger() as hold:
+                    hold(self.inference.settings.max_tensor_bytes)
+                    return await reading
+            finally:
+                reading.cancel()
+
+    async def parse(self, data: bytes, kind: type[Request]) -> Request:
+        self.size = len(data)
+        if self.size > self._limit:
             limit = ByteSize(self._limit).human_readable()
             raise TooLarge(f"The message is over this method's limit of {limit}; send it in parts.")
-        try:
-            return kind.FromString(data)
-        except DecodeError:
-            raise InvalidRequest(f"The message is not a {kind.__name__}, or a string in it is not UTF-8.") from None
+        self.guards.allowance.hold(self, self.size)
+        return await work.run(self.size, messages.parse, data, kind, self.inference.settings.max_values)
 
     async def write(self, message: Message) -> None:
         patience = self.inference.settings.slow_reader_timeout
@@ -76,32 +131,19 @@ class GrpcExchange(Exchange):
         return remaining if stated is None else min(stated, remaining)
 
 
-@dataclass(frozen=True)
-class Method:
-    """The handler reads its own request. It returns its reply, or None where it `streams` them."""
-
-    handler: Callable[[GrpcExchange], Awaitable[Message | None]]
-    access: keys.Access = "api"
-    method: str | None = None  # the facade's; `predict` has the larger limit on its message
-    streams: bool = False
-    is_probe: bool = False  # logged only at the level debug
-
-
-def service(name: str, methods: dict[str, Method], inference: Inference) -> grpc.GenericRpcHandler:
-    handlers = {short: _handler(f"/{name}/{short}", method, inference) for short, method in methods.items()}
+def service(name: str, methods: dict[str, Method], guards: Guards) -> grpc.GenericRpcHandler:
+    handlers = {short: _handler(f"/{name}/{short}", method, guards) for short, method in methods.items()}
     return grpc.method_handlers_generic_handler(name, handlers)
 
 
-def _handler(route: str, method: Method, inference: Inference) -> "grpc.RpcMethodHandler[Any, Any]":
-    guard = keys.Keys(inference.settings)
-
+def _handler(route: str, method: Method, guards: Guards) -> "grpc.RpcMethodHandler[Any, Any]":
     async def handle(_: object, context: Context) -> bytes | None:
         metadata = {name: str(value) for name, value in context.invocation_metadata() or ()}
-        exchange = GrpcExchange(inference, context, metadata.get("x-request-id", ""), method.method)
+        exchange = GrpcExchange(guards, context, metadata.get("x-request-id", ""), method)
         trailers = [("x-request-id", exchange.id)]
         context.set_trailing_metadata(trailers)
         try:
-            guard.check(method.access, keys.presented(metadata.get("authorization", "")))
+            guards.keys.check(method.access, keys.presented(metadata.get("authorization", "")))
             reply = await method.handler(exchange)
             return None if reply is None else reply.SerializeToString()
         except asyncio.CancelledError:
@@ -110,6 +152,7 @@ def _handler(route: str, method: Method, inference: Inference) -> "grpc.RpcMetho
         except Exception as cause:
             error = exchange.fail(cause)
         finally:
+            guards.allowance.release(exchange)
             exchange.log(method.is_probe, protocol="grpc", route=route)
         trailers += [("error-code", error.code), *([("retry-after", "1")] if error.code == "overloaded" else [])]
         details = str(error)[:_MAX_DETAILS].encode(errors="replace").decode()

@@ -8,6 +8,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from seqserve.api import open_inference as protocol
+from seqserve.api import work
 from seqserve.api.grpc.endpoint import GrpcExchange, Method
 from seqserve.contracts import tensors
 from seqserve.contracts.messages import Tensor
@@ -18,6 +19,7 @@ from seqserve.v1 import open_inference_pb2 as pb
 NAME = "inference.GRPCInferenceService"
 
 _AT_ONCE = 64  # requests of one stream that run together; the stream is not read while so many are running
+_PIECE = 1 << 14  # values
 
 
 async def server_live(exchange: GrpcExchange) -> Message:
@@ -57,6 +59,7 @@ async def repository_index(exchange: GrpcExchange) -> Message:
 
 async def load_model(exchange: GrpcExchange) -> Message:
     request = await exchange.read(pb.RepositoryRequest)
+    protocol.refuse_many(parameters=request.parameters)
     protocol.refuse_uploads(request.parameters)
     await exchange.inference.load(request.model_name)
     return pb.Empty()
@@ -69,19 +72,24 @@ async def unload_model(exchange: GrpcExchange) -> Message:
 
 async def infer(exchange: GrpcExchange) -> Message:
     message = await exchange.read(pb.InferRequest)
-    return _reply(message.id, await protocol.infer(exchange, _request(exchange, message)))
+    request = await _request(exchange, message)
+    identifier = message.id
+    del message  # which holds the tensors a second time
+    return _reply(identifier, await protocol.infer(exchange, request))
 
 
 async def stream_infer(stream: GrpcExchange) -> None:
     """Requests run together, and are answered in the order in which they came."""
     stream.method = None  # each request is counted for itself
-    room = asyncio.Semaphore(_AT_ONCE)
-    earlier: asyncio.Task[None] | None = None
+    sizes: dict[asyncio.Task[None], int] = {}  # of the messages that are being answered, in order
     try:
         async with asyncio.TaskGroup() as running:
-            while await room.acquire() and isinstance(data := await _next_message(stream), bytes):
-                earlier = running.create_task(_answer(stream, data, earlier))
-                earlier.add_done_callback(lambda _: room.release())
+            while isinstance(data := await _next_message(stream), bytes):
+                task = running.create_task(_answer(stream, data, next(reversed(sizes), None)))
+                sizes[task] = len(data)
+                task.add_done_callback(sizes.pop)
+                while len(sizes) >= _AT_ONCE or sum(sizes.values()) > stream.inference.settings.max_tensor_bytes // 2:
+                    await asyncio.wait(sizes, return_when=asyncio.FIRST_COMPLETED)
     except ExceptionGroup as group:
         raise group.exceptions[0] from None
     if data is None:
@@ -102,8 +110,8 @@ async def _next_message(stream: GrpcExchange) -> object:
 
 async def _answer(stream: GrpcExchange, data: bytes, earlier: asyncio.Task[None] | None) -> None:
     """An error is a reply too, and the stream lives on."""
-    exchange = GrpcExchange(stream.inference, stream.context, stream.id, "predict")
-    message = pb.InferRequest()
+    exchange = GrpcExchange(stream.guards, stream.context, stream.id, METHODS["ModelInfer"])
+    about = pb.InferReply()
 
     async def write(reply: pb.StreamInferReply, is_final: bool) -> None:
         reply.infer_response.parameters["triton_final_response"].bool_param = is_final
@@ -112,19 +120,26 @@ async def _answer(stream: GrpcExchange, data: bytes, earlier: asyncio.Task[None]
         await stream.write(reply)
 
     try:
-        message = exchange.parse(data, pb.InferRequest)
-        async with aclosing(protocol.infer_stream(exchange, _request(exchange, message))) as replies:
+        message = await exchange.parse(data, pb.InferRequest)
+        about = pb.InferReply(id=message.id[: protocol.MAX_ITEMS], model_name=message.model_name[: protocol.MAX_ITEMS])
+        async with aclosing(protocol.infer_stream(exchange, await _request(exchange, message))) as replies:
             async for reply in replies:
-                await write(pb.StreamInferReply(infer_response=_reply(message.id, reply)), reply.is_final)
+                await write(pb.StreamInferReply(infer_response=_reply(about.id, reply)), reply.is_final)
     except Exception as cause:
         if stream.is_blocked:
             raise
-        about = pb.InferReply(id=message.id, model_name=message.model_name)
         await write(pb.StreamInferReply(error_message=str(exchange.fail(cause)), infer_response=about), True)
+    finally:
+        stream.guards.allowance.release(exchange)
     exchange.log(False, protocol="grpc", route=f"/{NAME}/ModelStreamInfer")
 
 
-def _request(exchange: GrpcExchange, message: pb.InferRequest) -> protocol.InferRequest:
+async def _request(exchange: GrpcExchange, message: pb.InferRequest) -> protocol.InferRequest:
+    protocol.refuse_many(id=message.id, inputs=message.inputs, outputs=message.outputs)
+    return await work.run(exchange.size, _read, message, exchange.timeout(None))
+
+
+def _read(message: pb.InferRequest, time_left: float | None) -> protocol.InferRequest:
     raw = message.raw_input_contents
     if raw and (len(raw) != len(message.inputs) or any(given.contents.ListFields() for given in message.inputs)):
         raise InvalidRequest("raw_input_contents must have one entry for each input, and no input may have contents.")
@@ -137,21 +152,28 @@ def _request(exchange: GrpcExchange, message: pb.InferRequest) -> protocol.Infer
     outputs = [output.name for output in message.outputs]
     options = _parameters(message.parameters)
     return protocol.InferRequest(
-        message.model_name, message.model_version, inputs, outputs, options, exchange.timeout(None)
+        message.model_name, message.model_version, inputs, outputs, options, time_left
     )
 
 
 def _from_contents(given: pb.InferTensor) -> Tensor:
-    values = [value for _, repeated in given.contents.ListFields() for value in repeated]
-    if given.contents.bytes_contents:
+    name, fields = given.name[:100], [repeated for _, repeated in given.contents.ListFields()]
+    tensors.check_count(name, sum(map(len, fields)), given.shape)
+    pieces = []
+    for values in (repeated[start : start + _PIECE] for repeated in fields for start in range(0, len(repeated), _PIECE)):
+        work.checkpoint()
         try:
-            values = [value.decode() for value in given.contents.bytes_contents]
+            values = [value.decode() for value in values] if type(values[0]) is bytes else values
         except UnicodeDecodeError:
-            raise InvalidRequest(f"The input {quote(given.name)} must hold UTF-8 strings.") from None
-    return tensors.from_values(given.name[:100], values, given.datatype, given.shape)
+            raise InvalidRequest(f"The input {quote(name)} must hold UTF-8 strings.") from None
+        pieces.append(tensors.from_values(name, values, given.datatype))
+    datatype = pieces[0].datatype if pieces else given.datatype
+    return Tensor(datatype, list(given.shape), b"".join(piece.data for piece in pieces))
 
 
 def _parameters(parameters: Mapping[str, pb.Parameter]) -> dict[str, Any]:
+    protocol.refuse_many(parameters=parameters)
+    work.checkpoint()
     return {name: value for name, parameter in parameters.items() for _, value in parameter.ListFields()}
 
 

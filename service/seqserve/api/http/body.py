@@ -4,7 +4,7 @@ import codecs
 import json
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,18 @@ from pydantic_core import from_json
 
 from seqserve.api import work
 from seqserve.api.http.connection import Request
+from seqserve.api.values import Tally
+from seqserve.contracts.settings import MAX_VALUES
 from seqserve.contracts.validation import quote
 from seqserve.errors import InvalidRequest, TooLarge
 
-LARGE = 256 << 10  # bytes from which work on a body goes to a thread
-
-_MAX_CONTAINERS = 1 << 22  # a list takes three bytes of JSON and sixty of memory
+_MAX_FIELDS = 10_000
+_PIECE = 64 << 10
 _MAX_GZIP_MEMBERS = 64
 _MAX_RATIO = 1032  # of deflate
 _USUAL = 256 << 10  # bytes, decompressed
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-_DEPTH_CHANGE = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_DEPTH_CHANGE = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _CHARSET = re.compile(r'charset\s*=\s*"?([\w.:-]+)', re.IGNORECASE)
 _CHARSETS = re.compile(r"utf-(8|16|32)(-[bl]e)?|cp\d+|iso8859-\d+|koi8-.|mac-\w+|shift_jis|euc_..|gb\w+|big5")
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
@@ -75,16 +76,21 @@ def decompress(data: bytes, limit: int) -> bytes:
     raise InvalidRequest("The body cannot be decompressed; check that it is whole and matches its Content-Encoding.")
 
 
-def parse_json(data: bytes, content_type: str, max_depth: int) -> Any:
+def parse_json(data: bytes, content_type: str, max_depth: int, max_values: int = MAX_VALUES) -> Any:
     """UTF-8, UTF-16 or UTF-32, with or without a byte order mark, or in the charset that `content_type` names."""
-    if not data.startswith(b'{"') or "charset" in content_type.lower():
-        data = decode(data, content_type).encode()
-    _check_nesting(data, max_depth)
+    if (not data.startswith(b'{"') or "charset" in content_type.lower()) and _encoding(data, content_type) != "utf-8":
+        data = b"".join(piece.encode() for piece in _decoded(data, content_type))
+    if 2 * len(data) > min(max_values, _PIECE) or data.count(b"[") + data.count(b"{") > max_depth:
+        _count(data, max_depth, Tally(max_values))
     try:
-        return from_json(data, cache_strings=False)
+        value = from_json(data, cache_strings=False)
     except ValueError as error:
         fault = str(error)
-    if not decode(data, "").strip():
+    else:
+        if type(value) is dict and len(value) > _MAX_FIELDS:
+            raise TooLarge(f"The body has over {_MAX_FIELDS} fields; send only those that the route takes.")
+        return value
+    if not sum(len(piece.strip()) for piece in _decoded(data, "")):
         raise InvalidRequest("The body is empty; send a JSON object.")
     if "surrogate" in fault or "hex escape" in fault:
         raise InvalidRequest(f"The body has a lone surrogate, which is half a character ({fault}); send the whole one.")
@@ -114,32 +120,42 @@ def charset(content_type: str) -> str | None:
 
 
 def decode(data: bytes, content_type: str) -> str:
+    return "".join(_decoded(data, content_type))
+
+
+def _encoding(data: bytes, content_type: str) -> str:
     stated = None if data.startswith(_MARKS) or b"\0" in data[:2] else charset(content_type)
-    encoding = stated or json.detect_encoding(data)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        raise InvalidRequest(
-            f"The body is not valid {encoding.removesuffix('-sig').upper()} at byte {error.start}; save it as UTF-8, "
-            "or name its encoding, as in `Content-Type: application/json; charset=windows-1252`."
-        ) from None
+    return stated or json.detect_encoding(data)
 
 
-def _check_nesting(data: bytes, max_depth: int) -> None:
-    """Follow the brackets outside strings, before anything is built from them."""
-    if data.count(b"[") + data.count(b"{") <= max_depth:
-        return
-    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
-    in_string, depth, containers = False, 0, 0
-    for start in range(0, len(marks), LARGE):
-        piece = marks[start : start + LARGE]
-        quoted = np.logical_xor.accumulate(piece == ord('"')) ^ in_string
-        changes = _DEPTH_CHANGE[piece] * ~quoted
-        depths = depth + changes.cumsum()
-        containers += int(np.count_nonzero(changes > 0))
-        if depths.max() > max_depth:
+def _decoded(data: bytes, content_type: str) -> Iterator[str]:
+    encoding = _encoding(data, content_type)
+    decoder = codecs.getincrementaldecoder(encoding)()
+    for start in range(0, len(data), _PIECE):
+        work.checkpoint()
+        end = min(start + _PIECE, len(data))
+        try:
+            yield decoder.decode(data[start:end], end == len(data))
+        except UnicodeError as error:
+            at = end - len(error.object) + error.start if isinstance(error, UnicodeDecodeError) else start
+            raise InvalidRequest(
+                f"The body is not valid {encoding.removesuffix('-sig').upper()} at byte {at}; save it as UTF-8, "
+                "or name its encoding, as in `Content-Type: application/json; charset=windows-1252`."
+            ) from None
+
+
+def _count(data: bytes, max_depth: int, tally: Tally) -> None:
+    """Follow the strings and brackets, before anything is built from them."""
+    in_string, is_escaped, depth = False, False, 0
+    for start in range(0, len(data), _PIECE):
+        work.checkpoint()
+        piece = data[start + is_escaped : start + _PIECE].replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        is_escaped = piece.endswith(b"\\")
+        parts = piece.split(b'"')
+        outside = b"".join(parts[in_string::2])
+        changes = np.frombuffer(outside.translate(_DEPTH_CHANGE, _NOT_BRACKETS), np.int8)
+        if depth + changes.cumsum().max(initial=0) > max_depth:
             raise InvalidRequest(f"The JSON is nested more than {max_depth} deep; flatten it.")
-        if containers > _MAX_CONTAINERS:
-            raise TooLarge(f"The JSON has over {_MAX_CONTAINERS} lists and objects; send such tensors as binary data.")
-        in_string, depth = quoted[-1], depths[-1]
+        objects = (len(parts) - in_string) // 2 + int(np.count_nonzero(changes > 0))
+        tally.add(outside.count(b",") - objects, objects, len(piece) - len(outside) - len(parts))
+        in_string, depth = in_string ^ (len(parts) % 2 == 0), depth + int(changes.sum())

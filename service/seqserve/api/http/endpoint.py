@@ -97,13 +97,13 @@ class HttpExchange(Exchange):
 
     async def json(self, data: bytes | None = None) -> Any:
         """The body, or `data`, whatever the Content-Type says: curl calls everything a form."""
-        data = self.body if data is None else data
-        arguments = data, self.headers.get("content-type", ""), self.inference.settings.max_json_depth
+        data, settings = self.body if data is None else data, self.inference.settings
+        arguments = data, self.headers.get("content-type", ""), settings.max_json_depth, settings.max_values
         return await work.run(len(data), body.parse_json, *arguments)
 
     async def form(self, model: type[Model]) -> Model:
         """An upload as its route's `request`, whose `bytes` fields take the files. See also `file_name`."""
-        fields = await work.run(len(self.body), forms.fit, model, self.fields, self.inference.settings.max_json_depth)
+        fields = await work.run(len(self.body), forms.fit, model, self.fields, self.inference.settings)
         return validate(model, fields, strict=False)
 
     def file_name(self, field: str = "file") -> str:
@@ -119,7 +119,8 @@ class HttpExchange(Exchange):
             if not isinstance(stated := await self.json(), dict):
                 raise InvalidRequest("The body must be a JSON object or a form.")
         elif self.body:
-            form |= await work.run(len(self.body), forms.parse, self.body, content_type, files)
+            max_text = int(self.inference.settings.max_text_bytes)
+            form |= await work.run(len(self.body), forms.parse, self.body, content_type, files, max_text)
         self.fields = {name: values if values[1:] else values[0] for name, values in form.items()} | stated
 
 

@@ -1,5 +1,6 @@
 """Forms, URL-encoded or multipart, and the files in them."""
 
+import math
 from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Any, NamedTuple, get_args, get_origin
@@ -8,9 +9,11 @@ from urllib.parse import unquote_to_bytes
 from pydantic import BaseModel
 from python_multipart.multipart import parse_options_header
 
+from seqserve.api import work
 from seqserve.api.http import body
+from seqserve.contracts.settings import Settings
 from seqserve.contracts.validation import quote
-from seqserve.errors import InvalidRequest
+from seqserve.errors import InvalidRequest, TooLarge
 
 _MAX_FIELDS = 10_000
 _MAX_PART_HEADERS = 1 << 20  # bytes, of all parts together
@@ -22,12 +25,12 @@ class File(NamedTuple):
     content: bytes
 
 
-def parse(data: bytes, content_type: str, files: Collection[str] = ()) -> dict[str, list[Any]]:
-    """Each field's values: a `File` for the fields in `files`, and text for the others."""
+def parse(data: bytes, content_type: str, files: Collection[str] = (), max_text: float = math.inf) -> dict[str, list[Any]]:
+    """Each field's values: a `File` for the fields in `files`, and text for the others, of `max_text` bytes in all."""
     fields: dict[str, list[Any]] = {}
     try:
         is_multipart = content_type.lower().startswith("multipart/")
-        pairs = _parts(data, content_type, files) if is_multipart else _pairs(data, content_type)
+        pairs = _parts(data, content_type, files, max_text) if is_multipart else _pairs(data, content_type, max_text)
         for count, (name, value) in enumerate(pairs):
             if count == _MAX_FIELDS:
                 raise ValueError
@@ -47,7 +50,7 @@ def file_fields(model: type[BaseModel] | None) -> frozenset[str]:
     )
 
 
-def fit(model: type[BaseModel], fields: dict[str, Any], max_depth: int) -> dict[str, Any]:
+def fit(model: type[BaseModel], fields: dict[str, Any], settings: Settings) -> dict[str, Any]:
     """A form's fields as `model` wants them.
 
     A file gives its bytes and an empty field is left out. Lists and objects may be JSON, and a list one bare item.
@@ -62,16 +65,16 @@ def fit(model: type[BaseModel], fields: dict[str, Any], max_depth: int) -> dict[
         elif bytes in kinds:
             raise InvalidRequest(f"The field {quote(name)} must be one file in a multipart form: curl -F {name}=@FILE.")
         elif isinstance(value, str) and dict in kinds and value.lstrip().startswith("{"):
-            value = _json(name, value, max_depth)
+            value = _json(name, value, settings)
         elif isinstance(value, str) and list in kinds and str not in kinds:
-            value = _json(name, value, max_depth) if value.lstrip().startswith("[") else [value]
+            value = _json(name, value, settings) if value.lstrip().startswith("[") else [value]
         fitted[name] = value
     return fitted
 
 
-def _json(name: str, value: str, max_depth: int) -> Any:
+def _json(name: str, value: str, settings: Settings) -> Any:
     try:
-        return body.parse_json(value.encode(), "", max_depth)
+        return body.parse_json(value.encode(), "", settings.max_json_depth, settings.max_values)
     except InvalidRequest as error:
         raise InvalidRequest(str(error).replace("The body", f"The field {quote(name)}")) from None
 
@@ -85,7 +88,13 @@ def _kinds(annotation: Any) -> set[Any]:
     return set().union(*map(_kinds, members))
 
 
-def _pairs(data: bytes, content_type: str) -> Iterator[tuple[str, str]]:
+def _check_text(size: int, limit: float) -> None:
+    if size > limit:
+        raise TooLarge(f"The form's fields other than files are over {limit} bytes (--max-text-bytes); shorten them.")
+
+
+def _pairs(data: bytes, content_type: str, max_text: float) -> Iterator[tuple[str, str]]:
+    _check_text(len(data), max_text)
     charset = body.charset(content_type) or "utf-8"
     pairs = body.decode(data, content_type).split("&", _MAX_FIELDS)
     if len(pairs) > _MAX_FIELDS:
@@ -100,6 +109,7 @@ def _unescape(text: str, charset: str) -> str:
         return text
     data, pieces, start = text.encode(charset), [], 0
     while start < len(data):
+        work.checkpoint()
         end = start + _PIECE
         if (cut_escape := data.find(b"%", end - 2, end)) > 0:
             end = cut_escape
@@ -108,11 +118,11 @@ def _unescape(text: str, charset: str) -> str:
     return b"".join(pieces).decode(charset)
 
 
-def _parts(data: bytes, content_type: str, files: Collection[str]) -> Iterator[tuple[str, str | File]]:
+def _parts(data: bytes, content_type: str, files: Collection[str], max_text: float) -> Iterator[tuple[str, str | File]]:
     """Parts are found with `bytes.index`: the library's parser takes seconds over a file that is like its boundary."""
     if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
         raise ValueError
-    delimiter, header_bytes = b"\r\n--" + boundary, 0
+    delimiter, header_bytes, text_bytes = b"\r\n--" + boundary, 0, 0
     start = data.index(delimiter[2:]) + len(delimiter) - 2
     while not data.startswith(b"--", start):
         end = data.index(delimiter, start)
@@ -125,5 +135,6 @@ def _parts(data: bytes, content_type: str, files: Collection[str]) -> Iterator[t
         options = parse_options_header(headers.get(b"content-disposition"))[1]
         name, value = options.get(b"name", b"").decode(), data[content:end]
         file_name = options.get(b"filename", b"").decode(errors="replace").replace("\\", "/").rpartition("/")[2]
+        _check_text(text_bytes := text_bytes + (0 if name in files else len(value)), max_text)
         yield name, File(file_name, value) if name in files else value.decode()
         start = end + len(delimiter)

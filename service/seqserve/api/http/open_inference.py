@@ -1,17 +1,16 @@
 """The Open Inference Protocol v2 over REST, with Triton's binary tensors, generation and repository."""
 
-import asyncio
 import zlib
+from collections.abc import Sized
 from contextlib import aclosing
-from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from seqserve.api import open_inference as protocol
-from seqserve.api.http import native
-from seqserve.api.http.body import LARGE
+from seqserve.api import work
+from seqserve.api.http import native, tensor_json
 from seqserve.api.http.endpoint import Dialect, Events, Headers, HttpExchange, Response, Route, event, to_json
 from seqserve.contracts import tensors
 from seqserve.contracts.messages import Tensor
@@ -88,9 +87,15 @@ async def infer(exchange: HttpExchange) -> Response:
         raise InvalidRequest(
             "Inference-Header-Content-Length must be the length of the JSON that the body begins with."
         )
-    body = _convert(await exchange.json(exchange.body[: int(length)]), _Infer)
-    read = partial(_inputs, body.inputs, memoryview(exchange.body)[int(length) :])
-    inputs = await asyncio.to_thread(read) if len(exchange.body) > LARGE else read()
+    size = len(exchange.body)
+    if size and not int(length):
+        body = _Infer([], parameters={"binary_data_output": True})
+        inputs = protocol.raw_input(exchange.inference, *_model(exchange), exchange.body)
+    else:
+        fields = await exchange.json(exchange.body[: int(length)])
+        body, inputs = await work.run(size, _read, fields, memoryview(exchange.body)[int(length) :])
+        del fields
+    exchange.body = b""
     wanted = {output.name: output.parameters or {} for output in body.outputs or ()}
     for parameters in wanted.values():
         protocol.refuse_unsupported(parameters)
@@ -98,15 +103,24 @@ async def infer(exchange: HttpExchange) -> Response:
     reply = await protocol.infer(
         exchange, protocol.InferRequest(*_model(exchange), inputs, wanted, body.parameters or {})
     )
-    write = partial(_inferred, body, wanted, reply, exchange.headers.get("accept-encoding", ""))
-    is_large = sum(len(tensor.data) for tensor in reply.outputs.values()) > LARGE
-    return await asyncio.to_thread(write) if is_large else write()
+    size = sum(len(tensor.data) for tensor in reply.outputs.values())
+    return await work.run(size, _inferred, exchange, body, wanted, reply)
+
+
+def _read(fields: Any, binary: memoryview) -> tuple[_Infer, dict[str, Tensor]]:
+    if isinstance(fields, dict):
+        parts = {name: fields.get(name) for name in _Infer.__struct_fields__}
+        protocol.refuse_many(**{name: part for name, part in parts.items() if isinstance(part, Sized)})
+    body = _convert(fields, _Infer)
+    inputs, body.inputs = _inputs(body.inputs, binary), []
+    return body, inputs
 
 
 def _inputs(declared: list[_Input], binary: memoryview) -> dict[str, Tensor]:
     """A declared shape or size allocates nothing: it is compared with the data that came."""
     inputs: dict[str, Tensor] = {}
     for given in declared:
+        work.checkpoint()
         protocol.refuse_repeated(given.name, inputs)
         protocol.refuse_unsupported(parameters := given.parameters or {})
         size = parameters.get("binary_data_size")
@@ -127,23 +141,22 @@ def _inputs(declared: list[_Input], binary: memoryview) -> dict[str, Tensor]:
 
 
 def _inferred(
-    request: _Infer, wanted: dict[str, dict[str, Any]], reply: protocol.InferReply, accepted: str
+    exchange: HttpExchange, request: _Infer, wanted: dict[str, dict[str, Any]], reply: protocol.InferReply
 ) -> Response:
-    is_binary_default = (request.parameters or {}).get("binary_data_output")
-    outputs, binary = [], []
-    for name, tensor in reply.outputs.items():
-        output: dict[str, Any] = {"name": name, "datatype": tensor.datatype, "shape": tensor.shape}
-        if wanted.get(name, {}).get("binary_data", is_binary_default):
-            output["parameters"] = {"binary_data_size": len(tensor.data)}
-            binary.append(tensor.data)
-        else:
-            output["data"] = tensors.to_values(tensor, flat=True)
-        outputs.append(output)
+    is_binary = (request.parameters or {}).get("binary_data_output")
+    plain = {name: t for name, t in reply.outputs.items() if not wanted.get(name, {}).get("binary_data", is_binary)}
+    encoded = tensor_json.encode(plain, exchange.inference.settings.max_values, flat=True)
+    outputs = [
+        {"name": name, "datatype": tensor.datatype, "shape": tensor.shape}
+        | ({"data": encoded[name]} if name in plain else {"parameters": {"binary_data_size": len(tensor.data)}})
+        for name, tensor in reply.outputs.items()
+    ]
+    binary = [tensor.data for name, tensor in reply.outputs.items() if name not in plain]
     head = to_json(_about(request.id, reply) | {"outputs": outputs})
     body = b"".join([head, *binary])
     headers: Headers = ((_JSON_LENGTH.encode(), b"%d" % len(head)),) if binary else ()
     # General clients list every encoding that they can read. Compress for one that asks for a single encoding.
-    if accepted in _WINDOW_BITS:
+    if (accepted := exchange.headers.get("accept-encoding", "")) in _WINDOW_BITS:
         body = zlib.compress(body, 1, _WINDOW_BITS[accepted])
         headers += ((b"content-encoding", accepted.encode()),)
     return Response(body, 200, b"application/octet-stream" if binary else b"application/json", headers)
@@ -169,6 +182,7 @@ async def _generation(exchange: HttpExchange) -> tuple[str | None, protocol.Infe
     """Triton's clients put options in `parameters` or beside it."""
     fields = await exchange.json()
     body = _convert(fields, _Generate)
+    protocol.refuse_many(id=body.id, parameters=body.parameters)
     beside = {name: value for name, value in fields.items() if name not in _Generate.__struct_fields__}
     inputs = {protocol.TEXT_INPUT.name: protocol.text_tensor([body.text_input], [1])}
     parameters = beside | (body.parameters or {})

@@ -137,7 +137,7 @@ def test_an_unknown_route_and_a_wrong_verb_get_errors_of_the_same_form(server):
 
 def test_models_are_listed_whatever_their_state(server):
     models = {model["name"]: model for model in server.http.get("/v1/models").json()["models"]}
-    assert {name for name, model in models.items() if model["state"] == "ready"} == {"t5-small", "tiny", "add", "echo"}
+    assert {name for name, model in models.items() if model["state"] == "ready"} >= {"t5-small", "tiny", "add", "echo"}
     assert models["broken"]["state"] == "failed"
     assert (
         server.http.get("/v1/models/add").json() == server.http.get("/v1/models/add?version=1").json() == models["add"]

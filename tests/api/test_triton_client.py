@@ -16,6 +16,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype, tri
 
 from tests.api.test_routes import HAUS, HOUSE, PROMPT
 
+LENGTH = "Inference-Header-Content-Length"
 A, B = np.arange(6, dtype=np.float32).reshape(2, 3), np.full((2, 3), 0.5, np.float32)
 EVERY_TYPE = {
     "BOOL": np.array([True, False]),
@@ -90,6 +91,27 @@ def test_metadata_and_configuration(client, module):
     assert list(map(int, config("add")["output"][0]["dims"])) == [-1]  # without the batch axis
     [text] = config("t5-small")["input"]
     assert (text["name"], text["data_type"]) == ("text_input", "TYPE_STRING")
+    policies = [config(name)["model_transaction_policy"].get("decoupled", False) for name in ("add", "t5-small")]
+    assert policies == [False, True]
+
+
+def test_the_server_is_described_with_or_without_a_last_slash(server):
+    assert server.http.get("/v2/").json() == server.http.get("/v2").json()
+
+
+def test_a_raw_binary_request_is_the_only_input_of_a_batch_of_one(server):
+    def raw(name, data):
+        reply = server.http.post(f"/v2/models/{name}/infer", content=data, headers={LENGTH: "0"})
+        if not reply.is_success:
+            return reply.json()["error"]
+        return triton_http.InferenceServerClient.parse_response_body(
+            reply.content, header_length=int(reply.headers[LENGTH])
+        )
+
+    assert raw("negate", A.tobytes()).as_numpy("y").tolist() == [[[0, -1, -2], [-3, -4, -5]]]
+    assert raw("t5-small", PROMPT.encode()).as_numpy("text_output").tolist() == [HAUS.encode()]
+    assert "does not follow" in raw("negate", bytes(16))
+    assert "one input" in raw("add", A.tobytes())
 
 
 def test_the_repository_lists_every_version(client, module):

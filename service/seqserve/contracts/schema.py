@@ -50,7 +50,7 @@ class TranslateOptions(DecodingRequest):
     checks: Literal["repair", "warn", "off"] = Field(
         "repair", description="Where a translation fails a check: try again and flag what still fails, or only flag it."
     )
-    glossary: dict[str, str] | str | None = Field(
+    glossary: Annotated[dict[str, str], Field(fail_fast=True)] | str | None = Field(
         None, description="Terms and their translations, or a stored glossary's id. A term mapped to itself is kept."
     )
     pivot: bool = Field(True, description="Go through a third language where no one model serves the pair.")
@@ -103,7 +103,9 @@ class PredictRequest(ModelRequest):
     model_config = ConfigDict(json_schema_extra={"examples": [{"inputs": {"x": [[0.5, 1.5, 2.5]]}}]})
 
     # Each value is a `Tensor`, or nested lists whose datatype the model's signature gives.
-    inputs: dict[str, Annotated[Any, _NESTED_LIST]] = Field(description="Tensors by name, with their batch axis.")
+    inputs: dict[str, Annotated[Any, _NESTED_LIST]] = Field(
+        max_length=4096, description="Tensors by name, with their batch axis."
+    )
 
 
 class Reply(BaseModel):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -91,16 +92,15 @@ class GrpcExchange(Exchange):
 
         So a connection's messages are taken one at a time, and one that takes long is counted as the largest.
         """
-        async with self.guards.turns.setdefault(self.context.peer(), asyncio.Lock()):
-            reading = asyncio.ensure_future(self.context.read())
-            try:
-                if (await asyncio.wait([reading], timeout=_PROMPT))[0]:
-                    return reading.result()
-                async with self.guards.allowance.for_stranger() as hold:
-                    hold(self.inference.settings.max_tensor_bytes)
-                    return await reading
-            finally:
-                reading.cancel()
+        async with AsyncExitStack() as stack:
+            async with self.guards.turns.setdefault(self.context.peer(), asyncio.Lock()):
+                reading = asyncio.ensure_future(self.context.read())
+                stack.callback(reading.cancel)
+                await asyncio.wait([reading], timeout=_PROMPT)
+            if not reading.done():
+                hold = await stack.enter_async_context(self.guards.allowance.for_stranger())
+                hold(self.inference.settings.max_tensor_bytes)
+            return await reading
 
     async def parse(self, data: bytes, kind: type[Request]) -> Request:
         self.size = len(data)
@@ -151,6 +151,7 @@ def _handler(route: str, method: Method, guards: Guards) -> "grpc.RpcMethodHandl
             raise
         except Exception as cause:
             error = exchange.fail(cause)
+            cause.__traceback__ = cause.__context__ = None  # their frames hold the message until a collection
         finally:
             guards.allowance.release(exchange)
             exchange.log(method.is_probe, protocol="grpc", route=route)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 from google.protobuf.message import Message
 from pydantic import BaseModel
 
+from seqserve.api import work
 from seqserve.api.grpc.endpoint import GrpcExchange, Method
 from seqserve.contracts import schema
 from seqserve.contracts.messages import Tensor
@@ -43,11 +44,7 @@ async def score(exchange: GrpcExchange) -> Message:
 
 
 async def predict(exchange: GrpcExchange) -> Message:
-    message = await exchange.read(pb.PredictRequest)
-    fields = {field.name: value for field, value in message.ListFields()}
-    fields["inputs"] = {name: Tensor(t.datatype, list(t.shape), t.data) for name, t in message.inputs.items()}
-    request = validate(schema.PredictRequest, fields)
-    request.timeout = exchange.timeout(request.timeout)
+    request = await _read(exchange, pb.PredictRequest, schema.PredictRequest)
     reply = await exchange.run(exchange.inference.predict, request)
     outputs = {name: pb.Tensor(datatype=t.datatype, shape=t.shape, data=t.data) for name, t in reply.outputs.items()}
     return pb.PredictReply(model=reply.model, version=reply.version, outputs=outputs)
@@ -60,6 +57,12 @@ async def list_models(exchange: GrpcExchange) -> Message:
 
 async def _read(exchange: GrpcExchange, kind: type[Message], model: type[Request]) -> Request:
     message = await exchange.read(kind)
+    request = await work.run(exchange.size, _request, message, model)
+    request.timeout = exchange.timeout(request.timeout)
+    return request
+
+
+def _request(message: Message, model: type[Request]) -> Request:
     fields = {field.name: list(value) if field.is_repeated else value for field, value in message.ListFields()}
     if fields.pop("never_stop_early", False):
         fields["early_stopping"] = "never"
@@ -67,9 +70,9 @@ async def _read(exchange: GrpcExchange, kind: type[Message], model: type[Request
         fields["glossary"] = dict(cast(pb.TranslateRequest, message).glossary)
     if "glossary_id" in fields and fields.setdefault("glossary", stored := fields.pop("glossary_id")) != stored:
         raise InvalidRequest("Give glossary or glossary_id, not both.")
-    request = validate(model, fields)
-    request.timeout = exchange.timeout(request.timeout)
-    return request
+    if isinstance(message, pb.PredictRequest):
+        fields["inputs"] = {name: Tensor(t.datatype, list(t.shape), t.data) for name, t in message.inputs.items()}
+    return validate(model, fields)
 
 
 async def _stream(

@@ -151,16 +151,16 @@ def _read(message: pb.InferRequest, time_left: float | None) -> protocol.InferRe
         inputs[given.name] = Tensor(given.datatype, list(given.shape), raw[position]) if raw else _from_contents(given)
     outputs = [output.name for output in message.outputs]
     options = _parameters(message.parameters)
-    return protocol.InferRequest(
-        message.model_name, message.model_version, inputs, outputs, options, time_left
-    )
+    return protocol.InferRequest(message.model_name, message.model_version, inputs, outputs, options, time_left)
 
 
 def _from_contents(given: pb.InferTensor) -> Tensor:
     name, fields = given.name[:100], [repeated for _, repeated in given.contents.ListFields()]
     tensors.check_count(name, sum(map(len, fields)), given.shape)
     pieces = []
-    for values in (repeated[start : start + _PIECE] for repeated in fields for start in range(0, len(repeated), _PIECE)):
+    for values in (
+        repeated[start : start + _PIECE] for repeated in fields for start in range(0, len(repeated), _PIECE)
+    ):
         work.checkpoint()
         try:
             values = [value.decode() for value in values] if type(values[0]) is bytes else values

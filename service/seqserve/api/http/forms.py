@@ -25,7 +25,9 @@ class File(NamedTuple):
     content: bytes
 
 
-def parse(data: bytes, content_type: str, files: Collection[str] = (), max_text: float = math.inf) -> dict[str, list[Any]]:
+def parse(
+    data: bytes, content_type: str, files: Collection[str] = (), max_text: float = math.inf
+) -> dict[str, list[Any]]:
     """Each field's values: a `File` for the fields in `files`, and text for the others, of `max_text` bytes in all."""
     fields: dict[str, list[Any]] = {}
     try:

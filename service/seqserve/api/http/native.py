@@ -1,17 +1,16 @@
 """seqserve's own routes. A handler's docstring is its description in the OpenAPI document."""
 
-import asyncio
 from contextlib import aclosing
 from functools import cache
 from importlib.resources import files
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel
 
-from seqserve.api.http import forms
-from seqserve.api.http.body import LARGE
+from seqserve.api import work
+from seqserve.api.http import forms, tensor_json
 from seqserve.api.http.endpoint import Events, HttpExchange, Response, Route, event, to_json
-from seqserve.contracts import schema, tensors
+from seqserve.contracts import schema
 from seqserve.contracts.validation import quote, validate
 from seqserve.errors import InvalidRequest, NotFound, Unavailable
 
@@ -61,14 +60,15 @@ async def score(exchange: HttpExchange) -> Response:
 
 async def predict(exchange: HttpExchange) -> Response:
     """Run a tensor model."""
-    reply = await exchange.run(exchange.inference.predict, validate(schema.PredictRequest, await exchange.json()))
-    if sum(len(tensor.data) for tensor in reply.outputs.values()) > LARGE:
-        return Response(await asyncio.to_thread(_predicted, reply))
-    return Response(_predicted(reply))
+    request = validate(schema.PredictRequest, await exchange.json())
+    exchange.body = b""
+    reply = await exchange.run(exchange.inference.predict, request)
+    size = sum(len(tensor.data) for tensor in reply.outputs.values())
+    return Response(await work.run(size, _predicted, reply, exchange.inference.settings.max_values))
 
 
-def _predicted(reply: schema.PredictReply) -> bytes:
-    outputs: dict[str, Any] = {name: tensors.to_values(tensor) for name, tensor in reply.outputs.items()}
+def _predicted(reply: schema.PredictReply, max_values: int) -> bytes:
+    outputs = tensor_json.encode(reply.outputs, max_values)
     return to_json({"model": reply.model, "version": reply.version, "outputs": outputs})
 
 

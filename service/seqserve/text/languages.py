@@ -1,7 +1,7 @@
 """Language codes, the pairs that a model serves, and how the model is asked for each."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -11,9 +11,14 @@ from langcodes.registry_parser import parse_registry
 
 from seqserve.errors import InvalidRequest, ModelError
 from seqserve.store.manifest import Languages, Manifest
+from seqserve.text.language_groups import members
 
 _LONGEST_CODE = 35  # what BCP 47 asks implementations to allow
 _MOST_LISTED = 30
+# Models' own codes that BCP 47's registry lacks, or does not lead to the usual one.
+_OWN_CODES = {"pob": "pt-BR", "zhs": "zh-Hans", "zht": "zh-Hant", "ns": "nso", "kor_hang": "ko", "ko-hang": "ko"}
+_USUAL_LANGUAGES = {"pbt": "ps", "quy": "qu", "fuv": "ff", "zlm": "ms"}
+_TWI = re.compile(r"(?i)twi?(?![a-z])")  # the registry folds it into Akan, and NLLB has both
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +48,18 @@ class Code(NamedTuple):
 def parse(code: str) -> Code:
     """Read a code in any case and style. One that is not a language's matches only itself."""
     try:
-        stated = langcodes.Language.get(code).prefer_macrolanguage()
+        stated = langcodes.Language.get(_OWN_CODES.get(code.lower(), code)).prefer_macrolanguage()
     except ValueError:
         return Code(code, code.lower(), None, None)
+    if stated.language in _USUAL_LANGUAGES:
+        stated = stated.update_dict({"language": _USUAL_LANGUAGES[stated.language]})
     language = "no" if stated.language == "nb" else stated.language or code.lower()
-    return Code(stated.simplify_script().to_tag(), language, stated.maximize().script, stated.territory)
+    tag = "tw" if _TWI.match(code) else stated.simplify_script().to_tag()
+    return Code(tag, language, stated.maximize().script, stated.territory)
+
+
+def is_language(code: str) -> bool:
+    return len(code) <= _LONGEST_CODE and langcodes.tag_is_valid(parse(code).tag)
 
 
 def name(code: str) -> str:
@@ -65,14 +77,25 @@ def _names() -> dict[str, str]:
 
 
 def closest(wanted: str, codes: Iterable[str]) -> str | None:
-    """The one of `codes` in the same language and script: itself, or of its region, or of no region, or any."""
+    """The one of `codes` in the same language and script: itself, or of its region, or of no region, or any.
+
+    A bare language also finds a script other than its likeliest, unless it is Chinese, whose bare code names one.
+    """
     if len(wanted) > _LONGEST_CODE:
         return None
     goal = parse(wanted)
-    alike = [code for code in codes if (own := parse(code)).language == goal.language and own.script == goal.script]
+    spoken = [code for code in codes if parse(code).language == goal.language]
+    alike = [code for code in spoken if parse(code).script == goal.script]
+    if not alike and wanted.isalpha() and "-" not in goal.tag and goal.language != "zh":
+        alike = spoken
     return max(
         alike,
-        key=lambda code: (code.lower() == wanted.lower(), parse(code).region == goal.region, not parse(code).region),
+        key=lambda code: (
+            code.lower() == wanted.lower(),
+            parse(code).region == goal.region,
+            not parse(code).region,
+            parse(code).tag[:3].rstrip("-") == goal.tag[:3].rstrip("-"),
+        ),
         default=None,
     )
 
@@ -99,9 +122,10 @@ class Pairs:
     def __init__(self, manifest: Manifest, declared: Sequence[Languages] | None = None) -> None:
         self._tokens = manifest.language_tokens
         self._prefixes: dict[str, dict[str, str]] = {}  # by the model's own codes for source and target
+        self._group_names: dict[str, str] = {}  # a request may name a group as its source; it stands for a member
         for group in manifest.languages:
-            for source in group.sources:
-                targets = [target for target in group.targets if target != source]
+            for source in self._sources(group):
+                targets = [target for target in group.targets if parse(target) != parse(source)]
                 self._prefixes.setdefault(source, {}).update(dict.fromkeys(targets, group.prefix))
         if declared:
             self._prefixes = self._declare(declared)
@@ -128,11 +152,14 @@ class Pairs:
 
     def _into(self, target: str) -> list[str]:
         """The sources that translate into `target`, in BCP 47."""
-        alike = {code for code in set().union(*self._prefixes.values()) if closest(target, [code])}
+        codes = set().union(*self._prefixes.values())
+        if (found := closest(target, sorted(codes))) is None:
+            return []
+        alike = {code for code in codes if parse(code)[1:3] == parse(found)[1:3]}  # in language and script
         return [self._tag(source) for source, targets in self._prefixes.items() if not alike.isdisjoint(targets)]
 
     def _find(self, source: str, target: str) -> Pair | None:
-        own_source = closest(source, self._prefixes)
+        own_source = self._group_names.get(source.lower()) or closest(source, self._prefixes)
         own_target = own_source and closest(target, self._prefixes[own_source])
         return self._pair(own_source, own_target) if own_source and own_target else None
 
@@ -148,6 +175,14 @@ class Pairs:
             f"This model does not translate {source[:_LONGEST_CODE]!r} into {target[:_LONGEST_CODE]!r}; "
             f"its pairs are: {describe(self.table())}."
         )
+
+    def _sources(self, group: Languages) -> Iterator[str]:
+        for code in group.sources:
+            if (found := members(code)) != [code] and not (self._tokens and self._tokens.source):
+                self._group_names[code.lower()] = found[0]
+                yield from found
+            else:
+                yield code
 
     def _pair(self, source: str, target: str) -> Pair:
         tags, prefix = (self._tag(source), self._tag(target)), self._prefixes[source][target]
@@ -175,7 +210,7 @@ class Pairs:
         prefixes: dict[str, dict[str, str]] = {}
         for group in groups:
             targets = [self._own(code, is_source=False) for code in group.targets]
-            for source in (self._own(code, is_source=True) for code in group.sources):
+            for source in (self._own(code, is_source=True) for code in self._sources(group)):
                 known = self._prefixes.get(closest(source, self._prefixes) or "", {})
                 for target in (target for target in targets if target != source):
                     prefix = group.prefix or (known.get(closest(target, known) or "", "") if needs_prefix else "")

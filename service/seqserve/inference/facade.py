@@ -25,6 +25,7 @@ from seqserve.errors import InvalidRequest, SeqserveError, TooLarge, Unavailable
 from seqserve.inference import generation, translation
 from seqserve.inference.call import Call, Calls
 from seqserve.inference.catalog import Catalog
+from seqserve.inference.glossaries import Glossaries
 from seqserve.inference.model import GeneratingModel, Model
 from seqserve.inference.routing import Router
 from seqserve.scheduler.queue import VersionLost
@@ -44,6 +45,7 @@ class Inference:
     def __init__(self, settings: Settings, sessions: SessionManager) -> None:
         self.settings = settings
         self.draining = False
+        self.glossaries = Glossaries(settings)
         self._sessions = sessions
         self._catalog = Catalog(sessions.entries)
         self._calls = Calls(settings)

@@ -69,6 +69,26 @@ class InferenceStub:
                 request_serializer=seqserve_dot_v1_dot_inference__pb2.ListModelsRequest.SerializeToString,
                 response_deserializer=seqserve_dot_v1_dot_inference__pb2.ListModelsReply.FromString,
                 _registered_method=True)
+        self.CreateGlossary = channel.unary_unary(
+                '/seqserve.v1.Inference/CreateGlossary',
+                request_serializer=seqserve_dot_v1_dot_inference__pb2.NewGlossary.SerializeToString,
+                response_deserializer=seqserve_dot_v1_dot_inference__pb2.GlossaryInfo.FromString,
+                _registered_method=True)
+        self.ListGlossaries = channel.unary_unary(
+                '/seqserve.v1.Inference/ListGlossaries',
+                request_serializer=seqserve_dot_v1_dot_inference__pb2.ListGlossariesRequest.SerializeToString,
+                response_deserializer=seqserve_dot_v1_dot_inference__pb2.GlossaryList.FromString,
+                _registered_method=True)
+        self.GetGlossary = channel.unary_unary(
+                '/seqserve.v1.Inference/GetGlossary',
+                request_serializer=seqserve_dot_v1_dot_inference__pb2.GlossaryId.SerializeToString,
+                response_deserializer=seqserve_dot_v1_dot_inference__pb2.Glossary.FromString,
+                _registered_method=True)
+        self.DeleteGlossary = channel.unary_unary(
+                '/seqserve.v1.Inference/DeleteGlossary',
+                request_serializer=seqserve_dot_v1_dot_inference__pb2.GlossaryId.SerializeToString,
+                response_deserializer=seqserve_dot_v1_dot_inference__pb2.GlossaryId.FromString,
+                _registered_method=True)
 
 
 class InferenceServicer:
@@ -120,6 +140,31 @@ class InferenceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CreateGlossary(self, request, context):
+        """Stored glossaries, which a TranslateRequest names by `glossary_id`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListGlossaries(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetGlossary(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteGlossary(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_InferenceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -157,6 +202,26 @@ def add_InferenceServicer_to_server(servicer, server):
                     servicer.ListModels,
                     request_deserializer=seqserve_dot_v1_dot_inference__pb2.ListModelsRequest.FromString,
                     response_serializer=seqserve_dot_v1_dot_inference__pb2.ListModelsReply.SerializeToString,
+            ),
+            'CreateGlossary': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateGlossary,
+                    request_deserializer=seqserve_dot_v1_dot_inference__pb2.NewGlossary.FromString,
+                    response_serializer=seqserve_dot_v1_dot_inference__pb2.GlossaryInfo.SerializeToString,
+            ),
+            'ListGlossaries': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListGlossaries,
+                    request_deserializer=seqserve_dot_v1_dot_inference__pb2.ListGlossariesRequest.FromString,
+                    response_serializer=seqserve_dot_v1_dot_inference__pb2.GlossaryList.SerializeToString,
+            ),
+            'GetGlossary': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetGlossary,
+                    request_deserializer=seqserve_dot_v1_dot_inference__pb2.GlossaryId.FromString,
+                    response_serializer=seqserve_dot_v1_dot_inference__pb2.Glossary.SerializeToString,
+            ),
+            'DeleteGlossary': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteGlossary,
+                    request_deserializer=seqserve_dot_v1_dot_inference__pb2.GlossaryId.FromString,
+                    response_serializer=seqserve_dot_v1_dot_inference__pb2.GlossaryId.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -348,6 +413,114 @@ class Inference:
             '/seqserve.v1.Inference/ListModels',
             seqserve_dot_v1_dot_inference__pb2.ListModelsRequest.SerializeToString,
             seqserve_dot_v1_dot_inference__pb2.ListModelsReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateGlossary(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/seqserve.v1.Inference/CreateGlossary',
+            seqserve_dot_v1_dot_inference__pb2.NewGlossary.SerializeToString,
+            seqserve_dot_v1_dot_inference__pb2.GlossaryInfo.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListGlossaries(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/seqserve.v1.Inference/ListGlossaries',
+            seqserve_dot_v1_dot_inference__pb2.ListGlossariesRequest.SerializeToString,
+            seqserve_dot_v1_dot_inference__pb2.GlossaryList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetGlossary(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/seqserve.v1.Inference/GetGlossary',
+            seqserve_dot_v1_dot_inference__pb2.GlossaryId.SerializeToString,
+            seqserve_dot_v1_dot_inference__pb2.Glossary.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteGlossary(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/seqserve.v1.Inference/DeleteGlossary',
+            seqserve_dot_v1_dot_inference__pb2.GlossaryId.SerializeToString,
+            seqserve_dot_v1_dot_inference__pb2.GlossaryId.FromString,
             options,
             channel_credentials,
             insecure,

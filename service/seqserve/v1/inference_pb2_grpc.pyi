@@ -47,6 +47,11 @@ class InferenceStub:
     Predict: _grpc.UnaryUnaryMultiCallable[_inference_pb2.PredictRequest, _inference_pb2.PredictReply]
     """Runs a tensor model."""
     ListModels: _grpc.UnaryUnaryMultiCallable[_inference_pb2.ListModelsRequest, _inference_pb2.ListModelsReply]
+    CreateGlossary: _grpc.UnaryUnaryMultiCallable[_inference_pb2.NewGlossary, _inference_pb2.GlossaryInfo]
+    """Stored glossaries, which a TranslateRequest names by `glossary_id`."""
+    ListGlossaries: _grpc.UnaryUnaryMultiCallable[_inference_pb2.ListGlossariesRequest, _inference_pb2.GlossaryList]
+    GetGlossary: _grpc.UnaryUnaryMultiCallable[_inference_pb2.GlossaryId, _inference_pb2.Glossary]
+    DeleteGlossary: _grpc.UnaryUnaryMultiCallable[_inference_pb2.GlossaryId, _inference_pb2.GlossaryId]
 
 @_typing.type_check_only
 class InferenceAsyncStub(InferenceStub):
@@ -62,6 +67,11 @@ class InferenceAsyncStub(InferenceStub):
     Predict: _aio.UnaryUnaryMultiCallable[_inference_pb2.PredictRequest, _inference_pb2.PredictReply]  # type: ignore[assignment]
     """Runs a tensor model."""
     ListModels: _aio.UnaryUnaryMultiCallable[_inference_pb2.ListModelsRequest, _inference_pb2.ListModelsReply]  # type: ignore[assignment]
+    CreateGlossary: _aio.UnaryUnaryMultiCallable[_inference_pb2.NewGlossary, _inference_pb2.GlossaryInfo]  # type: ignore[assignment]
+    """Stored glossaries, which a TranslateRequest names by `glossary_id`."""
+    ListGlossaries: _aio.UnaryUnaryMultiCallable[_inference_pb2.ListGlossariesRequest, _inference_pb2.GlossaryList]  # type: ignore[assignment]
+    GetGlossary: _aio.UnaryUnaryMultiCallable[_inference_pb2.GlossaryId, _inference_pb2.Glossary]  # type: ignore[assignment]
+    DeleteGlossary: _aio.UnaryUnaryMultiCallable[_inference_pb2.GlossaryId, _inference_pb2.GlossaryId]  # type: ignore[assignment]
 
 class InferenceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -116,5 +126,34 @@ class InferenceServicer(metaclass=_abc_1.ABCMeta):
         request: _inference_pb2.ListModelsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_inference_pb2.ListModelsReply, _abc.Awaitable[_inference_pb2.ListModelsReply]]: ...
+
+    @_abc_1.abstractmethod
+    def CreateGlossary(
+        self,
+        request: _inference_pb2.NewGlossary,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inference_pb2.GlossaryInfo, _abc.Awaitable[_inference_pb2.GlossaryInfo]]:
+        """Stored glossaries, which a TranslateRequest names by `glossary_id`."""
+
+    @_abc_1.abstractmethod
+    def ListGlossaries(
+        self,
+        request: _inference_pb2.ListGlossariesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inference_pb2.GlossaryList, _abc.Awaitable[_inference_pb2.GlossaryList]]: ...
+
+    @_abc_1.abstractmethod
+    def GetGlossary(
+        self,
+        request: _inference_pb2.GlossaryId,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inference_pb2.Glossary, _abc.Awaitable[_inference_pb2.Glossary]]: ...
+
+    @_abc_1.abstractmethod
+    def DeleteGlossary(
+        self,
+        request: _inference_pb2.GlossaryId,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inference_pb2.GlossaryId, _abc.Awaitable[_inference_pb2.GlossaryId]]: ...
 
 def add_InferenceServicer_to_server(servicer: InferenceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 from pydantic import BaseModel
 
 from seqserve.api import work
+from seqserve.api.grpc import glossaries
 from seqserve.api.grpc.endpoint import GrpcExchange, Method
 from seqserve.contracts import schema
 from seqserve.contracts.messages import Tensor
@@ -97,4 +98,5 @@ METHODS = {
     "Score": Method(score, method="score"),
     "Predict": Method(predict, method="predict"),
     "ListModels": Method(list_models),
+    **glossaries.METHODS,
 }

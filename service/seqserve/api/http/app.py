@@ -5,15 +5,16 @@ from asyncio import CancelledError
 from contextlib import suppress
 
 from seqserve.api.allowance import Allowance
-from seqserve.api.http import cors, deepl, libretranslate, native, open_inference, openapi
+from seqserve.api.http import cors, deepl, glossaries, libretranslate, native, open_inference, openapi
 from seqserve.api.http.connection import Request
 from seqserve.api.http.endpoint import Endpoint, HttpExchange, Response, Route
 from seqserve.contracts.validation import quote
 from seqserve.errors import NotFound
 from seqserve.inference.facade import Inference
 
+OWN_ROUTES = [*native.ROUTES, *glossaries.ROUTES]  # those of the OpenAPI document
 ROUTES = [
-    *native.ROUTES,
+    *OWN_ROUTES,
     *open_inference.ROUTES,
     *libretranslate.ROUTES,
     *deepl.ROUTES,
@@ -25,7 +26,7 @@ class App:
 
     def __init__(self, inference: Inference, allowance: Allowance) -> None:
         self._endpoints: dict[str, list[Endpoint]] = {}
-        for route in [*ROUTES, *openapi.routes(native.ROUTES), Route("", "{unknown:path}", _not_found, "open")]:
+        for route in [*ROUTES, *openapi.routes(OWN_ROUTES), Route("", "{unknown:path}", _not_found, "open")]:
             self._endpoints.setdefault(route.path, []).append(Endpoint(route, inference, allowance))
         self._patterns = {path: _pattern(path) for path in self._endpoints}
         origins = inference.settings.cors_origins

@@ -48,10 +48,14 @@ def document(routes: Sequence[Route]) -> dict[str, Any]:
     models += [(route.request, "validation") for route in routes if route.request]
     models += [(route.reply, "serialization") for route in routes if route.reply]
     _, schemas = models_json_schema(models, ref_template="#/components/schemas/{model}")
+    paths: dict[str, dict[str, Any]] = {}
+    for route in routes:
+        if route.reply:
+            paths.setdefault(route.path, {})[route.verbs.lower()] = _operation(route, route.reply)
     return {
         "openapi": "3.1.0",
         "info": {"title": SERVER["name"], "version": SERVER["version"], "description": _DESCRIPTION},
-        "paths": {route.path: {route.verbs.lower(): _operation(route, route.reply)} for route in routes if route.reply},
+        "paths": paths,
         "components": {"schemas": schemas["$defs"], "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
     }
 
@@ -66,13 +70,15 @@ def _operation(route: Route, reply: type[BaseModel]) -> dict[str, Any]:
         "operationId": name,
         "summary": name.replace("_", " ").capitalize(),
         "description": route.handler.__doc__,
-        "tags": ["inference" if route.method else "health" if route.is_probe else "models"],
+        "tags": ["inference" if route.method else "health" if route.is_probe else route.path.split("/")[2]],
         # Whether inference needs a key is the operator's choice.
         "security": {"open": [], "api": [{}, {"key": []}], "admin": [{"key": []}]}[route.access],
         "responses": responses,
     }
+    text = {"type": "string", "minLength": 1}
+    if "{id}" in route.path:
+        operation["parameters"] = [{"name": "id", "in": "path", "required": True, "schema": text}]
     if "{name}" in route.path:
-        text = {"type": "string", "minLength": 1}
         operation["parameters"] = [
             {"name": "name", "in": "path", "required": True, "schema": text, "example": "t5-small"}
         ]

@@ -1,0 +1,43 @@
+"""The routes of stored glossaries. A handler's docstring is its description in the OpenAPI document."""
+
+from pydantic import BaseModel
+
+from seqserve.api import work
+from seqserve.api.http.endpoint import HttpExchange, Response, Route, to_json
+from seqserve.contracts.glossaries import Dictionary, Glossary, GlossaryInfo, GlossaryList, NewGlossary
+from seqserve.contracts.validation import validate
+
+
+class Deleted(BaseModel):
+    id: str
+
+
+async def create_glossary(exchange: HttpExchange) -> Response:
+    """Store a glossary, for requests to name by its id."""
+    new = await work.run(len(exchange.body), validate, NewGlossary, await exchange.json())
+    dictionary = Dictionary.model_construct(source=new.source, target=new.target, entries=new.entries)
+    return Response(to_json(await exchange.inference.glossaries.create(new.name, [dictionary])))
+
+
+async def list_glossaries(exchange: HttpExchange) -> Response:
+    """List the stored glossaries, without their terms."""
+    return Response(to_json(await exchange.inference.glossaries.all()))
+
+
+async def get_glossary(exchange: HttpExchange) -> Response:
+    """Give a stored glossary with its terms."""
+    return Response(to_json(await exchange.inference.glossaries.read(exchange.path["id"])))
+
+
+async def delete_glossary(exchange: HttpExchange) -> Response:
+    """Delete a stored glossary."""
+    await exchange.inference.glossaries.delete(exchange.path["id"])
+    return Response(to_json(Deleted(id=exchange.path["id"])))
+
+
+ROUTES = [
+    Route("POST", "/v1/glossaries", create_glossary, request=NewGlossary, reply=GlossaryInfo),
+    Route("GET", "/v1/glossaries", list_glossaries, reply=GlossaryList),
+    Route("GET", "/v1/glossaries/{id}", get_glossary, reply=Glossary),
+    Route("DELETE", "/v1/glossaries/{id}", delete_glossary, reply=Deleted),
+]

@@ -1,0 +1,136 @@
+"""Stored glossaries: one file each, in a folder that several processes may share.
+
+A file is two lines of JSON: the format with what a listing shows, and then the terms.
+"""
+
+import fcntl
+import json
+import os
+import re
+import uuid
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from seqserve.contracts.glossaries import Dictionary, DictionaryInfo, Glossary, GlossaryInfo
+from seqserve.contracts.validation import quote
+from seqserve.errors import NotFound, TooLarge, Unavailable
+
+FORMAT = 1
+MOST_GLOSSARIES = 1000
+
+_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_DICTIONARIES = TypeAdapter(list[Dictionary])
+
+
+class GlossaryFolder:
+    """Every method blocks. A reader sees a whole glossary or none, and writers take turns."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def create(self, name: str, dictionaries: Sequence[Dictionary]) -> GlossaryInfo:
+        with self._locked():
+            if len(self._ids()) >= MOST_GLOSSARIES:
+                raise TooLarge(f"There are {MOST_GLOSSARIES} stored glossaries, which is the limit; delete one first.")
+            return self._write(str(uuid.uuid4()), name, datetime.now(UTC), dictionaries)
+
+    def update(self, id: str, change: Callable[[Glossary], None]) -> GlossaryInfo:
+        """`change` edits the glossary's `name` and `dictionaries` in place."""
+        self.revision(id)
+        with self._locked():
+            glossary = self.read(id)
+            change(glossary)
+            return self._write(id, glossary.name, glossary.created, glossary.dictionaries)
+
+    def delete(self, id: str) -> None:
+        self.revision(id)
+        with self._locked():
+            self._path(id).unlink(missing_ok=True)
+
+    def read(self, id: str) -> Glossary:
+        with self._reading(id) as path, path.open("rb") as file:
+            return Glossary(**dict(_info(file.readline())), dictionaries=_DICTIONARIES.validate_json(file.read()))
+
+    def info(self, id: str) -> GlossaryInfo:
+        with self._reading(id) as path, path.open("rb") as file:
+            return _info(file.readline())
+
+    def revision(self, id: str) -> Hashable:
+        """Changes whenever the glossary does."""
+        with self._reading(id) as path:
+            status = path.stat()
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+    def infos(self) -> list[GlossaryInfo]:
+        """The oldest first. A file that cannot be read is the error of those who ask for it."""
+        found = []
+        for id in self._ids():
+            with suppress(NotFound, Unavailable):
+                found.append(self.info(id))
+        return sorted(found, key=lambda info: info.created)
+
+    def _ids(self) -> list[str]:
+        return [path.stem for path in self._folder.glob("*.jsonl")]
+
+    def _path(self, id: str) -> Path:
+        return self._folder / f"{id}.jsonl"
+
+    def _write(self, id: str, name: str, created: datetime, dictionaries: Sequence[Dictionary]) -> GlossaryInfo:
+        pairs = [
+            DictionaryInfo(source=own.source, target=own.target, entry_count=len(own.entries)) for own in dictionaries
+        ]
+        info = GlossaryInfo(id=id, name=name, created=created, pairs=pairs)
+        staging = self._folder / ".writing"
+        with staging.open("wb") as file:
+            file.write(json.dumps({"format": FORMAT, **info.model_dump(mode="json")}).encode() + b"\n")
+            file.write(_DICTIONARIES.dump_json(list(dictionaries)) + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        staging.replace(self._path(id))
+        return info
+
+    @contextmanager
+    def _reading(self, id: str) -> Iterator[Path]:
+        missing = NotFound(f"There is no glossary {quote(id)}; /v1/glossaries lists the stored ones.")
+        if not _ID.fullmatch(id):
+            raise missing
+        try:
+            yield self._path(id)
+        except (FileNotFoundError, NotADirectoryError):
+            raise missing from None
+        except _OtherFormat:
+            raise Unavailable(f"The glossary {id} was stored by a later seqserve; upgrade this one.") from None
+        except (OSError, ValueError):
+            raise Unavailable(f"The file of the glossary {id} cannot be read; delete it and store it again.") from None
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with (self._folder / ".lock").open("a") as lock:  # NFS locks only what is open for writing
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                yield
+            folder = os.open(self._folder, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+        except OSError as error:
+            raise Unavailable(
+                f"Glossaries cannot be stored ({error.strerror}); start the server with a --data-dir that it may write."
+            ) from None
+
+
+class _OtherFormat(Exception):
+    pass
+
+
+def _info(line: bytes) -> GlossaryInfo:
+    header = json.loads(line)
+    if isinstance(header, dict) and header.get("format") != FORMAT:
+        raise _OtherFormat
+    return GlossaryInfo.model_validate(header)

@@ -1,0 +1,127 @@
+"""Finding a glossary's terms in a text, at a cost that does not depend on how many there are."""
+
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping
+from itertools import accumulate
+from typing import NamedTuple
+
+import regex
+
+from seqserve.contracts.validation import quote
+from seqserve.errors import InvalidRequest, TooLarge
+from seqserve.text.marked import MARKS, SPAN, SPANS, UNSPACED, Marked
+
+LONGEST_TERM = 1024  # characters
+_MOST_TOKENS = 48  # words and punctuation marks in a term
+
+_LETTER = rf"[\w--{UNSPACED}]"
+_TOKEN = regex.compile(rf"(?V1){_LETTER}+|\S")
+_IS_LETTER = regex.compile(rf"(?V1){_LETTER}")
+_UNUSABLE = regex.compile(rf"[\x00-\x08\x0a-\x1f\x85\u2028\u2029\p{{Cs}}{SPANS}{MARKS}]")
+_MARK_RUN = regex.compile(r"\p{M}{32}")  # normalising a long one takes quadratic time
+_LOOSE_SPACE = regex.compile(r"[^\S\n ]|  | \n|\n |\A | \Z")
+
+
+class Term(NamedTuple):
+    start: int
+    end: int
+    translation: str
+
+
+class Terms:
+    """Raises InvalidRequest or TooLarge for an unusable entry.
+
+    A request may bring thousands of entries, so they are checked and folded as one string and not one by one.
+    """
+
+    def __init__(self, entries: Mapping[str, str]) -> None:
+        for side in (entries.keys(), entries.values()):
+            if max(map(len, side), default=0) > LONGEST_TERM:
+                raise TooLarge(f"A glossary's term is over {LONGEST_TERM} characters, which is the limit; shorten it.")
+            joined = " ".join(side)
+            if not all(map(str.strip, side)) or (not joined.isprintable() and _UNUSABLE.search(joined)):
+                term = next(own for own in entries if not _is_usable(own) or not _is_usable(entries[own]))
+                raise InvalidRequest(
+                    f"The glossary's entry {quote(term)} has an empty side, a line break or a control character; "
+                    "correct or remove it."
+                )
+        spelt = _plain("\n".join(entries))
+        terms, keys = spelt.split("\n"), spelt.casefold().split("\n")
+        self._translations = dict(zip(terms, entries.values(), strict=False))
+        self._spellings = dict(zip(keys, terms, strict=True))
+        self._lengths = set(map(len, keys))
+
+    def __len__(self) -> int:
+        return len(self._translations)
+
+    def find(self, text: str) -> list[Term]:
+        """The terms among whole words, in order. Of two that overlap, the longer is taken."""
+        tokens = [token.span() for token in _TOKEN.finditer(text)]
+        # Most texts keep their positions when they are folded.
+        folded = text.casefold().replace("’", "'")
+        is_aligned = len(folded) == len(text) and text.isprintable() and "  " not in text
+        longest, found = max(self._lengths), []
+        for index, (start, _) in enumerate(tokens):
+            for _, end in tokens[index : index + _MOST_TOKENS]:
+                key = folded[start:end] if is_aligned else _plain(text[start:end]).casefold()
+                if len(key) > longest:
+                    break
+                if key in self._spellings and (translation := self._translation(_plain(text[start:end]), key)):
+                    found.append(Term(start, end, translation))
+        taken: set[int] = set()
+        kept = []
+        for term in sorted(found, key=lambda term: term.start - term.end):
+            if taken.isdisjoint(range(term.start, term.end)):
+                taken.update(range(term.start, term.end))
+                kept.append(term)
+        return sorted(kept)
+
+    def replace_protected(self, marked: Marked, write: Callable[[str], str]) -> Marked:
+        """With its translation for each term that holds a protected span, which no model will see."""
+        if SPAN not in marked.text:
+            return marked
+        shown = [
+            own if character == SPAN else character for character, own in zip(marked.text, marked.written, strict=True)
+        ]
+        places = {offset: at for at, offset in enumerate(accumulate(map(len, shown), initial=0))}
+        parts, done = [], 0
+        for term in self.find("".join(shown)):
+            start, end = places.get(term.start), places.get(term.end)
+            if start is not None and end is not None and SPAN in marked.text[start:end]:
+                parts += [marked[done:start], Marked(SPAN, [write(term.translation)])]
+                done = end
+        return Marked.join([*parts, marked[done:]]) if parts else marked
+
+    def _translation(self, written: str, key: str) -> str | None:
+        spellings = (written, written[0].lower() + written[1:], written.lower(), self._spellings[key])
+        term = next(spelling for spelling in spellings if spelling in self._translations)
+        translation = " ".join(self._translations[term].split())
+        is_kept = _plain(translation) == term
+        # "US" is not "us", and the name "Apple" is not "apple".
+        if (term.isupper() and not written.isupper()) or (is_kept and term.istitle() and written.islower()):
+            return None
+        return written if is_kept else translation
+
+
+def uses(text: str, translation: str) -> Iterator[bool]:
+    """For each word of `text` that begins with the term's translation, whether it ends there too."""
+    text = text.replace("’", "'")
+    translation = translation.replace("’", "'")
+    for spelling in {translation, translation[0].upper() + translation[1:]}:
+        start = -1
+        while (start := text.find(spelling, start + 1)) >= 0:
+            if not (start and _IS_LETTER.match(text, start - 1) and _IS_LETTER.match(spelling)):
+                yield not (_IS_LETTER.match(text, start + len(spelling)) and _IS_LETTER.match(spelling[-1]))
+
+
+def _plain(text: str) -> str:
+    """Lines, with one spelling for white space, apostrophes and accents."""
+    if _LOOSE_SPACE.search(text):
+        text = "\n".join(" ".join(line.split()) for line in text.split("\n"))
+    if text.isascii() or _MARK_RUN.search(text):
+        return text
+    return unicodedata.normalize("NFC", text).replace("’", "'")
+
+
+def _is_usable(term: str) -> bool:
+    return bool(term.strip()) and not _UNUSABLE.search(term)

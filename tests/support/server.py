@@ -73,7 +73,8 @@ def serve(
     With `cold`, it does its own imports.
     """
     defaults = {"SEQSERVE_HTTP_PORT": "0", "SEQSERVE_GRPC_PORT": "0", "SEQSERVE_WORKERS": "1"}
-    with tempfile.NamedTemporaryFile(suffix=".log") as log:
+    with tempfile.NamedTemporaryFile(suffix=".log") as log, tempfile.TemporaryDirectory() as data:
+        defaults["SEQSERVE_DATA_DIR"] = data
         process = warm.start(["serve", "--store", store, *flags], {**defaults, **(env or {})}, log, log, cold)
         try:
             server = Server(process, Path(log.name))

@@ -61,7 +61,7 @@ _TASKS = {
 }
 
 # name: (model_type, configuration, a seed whose outputs differ and end at varied lengths).
-# Every one but "mt5" and "bart" translates English into German and French, except "marian", which has German only.
+# "mt5", "byt5", "bart" and "pegasus" have no languages, "marian" has English into German, and the rest French too.
 FAMILIES: dict[str, tuple[str, dict[str, Any], int]] = {
     "t5": ("t5", _T5 | {"n_positions": MAX_TOKENS, "task_specific_params": _TASKS}, 6),
     "flan-t5": (
@@ -72,7 +72,9 @@ FAMILIES: dict[str, tuple[str, dict[str, Any], int]] = {
         4,
     ),
     "mt5": ("mt5", _T5 | {"relative_attention_num_buckets": 16, "relative_attention_max_distance": 32}, 1),
+    "byt5": ("t5", _T5 | {"num_decoder_layers": 1, "feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}, 4),
     "bart": ("bart", _BART, 11),
+    "pegasus": ("pegasus", _BART | {"activation_function": "relu", "scale_embedding": True}, 11),
     "marian": ("marian", _MARIAN, 10),
     "marian-multi": ("marian", _MARIAN, 10),
     "m2m100": ("m2m_100", _BART, 14),
@@ -168,7 +170,7 @@ def _model(family: str, tokenizer: Any, seed: int) -> Any:
     if model_type == "marian":
         ids["decoder_start_token_id"] = pad
     model = AutoModelForSeq2SeqLM.from_config(AutoConfig.for_model(model_type, **sizes, **ids)).eval()
-    if family in ("flan-t5", "mt5"):
+    if family in ("flan-t5", "mt5", "byt5"):
         model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
     if model_type == "marian":
         model.generation_config.update(bad_words_ids=[[pad]], renormalize_logits=True)
@@ -208,6 +210,12 @@ def _save_tokenizer(family: str, folder: Path) -> Any:
         pieces = _train(folder / "spiece.model", _CORPUS, pad_id=0, eos_id=1, unk_id=2, bos_id=-1)
         scores = [("<pad>", 0.0), ("</s>", 0.0), ("<unk>", 0.0), *pieces.items()]
         tokenizer = transformers.T5Tokenizer(scores, extra_ids=0 if family == "mt5" else 4)
+    elif family == "byt5":
+        tokenizer = transformers.ByT5Tokenizer()
+    elif family == "pegasus":
+        pieces = _train(folder / "spiece.model", _CORPUS, pad_id=0, eos_id=1, unk_id=2, bos_id=-1)
+        first = ["<pad>", "</s>", "<mask_1>", "<mask_2>", *(f"<unk_{n}>" for n in range(2, 103)), "<unk>"]
+        tokenizer = transformers.PegasusTokenizer([*dict.fromkeys(first, 0.0).items(), *pieces.items()])
     elif family == "bart":
         trained = tokenizers.ByteLevelBPETokenizer()
         trained.train_from_iterator(_CORPUS, vocab_size=340, special_tokens=[*specials, "<mask>"], show_progress=False)

@@ -1,12 +1,19 @@
 """Ids and text equal those of each family's tokenizer in transformers."""
 
+import json
+import re
+import shutil
+
 import pytest
 import tokenizers
+from transformers import AutoTokenizer
 
+from seqserve.errors import InvalidRequest
+from seqserve.families.checkpoint import describe
 from seqserve.store.manifest import Manifest
-from seqserve.text.languages import Pairs
+from seqserve.text.languages import RAW, Pairs
 from seqserve.text.tokenizers import Tokenizer
-from tests.support.checkpoints import FAMILIES, SENTENCES, exported, reference
+from tests.support.checkpoints import FAMILIES, SENTENCES, checkpoint, exported, reference
 
 TEXTS = [*SENTENCES, "  Two  spaces , and don't stop !", "Köln 東京 🙂", "a </s> b"]
 
@@ -60,3 +67,65 @@ def test_any_style_of_code_finds_the_pair(family, asked, tags):
 @pytest.mark.parametrize("target", ["zh-TW", "de-Cyrl", "en", "", "not a code", "x" * 1000])
 def test_a_script_is_never_dropped_and_nonsense_finds_nothing(target):
     assert Pairs(Manifest.read(exported("m2m100"))).find("en", target) is None
+
+
+ODD_SPACES = ["Thank you. ", " Thank you.", "Thank you.  ", "a \n b\n", "\ta\u00a0b\u3000", "a\r\n\r\nb", " ", ""]
+
+
+def raw_source(ours, text):
+    return ours.source(*ours.languages.read(text, RAW))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_raw_input_has_the_ids_of_transformers_whatever_its_white_space(family):
+    ours, theirs = tokenizer(family), reference(family)[1]
+    # That reference lacks the table of characters with which the published one reads any white space as a space.
+    texts = [re.sub(r"\s", " ", text) for text in ODD_SPACES] if family == "mbart50" else ODD_SPACES
+    assert [raw_source(ours, text) for text in ODD_SPACES] == theirs(texts).input_ids
+
+
+def test_flan_t5s_published_file_makes_no_token_of_a_space_at_the_end(tmp_path):
+    manifest = Manifest.read(exported("flan-t5"))
+    published = tokenizers.Tokenizer.from_file(str(exported("flan-t5") / "tokenizer.json"))
+    published.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    published.save(str(tmp_path / "tokenizer.json"))
+    ours, texts = Tokenizer(tmp_path, manifest), [*ODD_SPACES, "The <extra_id_0> is <extra_id_1>."]
+    assert [ours.source(text) for text in texts] == reference("flan-t5")[1](texts).input_ids
+
+
+@pytest.mark.parametrize("family", ["t5", "pegasus"])
+def test_a_sentencepiece_model_alone_gives_the_same_ids(tmp_path, family):
+    folder = shutil.copytree(checkpoint(family), tmp_path / "copy", ignore=shutil.ignore_patterns("tokenizer.json"))
+    ours, theirs = Tokenizer(folder, describe(folder)), reference(family)[1]
+    for text in [*SENTENCES, *["a<mask_1> b"] * (family == "pegasus")]:
+        assert ours.source(text) == (ids := theirs(text).input_ids)
+        for skip in (True, False):
+            assert ours.decode(ids, skip) == theirs.decode(ids, skip_special_tokens=skip)
+    if family == "t5":  # as published; the reference numbers them the other way
+        assert ours.encode("<extra_id_0><extra_id_1>") == [len(theirs) - 1, len(theirs) - 2]
+
+
+def test_a_marian_tag_is_one_token_and_an_unknown_one_an_error():
+    ours = tokenizer("marian-multi")
+    assert raw_source(ours, ">>fra<< Hello!") == reference("marian-multi")[1](">>fra<< Hello!").input_ids
+    with pytest.raises(InvalidRequest, match=r"no language tag >>fr<<.*>>fra<<"):
+        raw_source(ours, ">>fr<< Hello!")
+    with pytest.raises(InvalidRequest, match="leave the tag out"):
+        raw_source(tokenizer("marian"), ">>fra<< Hello!")
+
+
+@pytest.mark.parametrize(
+    ("family", "code", "text"),
+    [
+        ("nllb", "fra_Latn", "fra_Latn Hello!"),
+        ("m2m100", "fr", "__fr__ Hello!"),
+        ("mbart", "fr_XX", "Hello! </s> fr_XX"),
+        ("mbart50", "fr_XX", "fr_XX Hello!"),
+    ],
+)
+def test_a_typed_source_language_or_a_saved_one_takes_the_place_of_english(tmp_path, family, code, text):
+    expected = AutoTokenizer.from_pretrained(checkpoint(family) / "reference", src_lang=code)("Hello!").input_ids
+    assert raw_source(tokenizer(family), text) == expected
+    settings = shutil.copytree(checkpoint(family), tmp_path / "copy") / "tokenizer_config.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"src_lang": code}))
+    assert raw_source(Tokenizer(settings.parent, describe(settings.parent)), "Hello!") == expected

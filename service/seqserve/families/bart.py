@@ -34,6 +34,13 @@ class Bart(Family):
         length = self.config["max_position_embeddings"]
         return tensors.read(f"{side}.embed_positions.weight", length + 2, self.width)[2:]
 
+    def fixed_positions(self, tensors: Tensors, side: str) -> Weights:
+        """For the relatives that do not learn theirs, and so need not save them."""
+        name, length = f"{side}.embed_positions.weight", self.config["max_position_embeddings"]
+        if name in tensors:
+            return tensors.read(name, length, self.width)
+        return sinusoids(np.arange(length), self.width, self.width / 2)
+
     def linear(self, tensors: Tensors, name: str, outputs: int, inputs: int) -> Linear:
         return Linear(tensors.read(f"{name}.weight", outputs, inputs), tensors.read(f"{name}.bias", outputs))
 

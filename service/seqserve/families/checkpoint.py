@@ -9,7 +9,7 @@ from seqserve.errors import ExportError, ModelError
 from seqserve.families.family import Family
 from seqserve.families.files import Json, as_list, read_json
 from seqserve.families.generation import unsupported
-from seqserve.families.table import FAMILIES
+from seqserve.families.table import FAMILIES, VARIANTS
 from seqserve.families.transformer import Transformer
 from seqserve.families.weights import Tensors
 from seqserve.store.manifest import Manifest
@@ -65,4 +65,5 @@ def read(folder: Path) -> Transformer:
 
 def _open(folder: Path, any_family: bool = False) -> Family:
     config = read_config(folder, any_family)
-    return FAMILIES.get(str(config.get("model_type")), Family)(folder, config)
+    kind, tokenizer = str(config.get("model_type")), config | read_json(folder / "tokenizer_config.json")
+    return VARIANTS.get((kind, str(tokenizer.get("tokenizer_class"))), FAMILIES.get(kind, Family))(folder, config)

@@ -58,6 +58,12 @@ class Family:
         if tokens and tokens.source:  # a saved template holds whichever language was last used
             tokenizer.before, tokenizer.after = [], [generation.ends[0]]
             tokenizer.special = sorted({*tokenizer.special, *tokens.ids.values()})
+            tokens.default = self.tokenizer_config.get("src_lang")
+        if tokenizer.kind == "sentencepiece":
+            added = read_json(self.folder / "added_tokens.json")
+            tokenizer.added |= {token: index for token, index in added.items() if index < self.config["vocab_size"]}
+            special = [str(token) for token in self.tokenizer_config.get("additional_special_tokens", [])]
+            tokenizer.special += [tokenizer.added[token] for token in special if token in tokenizer.added]
         check_tokens(generation, self.target_size())
         return Manifest(
             family=self.config["model_type"],

@@ -3,8 +3,6 @@
 import re
 from typing import ClassVar
 
-import numpy as np
-
 from seqserve.families import bart
 from seqserve.families.files import Json, read_json
 from seqserve.families.transformer import Weights
@@ -18,10 +16,7 @@ class Marian(bart.Bart):
     embedding_norm = False
 
     def positions(self, tensors: Tensors, side: str) -> Weights:
-        name, length = f"{side}.embed_positions.weight", self.config["max_position_embeddings"]
-        if name in tensors:
-            return tensors.read(name, length, self.width)
-        return bart.sinusoids(np.arange(length), self.width, self.width / 2)
+        return self.fixed_positions(tensors, side)
 
     def vocabulary(self, end: int) -> Vocabulary:
         if not self.has("source.spm", "target.spm", "vocab.json"):

@@ -7,6 +7,7 @@ import numpy as np
 from seqserve.families.family import Family, activation
 from seqserve.families.files import Json
 from seqserve.families.transformer import Attention, FeedForward, Layer, Linear, Norm, Stack, Transformer, Weights
+from seqserve.families.vocabulary import Vocabulary, open_sentencepiece
 from seqserve.families.weights import Tensors
 
 
@@ -21,6 +22,15 @@ class T5(Family):
     def scales_output(self) -> bool:
         """transformers 4 scaled tied models' output; 5 calls every model tied, and writes the scale as its own key."""
         return bool(self.config.get("scale_decoder_outputs", self.config.get("tie_word_embeddings", True)))
+
+    def vocabulary(self, end: int) -> Vocabulary:
+        files, named = super().vocabulary(end)
+        if files.kind == "sentencepiece":  # the sentinels follow its pieces, the last one first
+            size, count = len(open_sentencepiece(self.folder / files.file)), self.tokenizer_config.get("extra_ids", 100)
+            if size + count <= self.config["vocab_size"]:
+                files.added = {f"<extra_id_{number}>": size + count - 1 - number for number in range(count)}
+                files.special += files.added.values()
+        return files, named
 
     def transformer(self, tensors: Tensors) -> Transformer:
         config = self.config

@@ -59,7 +59,7 @@ def from_json(folder: Path) -> Vocabulary:
 
 
 def from_sentencepiece(path: Path, end: int) -> Vocabulary:
-    model = _sentencepiece(path)
+    model = open_sentencepiece(path)
     special = [index for index in (model.pad_id(), model.eos_id(), model.unk_id()) if index >= 0]
     files = TokenizerFiles(kind="sentencepiece", file=path.name, after=[end], unknown=model.unk_id(), special=special)
     return files, {}
@@ -70,7 +70,7 @@ def from_fairseq(folder: Path, end: int, added: list[str]) -> Vocabulary:
     files = TokenizerFiles(
         kind="sentencepiece", file=FAIRSEQ, after=[end], id_offset=1, unknown=3, special=[0, 1, 2, 3]
     )
-    return files, {token: index for index, token in enumerate(added, len(_sentencepiece(folder / FAIRSEQ)) + 1)}
+    return files, {token: index for index, token in enumerate(added, len(open_sentencepiece(folder / FAIRSEQ)) + 1)}
 
 
 def language_ids(named: dict[str, int], pattern: str) -> dict[str, int]:
@@ -79,7 +79,7 @@ def language_ids(named: dict[str, int], pattern: str) -> dict[str, int]:
     return {match[match.lastindex or 0]: named[match[0]] for match in matches if match}
 
 
-def _sentencepiece(path: Path) -> Any:
+def open_sentencepiece(path: Path) -> Any:
     try:
         return SentencePieceProcessor(model_file=str(path))
     except (OSError, RuntimeError) as error:

@@ -22,7 +22,9 @@ _ENTRY_FILES = (
     "pytorch_model.bin.index.json",
 )
 # One table may have all these names, and a checkpoint then holds it under any of them.
-_TIED = ("shared.weight", "decoder.embed_tokens.weight", "encoder.embed_tokens.weight", "lm_head.weight")
+_TIED = tuple(
+    f"{name}.weight" for name in ("shared", "decoder.embed_tokens", "encoder.embed_tokens", "lm_head", "proj_out")
+)
 
 
 def has_weights(names: Container[str]) -> bool:
@@ -96,7 +98,7 @@ class Tensors:
 
     def embedding(self, name: str, *shape: int) -> Weights:
         """A table that may be tied. Equal tables are one object."""
-        table = self.read(name if name in self else _TIED[0], *shape)
+        table = self.read(name, *shape)
         for known in self._embeddings:
             if np.array_equal(known, table):
                 return known

@@ -1,6 +1,7 @@
 """`manifest.json`: what a generating model is. The exporter writes it; `docs/store.md` describes it."""
 
 import json
+import re
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal
 
@@ -71,17 +72,21 @@ class Graphs(_Part):
 class TokenizerFiles(_Part):
     """How text becomes token ids. `target_*` files are for models whose two sides differ."""
 
-    kind: Literal["tokenizers", "sentencepiece", "words"]  # tokenizer.json, a SentencePiece model, a word per line
+    # tokenizer.json, a SentencePiece model, a word per line, or UTF-8's bytes
+    kind: Literal["tokenizers", "sentencepiece", "words", "bytes"]
     file: File
     target_file: File | None = None
     vocabulary: File | None = None  # JSON from piece to id, where ids are not SentencePiece's own
     target_vocabulary: File | None = None
-    id_offset: int = 0  # added to SentencePiece's own ids
-    unknown: int | None = None
+    id_offset: int = 0  # added to SentencePiece's own ids, or to a byte
+    added: dict[str, int] = {}  # tokens besides SentencePiece's own, or besides the bytes
+    unknown: int | None = None  # a word list without one refuses other words
     special: list[int] = []  # ids that are left out of decoded text
     before: list[int] = []  # ids put before and after every source text
     after: list[int] = []
-    lowercase: bool = False
+    lowercase: bool = False  # this and the next two change a text, in this order, before it is tokenised
+    strip_accents: bool = False
+    replacements: list[tuple[re.Pattern[str], str]] = []  # as for `re.sub`
     clean_up: bool = False  # decoded text loses the space before punctuation and contractions
 
 
@@ -99,6 +104,7 @@ class LanguageTokens(_Part):
     ids: dict[str, int]
     source: Literal["first", "last"] | None = None  # the source language's place in the source ids
     target: Literal["forced", "start", "source"]  # the first token generated, the decoder's start, or in the source
+    default: str | None = None  # the language of a source that names none; if not stated, English
 
 
 class Audio(_Part):

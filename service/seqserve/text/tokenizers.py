@@ -1,24 +1,30 @@
 """A model's text as token ids and back, equal to what its tokenizer in transformers gives."""
 
 import re
+import unicodedata
 from pathlib import Path
 
-from seqserve.errors import ModelError
+from seqserve.errors import InvalidRequest, ModelError
 from seqserve.store.manifest import Manifest
 from seqserve.text import vocabularies
+from seqserve.text.language_tokens import TypedLanguages
 from seqserve.text.languages import RAW, Pair
 
 # transformers' `clean_up_tokenization_spaces`, in its order.
 _CLEAN_UP = [(" " + end, end.strip()) for end in (".", "?", "!", ",", "' ", "n't", "'m", "'s", "'ve", "'re")]
 # The end of a text that later tokens may still change: half a character, or what the clean-up may yet join.
 _UNSETTLED = re.compile(r"(?:\s[\s'nvr\ufffd]*|\ufffd+)\Z")
+# transformers parts these families' words at any white space, whatever their tokenizer.json says.
+_SPLIT_AT_WHITE_SPACE = ("t5", "mt5", "mbart")
 
 
 class Tokenizer:
     """Raises ModelError where the files cannot be read. Building one takes up to a second: do it in a thread."""
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self._files = files = manifest.tokenizer
+        self.languages = TypedLanguages(manifest)
+        files = manifest.tokenizer
+        self._files = files = files.model_copy(update={"added": files.added | self.languages.source_tokens})
         self._generation = manifest.generation
         size, has_two_sides = manifest.vocabulary_size, files.target_file or files.target_vocabulary
         try:
@@ -30,6 +36,8 @@ class Tokenizer:
                 )
         except Exception as error:  # the tokenizers library raises nothing narrower
             raise ModelError(f"The tokenizer cannot be read ({error}); export or copy the model again.") from error
+        if manifest.family in _SPLIT_AT_WHITE_SPACE and isinstance(self._source, vocabularies.TokenizerJson):
+            self._source.split_at_white_space()
         language_ids = manifest.language_tokens.ids.values() if manifest.language_tokens else ()
         self._special = frozenset([*files.special, *manifest.generation.ends, *language_ids])
         is_bpe = isinstance(self._target, vocabularies.TokenizerJson) and self._target.is_bpe
@@ -38,18 +46,20 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         """The ids of a source text alone."""
-        return self._source.encode(text.lower() if self._files.lowercase else text)
+        return self._source.encode(self._normalized(text))
 
     def encode_target(self, text: str) -> list[int]:
         """The ids of a target text alone, as for `target_prefix`."""
-        return self._target.encode(text.lower() if self._files.lowercase else text)
+        return self._target.encode(self._normalized(text))
 
     def source(self, text: str, pair: Pair = RAW) -> list[int]:
         """Everything that the encoder is given: task prefix, language tokens and end token included."""
+        self._require_known(self._source, pair.prefix + text)
         return [*pair.before, *self._files.before, *self.encode(pair.prefix + text), *self._files.after, *pair.after]
 
     def target(self, text: str, pair: Pair = RAW) -> list[int]:
         """Every token that the decoder generates to write `text`, as for scoring."""
+        self._require_known(self._target, text)
         first = self._generation.forced_first if pair.first is None else pair.first
         if first is not None:
             opening = [first]
@@ -59,19 +69,20 @@ class Tokenizer:
             opening = []
         return [*opening, *self.encode_target(text), *self._generation.ends[:1]]
 
-    def decode(self, ids: list[int]) -> str:
-        return self._cleaned(self.spell(ids))
+    def decode(self, ids: list[int], skip_special: bool = True) -> str:
+        return self._cleaned(self.spell(ids, skip_special))
 
-    def settled(self, ids: list[int]) -> str:
+    def settled(self, ids: list[int], skip_special: bool = True) -> str:
         """As much of the decoded text as no further token can change."""
-        return self._cleaned(_UNSETTLED.sub("", self.spell(ids)))
+        return self._cleaned(_UNSETTLED.sub("", self.spell(ids, skip_special)))
 
-    def spell(self, ids: list[int]) -> str:
+    def spell(self, ids: list[int], skip_special: bool = True) -> str:
         """The decoded text with its spaces as the model wrote them."""
-        return self._target.decode([token for token in ids if token not in self._special])
+        kept = [token for token in ids if token not in self._special] if skip_special else ids
+        return self._target.decode(kept, skip_special)
 
-    def stream(self) -> "Stream":
-        return Stream(self)
+    def stream(self, skip_special: bool = True) -> "Stream":
+        return Stream(self, skip_special)
 
     def special_tokens(self) -> list[str]:
         """The spellings that the model would take for an instruction if they were typed."""
@@ -85,6 +96,22 @@ class Tokenizer:
         """Whether the model can both read and write `text`, whatever its case."""
         return text.lower() == self.read_back(text).lower() == self.decode(self.encode_target(text)).strip().lower()
 
+    def _normalized(self, text: str) -> str:
+        if self._files.lowercase:
+            text = text.lower()
+        if self._files.strip_accents:
+            text = "".join(each for each in unicodedata.normalize("NFD", text) if unicodedata.category(each) != "Mn")
+        for pattern, replacement in self._files.replacements:
+            text = pattern.sub(replacement, text)
+        return text
+
+    def _require_known(self, side: vocabularies.Vocabulary, text: str) -> None:
+        if isinstance(side, vocabularies.WordList) and (word := side.missing(self._normalized(text))):
+            raise InvalidRequest(
+                f"This model's vocabulary lacks {word[:40]!r} and has no unknown token to stand for it; "
+                "use other words."
+            )
+
     def _cleaned(self, text: str) -> str:
         if self._cleans_up:
             for spaced, joined in _CLEAN_UP:
@@ -95,17 +122,17 @@ class Tokenizer:
 class Stream:
     """Decodes one output as it grows. The deltas, any of which may be empty, add up to `Tokenizer.decode`."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, tokenizer: Tokenizer, skip_special: bool) -> None:
+        self._tokenizer, self._skip_special = tokenizer, skip_special
         self._ids: list[int] = []
         self._sent = 0
 
     def add(self, ids: list[int]) -> str:
         self._ids += ids
-        return self._delta(self._tokenizer.settled(self._ids))
+        return self._delta(self._tokenizer.settled(self._ids, self._skip_special))
 
     def finish(self, all_ids: list[int]) -> str:
-        return self._delta(self._tokenizer.decode(all_ids))
+        return self._delta(self._tokenizer.decode(all_ids, self._skip_special))
 
     def _delta(self, text: str) -> str:
         delta = text[self._sent :]

@@ -1,6 +1,7 @@
-"""The three kinds of tokenizer file, each as one side of a model: text to ids and back, with no ids added."""
+"""The kinds of tokenizer, each as one side of a model: text to ids and back, with no ids added."""
 
 import json
+from itertools import groupby
 from pathlib import Path
 from typing import Protocol
 
@@ -15,7 +16,8 @@ _NEEDLESS_SPACE = regex.compile(r" (?=[.,;:!?)])|(?<=\() ")
 class Vocabulary(Protocol):
     def encode(self, text: str) -> list[int]: ...
 
-    def decode(self, ids: list[int]) -> str: ...
+    def decode(self, ids: list[int], skip_special: bool = True) -> str:
+        """The caller leaves out the special tokens that the manifest names, and the file may know of more."""
 
     def piece(self, token: int) -> str | None:
         """How a token is spelt, or None for an id that the file does not have."""
@@ -35,11 +37,20 @@ class TokenizerJson:
         self._tokenizer.no_padding()
         self.is_bpe = isinstance(self._tokenizer.model, tokenizers.models.BPE)
 
+    def split_at_white_space(self) -> None:
+        """Have white space only part words, as in SentencePiece. Many files make a token of a space at the end."""
+        from tokenizers import models, pre_tokenizers
+
+        own = self._tokenizer.pre_tokenizer
+        if isinstance(self._tokenizer.model, models.Unigram) and isinstance(own, pre_tokenizers.Metaspace):
+            steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(own.replacement)]
+            self._tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+
     def encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False).ids
 
-    def decode(self, ids: list[int]) -> str:
-        return self._tokenizer.decode(ids, skip_special_tokens=True)
+    def decode(self, ids: list[int], skip_special: bool = True) -> str:
+        return self._tokenizer.decode(ids, skip_special_tokens=skip_special)
 
     def piece(self, token: int) -> str | None:
         return self._tokenizer.id_to_token(token)
@@ -58,20 +69,24 @@ class SentencePiece:
             pieces = model.id_to_piece(list(range(model.get_piece_size())))
             self._ids = {piece: own + files.id_offset for own, piece in enumerate(pieces)}
             self._ids[pieces[model.unk_id()]] = self._unknown
-            if files.id_offset:  # fairseq shifts the pieces to make room for its own order of these
+            if files.id_offset == 1:  # fairseq shifts the pieces to make room for its own order of these
                 self._ids |= {"<s>": 0, "<pad>": 1, "</s>": 2}
+        self._ids |= files.added
         self._pieces = {token: piece for piece, token in self._ids.items()}
-        special = [self._pieces[token] for token in files.special if token in self._pieces]
-        self._special = regex.compile(r"(\L<special>)" if special else r"((?!))", special=special, ignore_unused=True)
+        self._whole = {self._pieces[token] for token in files.special if token in self._pieces} | set(files.added)
+        self._splitter = _splitter(self._whole)
 
     def encode(self, text: str) -> list[int]:
         pieces: list[str] = []
-        for index, part in enumerate(self._special.split(text)):
+        for index, part in enumerate(self._splitter.split(text)):
             pieces += [part] if index % 2 else self._model.encode(part, out_type=str)
         return [self._ids.get(piece, self._unknown) for piece in pieces]
 
-    def decode(self, ids: list[int]) -> str:
-        text: str = self._model.decode_pieces([self._pieces[token] for token in ids if token in self._pieces])
+    def decode(self, ids: list[int], skip_special: bool = True) -> str:
+        text = ""
+        for is_whole, group in groupby(filter(None, map(self._pieces.get, ids)), self._whole.__contains__):
+            run = list(group)
+            text += "".join(run) if is_whole else " " * run[0].startswith("▁") + self._model.decode_pieces(run)
         # Marian's vocabulary holds both sides' pieces, and SentencePiece leaves those of the other side as they are.
         return text.replace("▁", " ").strip()
 
@@ -86,14 +101,48 @@ class WordList:
         self._unknown = unknown
 
     def encode(self, text: str) -> list[int]:
-        words = (word for chunk in text.split() for word in ([chunk] if chunk in self._ids else split_words(chunk)))
-        return [token for word in words if (token := self._ids.get(word, self._unknown)) is not None]
+        return [token for word in self._split(text) if (token := self._ids.get(word, self._unknown)) is not None]
 
-    def decode(self, ids: list[int]) -> str:
+    def missing(self, text: str) -> str | None:
+        """The first word that `encode` leaves out, for want of an unknown token."""
+        return None if self._unknown is not None else next((w for w in self._split(text) if w not in self._ids), None)
+
+    def _split(self, text: str) -> list[str]:
+        return [word for chunk in text.split() for word in ([chunk] if chunk in self._ids else split_words(chunk))]
+
+    def decode(self, ids: list[int], skip_special: bool = True) -> str:
         return _NEEDLESS_SPACE.sub("", " ".join(self._words[token] for token in ids if token < len(self._words)))
 
     def piece(self, token: int) -> str | None:
         return self._words[token] if token < len(self._words) else None
+
+
+class Bytes:
+    def __init__(self, files: TokenizerFiles) -> None:
+        self._offset, self._added = files.id_offset, files.added
+        self._spellings = {byte + self._offset: bytes([byte]) for byte in range(256)}
+        self._spellings |= {token: spelling.encode() for spelling, token in files.added.items()}
+        self._splitter = _splitter(set(files.added))
+
+    def encode(self, text: str) -> list[int]:
+        parts = self._splitter.split(text)  # texts, with an added token between each two
+        for place in range(1, len(parts), 2):
+            if self._added[parts[place]] < self._offset:  # </s> and its like take the white space around them
+                parts[place - 1], parts[place + 1] = parts[place - 1].rstrip(), parts[place + 1].lstrip()
+        ids: list[int] = []
+        for place, part in enumerate(parts):
+            ids += [self._added[part]] if place % 2 else [byte + self._offset for byte in part.encode()]
+        return ids
+
+    def decode(self, ids: list[int], skip_special: bool = True) -> str:
+        return b"".join(self._spellings.get(token, b"") for token in ids).decode(errors="ignore")
+
+    def piece(self, token: int) -> str | None:
+        return self._spellings[token].decode("latin-1") if token in self._spellings else None
+
+
+def _splitter(tokens: set[str]) -> regex.Pattern[str]:
+    return regex.compile(r"(\L<tokens>)" if tokens else r"((?!))", tokens=tokens, ignore_unused=True)
 
 
 def split_words(text: str) -> list[str]:
@@ -107,4 +156,6 @@ def read(folder: Path, files: TokenizerFiles, file: str, vocabulary: str | None,
         return TokenizerJson(folder / file, size)
     if files.kind == "sentencepiece":
         return SentencePiece(folder / file, folder / vocabulary if vocabulary else None, files)
+    if files.kind == "bytes":
+        return Bytes(files)
     return WordList(folder / file, files.unknown)

@@ -33,7 +33,7 @@ STATUSES = {
 Context = grpc.aio.ServicerContext[bytes, bytes]
 Request = TypeVar("Request", bound=Message)
 
-_PROMPT = 0.1  # seconds in which a small message arrives
+_PROMPT = 0.02  # seconds in which a small message arrives
 _MAX_DETAILS = 800  # characters; a client drops a status whose escaped text is over 8 KiB
 
 
@@ -63,6 +63,7 @@ class Guards:
         self.inference = inference
         self.allowance = allowance
         self.keys = keys.Keys(inference.settings)
+        self.turn = asyncio.Lock()
         self.turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by connection
 
 
@@ -90,10 +91,10 @@ class GrpcExchange(Exchange):
     async def _receive_from_stranger(self) -> object:
         """gRPC has one size limit for all methods, and tells a message's size only once it holds all of it.
 
-        So a connection's messages are taken one at a time, and one that takes long is counted as the largest.
+        So messages are taken one at a time, connections in turn, and one that takes long is counted as the largest.
         """
         async with AsyncExitStack() as stack:
-            async with self.guards.turns.setdefault(self.context.peer(), asyncio.Lock()):
+            async with self.guards.turns.setdefault(self.context.peer(), asyncio.Lock()), self.guards.turn:
                 reading = asyncio.ensure_future(self.context.read())
                 stack.callback(reading.cancel)
                 await asyncio.wait([reading], timeout=_PROMPT)

@@ -29,6 +29,7 @@ class GrpcServer:
             options=[
                 ("grpc.so_reuseport", 0),  # or a second server would share the port in silence
                 ("grpc.max_receive_message_length", min(largest, 2**31 - 1)),
+                ("grpc.http2.bdp_probe", 0),  # or megabytes of every call are taken in before we ask for them
                 ("grpc.keepalive_permit_without_calls", 1),
                 ("grpc.http2.min_ping_interval_without_data_ms", 5000),
             ],

@@ -34,6 +34,7 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 Request = TypeVar("Request", bound=Message)
 
 _PROMPT = 0.02  # seconds in which a small message arrives
+_IDLE = 1  # seconds after which a stream that sends nothing lets its connection's next have a turn
 _MAX_DETAILS = 800  # characters; a client drops a status whose escaped text is over 8 KiB
 
 
@@ -64,7 +65,7 @@ class Guards:
         self.allowance = allowance
         self.keys = keys.Keys(inference.settings)
         self.turn = asyncio.Lock()
-        self.turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by connection
+        self.turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()  # by connection and method
 
 
 class GrpcExchange(Exchange):
@@ -75,6 +76,7 @@ class GrpcExchange(Exchange):
         super().__init__(guards.inference, given_id, method.method)
         self.guards = guards
         self.context = context
+        self._handler = method.handler
         self._is_open = method.access == "open"
         self._limit = method.largest_message(guards.inference.settings)
 
@@ -94,13 +96,15 @@ class GrpcExchange(Exchange):
         So messages are taken one at a time, connections in turn, and one that takes long is counted as the largest.
         """
         async with AsyncExitStack() as stack:
-            async with self.guards.turns.setdefault(self.context.peer(), asyncio.Lock()), self.guards.turn:
-                reading = asyncio.ensure_future(self.context.read())
-                stack.callback(reading.cancel)
-                await asyncio.wait([reading], timeout=_PROMPT)
-            if not reading.done():
-                hold = await stack.enter_async_context(self.guards.allowance.for_stranger())
-                hold(self.inference.settings.max_tensor_bytes)
+            async with self.guards.turns.setdefault((self.context.peer(), self._handler), asyncio.Lock()):
+                async with self.guards.turn:
+                    reading = asyncio.ensure_future(self.context.read())
+                    stack.callback(reading.cancel)
+                    await asyncio.wait([reading], timeout=_PROMPT)
+                if not reading.done():
+                    hold = await stack.enter_async_context(self.guards.allowance.for_stranger())
+                    hold(self.inference.settings.max_tensor_bytes)
+                    await asyncio.wait([reading], timeout=_IDLE)
             return await reading
 
     async def parse(self, data: bytes, kind: type[Request]) -> Request:

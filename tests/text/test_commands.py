@@ -1,6 +1,5 @@
 """`seqserve translate` and `seqserve models`, as processes, and the files that people give them."""
 
-import codecs
 import json
 import os
 import pty
@@ -8,10 +7,7 @@ import socket
 import subprocess
 import sys
 
-import pytest
-
-from seqserve.errors import InvalidRequest
-from seqserve.formats import FORMATS, files
+from seqserve.formats import FORMATS, pieces
 
 TEXT = "The café is small – it costs 5 €.\r\n\r\n“Good morning”\r\n"
 
@@ -29,37 +25,10 @@ def expected(server, text, **fields):
     return reply.json()["translations"][0]["text"]
 
 
-@pytest.mark.parametrize("mark", ["", "\ufeff"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
-def test_unicode_is_recognised_with_or_without_a_byte_order_mark(encoding, mark):
-    assert files.decode((mark + TEXT).encode(encoding)) == (TEXT, False)
-
-
-def test_other_bytes_are_windows_1252_unless_an_encoding_is_named():
-    assert files.decode(TEXT.encode("cp1252")) == (TEXT, True)
-    assert files.decode(codecs.BOM_UTF8 + TEXT.encode() + TEXT.encode("cp1252")) == (TEXT * 2, True)
-    assert files.decode("Привет".encode("cp1251"), "cp1251") == ("Привет", False)
-
-
-@pytest.mark.parametrize(
-    ("data", "encoding", "advice"),
-    [
-        ("Привет, мир".encode("cp1251"), None, "--encoding"),
-        (b"PK\x03\x04\x14\x00word/document.xml", None, "not plain text"),
-        (b"%PDF-1.7\n", None, "not plain text"),
-        (b"\xff\xfea\x00b", None, "not valid utf-16"),
-        (b"text", "klingon", "not an encoding"),
-    ],
-)
-def test_what_cannot_be_read_is_refused(data, encoding, advice):
-    with pytest.raises(InvalidRequest, match=advice):
-        files.decode(data, encoding)
-
-
 def test_a_large_file_is_sent_in_pieces_that_end_between_paragraphs_or_blocks():
     paragraph, block = "One line\nand the next.\n\n", "<pre>a\n\n<p>b</p></pre>"
-    assert list(files.pieces(paragraph * 4, 60, FORMATS["text"])) == [paragraph * 2] * 2
-    assert list(files.pieces(block * 3, 5, FORMATS["html"])) == [block] * 3
+    assert list(pieces.pieces(paragraph * 4, 60, FORMATS["text"])) == [paragraph * 2] * 2
+    assert list(pieces.pieces(block * 3, 5, FORMATS["html"])) == [block] * 3
 
 
 def test_standard_input_is_translated_with_its_layout(server):

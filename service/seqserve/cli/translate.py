@@ -50,15 +50,19 @@ def command(
     from rich.console import Console
     from rich.progress import Progress
 
-    from seqserve.formats import FORMATS, files
+    from seqserve.formats import FORMATS, encodings, pieces
 
     if output and not output.parent.is_dir():
         raise InvalidRequest(f"Cannot write {output}: create the folder {output.parent} first.")
     format = format or (Format.html if file.suffix.lower() in (".html", ".htm", ".xhtml") else Format.text)
     data = _read(file)
     # A page that names its encoding is read and written in it, so that the name stays true.
-    declared = files.declared_encoding(data) if format == Format.html else None
-    text, is_assumed = files.decode(data, encoding or declared)
+    decoded = encodings.decode(data, encoding, FORMATS[format].declared(data))
+    text, is_assumed, declared = (
+        decoded.text,
+        decoded.is_assumed,
+        None if "utf" in decoded.encoding else decoded.encoding,
+    )
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     if is_assumed:
         console.print("note: the input is not UTF-8, so it was read as Windows-1252; --encoding names another.")
@@ -71,7 +75,7 @@ def command(
     progress = Progress(console=console, transient=True, redirect_stdout=False, disable=is_quiet)
     with client.connect(url, api_key) as http, progress:
         task, done, line = progress.add_task("Translating", total=len(text)), 0, 1
-        for piece in files.pieces(text, _PIECE, FORMATS[format]):
+        for piece in pieces.pieces(text, _PIECE, FORMATS[format]):
             received = 0
             for name, event in _events(http, request | {"text": piece}):
                 if name == "result":

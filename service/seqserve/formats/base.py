@@ -1,32 +1,104 @@
 """What every format is made of."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Literal, NamedTuple
 
-from seqserve.text.units import Unit
+import regex
+
+from seqserve.errors import InvalidRequest, TooLarge
+from seqserve.text.marked import Marked
+from seqserve.text.units import Syntax, Unit
+
+LONGEST_UNIT = 1_000_000  # characters
+NEWLINE = regex.compile(r"\r\n?|\n")
+
+Key = tuple[str | int, ...]
+Parts = Iterator[str | Unit]
 
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    """The fields of a request that a format may read."""
+    """The fields of a request that a format may read, and what is known of a file."""
 
     target: str = ""
     source: str | None = None
+    columns: str | None = None
+    ignore_tags: Sequence[str] = ()
+    splitting_tags: Sequence[str] = ()
+    non_splitting_tags: Sequence[str] = ()
+    outline_detection: bool = True
+
+    is_file: bool = False
+    earlier: str | None = None  # the text of an existing translation, for a format that merges it
+    warnings: list[str] = field(default_factory=list)  # about the whole file; a reader adds to them
 
     @classmethod
     def of(cls, request: object) -> "Options":
         return cls(**{each.name: getattr(request, each.name) for each in fields(cls) if hasattr(request, each.name)})
 
 
-Parts = Iterator[str | Unit]
+@dataclass(frozen=True, slots=True)
+class Entry(Unit):
+    """A unit of a file that has a name, or that cannot stand in the file just as it is translated."""
+
+    key: Key = ()
+    finish: Callable[[str], str] = str  # from the translation to what stands in the file
+    unchanged: str | None = None  # what stands there instead, if the translation is the same as the source
+
+
+class Opened(NamedTuple):
+    text: str
+    save: Callable[[str], bytes]  # from the translated text to the file
 
 
 @dataclass(frozen=True, slots=True)
 class Format:
     """`read` gives the translated document in order: strings as they will stand, and units to translate.
 
-    It does a bounded amount of work for each part, and raises InvalidRequest for a broken document.
+    It raises InvalidRequest for a broken document. During long work it yields empty strings, where it may be stopped.
     """
 
     read: Callable[[str, Options], Parts]
     suffixes: tuple[str, ...] = ()
+    media_type: str = "text/plain"
+    root: str | None = None  # the root element that tells it from other XML
+    # How an existing translation is used: entries with the same `keys` take its text, or `read` `merges` it.
+    existing: Literal["keys", "merges"] | None = None
+    declared: Callable[[bytes], str | None] = lambda data: None  # the encoding that a file names
+    writes_utf8: bool = False  # whatever it read, since `read` declares that
+    unpack: Callable[[bytes], Opened] | None = None  # for a file that is not text
+
+
+class Escaping(Syntax):
+    """Prose in which some characters are written otherwise."""
+
+    def __init__(self, escapes: Mapping[str, str]) -> None:
+        self.escapes = escapes
+
+    def write(self, text: str, source: Marked) -> Sequence[str]:
+        return [self.escapes.get(character, character) for character in text]
+
+
+def line_of(text: str, position: int) -> int:
+    return 1 + (text.count("\n", 0, position) or text.count("\r", 0, position))
+
+
+def newline_of(text: str) -> str:
+    return found[0] if (found := NEWLINE.search(text)) else "\n"
+
+
+def indentation(text: str, position: int) -> str:
+    """The white space before `position`, from the last line break in it."""
+    before = text[max(0, position - 200) : position]
+    space = before[len(before.rstrip()) :]
+    return space[max((found.start() for found in NEWLINE.finditer(space)), default=0) :]
+
+
+def broken(kind: str, line: int, cause: str) -> InvalidRequest:
+    return InvalidRequest(f"The input is not valid {kind}: on line {line}, {cause.rstrip('.')}.")
+
+
+def limit(count: int, most: int, what: str) -> None:
+    if count > most:
+        raise TooLarge(f"The input has more than the limit of {most:,} {what}; split it.")

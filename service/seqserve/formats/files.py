@@ -1,83 +1,148 @@
-"""Files as people save them, and pieces of them that are small enough for one request."""
+"""A file on its way: bytes, then the units that need translating, then bytes again."""
 
-import codecs
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
 import regex
 
-from seqserve.errors import InvalidRequest
-from seqserve.formats.base import Format, Options
+from seqserve.contracts.validation import quote
+from seqserve.errors import InvalidRequest, SeqserveError
+from seqserve.formats import FORMATS, encodings, markup
+from seqserve.formats.base import Entry, Format, Key, Opened, Options, limit
+from seqserve.text.units import Unit
 
-_BYTE_ORDER_MARKS = {  # UTF-32's begins with UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_DECLARED = regex.compile(rb"""(?i)<meta\s[^>]*charset\s*=\s*["']?([\w-]+)""")
-_STRAY_BYTE = regex.compile("[\udc80-\udcff]")
-_NOT_TEXT = regex.compile(r"[\x00-\x06\x0e-\x19]|\A(?:%PDF-|\{\\rtf)")
-_BREAKS = [regex.compile(pattern, regex.REVERSE) for pattern in (r"\n\s*?\n", r"[\n\r]", r"[.!?]\s|。", r"\s")]
+_MOST_KEYS = 200_000
+_WORD = regex.compile(r"\p{L}\p{M}*+\p{L}|\p{Lo}")
 
 
-def decode(data: bytes, encoding: str | None = None) -> tuple[str, bool]:
-    """The text without a byte order mark, and whether Windows-1252 had to be assumed. Raises InvalidRequest."""
-    encoding = encoding or _wide_encoding(data)
-    try:
-        text = data.decode(encoding) if encoding else data.decode("utf-8", "surrogateescape")
-    except LookupError:
-        raise InvalidRequest(f"{encoding!r} is not an encoding; try one such as utf-8, cp1251 or shift_jis.") from None
-    except UnicodeError as error:
+def identify(name: str, data: bytes, stated: str | None = None) -> str:
+    """The format that is stated, or the one of the file's name and, for XML, of its root element."""
+    known = ", ".join(FORMATS)
+    if stated:
+        if stated.lower() not in FORMATS:
+            raise InvalidRequest(f"The format {quote(stated)} is unknown; use one of {known}.")
+        return stated.lower()
+    suffix = PurePosixPath(name).suffix.lower()
+    found = next((each for each, format in FORMATS.items() if suffix in format.suffixes), None)
+    if not found:
         raise InvalidRequest(
-            f"The input is not valid {encoding} ({error}); name its encoding with --encoding."
-        ) from None
-    if _NOT_TEXT.search(text):
-        raise InvalidRequest("The input is not plain text or HTML; save it as one of those first.")
-    # Byte by byte, since a UTF-8 file may have had a line pasted in from an older editor.
-    text, strays = _STRAY_BYTE.subn(lambda stray: _windows_1252(ord(stray[0]) - 0xDC00), text)
-    if strays > 3 and strays > 0.4 * sum(map(str.isalpha, text)):
-        raise InvalidRequest("The input is not UTF-8, UTF-16 or Windows-1252; name its encoding with --encoding.")
-    return text.lstrip("\ufeff"), strays > 0
+            f"The name {quote(name)} is of no known format; if the file has one of {known}, state `format`."
+        )
+    root = markup.root_name(encodings.sample(data)) if found == "xml" else ""
+    return next((each for each, format in FORMATS.items() if format.root == root), found)
 
 
-def declared_encoding(page: bytes) -> str | None:
-    """The encoding other than Unicode that a page's <meta> names, read as a browser reads it."""
-    declaration = _DECLARED.search(page[:2048])
-    try:
-        name = codecs.lookup(declaration[1].decode() if declaration else "utf-8").name
-    except LookupError:
-        return None
-    if name.startswith("utf") or page.startswith(codecs.BOM_UTF8):
-        return None
-    return "cp1252" if name in ("ascii", "iso8859-1") else name
+class _Place(NamedTuple):
+    unit: Unit
+    source: int  # in `File.units`
+    line: int
 
 
-def pieces(text: str, size: int, format: Format) -> Iterator[str]:
-    """They add up to the text. Each is of about `size` characters, and ends between paragraphs where it can."""
-    start = end = 0
-    for part in format.read(text, Options()):
-        end += len(str(part))
-        has_lines = not isinstance(part, str) and part.syntax.has_lines
-        while has_lines and end - start > size:
-            breaks = (pattern.search(text, start + size // 4, start + size) for pattern in _BREAKS)
-            cut = next((found.end() for found in breaks if found), start + size)
-            yield text[start:cut]
-            start = cut
-        if end - start >= size and end < len(text):
-            yield text[start:end]
-            start = end
-    yield text[start:]
+class File:
+    """Run `read` to its end, translate `units`, and give the translations to `write`."""
+
+    def __init__(self, format: Format, options: Options, encoding: str | None = None) -> None:
+        self.units: list[Unit] = []  # each once, however often the file has it
+        self.count = 0  # of the places where they stand
+        self.characters = 0
+        self.warnings = options.warnings
+        self._format, self._options, self._encoding = format, replace(options, is_file=True), encoding
+        self._parts: list[str | _Place] = []
+        self._places: dict[object, int] = {}
+
+    def read(self, data: bytes, existing: bytes | None = None) -> Iterator[None]:
+        """It yields often, so that the caller can count the work or stop it. Raises InvalidRequest or TooLarge."""
+        text, self._save = self._open(data)
+        options = self._options
+        known: Mapping[Key, str] = {}
+        if existing:
+            if not self._format.existing:
+                raise InvalidRequest(
+                    "This format has no keys by which to match an `existing` translation; leave it out."
+                )
+            try:
+                options = replace(options, earlier=self._open(existing).text)
+                known = yield from self._known(options.earlier or "")
+            except SeqserveError as error:
+                raise type(error)(str(error).replace("The input", "The existing translation")) from None
+        line, used, kept = 1, set(), list[str]()
+        for part in self._format.read(text, options):
+            if isinstance(part, Entry) and part.key in known:
+                used.add(part.key)
+                part = part.finish(known[part.key])
+            elif isinstance(part, Unit) and not _WORD.search(part.marked.text):
+                part = _finished(part, str(part))
+            if isinstance(part, Unit):
+                written = str(part)
+                line += written.count("\n", 0, len(written) - len(written.lstrip()))
+                self._parts += ["".join(kept), _Place(part, self._place(part), line)]
+                line, kept = line + written.lstrip().count("\n"), []
+            elif part:
+                line += part.count("\n")
+                kept.append(part)
+            yield
+        self._parts.append("".join(kept))
+        if lost := [key for key in known if key not in used]:
+            names = ", ".join(quote(_name(key)) for key in lost[:5])
+            self.warnings.append(f"The source lacks {len(lost)} of the existing keys, which were left out: {names}.")
+
+    def places(self) -> Iterator[tuple[str, int]]:
+        """In the file's order, the name of each and its unit's index."""
+        for part in self._parts:
+            if isinstance(part, _Place):
+                key = part.unit.key if isinstance(part.unit, Entry) else ()
+                yield _name(key) or f"line {part.line}", part.source
+
+    def write(self, translations: Sequence[str]) -> Iterator[bytes | None]:
+        """It yields often, and last the file."""
+        written = []
+        for part in self._parts:
+            written.append(part if isinstance(part, str) else _finished(part.unit, translations[part.source]))
+            yield None
+        yield self._save("".join(written))
+
+    def _open(self, data: bytes) -> Opened:
+        if self._format.unpack:
+            return self._format.unpack(data)
+        decoded = encodings.decode(data, self._encoding, self._format.declared(data))
+        if decoded.is_assumed and encodings.ASSUMED not in self.warnings:
+            self.warnings.append(encodings.ASSUMED)
+        return Opened(decoded.text, (encodings.Decoded("", "utf-8") if self._format.writes_utf8 else decoded).encode)
+
+    def _known(self, text: str) -> Generator[None, None, Mapping[Key, str]]:
+        """Without a target, a format adds no plural forms."""
+        texts: dict[Key, str] = {}
+        counts: Counter[Key] = Counter()
+        by_keys = self._format.existing == "keys" and text.strip()
+        for part in self._format.read(text, replace(self._options, target="")) if by_keys else ():
+            if isinstance(part, Entry) and str(part).strip():
+                texts[part.key] = str(part)
+                counts[part.key] += 1
+                limit(len(texts), _MOST_KEYS, "keys")
+            yield
+        if doubtful := next((key for key, count in counts.items() if count > 1), None):
+            raise InvalidRequest(f"The input has the key {quote(_name(doubtful))} twice; give each entry its own.")
+        if () in texts:
+            raise InvalidRequest("The input has an entry without a key; a table needs a column of them, such as an id.")
+        return texts
+
+    def _place(self, unit: Unit) -> int:
+        self.count += 1
+        index = self._places.setdefault((unit.marked.text, str(unit), unit.syntax), len(self.units))
+        if index == len(self.units):
+            self.units.append(unit)
+            self.characters += len(unit.marked.text)
+        return index
 
 
-def _wide_encoding(data: bytes) -> str | None:
-    if marked := next((name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), None):
-        return marked
-    sample = data[:2000]
-    for name, high, low in (("utf-16-le", sample[1::2], sample[::2]), ("utf-16-be", sample[::2], sample[1::2])):
-        if high.count(0) > 4 * low.count(0) and high.count(0) > len(high) // 10:
-            return name
-    return None
+def _finished(unit: Unit, translation: str) -> str:
+    if not isinstance(unit, Entry):
+        return translation
+    return unit.unchanged if unit.unchanged is not None and translation == str(unit) else unit.finish(translation)
 
 
-def _windows_1252(byte: int) -> str:
-    return bytes([byte]).decode("cp1252", "ignore") or chr(byte)
+def _name(key: Key) -> str:
+    return ".".join(str(each)[:200] for each in key)[:400]

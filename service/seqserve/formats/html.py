@@ -4,6 +4,7 @@ The document must come back byte for byte, and HTML5 parsers keep neither offset
 HTML5's rules for tokens, and builds no tree.
 """
 
+import codecs
 from collections import Counter
 from html import escape, unescape
 from typing import NamedTuple
@@ -50,6 +51,7 @@ _ATTRIBUTE = regex.compile(r"""([^\s/=]++)(?:\s*+=\s*+(?|"([^"]*+)"|'([^']*+)'|(
 _ENTITY = regex.compile(r"&(?:#[0-9]{1,8}+|#[xX][0-9a-fA-F]{1,8}+|[a-zA-Z][a-zA-Z0-9]{0,31}+);?")
 _INDEX = regex.compile(r"(?i)<(su[bp])\b[^<>]{0,200}>(?:<[^<>]{0,300}>|[^<\p{L}]|(?<!\p{L}{2})\p{L}){0,20}?</\1>")
 _MID_SENTENCE = regex.compile(r"(?r)[\w,] \Z")
+_CHARSET = regex.compile(rb"""(?i)<(?:meta\s[^>]*charset|\?xml\s[^>]*encoding)\s*=\s*["']?([\w-]+)""")
 _NEXT_LINK = regex.compile(r"(?i)(?:[\s|·•/]|&nbsp;){0,200}+<a[\s>]")
 
 
@@ -170,4 +172,14 @@ def _decode(text: str) -> Marked:
     return Marked.join([*parts, Marked.of(text[done:])]) if parts else Marked.of(text)
 
 
-FORMAT = Format(read, (".html", ".htm", ".xhtml"))
+def _declared(page: bytes) -> str | None:
+    """As a browser reads it, which ignores an unknown name and takes Latin-1 for Windows-1252."""
+    found = _CHARSET.search(page[:2048])
+    try:
+        name = codecs.lookup(found[1].decode()).name if found else None
+    except LookupError:
+        return None
+    return "cp1252" if name in ("ascii", "iso8859-1") else name
+
+
+FORMAT = Format(read, (".html", ".htm", ".xhtml"), "text/html", declared=_declared)

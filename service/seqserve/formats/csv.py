@@ -1,0 +1,109 @@
+"""Tables as text. The named columns are translated; the separator is the one with which the header has those names."""
+
+from collections.abc import Iterator
+from functools import cache, partial
+from itertools import islice
+from typing import NamedTuple
+
+import regex
+
+from seqserve.errors import InvalidRequest
+from seqserve.formats import messages
+from seqserve.formats.base import Entry, Format, Options, Parts, broken, limit, line_of
+from seqserve.text.marked import Marked
+
+_SEPARATORS = ",;\t|"
+_ROWS_ABOVE = 30  # a title, notes and empty rows may stand above the header
+_MOST_COLUMNS = 16_384  # as in Excel
+_FORMULA = regex.compile(r"\s*+[=+@-]")
+
+
+class _Cell(NamedTuple):
+    text: str
+    start: int
+    end: int
+
+
+def read(text: str, options: Options) -> Parts:
+    separator, header, columns = _header(text, [name for name in (options.columns or "").split(",") if name.strip()])
+    # An existing translation's rows are known by the first column that is not translated.
+    identifier = next((index for index, cell in enumerate(header) if cell.text and index not in columns), None)
+    done = 0
+    for row in _rows(text, separator if header[1:] else "\n", header[-1].end):
+        if any(cell.text.strip() for cell in row[len(header) :]):
+            cause = f"a row has more cells than the header's {len(header)}; quote a cell that holds {separator!r}"
+            raise broken("CSV", line_of(text, row[0].start), cause)
+        name = row[identifier].text if identifier is not None and identifier < len(row) else ""
+        for index, cell in enumerate(row):
+            if index in columns and cell.text and not cell.text.startswith("="):
+                written = text[cell.start : cell.end]
+                finish = partial(_written, separator, written.lstrip(" ").startswith('"'))
+                key = (name, header[index].text.strip().casefold()) if name else ()
+                yield text[done : cell.start]
+                yield Entry(messages.mark(Marked.of(cell.text)), key=key, finish=finish, unchanged=written)
+                done = cell.end
+        yield ""
+    yield text[done:]
+
+
+def _header(text: str, names: list[str]) -> tuple[str, list[_Cell], set[int]]:
+    """The separator, the header's cells, and the places of the named ones."""
+    limit(len(names), _MOST_COLUMNS, "named columns")
+    wanted = {_name(name) for name in names}
+    rows = [(separator, row) for separator in _SEPARATORS for row in _first_rows(text[: 1 << 18], separator)]
+    fitting = [each for each in rows if wanted and wanted <= {_name(cell.text) for cell in each[1]}]
+    if fitting:
+        separator, header = max(fitting, key=lambda each: (sum(bool(cell.text) for cell in each[1]), -each[1][0].start))
+        return separator, header, {index for index, cell in enumerate(header) if _name(cell.text) in wanted}
+    _, widest = max(
+        rows, key=lambda each: (sum(bool(cell.text) for cell in each[1]), -each[1][0].start), default=("", [])
+    )
+    known = ", ".join(repr(cell.text[:40]) for cell in widest[:30] if cell.text) or "none"
+    absent = sorted(wanted - {_name(cell.text) for cell in widest})
+    cause = f"The table has no column {absent[0][:40]!r}" if absent else "A table needs the columns to translate"
+    raise InvalidRequest(f"{cause}; name them in `columns` (--columns), with commas. Its header has: {known}.")
+
+
+def _name(cell: str) -> str:
+    return " ".join(cell.split()).casefold()
+
+
+def _first_rows(text: str, separator: str) -> Iterator[list[_Cell]]:
+    try:
+        yield from islice(_rows(text, separator, 0), _ROWS_ABOVE)
+    except InvalidRequest:  # as it is with the wrong separator
+        return
+
+
+def _rows(text: str, separator: str, start: int) -> Iterator[list[_Cell]]:
+    row: list[_Cell] = []
+    pattern = _cell(separator)
+    while start < len(text) or row:
+        if not (found := pattern.match(text, start)):
+            raise broken("CSV", line_of(text, start), 'a quoted cell does not end; write a quote inside one as ""')
+        quoted = found["quoted"]
+        row.append(_Cell(found["cell"] if quoted is None else quoted.replace('""', '"'), *found.span("cell")))
+        limit(len(row), _MOST_COLUMNS, "columns")
+        start = found.end()
+        if found["last"] is not None:
+            yield row
+            row = []
+
+
+@cache
+def _cell(separator: str) -> "regex.Pattern[str]":
+    """RFC 4180's grammar, since the csv module tells no positions, and so cannot leave other cells as they are."""
+    between = regex.escape(separator)
+    cell = rf' *+"(?P<quoted>[^"]*+(?:""[^"]*+)*+)" *+|(?!")[^{between}\r\n]*+'
+    return regex.compile(rf"(?P<cell>{cell})(?:(?P<last>\r\n?|\n|\Z)|{between})")
+
+
+def _written(separator: str, is_quoted: bool, text: str) -> str:
+    if _FORMULA.match(text):
+        text = "'" + text
+    if is_quoted or any(character in text for character in separator + '"\r\n'):
+        return '"' + text.replace('"', '""') + '"'
+    return text
+
+
+FORMAT = Format(read, (".csv", ".tsv"), "text/csv", existing="keys")

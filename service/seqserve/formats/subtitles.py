@@ -1,0 +1,164 @@
+"""SRT and WebVTT. The lines of a sentence are translated together, and the words shared among them again."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import regex
+
+from seqserve.formats import markup, rewrapping
+from seqserve.formats.base import NEWLINE, Entry, Format, Options, Parts, broken, limit
+from seqserve.text.marked import CLOSE, OPEN, POINT, SPAN, Marked
+from seqserve.text.units import PLAIN
+
+_TIME = r"(?:(\d{1,4}):)?(\d{1,2}):(\d{1,2})(?:[,.:](\d{1,3}))?"
+_TIMING = regex.compile(rf"\s*+{_TIME}\s*+-->\s*+{_TIME}(?:\s.*)?")
+_LIKE_TIMING = regex.compile(r"-->|^\s*+\d++:\d\d[\d:,.]*+\s*+[-–—>]++\s*+\d++:\d\d")
+_NOT_CUE = regex.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)(?!\S)")
+_MARKUP = regex.compile(
+    r"(?P<point><\d[\d:.]{0,20}>|\{\\[^{}]{0,200}\}|<rt\b[^<>]{0,99}>[^<>]{0,200}</rt>)"
+    r"|(?P<tag></?[a-zA-Z][^<>]{0,300}>)|&#?\w{1,30};"
+)
+_LEADING = regex.compile(rf"[\s{POINT}{OPEN}♪♫]*+(?P<speaker>[-–—](?!\d)\s*+|>>\s*+)?")
+_TRAILING = regex.compile(rf"(?r)[\s{POINT}{CLOSE}♪♫]*+")
+_ENDS = regex.compile(rf"(?r)(?:[\p{{Sentence_Terminal}}…\])♪♫][\"'”’»{CLOSE}]*+)")
+_NEW_SPEAKER = regex.compile(r"[\[(♪♫]|\p{Lu}[\p{Lu}\d .]{1,30}:")
+_GOES_ON = regex.compile(rf"[{OPEN}\"'“‘]*+(?:\p{{Ll}}|I\b)")
+
+_MOST_LINES = 300_000
+_LONGEST_LINE = 10_000
+_LONGEST_PAUSE = 2.5  # seconds between two cues of one sentence
+_LONGEST_GROUP = 400  # characters; captions that a machine wrote have no full stops
+
+
+class _Cue(NamedTuple):
+    name: str
+    begins: float
+    ends: float
+
+
+class _Line(NamedTuple):
+    """The words of a line, without the dash and the tags that stand around them all."""
+
+    cue: _Cue
+    start: int
+    end: int
+    marked: Marked
+    is_new: bool  # another speaker's, or a sound's description
+    is_fixed: bool  # it has marks that must stay in this cue
+
+
+def read(text: str, options: Options, is_vtt: bool) -> Parts:
+    lines = []
+    for cue, start, written in _cue_lines(text, is_vtt):
+        if cue and (line := _line(cue, start, written)).marked.text:
+            lines.append(line)
+        yield ""
+    # Where sentences have no full stops, as in songs, only a small letter shows that one goes on.
+    is_punctuated = 5 * sum(bool(_ENDS.match(line.marked.text)) for line in lines) > len(lines)
+    done = 0
+    for group in _sentences(lines, is_punctuated):
+        joined = Marked.join(part for line in group for part in (line.marked, Marked.of(" ")))[:-1]
+        slots = [
+            rewrapping.Slot(len(line.marked.text), text[before.end : line.start], line.cue is not before.cue)
+            for before, line in pairwise([group[0], *group])
+        ]
+        finish, written = partial(rewrapping.share, slots), text[group[0].start : group[-1].end]
+        yield text[done : group[0].start]
+        yield Entry(joined, markup.SYNTAX if is_vtt else PLAIN, (group[0].cue.name,), finish, written)
+        done = group[-1].end
+    yield text[done:]
+
+
+def _cue_lines(text: str, is_vtt: bool) -> Iterator[tuple[_Cue | None, int, str]]:
+    """Every line with its position, and with its cue if it is that cue's text."""
+    kind = "WebVTT" if is_vtt else "SRT"
+    limit(max(text.count("\n"), text.count("\r")), _MOST_LINES, "lines")
+    if is_vtt and not text.lstrip().startswith("WEBVTT"):
+        raise broken(kind, 1, "it should begin with WEBVTT")
+    lines, starts = NEWLINE.split(text), [0, *(found.end() for found in NEWLINE.finditer(text))]
+    cue, is_remark, is_first = None, False, True  # whether the line is the first of its block
+    for number, (start, (line, following)) in enumerate(zip(starts, pairwise([*lines, ""]), strict=True), 1):
+        limit(len(line), _LONGEST_LINE, "characters in one line")
+        is_number, is_text = line.strip().isdecimal(), False
+        if not line.strip():
+            is_remark = False
+        elif timing := _TIMING.fullmatch(line):
+            cue, is_remark = _Cue(f"line {number + 1}", _seconds(timing, 1), _seconds(timing, 5)), False
+        elif is_remark or (is_vtt and is_first and _NOT_CUE.match(line.lstrip())):
+            is_remark = True
+        elif _LIKE_TIMING.search(line) and (line.lstrip()[0].isdecimal() or is_first):
+            raise broken(kind, number, f"the times should read 00:00:01{',.'[is_vtt]}000 --> 00:00:02{',.'[is_vtt]}500")
+        elif (is_number or (is_first and is_vtt)) and _LIKE_TIMING.search(following[:_LONGEST_LINE]):
+            pass  # the cue's number or name
+        elif not cue or (is_first and (is_number or (is_vtt and not lines[number - 2]))):
+            raise broken(kind, number + (is_number and bool(following)), "a cue has no line with its times")
+        else:
+            is_text = True
+        yield cue if is_text else None, start, line
+        is_first = not line.strip()
+
+
+def _seconds(timing: "regex.Match[str]", group: int) -> float:
+    hours, minutes, seconds, fraction = (timing[group + index] or "0" for index in range(4))
+    return 3600 * int(hours) + 60 * int(minutes) + float(f"{seconds}.{fraction}")
+
+
+def _line(cue: _Cue, start: int, written: str) -> _Line:
+    marked = Marked.of(written).shrink((*found.span(), _character(found)) for found in _MARKUP.finditer(written))
+    leading = _LEADING.match(marked.text)
+    trailing = leading and _TRAILING.match(marked.text, leading.end())
+    assert leading and trailing
+    first, last = leading.end(), trailing.start()
+    pairs = rewrapping.elements(marked.text)
+    for opening, closing in pairs.items():  # an element around only some of the words moves with them
+        if first <= opening < last or first <= closing < last:
+            first, last = min(first, opening), max(last, closing + 1)
+    before, words = str(marked[:first]), marked[first:last]
+    is_new = bool(leading["speaker"] or regex.search(r"<v[ .]|[♪♫]", before) or _NEW_SPEAKER.match(words.text))
+    tags = sum(map(words.text.count, OPEN + CLOSE))
+    is_fixed = POINT in words.text or tags > 2 * len(rewrapping.elements(words.text))
+    return _Line(cue, start + len(before), start + len(before) + len(str(words)), words, is_new, is_fixed)
+
+
+def _character(found: "regex.Match[str]") -> str:
+    if found["tag"]:
+        return CLOSE if found[0].startswith("</") else OPEN
+    meaning = POINT if found["point"] else markup.prose(found[0]).text
+    return SPAN if meaning in "\r\n" else meaning
+
+
+def _sentences(lines: list[_Line], is_punctuated: bool) -> Iterator[list[_Line]]:
+    group: list[_Line] = []
+    size = 0
+    for line in lines:
+        is_full = group and size > _LONGEST_GROUP * (1 if line.cue is not group[-1].cue else 2)
+        if group and (is_full or not _goes_on(group, line, is_punctuated)):
+            yield group
+            group, size = [], 0
+        group.append(line)
+        size += len(line.marked.text) + 1
+    if group:
+        yield group
+
+
+def _goes_on(group: list[_Line], line: _Line, is_punctuated: bool) -> bool:
+    last = group[-1]
+    is_small = bool(_GOES_ON.match(line.marked.text))
+    is_abbreviated = regex.search(r"(?r)\b(?:Mrs?|Ms|Dr|St)\.\Z", last.marked.text)
+    if line.is_new or (_ENDS.match(last.marked.text) and not is_abbreviated and not line.marked.text[0].islower()):
+        return False
+    if line.cue is last.cue and group[0].cue is last.cue:
+        return True
+    if line.is_fixed or any(each.is_fixed for each in group):
+        return False
+    if line.cue is last.cue:
+        return True
+    is_near = line.cue.begins - last.cue.ends <= _LONGEST_PAUSE
+    is_title = last.marked.text.isupper() and not line.marked.text.isupper()
+    return is_near and (is_small or last.marked.text.endswith(",") or (is_punctuated and not is_title))
+
+
+SRT = Format(partial(read, is_vtt=False), (".srt",), "application/x-subrip")
+VTT = Format(partial(read, is_vtt=True), (".vtt",), "text/vtt")

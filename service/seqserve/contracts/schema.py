@@ -8,6 +8,7 @@ from seqserve.contracts.messages import Tensor
 from seqserve.contracts.options import DecodingOptions
 
 Texts = str | Annotated[list[str], Field(min_length=1, fail_fast=True)]
+Tags = Annotated[list[str], Field(max_length=1000, fail_fast=True)]
 FinishReason = Literal["stop", "length"]
 Flag = Literal[
     "number", "currency", "unit", "unknown_token", "untranslated", "language", "placeholder", "glossary", "length"
@@ -54,13 +55,17 @@ class TranslateOptions(DecodingRequest):
         None, description="Terms and their translations, or a stored glossary's id. A term mapped to itself is kept."
     )
     pivot: bool = Field(True, description="Go through a third language where no one model serves the pair.")
+    ignore_tags: Tags = Field([], description="XML elements whose text is not translated.")
+    splitting_tags: Tags = Field([], description="XML elements that always end a sentence.")
+    non_splitting_tags: Tags = Field([], description="XML elements that never end a sentence.")
+    outline_detection: bool = Field(True, description="If false, only `splitting_tags` end a sentence in XML.")
 
 
 class TranslateRequest(TranslateOptions):
     model_config = ConfigDict(json_schema_extra={"examples": [{"text": "The house is wonderful.", "target": "de"}]})
 
     text: Texts = Field(description="One text or a list of texts, each of any length.")
-    format: Literal["text", "html"] = "text"
+    format: Literal["text", "html", "markdown", "xml"] = "text"
 
     @property
     def texts(self) -> list[str]:

@@ -51,9 +51,12 @@ class Settings(BaseSettings):
 
     max_text_bytes: ByteSize = Field(ByteSize(8 << 20), gt=0, description="The largest text body, decompressed.")
     max_tensor_bytes: ByteSize = Field(ByteSize(64 << 20), gt=0, description="The largest tensor body, decompressed.")
+    max_file_bytes: ByteSize = Field(ByteSize(32 << 20), gt=0, description="The largest upload of a file to translate.")
     max_held_bytes: ByteSize = Field(ByteSize(1 << 30), gt=0, description="Bodies in memory before a 429.")
     max_texts: int = Field(4096, ge=1, description="Texts in a request.")
     max_characters: int = Field(1_000_000, ge=1, description="Characters in a request.")
+    max_file_units: int = Field(50_000, ge=1, description="Paragraphs, messages or cells to translate in a file.")
+    max_file_characters: int = Field(2_000_000, ge=1, description="Characters to translate in a file.")
     max_glossary_terms: int = Field(50_000, ge=1, description="Terms in a glossary.")
     max_json_depth: int = Field(32, ge=1, description="How deep JSON may nest.")
     max_values: int = Field(MAX_VALUES, ge=1, description="Numbers in JSON or gRPC; a string, list or object is four.")

@@ -26,7 +26,9 @@ _AFTER_LINK = regex.compile(
     rf"(?:\( *+{_ADDRESS}(?: ++{_TITLE})? *+\)|\[(?P<label>[^\[\]]{{0,200}}+)\])(?:\{{[:.#][^{{}}]{{0,200}}+\}})?"
 )
 _PUNCTUATION = regex.compile(r"[\p{P}\p{S}]")
-_WORDS = regex.compile(r"[\p{L} '’-]{3,}")
+_WORDS = regex.compile(
+    r"(?:`[^`]*+`|[^`\[\]\\])*?(?<!\S)\p{L}{2,}+[,.]?(?!\S)[^\[\]\\]*+"
+)  # and not only code or a version
 _VOID = {"br": "\u2029", "img": SPAN, "input": SPAN, "wbr": POINT}
 
 _Mark = tuple[int, int, str, str]  # a range, its character, and what is written for it if not the source

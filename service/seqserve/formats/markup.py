@@ -36,7 +36,8 @@ _TOKEN = regex.compile(
 _ATTRIBUTE = regex.compile(rf"(?<!\s)\s++(?P<name>[^\s=]++)\s*+=\s*+(?P<value>{_QUOTED})")
 _OWN_ENTITY = regex.compile(r"&(?=[\w.:-]{1,200}+;)")
 _IN_TEXT = regex.compile(
-    rf"(?s)(?P<remark>{_REMARK})|<!\[CDATA\[(?P<data>.*?)\]\]>|(?P<entity>&[^;]++;)|(?P<space>[\t\r\n][ \t\r\n]*+)"
+    rf"(?s)(?P<remark>{_REMARK})|<!\[CDATA\[(?P<data>.*?)\]\]>|(?P<entity>&[^;]++;)"
+    r"|(?P<space>(?<! ) *+[\t\r\n][ \t\r\n]*+)"
 )
 _ALL_CDATA = regex.compile(r"(?s)\s*+<!\[CDATA\[(?>(.*?)\]\]>)\s*+")
 _DECLARED = regex.compile(rb"""\s{0,99}<\?xml[^>]{0,99}?encoding\s*=\s*["']([\w.:-]{1,40})""")

@@ -44,6 +44,16 @@ class InferenceStub:
                 request_serializer=seqserve_dot_v1_dot_inference__pb2.TranslateRequest.SerializeToString,
                 response_deserializer=seqserve_dot_v1_dot_inference__pb2.TranslateEvent.FromString,
                 _registered_method=True)
+        self.TranslateFile = channel.unary_unary(
+                '/seqserve.v1.Inference/TranslateFile',
+                request_serializer=seqserve_dot_v1_dot_inference__pb2.TranslateFileRequest.SerializeToString,
+                response_deserializer=seqserve_dot_v1_dot_inference__pb2.TranslateFileReply.FromString,
+                _registered_method=True)
+        self.TranslateFileStream = channel.unary_stream(
+                '/seqserve.v1.Inference/TranslateFileStream',
+                request_serializer=seqserve_dot_v1_dot_inference__pb2.TranslateFileRequest.SerializeToString,
+                response_deserializer=seqserve_dot_v1_dot_inference__pb2.TranslateFileEvent.FromString,
+                _registered_method=True)
         self.Generate = channel.unary_unary(
                 '/seqserve.v1.Inference/Generate',
                 request_serializer=seqserve_dot_v1_dot_inference__pb2.GenerateRequest.SerializeToString,
@@ -102,6 +112,19 @@ class InferenceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def TranslateStream(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TranslateFile(self, request, context):
+        """Translates a file, and changes nothing in it but the text for people.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TranslateFileStream(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -177,6 +200,16 @@ def add_InferenceServicer_to_server(servicer, server):
                     servicer.TranslateStream,
                     request_deserializer=seqserve_dot_v1_dot_inference__pb2.TranslateRequest.FromString,
                     response_serializer=seqserve_dot_v1_dot_inference__pb2.TranslateEvent.SerializeToString,
+            ),
+            'TranslateFile': grpc.unary_unary_rpc_method_handler(
+                    servicer.TranslateFile,
+                    request_deserializer=seqserve_dot_v1_dot_inference__pb2.TranslateFileRequest.FromString,
+                    response_serializer=seqserve_dot_v1_dot_inference__pb2.TranslateFileReply.SerializeToString,
+            ),
+            'TranslateFileStream': grpc.unary_stream_rpc_method_handler(
+                    servicer.TranslateFileStream,
+                    request_deserializer=seqserve_dot_v1_dot_inference__pb2.TranslateFileRequest.FromString,
+                    response_serializer=seqserve_dot_v1_dot_inference__pb2.TranslateFileEvent.SerializeToString,
             ),
             'Generate': grpc.unary_unary_rpc_method_handler(
                     servicer.Generate,
@@ -278,6 +311,60 @@ class Inference:
             '/seqserve.v1.Inference/TranslateStream',
             seqserve_dot_v1_dot_inference__pb2.TranslateRequest.SerializeToString,
             seqserve_dot_v1_dot_inference__pb2.TranslateEvent.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TranslateFile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/seqserve.v1.Inference/TranslateFile',
+            seqserve_dot_v1_dot_inference__pb2.TranslateFileRequest.SerializeToString,
+            seqserve_dot_v1_dot_inference__pb2.TranslateFileReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TranslateFileStream(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/seqserve.v1.Inference/TranslateFileStream',
+            seqserve_dot_v1_dot_inference__pb2.TranslateFileRequest.SerializeToString,
+            seqserve_dot_v1_dot_inference__pb2.TranslateFileEvent.FromString,
             options,
             channel_credentials,
             insecure,

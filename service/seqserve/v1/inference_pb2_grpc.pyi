@@ -39,6 +39,9 @@ class InferenceStub:
     Translate: _grpc.UnaryUnaryMultiCallable[_inference_pb2.TranslateRequest, _inference_pb2.TranslateReply]
     """Translates documents, keeping their layout."""
     TranslateStream: _grpc.UnaryStreamMultiCallable[_inference_pb2.TranslateRequest, _inference_pb2.TranslateEvent]
+    TranslateFile: _grpc.UnaryUnaryMultiCallable[_inference_pb2.TranslateFileRequest, _inference_pb2.TranslateFileReply]
+    """Translates a file, and changes nothing in it but the text for people."""
+    TranslateFileStream: _grpc.UnaryStreamMultiCallable[_inference_pb2.TranslateFileRequest, _inference_pb2.TranslateFileEvent]
     Generate: _grpc.UnaryUnaryMultiCallable[_inference_pb2.GenerateRequest, _inference_pb2.GenerateReply]
     """Runs a generating model on its inputs as they are."""
     GenerateStream: _grpc.UnaryStreamMultiCallable[_inference_pb2.GenerateRequest, _inference_pb2.GenerateEvent]
@@ -59,6 +62,9 @@ class InferenceAsyncStub(InferenceStub):
     Translate: _aio.UnaryUnaryMultiCallable[_inference_pb2.TranslateRequest, _inference_pb2.TranslateReply]  # type: ignore[assignment]
     """Translates documents, keeping their layout."""
     TranslateStream: _aio.UnaryStreamMultiCallable[_inference_pb2.TranslateRequest, _inference_pb2.TranslateEvent]  # type: ignore[assignment]
+    TranslateFile: _aio.UnaryUnaryMultiCallable[_inference_pb2.TranslateFileRequest, _inference_pb2.TranslateFileReply]  # type: ignore[assignment]
+    """Translates a file, and changes nothing in it but the text for people."""
+    TranslateFileStream: _aio.UnaryStreamMultiCallable[_inference_pb2.TranslateFileRequest, _inference_pb2.TranslateFileEvent]  # type: ignore[assignment]
     Generate: _aio.UnaryUnaryMultiCallable[_inference_pb2.GenerateRequest, _inference_pb2.GenerateReply]  # type: ignore[assignment]
     """Runs a generating model on its inputs as they are."""
     GenerateStream: _aio.UnaryStreamMultiCallable[_inference_pb2.GenerateRequest, _inference_pb2.GenerateEvent]  # type: ignore[assignment]
@@ -88,6 +94,21 @@ class InferenceServicer(metaclass=_abc_1.ABCMeta):
         request: _inference_pb2.TranslateRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_inference_pb2.TranslateEvent], _abc.AsyncIterator[_inference_pb2.TranslateEvent]]: ...
+
+    @_abc_1.abstractmethod
+    def TranslateFile(
+        self,
+        request: _inference_pb2.TranslateFileRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inference_pb2.TranslateFileReply, _abc.Awaitable[_inference_pb2.TranslateFileReply]]:
+        """Translates a file, and changes nothing in it but the text for people."""
+
+    @_abc_1.abstractmethod
+    def TranslateFileStream(
+        self,
+        request: _inference_pb2.TranslateFileRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_inference_pb2.TranslateFileEvent], _abc.AsyncIterator[_inference_pb2.TranslateFileEvent]]: ...
 
     @_abc_1.abstractmethod
     def Generate(

@@ -1,0 +1,54 @@
+"""The request and the reply of a file's translation."""
+
+import base64
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer
+
+from seqserve.contracts.schema import Reply, TranslateOptions, Usage
+
+
+def _from_base64(value: Any) -> Any:
+    return base64.b64decode(value) if isinstance(value, str) else value
+
+
+# pydantic's own has the alphabet for URLs, which `atob` and `base64 -d` refuse.
+_Content = Annotated[
+    bytes,
+    BeforeValidator(_from_base64),
+    PlainSerializer(lambda data: base64.b64encode(data).decode(), str, when_used="json"),
+]
+
+
+class TranslateFileRequest(TranslateOptions):
+    file: bytes = Field(repr=False)
+    name: str = Field("", max_length=1000, description="By default, the name under which `file` is uploaded.")
+    format: str | None = Field(None, description="By default, that of the name and, for .xml, of the root element.")
+    columns: str | None = Field(None, description="The columns of a table to translate, by name, with commas.")
+    existing: bytes | None = Field(None, repr=False, description="An earlier translation, whose entries are kept.")
+    encoding: str | None = Field(None, description="Needed only if it is neither Unicode nor declared in the file.")
+    stream: bool = Field(False, description="Answer with `progress` events, then one `result` or `error` event.")
+
+
+class Progress(BaseModel):
+    """In characters of the text to translate."""
+
+    done: int
+    total: int
+
+
+class FlaggedUnit(BaseModel):
+    unit: str = Field(description="Its key, or its line or paragraph.")
+    flags: list[str]
+    warnings: list[str]
+
+
+class TranslateFileReply(Reply):
+    name: str
+    content: _Content = Field(repr=False, description="The translated file, in base64.")
+    media_type: str
+    source: str = Field(description="The language that was stated or detected; empty if nothing needed translating.")
+    units: int = Field(description="The paragraphs, messages or cells that were translated.")
+    flagged: list[FlaggedUnit]
+    warnings: list[str] = Field(description="About the file as a whole.")
+    usage: Usage

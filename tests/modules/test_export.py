@@ -1,6 +1,7 @@
 """What `export_modules` accepts, what it refuses and why, and what it leaves behind."""
 
 import re
+import warnings
 from pathlib import Path
 
 import pytest
@@ -90,6 +91,19 @@ def test_a_batch_size_fixed_by_tracing_is_refused(refusal, format):
     assert "len(logits)" in refusal(zoo.PackedLSTM(), decoder, format=format)
 
 
+@pytest.mark.parametrize("length", [2, 7, 11])
+def test_a_length_baked_into_a_traced_encoder_is_refused(refusal, length):
+    class Baked(zoo.EncoderHalf):
+        def forward(self, tokens, lengths):
+            return super().forward(tokens.reshape(tokens.size(0), int(tokens.size(1))), lengths)
+
+    encoder, decoder = zoo.transformer()
+    example = torch.ones(2, length, dtype=torch.int64), torch.tensor([length, 1])
+    with warnings.catch_warnings(action="ignore"):
+        traced = torch.jit.trace(Baked(encoder.layers).eval(), example, check_trace=False)
+    assert f"{length}]' is invalid" in refusal(traced, decoder)
+
+
 def test_a_traced_value_that_changes_nothing_is_only_reported(export):
     def change(logits, _):
         assert logits.size(1) == zoo.SIZE
@@ -146,7 +160,10 @@ def test_a_decoder_that_cannot_take_one_row_is_refused(refusal):
         ({"decoder": {}}, "pass an nn.Module"),
         ({"decoder": nn.Linear(2, 2)}, "one of these two forms"),
         ({"tokenizer": "absent.json"}, "`tokenizer` cannot be read"),
-        ({"tokenizer": {"a": 0}}, "a list of words"),
+        ({"tokenizer": {"a", "b"}}, "a list of words"),
+        ({"tokenizer": {"a": 1, "b": 1}}, "an id of its own"),
+        ({"replacements": [("(", "")]}, "as for re.sub"),
+        ({"pad_to": 10}, "no length for every source"),
         ({"tokenizer": ["<unk>", "a", "b"]}, "pass its spelling or id as `start`"),
         ({"end": "<stop>"}, "end='<stop>' is not among the 30 tokens"),
         ({"tokenizer": [*zoo.WORDS, "more"]}, "the tokenizer's 31 ids"),

@@ -89,8 +89,12 @@ class Tokenizer:
         return sorted(filter(None, map(self._source.piece, self._special)))
 
     def read_back(self, text: str) -> str:
-        """What is left of a source text once it is tokens."""
-        return self._source.decode([token for token in self.encode(text) if token != self._files.unknown]).strip()
+        """What is left of a source text once it is tokens. The cleaning that a model was trained with loses nothing."""
+        back = self._source.decode([token for token in self.encode(text) if token != self._files.unknown]).strip()
+        is_cleaned = self._files.strip_accents or self._files.replacements
+        return (
+            text if is_cleaned and back and "".join(back.split()) == "".join(self._normalized(text).split()) else back
+        )
 
     def can_copy(self, text: str) -> bool:
         """Whether the model can both read and write `text`, whatever its case."""

@@ -1,13 +1,12 @@
 """Exports a model written in PyTorch. `docs/bring-a-model.md` is its manual."""
 
-import copy
-import os
+import re
 import warnings
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias, get_args
+from typing import Any, get_args
 
 import torch
 from pydantic import ValidationError
@@ -19,11 +18,10 @@ from seqserve.engine.dynamic.decoder import GraphDecoder
 from seqserve.errors import ExportError
 from seqserve.export.modules import graphs, tokens, verify, wrappers
 from seqserve.export.modules.calls import Calls, cause, explained
+from seqserve.export.modules.given import FixedLength, Module, evaluating
 from seqserve.export.modules.tokens import Token, TokenizerSource
 from seqserve.store import versions
 from seqserve.store.manifest import Generation, Languages, Manifest, Runtime
-
-Module: TypeAlias = nn.Module | str | Path  # or the path of its TorchScript file
 
 _USUAL_LIMIT = 256
 
@@ -46,6 +44,9 @@ def export_modules(
     source_start: Token | None = None,
     source_end: Token | None = None,
     lowercase: bool = False,
+    strip_accents: bool = False,
+    replacements: Sequence[tuple[str, str]] = (),
+    pad_to: int | None = None,
     max_source_tokens: int | None = None,
     max_target_tokens: int | None = None,
 ) -> Path:
@@ -59,8 +60,9 @@ def export_modules(
         encoder(tokens, lengths) -> memory
         decoder(target so far [batch, steps], memory, lengths) -> logits [batch, steps, vocabulary]
 
-    `tokenizer` is the path of a tokenizer.json, a SentencePiece model or a word list, or a list of words. Special
-    tokens are spellings or ids. `languages` is the source's and the target's code, and `defaults` decoding options.
+    `tokenizer` is the path of a tokenizer.json, a SentencePiece model or a word list, a list of words, or a
+    dictionary between words and ids. Special tokens are spellings or ids. `languages` is the source's and the target's
+    code, and `defaults` decoding options. `pad_to` is for modules trained on sources of one length, with no mask.
 
     Raises ExportError, and writes nothing, unless the exported graphs agree with the modules on ragged batches of
     other sizes and lengths than were traced.
@@ -70,11 +72,16 @@ def export_modules(
     pairs, options = _pairs(languages), _options(defaults)
     special = {"start": start, "end": end, "pad": pad, "unknown": unknown}
     special |= {"source_start": source_start, "source_end": source_end}
+    cleaning = {"lowercase": lowercase, "strip_accents": strip_accents, "replacements": _patterns(replacements)}
+    if pad_to is not None:
+        if not isinstance(pad_to, int) or pad_to < (max_source_tokens or 1):
+            raise ExportError(f"pad_to={pad_to!r} is no length for every source; pass the one that you trained with.")
+        max_source_tokens = max_source_tokens or pad_to
     notes: list[str] = []
 
     def fill(folder: Path, encoder: nn.Module, decoder: nn.Module) -> None:
-        ids = tokens.write(folder, tokenizer, target_tokenizer, special, lowercase)
-        calls = Calls(encoder, decoder, ids)
+        ids = tokens.write(folder, tokenizer, target_tokenizer, special, cleaning)
+        calls = Calls(FixedLength(encoder, pad_to, ids.pad) if pad_to else encoder, decoder, ids)
         max_source = _limit("max_source_tokens", max_source_tokens, lambda length: verify.row(calls, length, 1))
         max_target = _limit("max_target_tokens", max_target_tokens, lambda length: verify.row(calls, 2, length))
         calls.limit_sources(max_source)
@@ -98,7 +105,7 @@ def export_modules(
             manifest.probes = probes.record(served, manifest)
         manifest.write(folder)
 
-    with _exporting(), _evaluating("encoder", encoder) as first, _evaluating("decoder", decoder) as second:
+    with _exporting(), evaluating("encoder", encoder) as first, evaluating("decoder", decoder) as second:
         version = versions.write(Path(store), name, lambda folder: fill(folder, first, second))
     for note in notes:
         warnings.warn(note, stacklevel=2)
@@ -112,6 +119,14 @@ def _pairs(languages: tuple[str, str] | None) -> list[Languages]:
         case (str(source), str(target)) if source and target and source != target:
             return [Languages(sources=[source], targets=[target])]
     raise ExportError(f'languages={languages!r} is not a pair; pass two different codes, such as ("en", "de").')
+
+
+def _patterns(replacements: Sequence[tuple[str, str]]) -> list[tuple[re.Pattern[str], str]]:
+    with explained("`replacements` is invalid", "Pass a list of pairs, each a pattern and a text as for re.sub."):
+        compiled = [(re.compile(pattern), text) for pattern, text in replacements]
+        for pattern, text in compiled:
+            pattern.sub(text, "")
+        return compiled
 
 
 def _options(defaults: Mapping[str, Any] | None) -> DecodingOptions:
@@ -165,24 +180,3 @@ def _exporting() -> Iterator[None]:
         stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
         torch.backends.mha.set_fastpath_enabled(False)  # nn.Transformer's fused kernels have no ONNX form
         yield
-
-
-@contextmanager
-def _evaluating(role: str, given: Module) -> Iterator[nn.Module]:
-    """The module in evaluation mode, or a copy of it where it is not in float32 on the CPU."""
-    if isinstance(given, str | os.PathLike):
-        with explained(f"The {role} cannot be read", "Pass the module itself, or a file from torch.jit.save."):
-            given = torch.jit.load(given, map_location="cpu")
-    if not isinstance(given, nn.Module):
-        raise ExportError(f"The {role} is a {type(given).__name__}; pass an nn.Module, or its TorchScript file's path.")
-    module: nn.Module = getattr(given, "_orig_mod", given)  # what torch.compile wraps
-    weights = [*module.parameters(), *module.buffers()]
-    if any(not each.is_cpu or (each.is_floating_point() and each.dtype != torch.float32) for each in weights):
-        with explained(f"The {role} cannot be copied", "Pass it after .cpu().float()."):
-            module = copy.deepcopy(module).cpu().float()
-    modes = [(part, part.training) for part in module.modules() if hasattr(part, "training")]
-    try:
-        yield module.eval()
-    finally:
-        for part, mode in modes:
-            part.training = mode

@@ -21,7 +21,8 @@ CONTRACT = """The modules must have one of these two forms, where tokens is [bat
   decoder(token [batch], state, memory, lengths) -> logits [batch, vocabulary], state
 or
   encoder(tokens, lengths) -> memory
-  decoder(target so far [batch, steps], memory, lengths) -> logits [batch, steps, vocabulary]"""
+  decoder(target so far [batch, steps], memory, lengths) -> logits [batch, steps, vocabulary]
+A decoder may be a method, such as decoder.forward_step, and one with a state need not take lengths."""
 
 # Two batches that differ in rows and in length, so that an axis shows which of the two it follows.
 SAMPLES = ([7, 4, 2], [11, 9, 6, 3, 1])
@@ -59,12 +60,14 @@ class Calls:
 
     def __init__(self, encoder: nn.Module, decoder: nn.Module, tokens: Tokens) -> None:
         self.encoder, self.decoder, self.tokens = encoder, decoder, tokens
-        self._takes_lengths = _accepts(encoder, 2)
+        self._takes_lengths = accepts(encoder, 2)
         self._has_step_axis = False  # a recurrent decoder may take its token as [batch, 1]
         with explained(f"The encoder fails on a batch of the tokenizer's {tokens.source_size} ids", CONTRACT):
             small, large = (self.run_encoder(encoder, *tokens.sources(lengths)) for lengths in SAMPLES)
-        self.recurrent = _accepts(decoder, 4) and isinstance(small, tuple | list) and len(small) == 2
-        if not self.recurrent and not _accepts(decoder, 3):
+        self._decoder_takes_lengths = accepts(decoder, 4)
+        is_pair = isinstance(small, tuple | list) and len(small) == 2
+        self.recurrent = is_pair and (self._decoder_takes_lengths or self._steps_without_lengths(*small))
+        if not self.recurrent and not accepts(decoder, 3):
             raise ExportError(
                 f"The encoder returns {_describe(small)}, which does not suit the decoder's arguments. {CONTRACT}"
             )
@@ -96,8 +99,17 @@ class Calls:
         """`tokens` is [batch] for a recurrent decoder, and [batch, steps] for the other kind."""
         if not self.recurrent:
             return decoder(tokens, memory, lengths), None
-        logits, state, *_ = decoder(tokens[:, None] if self._has_step_axis else tokens, state, memory, lengths)
+        arguments = (tokens[:, None] if self._has_step_axis else tokens, state, memory, lengths)
+        logits, state, *_ = decoder(*arguments[: 4 if self._decoder_takes_lengths else 3])
         return logits.flatten(1) if logits.dim() == 3 else logits, state
+
+    def _steps_without_lengths(self, memory: Any, state: Any) -> bool:
+        """Whether three arguments are a token, a state and a memory. The other form's decoder returns no tuple."""
+        token = torch.full([len(SAMPLES[0])], self.tokens.start)
+        for tokens in (token, token[:, None]):
+            with suppress(Exception):
+                return isinstance(self.decoder(tokens, state, memory), tuple | list)
+        return False
 
     def _fit_decoder(self) -> int:
         failures = []
@@ -190,7 +202,7 @@ def cause(error: Exception) -> str:
     return gist.rstrip(".:")
 
 
-def _accepts(module: nn.Module, count: int) -> bool:
+def accepts(module: nn.Module, count: int) -> bool:
     if isinstance(module, torch.jit.ScriptModule):
         arguments = module.forward.schema.arguments[1:]  # type: ignore[attr-defined]
         return sum(not argument.has_default_value() for argument in arguments) <= count <= len(arguments)

@@ -16,8 +16,6 @@ from seqserve.runtimes.graph import Graph
 from seqserve.runtimes.options import RuntimeOptions
 from seqserve.store.manifest import Graphs, Runtime
 
-# A worker finds out by itself, from the probes, which optimisations keep the results.
-
 _ALONE = (
     "The encoder's result for a source depends on the padding or on the other rows of a batch, so the server will "
     "encode one source at a time. To have them batched, take `lengths`, and use pack_padded_sequence before a "
@@ -25,12 +23,14 @@ _ALONE = (
 )
 _MASK = (
     "Mask the memory past each row's length before attention: scores.masked_fill(padding, -inf), or "
-    "memory_key_padding_mask in a Transformer. Keep no state in the module itself, and nothing random."
+    "memory_key_padding_mask in a Transformer. If you trained on sources padded to one length with no mask, pass that "
+    "length as `pad_to`. Keep no state in the module itself, and nothing random."
 )
 _CAUSAL = "Pass a causal mask, such as tgt_mask=nn.Transformer.generate_square_subsequent_mask(steps)."
 
 
 def open_as_written(path: Path, runtime: Runtime) -> Graph:
+    """A worker finds out by itself, from the probes, which optimisations keep the results."""
     return open_graph(path, RuntimeOptions(runtime, optimization="disabled", torch_tensors=True))
 
 

@@ -1,11 +1,11 @@
 """A user's tokenizer: its files in the version's folder, and the ids of its special tokens."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import tokenizers
 import torch
@@ -17,15 +17,16 @@ from seqserve.store.manifest import TokenizerFiles
 from seqserve.text import vocabularies
 
 Token: TypeAlias = str | int  # its spelling or its id
-TokenizerSource: TypeAlias = str | Path | Sequence[str]  # a file, or words in the order of their ids
+# A file, words in the order of their ids, or a dictionary either way round.
+TokenizerSource: TypeAlias = str | Path | Sequence[str] | Mapping[str, int] | Mapping[int, str]
 Kind: TypeAlias = Literal["tokenizers", "sentencepiece", "words"]
 
 _SUFFIXES: dict[Kind, str] = {"tokenizers": ".json", "sentencepiece": ".model", "words": ".txt"}
 _USUAL = {
-    "start": ["<s>", "<bos>", "<sos>", "<start>", "[BOS]", "[SOS]", "[CLS]"],
-    "end": ["</s>", "<eos>", "<end>", "[EOS]", "[SEP]"],
+    "start": ["<s>", "<bos>", "<sos>", "<start>", "[BOS]", "[SOS]", "[CLS]", "SOS"],
+    "end": ["</s>", "<eos>", "<end>", "[EOS]", "[SEP]", "EOS"],
     "pad": ["<pad>", "<blank>", "[PAD]"],
-    "unknown": ["<unk>", "[UNK]"],
+    "unknown": ["<unk>", "[UNK]", "UNK"],
 }
 
 
@@ -59,7 +60,7 @@ def write(
     tokenizer: TokenizerSource,
     target_tokenizer: TokenizerSource | None,
     given: dict[str, Token | None],
-    lowercase: bool,
+    cleaning: dict[str, Any],
 ) -> Tokens:
     """Copy the tokenizers into `folder`. `given` holds the special tokens under the names of their arguments."""
     source = _Side(folder, "tokenizer", tokenizer)
@@ -74,23 +75,33 @@ def write(
         kind=source.kind,
         file=source.file,
         target_file=None if target is source else target.file,
-        unknown=source.require("unknown", given["unknown"]) if source.kind == "words" else None,
+        unknown=source.find("unknown", given["unknown"]) if source.kind == "words" else None,
         special=[start, end, *target.listed("pad", given["pad"] if target is source else None)],
         before=before,
         after=after,
-        lowercase=lowercase,
+        **cleaning,
     )
     return Tokens(files, len(source.pieces), len(target.pieces), start, end, source.find("pad", given["pad"]) or 0)
+
+
+def _listed(argument: str, table: Mapping[Any, Any]) -> list[str]:
+    """An id that the dictionary leaves out, as many do those of special tokens, is spelt <ID>."""
+    words = {value: key for key, value in table.items()} if all(isinstance(key, str) for key in table) else table
+    if not 0 < len(words) == len(table) or not all(isinstance(token, int) and 0 <= token < 2**24 for token in words):
+        raise ExportError(f"`{argument}` must give each word an id of its own, from 0 up; is it a table of counts?")
+    return [words.get(token, f"<{token}>") for token in range(max(words) + 1)]
 
 
 class _Side:
     def __init__(self, folder: Path, argument: str, origin: TokenizerSource) -> None:
         self.kind: Kind = "words"
+        if isinstance(origin, Mapping):
+            origin = _listed(argument, origin)
         if isinstance(origin, str | Path):
             kinds: dict[str, Kind] = {".json": "tokenizers", ".model": "sentencepiece", ".spm": "sentencepiece"}
             self.kind = kinds.get(Path(origin).suffix.lower(), "words")
         elif not isinstance(origin, Sequence) or not all(isinstance(word, str) for word in origin):
-            raise ExportError(f"`{argument}` is a {type(origin).__name__}; pass its file's path, or a list of words.")
+            raise ExportError(f"`{argument}` is a {type(origin).__name__}; pass its file, a list of words or a dict.")
         elif broken := [word for word in origin if "\n" in word or "\r" in word]:
             raise ExportError(f"The word {broken[0]!r} of `{argument}` holds a line break; spell it another way.")
         self.file = argument + _SUFFIXES[self.kind]

@@ -33,6 +33,10 @@ def open_model(
     path: Path, options: RuntimeOptions, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
 ) -> "TensorModel":
     """Likewise for a tensor model. `inputs` and `outputs` name those of a TorchScript module."""
+    if path.name == "model.pt2":
+        from seqserve.runtimes.exported_program import ExportedProgramModel
+
+        return ExportedProgramModel(path, options)
     if options.runtime == "torchscript":
         from seqserve.runtimes.torchscript_model import TorchScriptModel
 

@@ -29,8 +29,8 @@ def switches(options: RuntimeOptions) -> set[str]:
     return _SWITCHES[options.optimization] - set(options.disabled_optimizers)
 
 
-def load_module(path: Path, options: RuntimeOptions) -> Any:
-    """The module as it was saved, on the chosen device. Raises ModelError."""
+def configure(options: RuntimeOptions) -> None:
+    """Set torch up, for the whole process."""
     torch.set_num_threads(options.threads)
     torch.set_flush_denormal(options.flush_denormals)
     torch._C._jit_set_texpr_fuser_enabled("fuser" in switches(options))
@@ -40,6 +40,11 @@ def load_module(path: Path, options: RuntimeOptions) -> Any:
         if options.gpu_memory:
             total = torch.cuda.mem_get_info(options.device)[1]
             torch.cuda.set_per_process_memory_fraction(min(options.gpu_memory / total, 1.0), options.device)
+
+
+def load_module(path: Path, options: RuntimeOptions) -> Any:
+    """The module as it was saved, on the chosen device. Raises ModelError."""
+    configure(options)
     try:
         with warnings.catch_warnings(action="ignore"):
             module = torch.jit.load(path, map_location=options.torch_device or "cpu").eval()

@@ -78,7 +78,7 @@ class TorchScriptModel:
     def _run(self, inputs: Arrays) -> Arrays:
         with running(self._switches, self.providers == ["cuda"]):
             if self._takes_dict:
-                result = self._module()({name: self._tensor(array) for name, array in inputs.items()})
+                result = self._module()({name: to_tensor(array, self._device) for name, array in inputs.items()})
             else:
                 values = {
                     each.name: self._value(inputs[name], each.type) if name in inputs else None
@@ -86,20 +86,21 @@ class TorchScriptModel:
                     if name in inputs or not each.has_default_value()
                 }
                 result = self._module()(**values)
-            leaves = enumerate(_leaves(result, ""))
-            return {key or self._output_name(n): _array(value) for n, (key, value) in leaves if value is not None}
+            found = enumerate(leaves(result, ""))
+            return {key or self._output_name(n): to_array(value) for n, (key, value) in found if value is not None}
 
     def _output_name(self, number: int) -> str:
         return self._output_names.get(number, f"output_{number}")
 
     def _value(self, array: np.ndarray, kind: Any) -> Any:
-        return self._tensor(array) if "Tensor" in str(kind) else array.tolist()
+        return to_tensor(array, self._device) if "Tensor" in str(kind) else array.tolist()
 
-    def _tensor(self, array: np.ndarray) -> torch.Tensor:
-        array = array.copy()  # the module may write to it
-        if array.dtype == DTYPES["BF16"]:
-            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(self._device)
-        return torch.from_numpy(array).to(self._device)
+
+def to_tensor(array: np.ndarray, device: str) -> torch.Tensor:
+    array = array.copy()  # the module may write to it
+    if array.dtype == DTYPES["BF16"]:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device)
+    return torch.from_numpy(array).to(device)
 
 
 def _give_up() -> None:
@@ -187,14 +188,14 @@ def _output_types(kind: Any) -> list[Any] | None:
     return None if None in parts else [leaf for part in parts for leaf in part or []]
 
 
-def _leaves(result: Any, key: str) -> Iterator[tuple[str, Any]]:
+def leaves(result: Any, key: str) -> Iterator[tuple[str, Any]]:
     """Each result, with its path where a dictionary names it."""
     if isinstance(result, dict):
         for name, value in result.items():
-            yield from _leaves(value, f"{key}.{name}" if key else str(name))
+            yield from leaves(value, f"{key}.{name}" if key else str(name))
     elif isinstance(result, tuple) or (isinstance(result, list) and not _is_plain(result)):
         for number, value in enumerate(result):
-            yield from _leaves(value, key and f"{key}.{number}")
+            yield from leaves(value, key and f"{key}.{number}")
     else:
         yield key, result
 
@@ -203,7 +204,7 @@ def _is_plain(value: Any) -> bool:
     return all(map(_is_plain, value)) if isinstance(value, list) else isinstance(value, int | float | str)
 
 
-def _array(value: Any) -> np.ndarray:
+def to_array(value: Any) -> np.ndarray:
     if not isinstance(value, torch.Tensor):
         array = np.array(value)
         return np.array(value, object) if array.dtype.kind == "U" else array

@@ -13,7 +13,7 @@ from seqserve.worker.candidates import Candidates, at_levels
 from seqserve.worker.generating import GeneratingLoader
 from seqserve.worker.predicting import TensorLoader
 
-_BARE_FILES: dict[str, Runtime] = {"model.onnx": "onnx", "model.pt": "torchscript"}
+_BARE_FILES: dict[str, Runtime] = {"model.onnx": "onnx", "model.pt": "torchscript", "model.pt2": "torchscript"}
 
 
 def load(request: Load) -> tuple[Engine, Loaded]:
@@ -65,6 +65,6 @@ def _find(request: Load, config: ModelConfig) -> tuple[GeneratingLoader | Tensor
     if optimum.is_export(folder):
         manifest, notes = optimum.describe(folder)
         return GeneratingLoader(request, config, manifest), notes
-    others = sorted(path.name for path in folder.glob("*") if path.suffix in (".onnx", ".pt", ".pth"))
+    others = sorted(path.name for path in folder.glob("*") if path.suffix in (".onnx", ".pt", ".pt2", ".pth"))
     fix = f"rename {others[0]}" if others else "copy the whole model there, or run `seqserve export`"
-    raise ModelError(f"Version {folder.name} has no {FILE_NAME}, model.onnx, model.pt or Optimum export; {fix}.")
+    raise ModelError(f"Version {folder.name} has no {FILE_NAME}, {', '.join(_BARE_FILES)} or Optimum export; {fix}.")

@@ -10,7 +10,7 @@ from seqserve.engine.protocol import Engine
 from seqserve.engine.tensor import samples
 from seqserve.engine.tensor.batcher import TensorEngine
 from seqserve.engine.tensor.signature import Declared
-from seqserve.engine.tensor.trials import Case, Trials
+from seqserve.engine.tensor.trials import Case, FixedSize, Trials
 from seqserve.errors import ModelError
 from seqserve.runtimes import open_model, providers
 from seqserve.runtimes.model import TensorModel
@@ -71,7 +71,7 @@ class TensorLoader:
     def _follow(self, candidate: Candidate) -> tuple[Engine, Loaded]:
         assert self._request.verified
         model = self._open(candidate.options)
-        with suppress(TimeoutError):
+        with suppress(TimeoutError, FixedSize):
             self._cases(model)  # to be warm
         return self._start(model, self._request.verified, [])
 
@@ -109,6 +109,8 @@ class TensorLoader:
                 return _Reference(fault="Two runs differ: the graph is random.")
         except TimeoutError:
             return _Reference(fault=self._too_slow())
+        except FixedSize as error:
+            return _Reference(fault=str(error))
         except ModelError as error:
             return _Reference(fault=str(error), fatal=True)
         if cases:

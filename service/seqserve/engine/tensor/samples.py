@@ -1,7 +1,7 @@
 """Inputs to probe a tensor model with: made from its signature, or read from the operator's file."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, product
 from pathlib import Path
 from zipfile import BadZipFile
@@ -61,6 +61,23 @@ def generate(specs: Sequence[TensorSpec], sizes: tuple[int, int], integers: tupl
     return sample
 
 
+def resized(inputs: Arrays, axes: dict[str, list[int]], change: Callable[[int], int]) -> Arrays:
+    """With another size on these axes of each input. Values repeat."""
+    changed = dict(inputs)
+    for name, chosen in axes.items():
+        for axis in chosen:
+            size = inputs[name].shape[axis]
+            changed[name] = changed[name].take(np.arange(change(size)) % max(size, 1), axis) if size else changed[name]
+    return changed
+
+
+def magnified(inputs: Arrays, factor: float) -> Arrays:
+    return {
+        name: array * array.dtype.type(factor) if array.ndim and array.dtype in (np.float32, np.float64) else array
+        for name, array in inputs.items()
+    }
+
+
 def read(path: Path, specs: Sequence[TensorSpec]) -> Arrays:
     """One request's inputs from an .npz file, in the signature's datatypes. Raises ModelError."""
     datatypes = {spec.name: spec.datatype for spec in specs}
@@ -87,5 +104,6 @@ def _guesses(spec: TensorSpec, shapes: list[list[int]]) -> list[TensorSpec]:
         return [spec]
     if spec.datatype != ANY:
         return [TensorSpec(spec.name, spec.datatype, [-1] * rank) for rank in (2, 3, 1)]
-    numbers = [TensorSpec(spec.name, "FP32", shape) for shape in shapes or [[-1, -1], [-1, -1, -1]]]
+    numbers = [TensorSpec(spec.name, "FP32", shape) for shape in shapes or [[-1, -1, -1]]]
+    numbers.insert(len(shapes), TensorSpec(spec.name, "FP32", [-1, -1]))  # the module may add an axis of features
     return [*numbers, TensorSpec(spec.name, "INT64", [-1, -1]), TensorSpec(spec.name, "INT64", [-1])]

@@ -1,7 +1,9 @@
 """Experiments on a tensor model: what runs, whether two models agree, and what may share a batch."""
 
+import operator
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -19,6 +21,19 @@ from seqserve.store.config import Padding
 _TOLERANCES = {"FP64": 1e-6, "FP32": 3e-4, "FP16": 1e-2, "BF16": 5e-2}
 _COARSE_TOLERANCE = 5e-2
 _SMALLEST_SCALE = 2e-3  # an output that should be zero is all rounding error
+_CLEAR = 10  # tolerances by which rows must differ, or an effect of one on another could hide within one
+_FINE = 3e-3  # of the usual tolerance, for outputs that vary little around a large mean
+# A model that scales its inputs, from sales or pressures, answers alike to all that are near zero.
+_MAGNITUDES = (30, 1e3, 3e4, 1e6, 1e8)
+# None makes a multiple of a small size, which a size fixed in a reshape would let through.
+_OTHER_SIZES: list[Callable[[int], int]] = [
+    *(partial(operator.add, more) for more in (1, 2, 8, 16, 32, 64)),
+    lambda size: size - 1 if size > 2 else size + 3,
+]
+
+
+class FixedSize(Exception):
+    """An axis that should be variable runs at one size only. The message says which, for the operator."""
 
 
 class Case(NamedTuple):
@@ -44,22 +59,30 @@ class Trials:
             self._left -= time.monotonic() - began
 
     def generated(self, model: TensorModel) -> list[Case]:
-        """Cases for each signature that the model accepts."""
+        """Cases for each signature that the model accepts. Raises FixedSize if each of those has one."""
         guessing = any(spec.shape is None for spec in model.inputs)
+        sizes = samples.SIZES_FOR_GUESSES if guessing else samples.SIZES
         cases: list[Case] = []
+        faults = []
         for specs in samples.signatures(model.inputs, model.likely_shapes()):
-            if guessing:
-                cases += self._at_two_shapes(model, specs, samples.SIZES_FOR_GUESSES, samples.VARIED_INTEGERS)
-                if cases and self._left < 0.8 * self._seconds:
-                    break  # the rest of the time is for checking what was found
-            else:
-                varied = self._at_two_shapes(model, specs, samples.SIZES, samples.VARIED_INTEGERS)
-                cases += varied or self._at_two_shapes(model, specs, samples.SIZES, samples.CONSTANT_INTEGERS)
+            found = self._at_two_shapes(model, specs, sizes, samples.VARIED_INTEGERS)
+            if not found and not guessing:
+                found = self._at_two_shapes(model, specs, sizes, samples.CONSTANT_INTEGERS)
+            if found:
+                faults.append(self._fixed_size(model, specs, found, _OTHER_SIZES))
+            cases += found
+            if guessing and cases and self._left < 0.8 * self._seconds:
+                break  # the rest of the time is for checking what was found
+        if faults and all(faults):
+            raise FixedSize(faults[0])
         return cases
 
     def given(self, model: TensorModel, inputs: Arrays) -> list[Case]:
-        """Cases from the operator's sample."""
-        return self._with_first_row(model, self.cases(model, [inputs]))
+        """Cases from the operator's sample. Raises FixedSize."""
+        cases = self._with_first_row(model, self.cases(model, [inputs]))
+        if cases and (fault := self._fixed_size(model, model.inputs, cases, [lambda size: 2 * size, *_OTHER_SIZES])):
+            raise FixedSize(fault)
+        return cases
 
     def cases(self, model: TensorModel, inputs: Iterable[Arrays], varied: bool = True) -> list[Case]:
         """Those that run."""
@@ -92,10 +115,54 @@ class Trials:
         found = []
         for ranks, group in by_ranks.items():
             axes = self._row_axes(model, group[0])
-            if axes and all(self._row_axes(model, case) == axes for case in group[1:]) and _rows_differ(group, axes):
+            if (
+                axes
+                and all(self._row_axes(model, case) == axes for case in group[1:])
+                and self._is_evidence(model, group, axes)
+            ):
                 padded = bool(padding and all(self._ignores_padding(model, case, padding) for case in group))
                 found.append(Batching(list(ranks), axes, padded))
         return found
+
+    def _fixed_size(
+        self, model: TensorModel, specs: list[TensorSpec], cases: list[Case], changes: list[Callable[[int], int]]
+    ) -> str | None:
+        """Vary the variable first axes, and then the other variable axes, where the cases have not."""
+        inputs = cases[0].inputs
+        shapes = {spec.name: spec.shape for spec in specs if spec.shape and spec.name in inputs}
+        for is_first in (False, True):
+            axes = {
+                name: chosen
+                for name, shape in shapes.items()
+                if (chosen := [axis for axis, size in enumerate(shape) if size == -1 and (axis == 0) == is_first])
+            }
+            seen = {tuple(case.inputs[name].shape[axis] for name in axes for axis in axes[name]) for case in cases}
+            others = (samples.resized(inputs, axes, change) for change in changes)
+            if axes and len(seen) == 1 and not any(self.cases(model, [each]) for each in others):
+                where = ", ".join(f"{name} {list(inputs[name].shape)} on axis {axes[name][0]}" for name in axes)
+                return (
+                    f"It runs at only one size of an axis that should be variable: {where}. That size was probably "
+                    "fixed when it was exported; export it again, or state the size under `inputs` in model.yaml. "
+                    f"At another size it said: {self.refusals[-1]}"
+                )
+        return None
+
+    def _is_evidence(self, model: TensorModel, cases: list[Case], axes: dict[str, int]) -> bool:
+        """Rows that all give one answer would agree in any batch, so look for inputs that tell them apart."""
+        if _rows_differ(cases, axes, _CLEAR):
+            return True
+        tried = list(cases)
+        for factor in _MAGNITUDES:
+            larger = self.cases(model, [samples.magnified(case.inputs, factor) for case in cases])
+            if any(self._row_axes(model, case) != axes for case in larger):
+                return False
+            if _rows_differ(larger, axes, _CLEAR):
+                return True
+            tried += larger
+        if _rows_differ(tried, axes):
+            return True
+        differs = _rows_differ(tried, axes, _CLEAR * _FINE)
+        return differs and all(self._row_axes(model, case, _FINE) == axes for case in tried)
 
     def _at_two_shapes(
         self, model: TensorModel, specs: list[TensorSpec], sizes: list[tuple[int, int]], ranges: list[tuple[int, int]]
@@ -118,7 +185,7 @@ class Trials:
         first = {name: array[:1] if name in names else array for name, array in cases[0].inputs.items()}
         return cases + self.cases(model, [first])
 
-    def _row_axes(self, model: TensorModel, case: Case) -> dict[str, int] | None:
+    def _row_axes(self, model: TensorModel, case: Case, share: float = 1) -> dict[str, int] | None:
         """Run the rows apart. Return the axis along which each output's parts make up the whole, if all have one."""
         names, count = rows.with_rows(case.inputs, model.inputs)
         cuts = sorted({*range(min(count, 4)), count})
@@ -133,7 +200,8 @@ class Trials:
         for name, whole in case.outputs.items():
             for axis in (axis for axis, size in enumerate(whole.shape) if size == count):
                 expected = rows.split({name: whole}, np.diff(cuts).tolist(), {name: axis})
-                if not any(differ({name: part[name]}, want) for part, want in zip(parts, expected, strict=True)):
+                pairs = zip(parts, expected, strict=True)
+                if not any(differ({name: part[name]}, want, share=share) for part, want in pairs):
                     axes[name] = axis
                     break
             else:
@@ -157,8 +225,8 @@ class Trials:
         return True
 
 
-def differ(outputs: Arrays, expected: Arrays, coarse: bool = False) -> str | None:
-    """Say how outputs differ from those expected by more than rounding, if they do."""
+def differ(outputs: Arrays, expected: Arrays, coarse: bool = False, share: float = 1) -> str | None:
+    """Say how outputs differ from those expected by more than rounding, or that `share` of it, if they do."""
     if outputs.keys() != expected.keys():
         return f"the outputs are {', '.join(outputs)} instead of {', '.join(expected)}"
     for name, want in expected.items():
@@ -172,18 +240,17 @@ def differ(outputs: Arrays, expected: Arrays, coarse: bool = False) -> str | Non
         got, want = got.astype(np.float64), want.astype(np.float64)
         sizes = np.abs(want[np.isfinite(want) & (want != 0)])
         typical = max(float(np.median(sizes)) if sizes.size else 0.0, _SMALLEST_SCALE)
-        tolerance = _COARSE_TOLERANCE if coarse else _TOLERANCES[datatype]
+        tolerance = share * (_COARSE_TOLERANCE if coarse else _TOLERANCES[datatype])
         wrong = ~np.isclose(got, want, tolerance, tolerance * typical, equal_nan=True)
         if wrong.any():
             return f"{name} has {got[wrong][0]:.6g} instead of {want[wrong][0]:.6g}"
     return None
 
 
-def _rows_differ(cases: list[Case], axes: dict[str, int]) -> bool:
-    """Rows that all give one answer would agree in any batch, and show nothing."""
+def _rows_differ(cases: list[Case], axes: dict[str, int], share: float = 1) -> bool:
     for case in cases:
         for name, array in case.outputs.items():
             first, *others = np.moveaxis(array, axes[name], 0)[:, None]
-            if any(differ({name: other}, {name: first}) for other in others):
+            if any(differ({name: other}, {name: first}, share=share) for other in others):
                 return True
     return False

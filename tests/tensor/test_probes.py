@@ -1,0 +1,106 @@
+"""What the probes at load make of models as people write them."""
+
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from seqserve.errors import ModelError
+from tests.tensor.models import exported_model, predict, script_model, started, version_folder
+
+
+class Forecaster(nn.Module):
+    def __init__(self, mean, deviation):
+        super().__init__()
+        torch.manual_seed(0)
+        self.lstm, self.head = nn.LSTM(1, 8, batch_first=True), nn.Linear(8, 3)
+        self.mean, self.deviation = mean, deviation
+
+    def forward(self, history):
+        scaled = (history - self.mean) / self.deviation
+        return self.head(self.lstm(scaled.unsqueeze(2))[0][:, -1]) * self.deviation + self.mean
+
+
+class Pooled(Forecaster):
+    def forward(self, history):
+        return super().forward(history - history.mean(0) + self.mean)
+
+
+def saved(folder, module, format):
+    if format == "torchscript":
+        return script_model(folder, module, trace=torch.zeros(2, 9))
+    return exported_model(folder, module, (torch.zeros(1, 9),), {"history": [0, 1], "output_0": [0]})
+
+
+@pytest.mark.parametrize("format", ["onnx", "torchscript"])
+@pytest.mark.parametrize(("mean", "deviation"), [(340.0, 17.0), (101325.0, 300.0), (5e6, 2e6), (1e4, 2.0)])
+def test_a_forecaster_that_scales_its_input_is_batched(tmp_path, format, mean, deviation):
+    engine, _ = started(saved(tmp_path, module := Forecaster(mean, deviation), format))
+    histories = np.random.default_rng(0).normal(mean, deviation, (3, 1, 20)).astype(np.float32)
+    results, batches = predict(engine, *({"history": each} for each in histories))
+    assert batches == [3]
+    expected = module(torch.from_numpy(histories[:, 0])).detach()
+    np.testing.assert_allclose([each["output_0"][0] for each in results], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("mean", "deviation"), [(340.0, 17.0), (5e6, 2e6), (1e4, 2.0)])
+def test_one_that_scales_by_the_batchs_own_mean_is_not(tmp_path, mean, deviation):
+    assert started(saved(tmp_path, Pooled(mean, deviation), "onnx"))[1].max_batch_size == 0
+
+
+class Transformer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Transformer(8, 2, 1, 1, 8, batch_first=True)
+
+    def forward(self, x):
+        return self.layers(x, x)
+
+
+@pytest.mark.parametrize("length", [7, 8, 12])
+def test_a_transformer_with_its_length_baked_in_does_not_pass(tmp_path, length):
+    folder = exported_model(tmp_path, Transformer(), (torch.zeros(2, length, 8),), {"x": [0, 1], "y": [0, 1]})
+    [warning] = started(folder)[1].warnings
+    assert "unverified" in warning and "only one size" in warning and f", {length}, 8] on axis 1" in warning
+    version_folder(tmp_path, {"inputs": [{"name": "x", "datatype": "FP32", "shape": [-1, length, 8]}]})
+    assert started(folder)[1].warnings == []
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(10, 4)
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, tokens, power, *, weights):
+        self.calls += 1
+        return {"mean": (self.embedding(tokens) * weights[..., None]).mean(1) ** power + self.calls, "ids": tokens + 1}
+
+
+def test_an_exported_program_has_its_own_signature_is_batched_and_keeps_no_state(tmp_path):
+    module, tokens, weights = Counting(), torch.randint(10, (3, 6)), torch.rand(3, 6)
+    free = dict.fromkeys([0, 1], torch.export.Dim.DYNAMIC)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.export.export(module, (tokens, 2), {"weights": weights}, dynamic_shapes=(free, None, free))
+        torch.export.save(program, version_folder(tmp_path, {}) / "model.pt2")
+    engine, loaded = started(tmp_path / "1")
+    assert [(each.name, each.datatype, each.shape) for each in loaded.inputs + loaded.outputs] == [
+        ("tokens", "INT64", [-1, -1]),
+        ("weights", "FP32", [-1, -1]),
+        ("mean", "FP32", [-1, 4]),
+        ("ids", "INT64", [-1, -1]),
+    ]
+    rows = [{"tokens": tokens[n, None, :4].numpy(), "weights": weights[n, None, :4].numpy()} for n in range(3)]
+    results, batches = predict(engine, *rows)
+    module.calls.zero_()
+    expected = module(tokens[:, :4], 2, weights=weights[:, :4])["mean"].detach()
+    np.testing.assert_allclose([each["mean"][0] for each in results], expected, atol=1e-6)
+    assert (batches, loaded.warnings) == ([3], [])
+
+
+def test_another_file_under_that_name_is_refused(tmp_path):
+    torch.save({}, version_folder(tmp_path, {}) / "model.pt2")
+    with pytest.raises(ModelError, match=r"torch\.export\.save"):
+        started(tmp_path / "1")

@@ -1,6 +1,7 @@
 """Android's string resources: strings, arrays, and plurals with the quantities that the target language needs."""
 
 from collections.abc import Iterator
+from sys import intern
 
 import regex
 
@@ -39,7 +40,7 @@ def _strings(tree: Tree, target: str) -> Iterator[tuple[Key, Element, list[str]]
         attributes = tree.attributes(resource)
         if attributes.get("translatable", "").lower() == "false":
             continue
-        key: Key = (attributes.get("name", ""), *filter(None, [attributes.get("product")]))
+        key: Key = tuple(intern(attributes[name]) for name in ("name", "product") if name in attributes)
         items = resource.all("item")
         if resource.name == "string" or (resource.name == "item" and attributes.get("type") == "string"):
             yield key, resource, []

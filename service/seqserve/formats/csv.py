@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cache, partial
 from itertools import islice
+from sys import intern
 from typing import NamedTuple
 
 import regex
@@ -33,12 +34,12 @@ def read(text: str, options: Options) -> Parts:
         if any(cell.text.strip() for cell in row[len(header) :]):
             cause = f"a row has more cells than the header's {len(header)}; quote a cell that holds {separator!r}"
             raise broken("CSV", line_of(text, row[0].start), cause)
-        name = row[identifier].text if identifier is not None and identifier < len(row) else ""
+        name = intern(row[identifier].text) if identifier is not None and identifier < len(row) else ""
         for index, cell in enumerate(row):
             if index in columns and cell.text and not cell.text.startswith("="):
                 written = text[cell.start : cell.end]
                 finish = partial(_written, separator, written.lstrip(" ").startswith('"'))
-                key = (name, header[index].text.strip().casefold()) if name else ()
+                key = (name, columns[index]) if name else ()
                 yield text[done : cell.start]
                 yield Entry(messages.mark(Marked.of(cell.text)), key=key, finish=finish, unchanged=written)
                 done = cell.end
@@ -46,15 +47,16 @@ def read(text: str, options: Options) -> Parts:
     yield text[done:]
 
 
-def _header(text: str, names: list[str]) -> tuple[str, list[_Cell], set[int]]:
-    """The separator, the header's cells, and the places of the named ones."""
+def _header(text: str, names: list[str]) -> tuple[str, list[_Cell], dict[int, str]]:
+    """The separator, the header's cells, and the named ones' names by their places."""
     limit(len(names), _MOST_COLUMNS, "named columns")
     wanted = {_name(name) for name in names}
     rows = [(separator, row) for separator in _SEPARATORS for row in _first_rows(text[: 1 << 18], separator)]
     fitting = [each for each in rows if wanted and wanted <= {_name(cell.text) for cell in each[1]}]
     if fitting:
         separator, header = max(fitting, key=lambda each: (sum(bool(cell.text) for cell in each[1]), -each[1][0].start))
-        return separator, header, {index for index, cell in enumerate(header) if _name(cell.text) in wanted}
+        places = {index: _name(cell.text) for index, cell in enumerate(header)}
+        return separator, header, {index: name for index, name in places.items() if name in wanted}
     _, widest = max(
         rows, key=lambda each: (sum(bool(cell.text) for cell in each[1]), -each[1][0].start), default=("", [])
     )
@@ -65,7 +67,7 @@ def _header(text: str, names: list[str]) -> tuple[str, list[_Cell], set[int]]:
 
 
 def _name(cell: str) -> str:
-    return " ".join(cell.split()).casefold()
+    return intern(" ".join(cell.split()).casefold())
 
 
 def _first_rows(text: str, separator: str) -> Iterator[list[_Cell]]:

@@ -19,6 +19,7 @@ _CONTAINERS = {"hyperlink", "ins", "moveTo", "smartTag", "customXml", "sdt", "sd
 _WORDS = {"drawing", "pict", "object", "sym", "oMath", "oMathPara", "fldSimple", "ruby", "pgNum"}
 _CHARACTERS = dict.fromkeys(("tab", "ptab", "br", "cr"), messages.BREAK) | {"noBreakHyphen": "-", "softHyphen": "\xad"}
 _STALE = {"proofErr", "lastRenderedPageBreak"}  # Word's notes to itself about the old words
+_MOST_COPIED = 60_000_000  # each run may come to have its paragraph's longest properties
 _MOST_ITEMS = 50_000  # in one paragraph
 
 
@@ -30,22 +31,25 @@ def _parts_with_text(table: str) -> Iterator[str]:
 
 def read(text: str, options: Options) -> Parts:
     limit(text.count("<"), markup.MOST_TAGS, "XML tags")
+    copied = 0
     for index, part in enumerate(text.split(office.SEPARATOR)):
         tree = yield from markup.parse(part)
         root = next(iter(tree.top.children))
         yield office.SEPARATOR * bool(index) + part[: root.start]
-        yield from _Part(tree, root).block(root)
+        reader = _Part(tree, root, copied)
+        yield from reader.block(root)
+        copied = reader.copied
         yield part[root.end :]
 
 
 class _Part:
-    def __init__(self, tree: Tree, root: Element) -> None:
+    def __init__(self, tree: Tree, root: Element, copied: int) -> None:
         self._tree, self._name, self._prefix = (
             tree,
             {"hdr": "header", "ftr": "footer"}.get(root.name, root.name),
             root.prefix,
         )
-        self._count = 0
+        self._count, self.copied = 0, copied
 
     def block(self, element: Element) -> Parts:
         text, done = self._tree.text, element.start
@@ -122,6 +126,8 @@ class _Part:
     def _entry(self, items: list[Item], key: tuple[str], written: str) -> str | Entry:
         limit(len(items), _MOST_ITEMS, "runs in one paragraph")
         limit(sum(len(item.xml) for item in items if not item.character), LONGEST_UNIT, "characters in one paragraph")
+        self.copied += len(items) * max((len(item.style or "") for item in items), default=0)
+        limit(self.copied, _MOST_COPIED, "characters of run properties to write")
         if not any(item.xml.strip() for item in items if not item.character):
             return written
         runs = Runs(self._prefix)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
+from io import StringIO
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from seqserve.formats import FORMATS, encodings, markup
 from seqserve.formats.base import Entry, Format, Key, Opened, Options, limit
 from seqserve.text.units import Unit
 
-_MOST_KEYS = 200_000
+_MOST_KEYS = 100_000
 _WORD = regex.compile(r"\p{L}\p{M}*+\p{L}|\p{Lo}")
 
 
@@ -68,7 +69,7 @@ class File:
                 known = yield from self._known(options.earlier or "")
             except SeqserveError as error:
                 raise type(error)(str(error).replace("The input", "The existing translation")) from None
-        line, used, kept = 1, set(), list[str]()
+        line, used, kept = 1, set(), StringIO()
         for part in self._format.read(text, options):
             if isinstance(part, Entry) and part.key in known:
                 used.add(part.key)
@@ -78,13 +79,13 @@ class File:
             if isinstance(part, Unit):
                 written = str(part)
                 line += written.count("\n", 0, len(written) - len(written.lstrip()))
-                self._parts += ["".join(kept), _Place(part, self._place(part), line)]
-                line, kept = line + written.lstrip().count("\n"), []
+                self._parts += [kept.getvalue(), _Place(part, self._place(part), line)]
+                line, kept = line + written.lstrip().count("\n"), StringIO()
             elif part:
                 line += part.count("\n")
-                kept.append(part)
+                kept.write(part)
             yield
-        self._parts.append("".join(kept))
+        self._parts.append(kept.getvalue())
         if lost := [key for key in known if key not in used]:
             names = ", ".join(quote(_name(key)) for key in lost[:5])
             self.warnings.append(f"The source lacks {len(lost)} of the existing keys, which were left out: {names}.")

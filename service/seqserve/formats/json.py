@@ -18,7 +18,7 @@ _MOST_ITEMS = 500_000
 
 
 def read(text: str, options: Options) -> Parts:
-    limit(sum(map(text.count, ",[{\\")), _MOST_ITEMS, "commas, brackets and escapes")
+    limit(sum(map(text.count, (*",[{\\", "//", "/*"))), _MOST_ITEMS, "commas, brackets, comments and escapes")
     bare = _COMMENT.sub(lambda comment: _NOT_NEWLINE.sub(" ", comment[0]), text)
     try:
         json.loads(bare, parse_int=len, object_pairs_hook=len)

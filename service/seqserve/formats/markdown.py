@@ -37,7 +37,7 @@ _FOR_PEOPLE = regex.compile(
 )
 _IN_QUOTES = Escaping({'"': '\\"', "\\": "\\\\"})
 # Lines that stay: an alert's marker, a container's fence, a template's or a plug-in's directive.
-_DIRECTIVE = regex.compile(r"\[!\w{1,30}\][+-]?|:::.*|\[(?:\[_?)?TOC(?:_?\])?\]|\{[%:{].*\}|--8<--.*|===\s.*")
+_DIRECTIVE = regex.compile(r"\[!\w{1,30}\][+-]?|:::.*|\[(?:\[_?)?TOC(?:_?\])?\]|\{[%:{][^{}]*+\}\}?|--8<--.*|===\s.*")
 _SCRIPT = regex.compile(
     r"import\s.{1,2000}\sfrom\s+['\"]|import\s+['\"]|export\s+(?:const|default|function)\s", regex.DOTALL
 )
@@ -63,7 +63,7 @@ def read(text: str, options: Options) -> Parts:
     lines, starts = NEWLINE.split(text), [0, *(found.end() for found in NEWLINE.finditer(text)), len(text)]
     tokens, labels = yield from _blocks(lines)
     done, quotes, row = 0, 0, [0, 1]
-    for token in tokens:
+    for before, token in pairwise([Token("", "", 0), *tokens]):
         first, last = row = token.map or row
         quotes += token.nesting * (token.tag == "blockquote")
         if token.type == "html_block" and not quotes:
@@ -75,15 +75,17 @@ def read(text: str, options: Options) -> Parts:
             yield text[done : starts[first] + titled.start("title")]
             yield Unit(Marked.of(titled["title"]), Escaping({'"': "'"}))
             done = starts[first] + titled.end("title")
-        elif token.type == "inline" and token.children is not None and not _SCRIPT.match(token.content):
-            for ranges in _runs(text, starts, first, token.content, done):
+        elif token.type == "inline" and before.type != "admonition_title_open" and not _SCRIPT.match(token.content):
+            for ranges in _runs(text, starts, first, token.content, done, before.tag in ("th", "td")):
                 yield text[done : ranges[0][0]]
                 yield _unit(text, ranges, labels)
                 done = ranges[-1][1]
     yield text[done:]
 
 
-def _runs(text: str, starts: list[int], first: int, content: str, done: int) -> Iterator[list[tuple[int, int]]]:
+def _runs(
+    text: str, starts: list[int], first: int, content: str, done: int, is_cell: bool
+) -> Iterator[list[tuple[int, int]]]:
     """Where each line of a block's text is in the source. A hard break or a directive divides them."""
     limit(len(content), LONGEST_UNIT, "characters in one paragraph")
     ranges: list[tuple[int, int]] = []
@@ -91,14 +93,13 @@ def _runs(text: str, starts: list[int], first: int, content: str, done: int) -> 
         words, end = line.strip(), starts[number + 1]
         bounds = max(done, starts[number]), end
         # A row's cells come in order. Other text is at its line's end, and may look like the marks before it.
-        is_row = bounds[0] > starts[number] or text.find("|", *bounds) >= 0
-        pattern = words if text.find(words, *bounds) >= 0 else words.replace("|", "\\|")
-        start = text.find(pattern, *bounds) if is_row else text.rfind(pattern, *bounds)
-        is_kept = not words or start < 0 or _DIRECTIVE.fullmatch(words[:2000])
+        pattern = words.replace("|", "\\|") if is_cell else words
+        start = text.find(pattern, *bounds) if is_cell else text.rfind(pattern, *bounds)
+        is_kept = not words or start < 0 or (not is_cell and _DIRECTIVE.fullmatch(words[:2000]))
         is_broken = line.endswith(("  ", "\\"))
         if not is_kept:
             end = start + len(pattern) - line.endswith("\\")
-            identifier = _HEADING_ID.match(text, start, end)
+            identifier = _HEADING_ID.match(text, start + 1, end)
             ranges.append((start, identifier.start() if identifier else end))
         if ranges and (is_kept or is_broken):
             yield ranges
@@ -143,9 +144,6 @@ def _blocks(lines: list[str]) -> Generator[str, None, tuple[list[Token], Collect
             yield ""
         else:
             break
-    for token, following in pairwise(state.tokens):
-        if token.type == "admonition_title_open":  # it may be the type's name, which is a keyword
-            following.children = None
     return state.tokens, environment.get("references", {})
 
 

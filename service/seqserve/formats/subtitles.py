@@ -26,9 +26,10 @@ _ENDS = regex.compile(rf"(?r)(?:[\p{{Sentence_Terminal}}…\])♪♫][\"'”’�
 _NEW_SPEAKER = regex.compile(r"[\[(♪♫]|\p{Lu}[\p{Lu}\d .]{1,30}:")
 _GOES_ON = regex.compile(rf"[{OPEN}\"'“‘]*+(?:\p{{Ll}}|I\b)")
 
-_MOST_LINES = 300_000
+_MOST_LINES = 200_000
 _LONGEST_LINE = 10_000
 _LONGEST_PAUSE = 2.5  # seconds between two cues of one sentence
+_MOST_IN_GROUP = 16  # lines
 _LONGEST_GROUP = 400  # characters; captions that a machine wrote have no full stops
 
 
@@ -133,7 +134,7 @@ def _sentences(lines: list[_Line], is_punctuated: bool) -> Iterator[list[_Line]]
     group: list[_Line] = []
     size = 0
     for line in lines:
-        is_full = group and size > _LONGEST_GROUP * (1 if line.cue is not group[-1].cue else 2)
+        is_full = len(group) == _MOST_IN_GROUP or (size > _LONGEST_GROUP and line.cue is not group[-1].cue)
         if group and (is_full or not _goes_on(group, line, is_punctuated)):
             yield group
             group, size = [], 0

@@ -1,6 +1,7 @@
 """XLIFF 1.2 and 2: each source without a finished target gets one, with a state that asks for review."""
 
 from collections.abc import Iterator
+from sys import intern
 from typing import NamedTuple
 
 from seqserve.formats import markup, messages
@@ -71,12 +72,12 @@ def _walk(
     translates = attributes.get("translate", "yes" if translates else "no") != "no"
     is_version_2 = "srcLang" in attributes or attributes.get("version", "").startswith("2")
     if element.name == "xliff" and is_version_2:
-        language = attributes.get("trgLang", "")
+        language = attributes.get("trgLang", "")[:40]
         yield element, "trgLang"
     elif element.name == "file":
-        file = attributes.get("original") or attributes.get("id", "")
+        file = intern(attributes.get("original") or attributes.get("id", ""))
         if "source-language" in attributes or language is None:
-            language = attributes.get("target-language", "")
+            language = attributes.get("target-language", "")[:40]
             yield element, "target-language"
     if element.name in ("xliff", "file", "body", "group"):
         for child in element.children:
@@ -84,7 +85,7 @@ def _walk(
     elif translates and element.name in ("trans-unit", "unit"):
         for index, holder in enumerate(element.all("segment") or [element]):
             if source := holder.first("source"):
-                key: Key = (file, attributes.get("id", ""), *([index + 1] if index else []))
+                key: Key = (file, intern(attributes.get("id", "")), *([index + 1] if index else []))
                 yield _Segment(key, holder, source, holder.first("target"), language)
 
 

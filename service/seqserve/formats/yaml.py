@@ -109,7 +109,12 @@ def _block(written: str, newline: str, text: str) -> str:
     found = _BLOCK.match(written)
     assert found
     header, margin = found[1], found[2]
-    if text[:1].isspace() or not margin or regex.match(r"[|>][+-]?\d", header) or _UNPRINTABLE.search(text):
+    if (
+        text[:1].isspace()
+        or not 0 < len(margin) < 100
+        or regex.match(r"[|>][+-]?\d", header)
+        or _UNPRINTABLE.search(text)
+    ):
         return _inline('"', False, text + "\n" * ("-" not in header[:3]))
     lines = NEWLINE.split(text)
     if header.startswith(">"):  # where a line break is a space, unless a blank or indented line is beside it

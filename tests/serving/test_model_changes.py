@@ -26,7 +26,7 @@ def store(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(store, faults):
-    flags = "--poll-interval", "0.1", "--memory", "1GiB", "--require", "all"
+    flags = "--poll-interval", "0.1", "--memory", "1GiB", "--require", "all", "--grace-period", "0"
     with serve(store, *flags, env=faults.env | {"SEQSERVE_ADMIN_KEYS": "admin"}) as server:
         yield server
 

@@ -1,6 +1,5 @@
 """The decisions that need no process: what to load, who goes next, and how much of the machine is ours."""
 
-import asyncio
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,19 +8,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from seqserve.contracts.backend import LeaseRequest
 from seqserve.contracts.frames import Frames, frame
 from seqserve.contracts.messages import ScoreJob, Work
 from seqserve.contracts.settings import Settings
 from seqserve.errors import Overloaded
-from seqserve.inference.catalog import Entry
 from seqserve.scheduler.queue import Queue
 from seqserve.store.config import ModelConfig
-from seqserve.store.registry import File, Plan, StoredModel, StoredVersion, plan, scan
+from seqserve.store.registry import File, StoredModel, StoredVersion, scan
 from seqserve.supervisor import resources
 from seqserve.supervisor.budget import Budget
-from seqserve.telemetry import metrics
+from seqserve.supervisor.entry import Entry
+from seqserve.supervisor.plan import Plan, plan
+from seqserve.telemetry import gauges, system
 
-NEW, OLD = 1, 0  # stamps: of the files in the store, and of what they were before
+NEW, OLD = "new", "old"  # digests: of the files in the store, and of what they were before
 GIB = 2**30
 
 
@@ -33,18 +34,18 @@ def stored(numbers, size=0, name="model", **config):
 @pytest.mark.parametrize(
     ("model", "running", "failed", "expected"),
     [
-        (stored([1, 2, 10]), {}, {}, Plan(load=10)),
-        (stored([1, 2]), {1: NEW}, {}, Plan(load=2)),
+        (stored([1, 2, 10]), {}, {}, Plan(load=[10])),
+        (stored([1, 2]), {1: NEW}, {}, Plan(load=[2])),
         (stored([1, 2]), {1: NEW, 2: NEW}, {}, Plan(drop=[1])),
-        (stored([1, 2]), {}, {2: NEW}, Plan(load=1)),
+        (stored([1, 2]), {}, {2: NEW}, Plan(load=[1])),
         (stored([1, 2]), {1: NEW}, {2: NEW}, Plan()),
-        (stored([1, 2]), {1: NEW}, {2: OLD}, Plan(load=2)),
-        (stored([1, 2]), {2: OLD}, {}, Plan(load=2)),
+        (stored([1, 2]), {1: NEW}, {2: OLD}, Plan(load=[2])),
+        (stored([1, 2]), {2: OLD}, {}, Plan(load=[2])),
         (stored([1, 2]), {2: OLD}, {2: NEW}, Plan()),
         (stored([2]), {1: NEW}, {2: NEW}, Plan()),
         (stored([1, 2], versions=[1]), {2: NEW}, {1: NEW}, Plan()),
         (stored([1, 2], versions=[1]), {1: NEW, 2: NEW}, {}, Plan(drop=[2])),
-        (stored([1, 2, 3], versions="all"), {3: NEW}, {2: NEW}, Plan(load=1)),
+        (stored([1, 2, 3], versions="all"), {3: NEW}, {2: NEW}, Plan(load=[1])),
         (stored([1, 2, 3], num_versions=2), {1: NEW, 2: NEW, 3: NEW}, {}, Plan(drop=[1])),
     ],
 )
@@ -60,7 +61,7 @@ def test_a_version_changes_with_its_files_and_settings_but_not_with_comments_or_
     def after_writing(path, text):
         path.write_text(text)
         [model] = scan(tmp_path).values()
-        return model.versions[1].stamp
+        return model.versions[1].digest
 
     first = after_writing(version / "model.onnx", "a")
     assert after_writing(version.parent / "model.yaml", "# a comment\nversions: [1]") == first
@@ -70,9 +71,11 @@ def test_a_version_changes_with_its_files_and_settings_but_not_with_comments_or_
 
 
 def queue_of(limit, *sizes):
-    queue = Queue(limit, None, lambda: None, lambda job_ids: None)
+    queue = Queue(limit, lambda: None, lambda job_ids: None)
     for request, size in enumerate(sizes):
-        queue.put(queue.enter(None, 1), [ScoreJob(index, [request], []) for index in range(size)])
+        queue.put(
+            queue.enter(LeaseRequest("model"), None, None), [ScoreJob(index, [request], []) for index in range(size)]
+        )
     return queue
 
 
@@ -140,10 +143,10 @@ def test_cores_and_memory_are_the_container_s(tmp_path, monkeypatch, membership,
 )
 def test_cores_and_memory_are_divided_among_the_models(monkeypatch, models, expected):
     monkeypatch.setattr(resources, "memory_limit", lambda: 8 * GIB)
-    entries = {str(i): Entry(stored([1], name=str(i), **each), True, loading=1) for i, each in enumerate(models)}
+    entries = {str(i): Entry(stored([1], name=str(i), **each), True, pending=[1]) for i, each in enumerate(models)}
     budget = Budget(Settings(workers=8), entries)
     workers = [budget.workers(entry, entry.stored.versions[1]) for entry in entries.values()]
-    orders = [budget.order(entry, entry.stored.versions[1]) for entry in entries.values()]
+    orders = [budget.load(entry, entry.stored.versions[1]) for entry in entries.values()]
     assert workers == expected
     assert sum(count * order.state_bytes for count, order in zip(workers, orders, strict=True)) < 8 * GIB
 
@@ -157,7 +160,7 @@ def test_gpu_metrics_are_those_that_nvml_reports(monkeypatch):
         nvmlDeviceGetUtilizationRates=lambda device: SimpleNamespace(gpu=25),
     )
     monkeypatch.setitem(sys.modules, "pynvml", nvml)
-    monkeypatch.setattr(metrics, "_has_gpus", lambda: True)
-    lines = asyncio.run(metrics.render([])).decode().splitlines()
+    monkeypatch.setattr(system, "_has_gpus", lambda: True)
+    lines = gauges.render([], 1).decode().splitlines()
     assert 'seqserve_gpu_memory_used_bytes{gpu="1"} 11.0' in lines
     assert 'seqserve_gpu_utilization_ratio{gpu="0"} 0.25' in lines

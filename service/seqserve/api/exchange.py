@@ -1,21 +1,17 @@
 """One request on any protocol: its id, its way into the facade, and its line in the log."""
 
-import random
-import re
-import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from typing import TypeVar
 
 from seqserve.contracts.schema import Delta, GenerateReply, GenerateRequest, Reply, TranslateReply, TranslateRequest
 from seqserve.errors import Internal, SeqserveError
 from seqserve.inference.facade import Inference
 from seqserve.telemetry import logs
+from seqserve.telemetry.observer import Observer
 
 Request = TypeVar("Request")
 Result = TypeVar("Result", bound=Reply)
 Event = Delta | TranslateReply | GenerateReply
-
-_USABLE_ID = re.compile(r"[!-~][ -~]{0,199}")
 
 
 class Exchange:
@@ -24,13 +20,12 @@ class Exchange:
     `method` is the facade's method that the request is meant for, under which a refusal is counted.
     """
 
-    def __init__(self, inference: Inference, given_id: str, method: str | None) -> None:
+    def __init__(self, inference: Inference, given_id: str, method: str | None, headers: Mapping[str, str]) -> None:
+        """`headers` may name the caller's trace."""
         self.inference = inference
-        self.id = given_id if _USABLE_ID.fullmatch(given_id) else random.randbytes(12).hex()
         self.method = method
-        self.outcome = {"code": "ok"}
-        self._start = time.perf_counter()
-        logs.request_id.set(self.id)
+        self._observer = Observer(given_id, headers)
+        self.id, self.outcome = self._observer.id, self._observer.outcome
 
     async def run(self, method: Callable[[Request], Awaitable[Result]], request: Request) -> Result:
         self.method = None  # the facade counts it from here
@@ -56,10 +51,9 @@ class Exchange:
             logs.log("error", "unexpected exception", **logs.origin(error))
             error = Internal(f"The server failed unexpectedly; its log says where, under the request id {self.id}.")
         if self.method:
-            self.inference.refused(self.method, error)
+            self._observer.refused(self.method, error.code)
         self.outcome["code"] = error.code
         return error
 
     def log(self, is_probe: bool, **fields: object) -> None:
-        seconds = round(time.perf_counter() - self._start, 6)
-        logs.log("debug" if is_probe else "info", "request", **fields, **self.outcome, seconds=seconds)
+        self._observer.finished(is_probe, **fields)

@@ -17,7 +17,7 @@ from seqserve.contracts.settings import Settings
 from seqserve.contracts.validation import quote, validate
 from seqserve.errors import InvalidRequest, NotFound, TooLarge, Unavailable
 from seqserve.inference.facade import Inference
-from seqserve.inference.model import GeneratingModel, Model
+from seqserve.inference.model import GeneratingListing, Listing
 
 SERVER: dict[str, Any] = {
     "name": "seqserve",
@@ -29,7 +29,8 @@ TEXT_OUTPUT = TensorSpec("text_output", "BYTES", [-1])
 
 MAX_ITEMS = 4096
 _PLATFORMS = {"onnx": "onnxruntime_onnx", "torchscript": "pytorch_libtorch"}
-_STATES = {"ready": "READY", "loading": "LOADING"}
+_SERVING = ("ready", "idle")
+_STATES = {"ready": "READY", "idle": "READY", "loading": "LOADING"}
 _UNSUPPORTED = ("sequence_id", "classification", "shared_memory_region")
 _NOT_OPTIONS = ("priority", "binary_data_output", "content_type", "headers", "sequence_start", "sequence_end")
 
@@ -55,6 +56,15 @@ class InferReply:
     is_final: bool = True
 
 
+@dataclass(slots=True)
+class _Signature:
+    platform: str
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    max_batch_size: int = 0  # 0 where the tensors have no batch axis
+    generates: bool = False
+
+
 def is_ready(inference: Inference, name: str, version: str) -> bool:
     try:
         inference.find(name, version or None)
@@ -63,21 +73,20 @@ def is_ready(inference: Inference, name: str, version: str) -> bool:
     return True
 
 
-def metadata(inference: Inference, name: str, version: str) -> dict[str, Any]:
-    model = inference.find(name, version or None)
+async def metadata(inference: Inference, name: str, version: str) -> dict[str, Any]:
+    model = await _signature(inference, name, version)
     inputs, outputs = (
         [{"name": spec.name, "datatype": spec.datatype, "shape": _shape(spec)} for spec in specs]
-        for specs in _signature(model)
+        for specs in (model.inputs, model.outputs)
     )
-    versions = [version] if version else [v.version for v in inference.model(name).versions if v.state == "ready"]
-    return {"name": name, "versions": versions, "platform": _platform(model), "inputs": inputs, "outputs": outputs}
+    versions = [version] if version else [v.version for v in inference.model(name).versions if v.state in _SERVING]
+    return {"name": name, "versions": versions, "platform": model.platform, "inputs": inputs, "outputs": outputs}
 
 
-def config(inference: Inference, name: str, version: str) -> dict[str, Any]:
+async def config(inference: Inference, name: str, version: str) -> dict[str, Any]:
     """Triton's model configuration, in which `dims` leave out the batch axis of a model that has one."""
-    model = inference.find(name, version or None)
-    inputs, outputs = _signature(model)
-    max_batch_size = _max_batch_size(model)
+    model = await _signature(inference, name, version)
+    inputs, outputs, max_batch_size = model.inputs, model.outputs, model.max_batch_size
 
     def described(spec: TensorSpec) -> dict[str, Any]:
         data_type = {"BYTES": "STRING", tensors.ANY: "INVALID"}.get(spec.datatype, spec.datatype)
@@ -85,12 +94,12 @@ def config(inference: Inference, name: str, version: str) -> dict[str, Any]:
 
     return {
         "name": name,
-        "platform": _platform(model),
+        "platform": model.platform,
         "max_batch_size": max_batch_size,
         "input": [described(spec) | {"optional": spec.optional} for spec in inputs],
         "output": [described(spec) for spec in outputs],
         # Whether one request on a stream may get several replies.
-        "model_transaction_policy": {"decoupled": isinstance(model, GeneratingModel)},
+        "model_transaction_policy": {"decoupled": model.generates},
     }
 
 
@@ -108,7 +117,7 @@ def index(inference: Inference, only_ready: bool) -> list[dict[str, str]]:
             "reason": error or ("unloaded" if state == "unloaded" else ""),
         }
         for name, version, state, error in entries
-        if state == "ready" or not only_ready
+        if state in _SERVING or not only_ready
     ]
 
 
@@ -131,14 +140,14 @@ def refuse_many(**parts: Sized | None) -> None:
             raise TooLarge(f"The length of `{name}` is over the limit of {MAX_ITEMS}; shorten it.")
 
 
-def raw_input(inference: Inference, name: str, version: str, data: bytes) -> dict[str, Tensor]:
+async def raw_input(inference: Inference, name: str, version: str, data: bytes) -> dict[str, Tensor]:
     """A body that is a model's only input, as a batch of one. Its length gives the one size that may vary."""
-    model = inference.find(name, version or None)
-    specs = _signature(model)[0]
+    model = await _signature(inference, name, version)
+    specs = model.inputs
     if len(specs) != 1 or specs[0].datatype not in tensors.DTYPES:
         raise InvalidRequest("A raw binary request needs a model with one input of a known datatype; send the JSON.")
     [spec] = specs
-    shape = [1, *_shape(spec)[1:]] if _max_batch_size(model) else _shape(spec)
+    shape = [1, *_shape(spec)[1:]] if model.max_batch_size else _shape(spec)
     known = math.prod(size for size in shape if size != -1)
     if spec.datatype == "BYTES":
         count, data = 1, len(data).to_bytes(4, "little") + data
@@ -155,8 +164,8 @@ def refuse_repeated(name: str, earlier: Collection[str]) -> None:
 
 
 async def infer(exchange: Exchange, request: InferRequest) -> InferReply:
-    model = _find(exchange, request)
-    if isinstance(model, GeneratingModel):
+    model = await _find(exchange, request)
+    if isinstance(model, GeneratingListing):
         return _generated(request, await exchange.run(exchange.inference.generate, _generation(request)))
     prediction = PredictRequest(
         model=request.model, version=request.version or None, timeout=_timeout(request), inputs=request.inputs
@@ -169,33 +178,33 @@ async def infer(exchange: Exchange, request: InferRequest) -> InferReply:
 
 async def infer_stream(exchange: Exchange, request: InferRequest) -> AsyncGenerator[InferReply, None]:
     """One text's output comes in pieces that add up to it, unless `stream` is false. Anything else is one reply."""
-    model = _find(exchange, request)
-    generation = _generation(request, stream=True) if isinstance(model, GeneratingModel) else None
+    model = await _find(exchange, request)
+    generation = _generation(request, stream=True) if isinstance(model, GeneratingListing) else None
     if not generation or not generation.stream or generation.inputs[1:] or (generation.num_return_sequences or 1) > 1:
         yield await infer(exchange, request)
         return
-    generation.version = model.version
+    generation.version = version = request.version or exchange.inference.draw_version(model.name)
     shape = request.inputs[TEXT_INPUT.name].shape
     async with aclosing(exchange.stream(generation)) as events:
         async for event in events:
             if isinstance(event, Delta):
-                yield InferReply(model.name, model.version, _text_output([event.text], shape), {}, is_final=False)
+                yield InferReply(model.name, version, _text_output([event.text], shape), {}, is_final=False)
             elif isinstance(event, GenerateReply):
                 ending = {"finish_reason": event.outputs[0].finish_reason}
-                yield InferReply(model.name, model.version, _text_output([""], shape), ending)
+                yield InferReply(model.name, version, _text_output([""], shape), ending)
 
 
 def text_tensor(texts: list[str], shape: list[int]) -> Tensor:
     return tensors.from_array(np.array(texts, object).reshape(shape))
 
 
-def _find(exchange: Exchange, request: InferRequest) -> Model:
+async def _find(exchange: Exchange, request: InferRequest) -> Listing:
     refuse_unsupported(request.parameters)
     model = exchange.inference.find(request.model, request.version or None)
-    if isinstance(model, GeneratingModel):
+    if isinstance(model, GeneratingListing):
         exchange.method = "generate"
         _check_texts(request, exchange.inference.settings)
-    if request.outputs and (outputs := _signature(model)[1]):
+    if request.outputs and (outputs := (await _signature(exchange.inference, model.name, model.version)).outputs):
         _check_outputs(request, [spec.name for spec in outputs])
     return model
 
@@ -258,20 +267,13 @@ def _text_output(texts: list[str], shape: list[int]) -> dict[str, Tensor]:
     return {TEXT_OUTPUT.name: text_tensor(texts, shape)}
 
 
-def _signature(model: Model) -> tuple[list[TensorSpec], list[TensorSpec]]:
-    if isinstance(model, GeneratingModel):
-        return [TEXT_INPUT], [TEXT_OUTPUT]
-    return model.loaded.inputs, model.loaded.outputs
-
-
-def _max_batch_size(model: Model) -> int:
-    has_batch_axis = all(spec.shape and spec.shape[0] == -1 for specs in _signature(model) for spec in specs)
-    return model.loaded.max_batch_size if has_batch_axis and not isinstance(model, GeneratingModel) else 0
+async def _signature(inference: Inference, name: str, version: str) -> _Signature:
+    if isinstance(model := inference.find(name, version or None), GeneratingListing):
+        return _Signature(_PLATFORMS[model.manifest.runtime], [TEXT_INPUT], [TEXT_OUTPUT], generates=True)
+    loaded = await inference.inspect(name, model.version)
+    has_batch_axis = all(spec.shape and spec.shape[0] == -1 for spec in loaded.inputs + loaded.outputs)
+    return _Signature(_PLATFORMS[loaded.runtime], loaded.inputs, loaded.outputs, loaded.max_batch_size * has_batch_axis)
 
 
 def _shape(spec: TensorSpec) -> list[int]:
     return [-1] if spec.shape is None else spec.shape  # the protocol has no word for any rank
-
-
-def _platform(model: Model) -> str:
-    return _PLATFORMS.get(model.loaded.runtime, model.loaded.runtime)

@@ -1,4 +1,4 @@
-"""The server process: wiring, signals, and the order in which it drains."""
+"""The server process: its listeners, signals, and the order in which it drains."""
 
 import asyncio
 import gc
@@ -8,12 +8,12 @@ import signal
 import sys
 from contextlib import suppress
 
+import prometheus_client
 import uvloop
 
+from seqserve.app import wiring
 from seqserve.contracts.settings import Settings
-from seqserve.inference.facade import Inference
-from seqserve.supervisor.manager import SessionManager
-from seqserve.telemetry import logs
+from seqserve.telemetry import logs, traces
 
 _LAST_WORDS = 1.0  # seconds in which requests that missed the drain's deadline get their error
 
@@ -25,7 +25,9 @@ def run(settings: Settings) -> None:
     with suppress(ValueError, OSError):  # each connection is a file
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    uvloop.run(_serve(settings))
+    prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+    with traces.configure():
+        uvloop.run(_serve(settings))
 
 
 async def _serve(settings: Settings) -> None:
@@ -33,18 +35,16 @@ async def _serve(settings: Settings) -> None:
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, stop.set)  # supervisors may send it twice, so only Ctrl-C hurries
     loop.add_signal_handler(signal.SIGINT, lambda: (hurry if stop.is_set() else stop).set())
-    sessions = SessionManager(settings)
-    try:
-        sessions.start()
+    async with wiring.running(settings, wait=False) as service:
         await asyncio.to_thread(importlib.import_module, "seqserve.api.listeners")  # while the workers load
         from seqserve.api.listeners import Listeners
 
-        inference = Inference(settings, sessions)
+        inference = service.inference
         listeners = Listeners(inference, settings)
         await listeners.start()
         logs.start()
         logs.log("info", "listening", http=listeners.http_url, grpc=listeners.grpc_address)
-        starting = asyncio.create_task(_announce(sessions, inference))
+        starting = asyncio.create_task(_announce(service))
 
         await stop.wait()
         starting.cancel()
@@ -56,12 +56,11 @@ async def _serve(settings: Settings) -> None:
         await asyncio.wait([stopping, impatience], timeout=settings.drain_timeout, return_when=asyncio.FIRST_COMPLETED)
         inference.abort()
         await stopping
-    finally:
-        await sessions.close()
     logs.log("info", "stopped")
 
 
-async def _announce(sessions: SessionManager, inference: Inference) -> None:
-    await sessions.wait_until_started()
+async def _announce(service: wiring.Service) -> None:
+    await service.supervisor.wait_until_started()
+    inference = service.inference
     states = {model.name: model.state for model in inference.models().models}
     logs.log("info" if inference.ready else "warning", "started", ready=inference.ready, models=states)

@@ -1,5 +1,6 @@
 """`seqserve check`: load and probe every model as `serve` would, and open no port."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,7 +8,7 @@ import typer
 
 from seqserve.cli.serve import read_settings
 from seqserve.contracts.settings import Settings
-from seqserve.errors import NotFound
+from seqserve.errors import NotFound, SeqserveError
 
 if TYPE_CHECKING:
     from seqserve.contracts.schema import ModelInfo
@@ -35,21 +36,25 @@ def command(
 
 
 async def _load(settings: Settings) -> list["ModelInfo"]:
-    from seqserve.inference.catalog import Catalog
-    from seqserve.supervisor.manager import SessionManager
+    """A model that loads on demand is loaded too, when there is room."""
+    from seqserve.app import wiring
 
-    sessions = SessionManager(settings)
-    try:
-        sessions.start()
-        await sessions.wait_until_started()
-        catalog = Catalog(sessions.entries)
-        return [
-            catalog.describe(model.name, version)
-            for model in catalog.describe_all()
-            for version in [each.version for each in model.versions if each.state != "unloaded"] or [""]
-        ]
-    finally:
-        await sessions.close()
+    async with wiring.running(settings) as service:
+        inference, found = service.inference, []
+        for model in inference.models().models:
+            seen = set[str]()
+            # One that fails brings the version before it into use.
+            while (
+                unseen := {each.version for each in inference.model(model.name).versions if each.state != "unloaded"}
+                - seen
+            ):
+                seen.add(version := min(unseen, key=int))
+                with suppress(SeqserveError):  # the description has the reason
+                    await inference.inspect(model.name, version)
+                found.append(inference.model(model.name, version))
+            if not seen:
+                found.append(model)
+        return found
 
 
 def _row(info: "ModelInfo") -> list[str]:

@@ -1,10 +1,11 @@
 """Messages on a socket: MessagePack, each after its length."""
 
+import hashlib
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from seqserve.contracts.messages import FRAME_LENGTH
+from seqserve.contracts.messages import FRAME_LENGTH, Job
 
 Message = TypeVar("Message")
 
@@ -16,6 +17,11 @@ def frame(message: msgspec.Struct) -> bytearray:
     _encoder.encode_into(message, buffer, FRAME_LENGTH.size)
     FRAME_LENGTH.pack_into(buffer, 0, len(buffer) - FRAME_LENGTH.size)
     return buffer
+
+
+def fingerprint(job: Job) -> bytes:
+    """The same for jobs that differ in nothing but their ids."""
+    return hashlib.blake2b(_encoder.encode(msgspec.structs.replace(job, id=0)), digest_size=20).digest()
 
 
 class Frames(Generic[Message]):

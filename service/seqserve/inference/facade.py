@@ -1,11 +1,13 @@
-"""The facade: everything that a protocol can ask of the server."""
+"""The facade: everything that a protocol can ask of the server. Each task is a file beside it."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+import random
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TypeVar
 
-from seqserve.contracts import tensors
-from seqserve.contracts.messages import Predicted, PredictJob, Tensor
+from seqserve.contracts import lookup
+from seqserve.contracts.backend import Backend, VersionLost
+from seqserve.contracts.messages import Loaded
 from seqserve.contracts.schema import (
     Delta,
     GenerateReply,
@@ -15,69 +17,59 @@ from seqserve.contracts.schema import (
     ModelRequest,
     PredictReply,
     PredictRequest,
+    Reply,
     ScoreReply,
     ScoreRequest,
     TranslateReply,
     TranslateRequest,
 )
 from seqserve.contracts.settings import Settings
-from seqserve.errors import InvalidRequest, SeqserveError, TooLarge, Unavailable
-from seqserve.inference import generation, translation
-from seqserve.inference.call import Call, Calls
+from seqserve.errors import SeqserveError, Unavailable
+from seqserve.inference import generation, prediction, translation
+from seqserve.inference.call import Call, Calls, code, internal
 from seqserve.inference.catalog import Catalog
 from seqserve.inference.glossaries import Glossaries
-from seqserve.inference.model import GeneratingModel, Model
-from seqserve.inference.routing import Router
-from seqserve.scheduler.queue import VersionLost
-from seqserve.supervisor.manager import SessionManager
-from seqserve.telemetry import metrics
+from seqserve.inference.model import GeneratingListing, Listing
 
 Request = TypeVar("Request", bound=ModelRequest)
-Reply = TypeVar("Reply")
-
-_SEGMENT_CHARACTERS = 200  # to guess a request's segments before it is split
-_SEGMENT_BYTES = 2**20  # a tensor request counts as one segment for each of these
+Result = TypeVar("Result", bound=Reply)
+Event = TypeVar("Event")
 
 
 class Inference:
     """Methods raise `SeqserveError` and nothing else. Cancelling a caller's task frees its slots."""
 
-    def __init__(self, settings: Settings, sessions: SessionManager) -> None:
+    def __init__(self, settings: Settings, backend: Backend) -> None:
         self.settings = settings
         self.draining = False
         self.glossaries = Glossaries(settings)
-        self._sessions = sessions
-        self._catalog = Catalog(sessions.entries)
-        self._calls = Calls(settings)
+        self._backend = backend
+        self._catalog = Catalog(backend, settings)
+        self._calls = Calls(settings, backend, self._catalog)
 
     @property
     def ready(self) -> bool:
-        return self._sessions.started and not self.draining and self._catalog.meets(self.settings.require)
+        return not self.draining and self._backend.snapshot().ready
 
     async def translate(self, request: TranslateRequest) -> TranslateReply:
-        return await self._answer("translate", request, self._translate)
+        return await self._answer("translate", request, _last(translation.start, TranslateReply))
 
     async def generate(self, request: GenerateRequest) -> GenerateReply:
-        return await self._answer("generate", request, self._generate)
+        return await self._answer("generate", request, _last(generation.start, GenerateReply))
 
     async def score(self, request: ScoreRequest) -> ScoreReply:
-        return await self._answer("score", request, self._score)
+        return await self._answer("score", request, generation.score)
 
     async def predict(self, request: PredictRequest) -> PredictReply:
-        return await self._answer("predict", request, self._predict)
+        return await self._answer("predict", request, prediction.predict)
 
-    @asynccontextmanager
-    async def stream(
+    def stream(
         self, request: TranslateRequest | GenerateRequest
-    ) -> AsyncIterator[AsyncIterator[Delta | TranslateReply | GenerateReply]]:
+    ) -> AbstractAsyncContextManager[AsyncIterator[Delta | TranslateReply | GenerateReply]]:
         """Entering validates and queues the request. Deltas come first and the reply last; decoding waits for none."""
-        request = request.model_copy(update={"stream": True})
-        method = "translate" if isinstance(request, TranslateRequest) else "generate"
-        with self._calls.open(method, request, streaming=True) as call:
-            if isinstance(request, TranslateRequest):
-                yield call.relay(await self._start_translating(request, call))
-            else:
-                yield call.relay(await self._start_generating(request, call))
+        if isinstance(request, TranslateRequest):
+            return self._stream("translate", request, translation.start)
+        return self._stream("generate", request, generation.start)
 
     def models(self) -> ModelList:
         return ModelList(models=self._catalog.describe_all())
@@ -85,115 +77,94 @@ class Inference:
     def model(self, name: str, version: str | None = None) -> ModelInfo:
         return self._catalog.describe(name, version)
 
-    def find(self, name: str, version: str | None = None) -> Model:
-        """The version that would serve a request. Raises NotFound or Unavailable."""
+    def find(self, name: str, version: str | None = None) -> Listing:
+        """The version that would most likely serve a request. Raises NotFound or Unavailable."""
         return self._catalog.find(name, version)
 
-    def generating(self) -> list[GeneratingModel]:
-        """The default version of every generating model that is ready."""
-        return [model for model in self._catalog.ready() if isinstance(model, GeneratingModel)]
+    def draw_version(self, name: str) -> str:
+        """A version as `traffic` would choose it, for a protocol that must name it before the request runs."""
+        default = self.find(name).version
+        versions = self._backend.snapshot().models[name].versions
+        shares = [each.traffic for each in versions.values()]
+        return random.choices(list(versions), shares)[0] if any(shares) else default
+
+    def generating(self) -> Sequence[GeneratingListing]:
+        """The default version of every generating model that takes requests."""
+        return self._catalog.all_generating()
+
+    async def inspect(self, name: str, version: str | None = None) -> Loaded:
+        """What only a worker can tell of a version, such as its signature. It may have to be loaded for that."""
+        if loaded := lookup.find(self._backend.snapshot(), name, version).loaded:
+            return loaded
+        listing = self.find(name, version)
+        with self._calls.open("inspect", ModelRequest(version=listing.version)) as call:
+            loaded = (await call.lease(listing)).version.loaded
+        assert loaded
+        return loaded
 
     async def load(self, name: str) -> ModelInfo:
         """Undo `unload`, try failed versions again, and wait for the outcome."""
-        await self._sessions.load(name)
+        await self._backend.load(name)
         self.find(name)
         return self.model(name)
 
     async def unload(self, name: str) -> ModelInfo:
         """Take a model out of service until `load` or a restart. Its running requests finish."""
         self.model(name)
-        self._sessions.unload(name)
+        await self._backend.unload(name)
         return self.model(name)
 
     async def metrics(self) -> bytes:
         """In Prometheus's text format."""
-        return await metrics.render(self._catalog.gauges())
-
-    def refused(self, method: str, error: SeqserveError) -> None:
-        """Count a request that a protocol turned away before it got here."""
-        metrics.UNROUTED.request(method, error.code)
+        return await self._backend.metrics()
 
     def abort(self) -> None:
         """Give every unfinished request its final answer."""
         self._calls.fail_all(Unavailable("The server is shutting down; send the request again."))
 
-    async def _answer(self, method: str, request: Request, work: Callable[[Request, Call], Awaitable[Reply]]) -> Reply:
+    async def _answer(
+        self, method: str, request: Request, task: Callable[[Request, Call], Awaitable[Result]]
+    ) -> Result:
         """A request whose version is lost goes to the next, unless it asked for that one."""
         with self._calls.open(method, request) as call:
             try:
-                return await work(request, call)
+                return await task(request, call)
             except VersionLost:
                 if request.version:
                     raise
             call.start_over()
-            return await work(request, call)
+            return await task(request, call)
 
-    async def _translate(self, request: TranslateRequest, call: Call) -> TranslateReply:
-        *_, reply = [event async for event in await self._start_translating(request, call)]
-        assert isinstance(reply, TranslateReply)
+    @asynccontextmanager
+    async def _stream(
+        self, method: str, request: Request, start: Callable[[Request, Call], Awaitable[AsyncIterator[Event]]]
+    ) -> AsyncIterator[AsyncIterator[Event]]:
+        request = request.model_copy(update={"stream": True})
+        with self._calls.open(method, request) as call:
+            yield _relay(await start(request, call), call)
+
+
+def _last(
+    start: Callable[[Request, Call], Awaitable[AsyncIterator[object]]], kind: type[Result]
+) -> Callable[[Request, Call], Awaitable[Result]]:
+    """A task that can stream, as one that gives only its reply."""
+
+    async def task(request: Request, call: Call) -> Result:
+        *_, reply = [event async for event in await start(request, call)]
+        assert isinstance(reply, kind)
         return reply
 
-    async def _generate(self, request: GenerateRequest, call: Call) -> GenerateReply:
-        *_, reply = [event async for event in await self._start_generating(request, call)]
-        assert isinstance(reply, GenerateReply)
-        return reply
-
-    async def _score(self, request: ScoreRequest, call: Call) -> ScoreReply:
-        model = self._catalog.generating(request.model, request.version)
-        call.hold([model])
-        call.expect(self._measure(request.inputs, request.targets))
-        return await generation.score(request, model, call)
-
-    async def _predict(self, request: PredictRequest, call: Call) -> PredictReply:
-        model = self._catalog.tensor(request.model, request.version)
-        call.hold([model])
-        call.expect(1 + sum(map(_size, request.inputs.values())) // _SEGMENT_BYTES, divisible=False)
-        call.admit(model)
-        inputs = await call.compute(tensors.conform, request.inputs, model.loaded.inputs, model.config.max_batch_size)
-        call.submit(model, [PredictJob(0, inputs)])
-        [answer] = [answer async for answer in call.events()]
-        assert isinstance(answer, Predicted)
-        return PredictReply(model=model.name, version=model.version, outputs=answer.outputs)
-
-    async def _start_translating(self, request: TranslateRequest, call: Call) -> AsyncIterator[Delta | TranslateReply]:
-        models = self._catalog.translating(request.model, request.version)
-        call.hold(models)
-        call.expect(self._measure(request.texts, [request.target_prefix or ""]))
-        try:
-            router = Router(models, request.source, request.target)
-        except InvalidRequest as error:
-            if request.model or not (name := self._catalog.first_loading()):
-                raise
-            raise Unavailable(f"{error} The model {name!r} is still loading; try again in a moment.") from None
-        return await translation.start(request, router, call)
-
-    async def _start_generating(self, request: GenerateRequest, call: Call) -> AsyncIterator[Delta | GenerateReply]:
-        model = self._catalog.generating(request.model, request.version)
-        call.hold([model])
-        call.expect(self._measure(request.inputs, [request.target_prefix or ""]))
-        return await generation.start(request, model, call)
-
-    def _measure(self, texts: list[str], targets: list[str]) -> int:
-        """Enforce the limits on text, and guess how many segments it makes."""
-        most_texts, most_characters = self.settings.max_texts, self.settings.max_characters
-        if (count := max(len(texts), len(targets))) > most_texts:
-            raise TooLarge(f"The request has {count} texts and the limit is {most_texts}; send several requests.")
-        if (characters := sum(map(len, texts)) + sum(map(len, targets))) > most_characters:
-            raise TooLarge(
-                f"The request has {characters} characters and the limit is {most_characters}; send several requests."
-            )
-        try:
-            "".join(texts + targets).encode()
-        except UnicodeEncodeError:
-            raise InvalidRequest("A text holds a lone surrogate; send valid Unicode.") from None
-        return max(len(texts), characters // _SEGMENT_CHARACTERS)
+    return task
 
 
-def _size(value: object) -> int:
-    """The bytes of a tensor, or about those of nested lists in memory."""
-    if isinstance(value, Tensor):
-        return len(value.data)
-    size = 32  # a number and its place in a list
-    while isinstance(value, list) and value:
-        size, value = size * len(value), value[0]
-    return min(size, 64 * _SEGMENT_BYTES)
+async def _relay(events: AsyncIterator[Event], call: Call) -> AsyncIterator[Event]:
+    """Pass a stream on, and note how it ends."""
+    call.outcome = "cancelled"
+    try:
+        async for event in events:
+            if isinstance(event, Reply):
+                call.outcome = "ok"
+            yield event
+    except Exception as error:
+        call.outcome = code(error)
+        raise error if isinstance(error, SeqserveError) else internal(error) from None

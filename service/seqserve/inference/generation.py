@@ -15,29 +15,35 @@ from seqserve.contracts.schema import (
     ScoreRequest,
 )
 from seqserve.errors import InvalidRequest, TooLarge
+from seqserve.inference import sizes
 from seqserve.inference.call import Call
 from seqserve.inference.decoding import Decoding
 from seqserve.inference.model import GeneratingModel
+from seqserve.inference.run import Run
 from seqserve.text.languages import Pair
 
 
-async def start(request: GenerateRequest, model: GeneratingModel, call: Call) -> AsyncIterator[Delta | GenerateReply]:
+async def start(request: GenerateRequest, call: Call) -> AsyncIterator[Delta | GenerateReply]:
     """Validate and queue the request. The iterator gives deltas if it streams, and the reply last."""
-    call.admit(model)
+    listing = call.catalog.generating(request.model, request.version)
+    call.size = sizes.of_texts(call.settings, request.inputs, [request.target_prefix or ""])
+    run, model = await call.lease_generating(listing)
     jobs = await call.compute(_generate_jobs, request, model, call.settings.max_beams)
-    call.submit(model, jobs)
-    return _events(request, model, call, {job.id: index for index, job in enumerate(jobs)})
+    run.submit(jobs)
+    return _events(request, model, call, run, {job.id: index for index, job in enumerate(jobs)})
 
 
-async def score(request: ScoreRequest, model: GeneratingModel, call: Call) -> ScoreReply:
+async def score(request: ScoreRequest, call: Call) -> ScoreReply:
+    listing = call.catalog.generating(request.model, request.version)
+    call.size = sizes.of_texts(call.settings, request.inputs, request.targets)
     if len(request.inputs) != len(request.targets):
         raise InvalidRequest(
             f"There are {len(request.inputs)} inputs and {len(request.targets)} targets; give one target for each."
         )
-    call.admit(model)
+    run, model = await call.lease_generating(listing)
     jobs = await call.compute(_score_jobs, request, model)
-    call.submit(model, jobs)
-    found = {answer.id: answer.log_probs async for answer in call.events() if isinstance(answer, Scored)}
+    run.submit(jobs)
+    found = {answer.id: answer.log_probs async for answer in run.events() if isinstance(answer, Scored)}
     scores = [Score(log_prob=math.fsum(found[job.id]), token_log_probs=found[job.id]) for job in jobs]
     return ScoreReply(model=model.name, version=model.version, scores=scores)
 
@@ -76,11 +82,11 @@ def _check_length(what: str, tokens: list[int], limit: int, advice: str) -> None
 
 
 async def _events(
-    request: GenerateRequest, model: GeneratingModel, call: Call, places: dict[int, int]
+    request: GenerateRequest, model: GeneratingModel, call: Call, run: Run, places: dict[int, int]
 ) -> AsyncIterator[Delta | GenerateReply]:
     streams = {job_id: model.tokenizer.stream() for job_id in places} if request.stream else {}
     outputs: dict[int, Output] = {}
-    async for event in call.events():
+    async for event in run.events():
         text = ""
         if isinstance(event, Tokens):
             text = streams[event.id].add(event.tokens)

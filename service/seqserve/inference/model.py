@@ -1,10 +1,10 @@
-"""A loaded version of a model, as requests use it."""
+"""A version of a model as requests see it: listed, which is enough to route by, and loaded."""
 
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from seqserve.contracts.messages import Loaded
-from seqserve.scheduler.queue import Queue
+from seqserve.contracts.backend import VersionSnapshot
+from seqserve.errors import ModelError
 from seqserve.store.config import ModelConfig
 from seqserve.store.manifest import Languages, Manifest
 from seqserve.text.languages import Pairs
@@ -12,22 +12,34 @@ from seqserve.text.splitter import Splitter
 from seqserve.text.tokenizers import Tokenizer
 
 
-@dataclass(eq=False)
-class Model:
-    """On its own, a tensor model."""
+class Listing:
+    """What the store tells of a version. On its own, a tensor model."""
 
-    name: str
-    version: str
-    config: ModelConfig
-    loaded: Loaded
-    queue: Queue
+    def __init__(self, snapshot: VersionSnapshot) -> None:
+        self.name, self.version = snapshot.model, snapshot.version
+        self.config = ModelConfig.model_validate(snapshot.config)
 
 
-class GeneratingModel(Model):
-    def __init__(self, model: Model, folder: Path) -> None:
+class GeneratingListing(Listing):
+    def __init__(self, snapshot: VersionSnapshot) -> None:
+        super().__init__(snapshot)
+        self.manifest = Manifest.model_validate_json(snapshot.manifest or b"")
+        self.fault: ModelError | None = None  # which keeps it from loading
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        try:
+            return Pairs(self.manifest, [Languages(**pairs.model_dump()) for pairs in self.config.languages or []])
+        except ModelError as error:
+            self.fault = error
+            return Pairs(self.manifest)
+
+
+class GeneratingModel(GeneratingListing):
+    def __init__(self, snapshot: VersionSnapshot) -> None:
         """Reads the tokenizer, so call it in a thread. Raises ModelError."""
-        super().__init__(model.name, model.version, model.config, model.loaded, model.queue)
-        self.manifest = Manifest.model_validate(self.loaded.manifest)
-        self.tokenizer = Tokenizer(folder, self.manifest)
+        super().__init__(snapshot)
+        self.tokenizer = Tokenizer(Path(snapshot.folder), self.manifest)
         self.splitter = Splitter(self.tokenizer, self.manifest.max_source_tokens)
-        self.pairs = Pairs(self.manifest, [Languages(**pairs.model_dump()) for pairs in self.config.languages or []])
+        if self.pairs is not None and self.fault:
+            raise self.fault

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from seqserve.errors import InvalidRequest
-from seqserve.inference.model import GeneratingModel
+from seqserve.inference.model import GeneratingListing
 from seqserve.text import detection, languages
 from seqserve.text.languages import Pair
 
@@ -14,15 +14,20 @@ _LONGEST_CODE = 40  # longer than any real one
 
 
 class Route(NamedTuple):
-    model: GeneratingModel
+    model: GeneratingListing
     pair: Pair
 
 
-class Router:
-    """For one request. Raises InvalidRequest, with the pairs that are served, where no model can serve it."""
+def rank(model: GeneratingListing) -> tuple[int, int, str]:
+    """Of the models that serve a pair, the lowest wins."""
+    return -model.config.priority, len(model.pairs), model.name
 
-    def __init__(self, models: Sequence[GeneratingModel], source: str | None, target: str) -> None:
-        self._models = sorted(models, key=lambda model: (-model.config.priority, len(model.pairs), model.name))
+
+class Router:
+    """Shared by all requests for one source and target. Raises InvalidRequest where no model can serve them."""
+
+    def __init__(self, models: Sequence[GeneratingListing], source: str | None, target: str) -> None:
+        self._models = sorted(models, key=rank)
         self._target = target.strip()[:_LONGEST_CODE]
         stated = (source or "").strip()[:_LONGEST_CODE]
         if stated.lower() not in ("", "auto"):

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Iterable
 
-from seqserve.contracts.messages import Answer, Failed, Generated, Job, Report, Tokens, Work
+from seqserve.contracts.messages import Answer, Failed, Generated, Job, Report, Scored, Tokens, Work
 from seqserve.contracts.settings import Settings
 from seqserve.scheduler.activity import Activity
 from seqserve.scheduler.process import Worker
@@ -20,9 +20,10 @@ _RUN_ALONE, _GIVE_UP = 2, 3  # strikes; a death is one and a hang two
 
 class Dispatcher:
     def __init__(self, settings: Settings, metrics: VersionMetrics, activity: Activity) -> None:
-        self.queue = Queue(settings.max_queue, metrics, self._wake, self._withdraw)
+        self.queue = Queue(settings.max_queue, self._wake, self._withdraw)
         self.workers: list[Worker] = []
         self.answered = 0
+        self._metrics = metrics
         self._activity = activity
         self._hang_timeout = settings.hang_timeout
         self._suspects: deque[Task] = deque()
@@ -46,7 +47,7 @@ class Dispatcher:
         for task in reversed(tasks):  # of suspects the oldest runs last, as the likeliest to have caused a hang
             if task.job.id not in task.ticket.running:
                 continue
-            task.heard = 0
+            task.streamed = 0
             task.strikes += 1 if not worker.hung else _GIVE_UP if was_alone else _RUN_ALONE
             if task.strikes >= _GIVE_UP and was_alone:
                 fault = f"ran for over {self._hang_timeout:g} s on" if worker.hung else "crashed repeatedly on"
@@ -71,12 +72,12 @@ class Dispatcher:
     def on_report(self, worker: Worker, report: Report) -> None:
         worker.last = report
         if report.batch_size:
-            self.queue.metrics.batch_size.observe(report.batch_size)
-            self.queue.metrics.step_duration.observe(report.seconds)
+            self._metrics.batch_size.observe(report.batch_size)
+            self._metrics.step_duration.observe(report.seconds)
         for job_id in report.started:
             worker.unstarted.pop(job_id, None)
             if task := worker.tasks.get(job_id):
-                task.ticket.receiver.started(task.ticket, report.seconds)
+                task.ticket.start(report.seconds)
         for tokens in report.streamed:
             if task := worker.tasks.get(tokens.id):
                 self._stream(task, tokens.tokens)
@@ -84,7 +85,7 @@ class Dispatcher:
             if answer.id in worker.tasks:
                 task = _release(worker, answer.id)
                 self.answered += 1
-                task.ticket.receiver.started(task.ticket, report.seconds)
+                task.ticket.start(report.seconds)
                 self._deliver(task, answer)
         worker.shared = len(worker.tasks) > 1
         worker.abandoned = not worker.tasks and bool(report.active_rows)
@@ -97,19 +98,24 @@ class Dispatcher:
 
     def _stream(self, task: Task, tokens: list[int]) -> None:
         """After a restart a job repeats itself, and the client is given only what is new."""
-        repeated = task.sent[task.heard : task.heard + len(tokens)]
-        task.heard += len(tokens)
+        repeated = task.sent[task.streamed : task.streamed + len(tokens)]
+        task.streamed += len(tokens)
         if tokens[: len(repeated)] != repeated:
-            task.ticket.receiver.receive(task, _diverged(task))
+            self.queue.cancel(task.ticket, [task.job.id])
+            task.ticket.receiver.receive(_diverged(task))
         elif new := tokens[len(repeated) :]:
             task.sent += new
-            task.ticket.receiver.receive(task, Tokens(task.job.id, new))
+            task.ticket.receiver.receive(Tokens(task.job.id, new))
 
     def _deliver(self, task: Task, answer: Answer) -> None:
         del task.ticket.running[answer.id]
         if task.sent and isinstance(answer, Generated) and answer.hypotheses[0].tokens[: len(task.sent)] != task.sent:
             answer = _diverged(task)
-        task.ticket.receiver.receive(task, answer)
+        elif isinstance(answer, Generated | Scored):
+            written = sum(len(each.tokens) for each in answer.hypotheses) if isinstance(answer, Generated) else 0
+            self._metrics.tokens(source_length(task.job), written)
+        task.ticket.progressed = time.monotonic()
+        task.ticket.receiver.receive(answer)
 
     def _withdraw(self, job_ids: Iterable[int]) -> None:
         for worker in self.workers:

@@ -10,7 +10,7 @@ _GATHER = 0.2  # seconds
 _LONGEST = 4000  # bytes, from the end
 
 
-class Printout:
+class WorkerOutput:
     """Give `writer` to the process, and then close it."""
 
     def __init__(self, labels: dict[str, str]) -> None:

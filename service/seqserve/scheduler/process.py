@@ -18,8 +18,9 @@ from seqserve.contracts.frames import Frames, frame
 from seqserve.contracts.messages import Load, Loaded, LoadFailed, Report
 from seqserve.contracts.tensors import ANY
 from seqserve.errors import ModelError
-from seqserve.scheduler.output import Printout
+from seqserve.scheduler.output import WorkerOutput
 from seqserve.scheduler.queue import Task
+from seqserve.telemetry import system
 
 
 class Crashed(ModelError):
@@ -46,6 +47,7 @@ class Worker(asyncio.Protocol):
         self.hung = False
         self.has_spare_threads = False
         self.load_seconds: float | None = None  # until it is warm
+        self.warm_bytes = 0  # its own memory when it had loaded
         self.closed = asyncio.Event()
         self._on_report = on_report
         self._frames: Frames[Report] = Frames(Report)
@@ -54,32 +56,32 @@ class Worker(asyncio.Protocol):
         self._transport: asyncio.Transport | None = None
 
         self._socket, theirs = socket.socketpair()
-        self._printout = Printout(labels)
+        self._output = WorkerOutput(labels)
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "seqserve.worker.loop", str(theirs.fileno()), runtime],
                 env=_environment(threads),
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
-                stdout=self._printout.writer,
-                stderr=self._printout.writer,
+                stdout=self._output.writer,
+                stderr=self._output.writer,
                 process_group=0,  # out of reach of the terminal's Ctrl-C
             )
         except OSError as error:
             self._socket.close()
-            self._printout.close()
+            self._output.close()
             raise Killed(f"A worker process cannot be started: {error.strerror}.") from error
         finally:
             theirs.close()
-            os.close(self._printout.writer)
+            os.close(self._output.writer)
         self.pid = self._process.pid
         self._offer_to_oom_killer(1000)
 
-    async def load(self, order: Load, timeout: float) -> Loaded:
+    async def load(self, request: Load, timeout: float) -> Loaded:
         """Raises ModelError, after which the worker can only be stopped."""
         self._transport, _ = await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=self._socket)
         began = time.monotonic()
-        self.send(order)
+        self.send(request)
         await asyncio.wait([self._outcome], timeout=timeout)
         if not self._outcome.done():
             raise ModelError(f"Loading and probing took over {timeout:g} s; raise --load-timeout if it needs longer.")
@@ -88,13 +90,14 @@ class Worker(asyncio.Protocol):
             cause = await self.stop()
             if self._process.returncode == -signal.SIGKILL:
                 raise Killed("The worker was killed while it loaded the model, most likely for lack of memory.")
-            raise Crashed(f"The worker {cause} while it loaded the model. {self._printout.last_words}".strip())
+            raise Crashed(f"The worker {cause} while it loaded the model. {self._output.last_words}".strip())
         if isinstance(outcome, LoadFailed):
             raise ModelError(outcome.reason)
-        self._printout.read()
-        self._printout.withheld = any(spec.datatype in ("BYTES", ANY) for spec in outcome.inputs)
+        self._output.read()
+        self._output.withheld = any(spec.datatype in ("BYTES", ANY) for spec in outcome.inputs)
         self.last, self.load_seconds = Report(outcome.capacity), time.monotonic() - began
-        self.has_spare_threads = order.spare_threads > order.threads and outcome.manifest is not None
+        self.has_spare_threads = request.spare_threads > request.threads and outcome.manifest is not None
+        self.warm_bytes = system.private_memory(self.pid)
         self._offer_to_oom_killer(500)
         return outcome
 
@@ -106,13 +109,6 @@ class Worker(asyncio.Protocol):
     def is_suspended(self) -> bool:
         with suppress(psutil.Error):
             return psutil.Process(self.pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
-        return False
-
-    def has_mapped(self, paths: list[str]) -> bool:
-        """Whether it reads any of these very files, and not an earlier file of the same name, straight from disk."""
-        with suppress(OSError):
-            mappings = Path(f"/proc/{self.pid}/maps").read_text(errors="surrogateescape")
-            return any(f" {os.path.realpath(path)}\n" in mappings for path in paths)
         return False
 
     def kill(self) -> None:
@@ -131,8 +127,8 @@ class Worker(asyncio.Protocol):
             self._socket.close()
         while (status := self._process.poll()) is None:
             await asyncio.sleep(0.005)
-        self._printout.read()
-        self._printout.close()
+        self._output.read()
+        self._output.close()
         return f"exited with status {status}" if status >= 0 else f"was ended by {_signal_name(-status)}"
 
     def data_received(self, data: bytes) -> None:

@@ -1,43 +1,49 @@
 """One version's bounded queue, in which requests take turns."""
 
 import asyncio
+import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
-from seqserve.contracts.messages import Answer, Job, PredictJob, Tokens
-from seqserve.errors import Overloaded, SeqserveError, Unavailable
-from seqserve.telemetry.metrics import VersionMetrics
+from seqserve.contracts.backend import LeaseRequest, Receiver, VersionLost, VersionSnapshot
+from seqserve.contracts.messages import Job, PredictJob
+from seqserve.errors import DeadlineExceeded, Overloaded, SeqserveError
 
 _LARGE_REQUESTS = 32  # as many large requests fill the queue
 
 
-class VersionLost(Unavailable):
-    """A version stopped before its requests had finished."""
-
-
-class Receiver(Protocol):
-    """The request that a ticket belongs to."""
-
-    def started(self, ticket: "Ticket", step_seconds: float) -> None: ...
-
-    def receive(self, task: "Task", event: Tokens | Answer) -> None: ...
-
-    def fail(self, error: SeqserveError) -> None: ...
-
-
 @dataclass(eq=False, slots=True)
 class Ticket:
-    """A request's place in a queue."""
+    """A request's place in a queue, which is its `Lease`."""
 
-    receiver: Receiver
     queue: "Queue"
+    version: VersionSnapshot
+    receiver: Receiver
+    has_deadline: bool
+    progressed: float
+    has_started: bool = False
     places: int = 0
     waiting: deque["Task"] = field(default_factory=deque)
     running: dict[int, "Task"] = field(default_factory=dict)  # by job id; those that have left the queue
-    input_tokens: int = 0
-    output_tokens: int = 0
+
+    def submit(self, jobs: Sequence[Job]) -> None:
+        self.queue.put(self, jobs)
+
+    def cancel(self, job_ids: Collection[int]) -> None:
+        self.queue.cancel(self, job_ids)
+
+    def close(self) -> None:
+        self.queue.leave(self)
+
+    def start(self, step_seconds: float) -> None:
+        if not self.has_started:
+            self.has_started = True
+            self.receiver.started(step_seconds)
+
+    def fail(self, error: SeqserveError) -> None:
+        self.close()
+        self.receiver.fail(error)
 
 
 @dataclass(eq=False, slots=True)
@@ -48,7 +54,7 @@ class Task:
     ticket: Ticket
     strikes: int = 0  # from workers that died while they held it
     sent: list[int] = field(default_factory=list)  # tokens that the client has been given
-    heard: int = 0  # how many tokens its present run has streamed
+    streamed: int = 0  # how many tokens its present run has streamed
 
 
 def source_length(job: Job) -> int:
@@ -58,12 +64,10 @@ def source_length(job: Job) -> int:
 class Queue:
     """A request takes one place for each waiting job, up to a window, so any one request fits an empty queue."""
 
-    def __init__(
-        self, limit: int, metrics: VersionMetrics, wake: Callable[[], None], withdraw: Callable[[Iterable[int]], None]
-    ) -> None:
-        self.metrics = metrics
+    def __init__(self, limit: int, wake: Callable[[], None], withdraw: Callable[[Iterable[int]], None]) -> None:
         self.window = max(1, limit // _LARGE_REQUESTS)
         self.depth = 0
+        self.last_used = time.monotonic()
         self._limit = limit
         self._wake = wake
         self._withdraw = withdraw
@@ -71,36 +75,32 @@ class Queue:
         self._turns: dict[Ticket, None] = {}  # those with waiting jobs, in order
         self._newcomers: dict[Ticket, None] = {}  # the same for those that have yet to get a turn
         self._newcomer_is_next = True
-        self._users = 0
         self._unused = asyncio.Event()
         self._closed: str | None = None
 
-    def lend(self) -> None:
-        """Keep the version's workers until `give_back`."""
-        self._users += 1
-
-    def give_back(self) -> None:
-        self._users -= 1
-        if not self._users:
-            self._unused.set()
+    @property
+    def is_used(self) -> bool:
+        return bool(self._tickets)
 
     async def unused(self) -> None:
-        while self._users:
+        while self._tickets:
             self._unused.clear()
             await self._unused.wait()
 
-    def enter(self, receiver: Receiver, places: int) -> Ticket:
+    def enter(self, request: LeaseRequest, version: VersionSnapshot, receiver: Receiver) -> Ticket:
         """Reserve places for a request that is still being prepared."""
         if self._closed:
             raise VersionLost(self._closed)
-        if self.depth >= self._limit:
+        if self.depth >= self._limit and not request.is_admitted:
             raise Overloaded(f"The model's queue is full, with {self.depth} segments; try again in a moment.")
-        ticket = Ticket(receiver, self)
+        ticket = Ticket(self, version, receiver, request.has_deadline, time.monotonic())
         self._tickets.add(ticket)
-        self._resize(ticket, places)
+        self._resize(ticket, min(request.segments, self.window) if request.divisible else request.segments)
         return ticket
 
     def put(self, ticket: Ticket, jobs: Iterable[Job]) -> None:
+        if ticket not in self._tickets:
+            return
         ticket.waiting.extend(Task(job, ticket) for job in jobs)
         self._resize(ticket, max(ticket.places, min(self.window, len(ticket.waiting))))
         if ticket.waiting and ticket not in self._turns:
@@ -132,22 +132,41 @@ class Queue:
         self._resize(ticket, min(ticket.places, len(ticket.waiting)))
         return task
 
+    def cancel(self, ticket: Ticket, job_ids: Collection[int]) -> None:
+        if running := [job_id for job_id in job_ids if ticket.running.pop(job_id, None)]:
+            self._withdraw(running)
+        if len(running) < len(job_ids) and ticket.waiting:
+            cancelled = set(job_ids)
+            ticket.waiting = deque(task for task in ticket.waiting if task.job.id not in cancelled)
+            self._resize(ticket, min(ticket.places, len(ticket.waiting)))
+        if not ticket.waiting:
+            self._turns.pop(ticket, None)
+            self._newcomers.pop(ticket, None)
+
     def leave(self, ticket: Ticket) -> None:
         """Forget a request, and cancel the jobs that it has in workers."""
-        self._tickets.discard(ticket)
-        self._turns.pop(ticket, None)
-        self._newcomers.pop(ticket, None)
-        self._resize(ticket, 0)
         ticket.waiting.clear()
-        if ticket.running:
-            self._withdraw(ticket.running)
-            ticket.running.clear()
+        self.cancel(ticket, list(ticket.running))
+        self._resize(ticket, 0)
+        self._tickets.discard(ticket)
+        self.last_used = time.monotonic()
+        if not self._tickets:
+            self._unused.set()
+
+    def fail_stalled(self, now: float, patience: float) -> None:
+        """A job in a worker counts as progress, since the worker is watched."""
+        for ticket in list(self._tickets):
+            if ticket.running or not ticket.waiting:
+                ticket.progressed = now
+            elif not ticket.has_deadline and now - ticket.progressed > patience:
+                advice = "try again, or set a timeout"
+                ticket.fail(DeadlineExceeded(f"The request made no progress for {patience:g} s; {advice}."))
 
     def close(self, reason: str) -> None:
         """Fail every request, now and from now on."""
         self._closed = reason
         for ticket in list(self._tickets):
-            ticket.receiver.fail(VersionLost(reason))
+            ticket.fail(VersionLost(reason))
 
     def _resize(self, ticket: Ticket, places: int) -> None:
         self.depth += places - ticket.places

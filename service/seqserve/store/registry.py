@@ -1,5 +1,6 @@
-"""What the store holds, and which of its versions to load or drop next. Nothing here loads a model."""
+"""What the store holds. Nothing here loads a model."""
 
+import hashlib
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -10,8 +11,10 @@ from typing import NamedTuple
 from seqserve.errors import ModelError
 from seqserve.store import config
 from seqserve.store.config import ModelConfig
+from seqserve.store.manifest import FILE_NAME, Manifest, Runtime
 
-_DEEPEST = 8  # folders inside a version; links may form a circle
+_DEEPEST = 8  # folders inside a version
+_CHOICES = {"versions", "num_versions", "traffic"}  # which versions run, and not how
 
 
 class File(NamedTuple):
@@ -26,20 +29,18 @@ class StoredVersion:
     number: int
     folder: Path
     files: tuple[File, ...]
-    stamp: int  # changes with its files and with the model's settings
+    digest: str  # of its files' names, sizes and times, and of the model's settings
+    runtime: Runtime = "onnx"
+    manifest: bytes | None = None  # a generating model's, as JSON
+    error: str | None = None  # why it cannot be loaded
 
     @property
     def size(self) -> int:
         return sum(file.size for file in self.files)
 
-    @property
-    def runtime(self) -> str:
-        """A guess, good enough to plan with."""
-        return "torchscript" if any(file.path.endswith(".pt") for file in self.files) else "onnx"
-
-    def rewritten_since(self, earlier: "StoredVersion") -> list[str]:
-        before = {(file.path, file.size, file.modified) for file in earlier.files}
-        return [file.path for file in self.files if (file.path, file.size, file.modified) not in before]
+    def is_intact(self) -> bool:
+        """Whether its files are still there, with the sizes and times that they had."""
+        return all(_stat(Path(file.path))[:3] == file[:3] for file in self.files)
 
 
 @dataclass(frozen=True)
@@ -52,45 +53,23 @@ class StoredModel:
 
     @property
     def candidates(self) -> list[int]:
-        """The versions that its settings allow, highest first."""
-        pinned = self.config.versions if isinstance(self.config.versions, list) else self.versions
-        return sorted(self.versions.keys() & pinned, reverse=True)
+        """The versions that its settings allow: by their share of the traffic, and then the highest first."""
+        allowed = self.versions.keys() & (_pinned(self.config) or self.versions)
+        return sorted(allowed, key=lambda number: (self.config.traffic.get(number, 0), number), reverse=True)
 
 
-@dataclass(frozen=True)
-class Plan:
-    load: int | None = None
-    drop: list[int] = field(default_factory=list)
-
-
-def plan(model: StoredModel, running: Mapping[int, int], failed: Mapping[int, int]) -> Plan:
-    """The next change, given the stamps of the versions that run and of those that have failed.
-
-    Nothing is dropped until all that is wanted has been tried, and then only if something else works.
-    """
-    if model.error:
-        return Plan(drop=[] if model.versions else list(running))
-    stamps = {number: model.versions[number].stamp for number in model.candidates}
-    usable = [number for number, stamp in stamps.items() if number in running or failed.get(number) != stamp]
-    wanted = usable[: model.config.num_versions] if model.config.versions == "latest" else usable
-    for number in wanted:
-        if stamps[number] not in (running.get(number), failed.get(number)):
-            return Plan(load=number)
-    return Plan(drop=[number for number in running if wanted and number not in wanted])
-
-
-def scan(store: Path) -> dict[str, StoredModel]:
-    """Raises OSError where the store itself cannot be listed."""
-    folders = (Path(entry.path) for entry in _entries(store) if entry.is_dir())
-    models = (_read(folder) for folder in folders if folder.name.isprintable() and folder.name != "lost+found")
+def scan(store: Path, known: Mapping[str, StoredModel] | None = None) -> dict[str, StoredModel]:
+    """A version that is as in `known` is not read again. Raises OSError where the store itself cannot be listed."""
+    names = (entry.name for entry in _entries(store) if entry.name.isprintable() and entry.name != "lost+found")
+    models = (_read(store / name, known[name].versions if known and name in known else {}) for name in names)
     return {model.name: model for model in models if model}
 
 
-def _read(folder: Path) -> StoredModel | None:
+def _read(folder: Path, known: Mapping[int, StoredVersion]) -> StoredModel | None:
     name = folder.name
     try:
         entries = _entries(folder)
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         return StoredModel(name, {}, error=f"Its folder cannot be read: {error.strerror}.")
@@ -101,21 +80,48 @@ def _read(folder: Path) -> StoredModel | None:
         settings, warnings = config.read(folder)
     except ModelError as error:
         fault = str(error)
-    # Settings count by their meaning, so that a new comment reloads nothing; nor does the choice of versions.
-    probes = settings.probes and _stat(folder / settings.probes)
-    common = settings.model_dump_json(exclude={"versions", "num_versions"}), probes
+    # Settings count by their meaning, so that a new comment reloads nothing.
+    common = settings.model_dump_json(exclude=_CHOICES), settings.probes and _stat(folder / settings.probes)
     versions = {}
     for entry in entries:
-        if entry.name.isascii() and entry.name.isdigit() and entry.is_dir():
-            files = tuple(_files(Path(entry.path), _DEEPEST))
+        if entry.name.isascii() and entry.name.isdigit():
             number = int(entry.name)
-            versions[number] = StoredVersion(number, Path(entry.path), files, hash((common, files)))
+            if version := _version(number, Path(entry.path), common, known.get(number)):
+                versions[number] = version
     if not versions:
         fault = f"It has no version; put its files in a numbered folder, such as {name}/1/."
-    elif isinstance(settings.versions, list) and (absent := sorted(set(settings.versions) - versions.keys())):
+    elif absent := sorted({*_pinned(settings), *settings.traffic} - versions.keys()):
         note = f"Its settings pin the versions {absent}, which are not in the store; it has {sorted(versions)}."
-        warnings, fault = [*warnings, note], None if versions.keys() & settings.versions else note
+        warnings, fault = [*warnings, note], None if versions.keys() & (_pinned(settings) or versions) else note
     return StoredModel(name, versions, settings, warnings, fault)
+
+
+def _pinned(settings: ModelConfig) -> set[int]:
+    """None means any."""
+    if settings.versions == "all":
+        return set()
+    return {*settings.traffic, *(() if settings.versions == "latest" else settings.versions)}
+
+
+def _version(number: int, folder: Path, common: object, known: StoredVersion | None) -> StoredVersion | None:
+    try:
+        files = tuple(_files(folder, _DEEPEST, set()))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        return StoredVersion(number, folder, (), "", error=f"Its folder cannot be read: {error.strerror}.")
+    digest = hashlib.sha256(ascii((common, files)).encode()).hexdigest()
+    if known and known.digest == digest and not known.error:
+        return known
+    names = {file.path.removeprefix(f"{folder}{os.sep}") for file in files}
+    if FILE_NAME not in names:
+        is_torch = "model.onnx" not in names and not names.isdisjoint(("model.pt", "model.pt2"))
+        return StoredVersion(number, folder, files, digest, "torchscript" if is_torch else "onnx")
+    try:
+        manifest = Manifest.read(folder)
+    except ModelError as error:
+        return StoredVersion(number, folder, files, digest, error=str(error))
+    return StoredVersion(number, folder, files, digest, manifest.runtime, manifest.model_dump_json().encode())
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
@@ -123,13 +129,15 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
         return sorted((entry for entry in entries if not entry.name.startswith(".")), key=lambda entry: entry.name)
 
 
-def _files(folder: Path, depth: int) -> Iterator[File]:
-    with suppress(OSError):
-        for entry in _entries(folder):
-            if not entry.is_dir():
-                yield _stat(Path(entry.path))
-            elif depth:
-                yield from _files(Path(entry.path), depth - 1)
+def _files(folder: Path, depth: int, seen: set[tuple[int, int]]) -> Iterator[File]:
+    """Each folder counts once, since links may form circles."""
+    status = folder.stat()
+    if not depth or (status.st_dev, status.st_ino) in seen:
+        return
+    seen.add((status.st_dev, status.st_ino))
+    for entry in _entries(folder):
+        with suppress(OSError):
+            yield from _files(Path(entry.path), depth - 1, seen) if entry.is_dir() else [_stat(Path(entry.path))]
 
 
 def _stat(path: Path) -> File:

@@ -1,89 +1,84 @@
 """The server's cores and memory, divided among its models."""
 
-import asyncio
-import os
-from collections.abc import Iterable, Mapping
-
-import psutil
+from collections.abc import Mapping
 
 from seqserve.contracts.messages import Load
 from seqserve.contracts.settings import Settings
-from seqserve.inference.catalog import Entry
 from seqserve.store.registry import StoredVersion
 from seqserve.supervisor import resources
-from seqserve.supervisor.session import Session
+from seqserve.supervisor.entry import Entry
 
+_LEAST_STATE_BYTES = 32 * 2**20
 _SERVER_BYTES = 192 * 2**20
-_WORKER_BYTES = {"onnx": 48 * 2**20, "torchscript": 192 * 2**20}  # an interpreter and a runtime, without a model
+_WORKER_BYTES = {"onnx": 64 * 2**20, "torchscript": 352 * 2**20}  # an interpreter and a runtime, without a model
 _STATE_SHARE = 0.75  # of a worker's spare memory; the rest is for activations
 _MOST_SPARE_THREADS = 4
-_LEAST_STATE_BYTES = 32 * 2**20
 
 
 class Budget:
+    """Eager models share the cores and the memory, of which they leave half where others load on demand."""
+
     def __init__(self, settings: Settings, entries: Mapping[str, Entry]) -> None:
         self.cores = settings.workers or resources.cores()
         self.memory = min(settings.memory or resources.memory_limit(), resources.memory_limit())
         self._entries = entries
 
-    def wish(self, entry: Entry) -> int:
+    def target(self, entry: Entry) -> int:
         """How many workers each of a model's versions would have, given the memory."""
         if stated := _stated_workers(entry):
             return stated
-        return max(1, int(self._cores(entry) / (entry.stored.config.threads or 1)))
+        return 1 if entry.on_demand else max(1, int(self._cores(entry) / (entry.stored.config.threads or 1)))
 
     def workers(self, entry: Entry, version: StoredVersion) -> int:
         """Unless they are stated, a version's workers leave half its memory for state and for its successor."""
-        affordable = max(1, int(self._memory(entry) / 2 / footprint(version)))
-        return _stated_workers(entry) or min(self.wish(entry), affordable)
+        if entry.on_demand or _stated_workers(entry):
+            return self.target(entry)
+        return min(self.target(entry), max(1, int(self._memory(entry) / 2 / footprint(entry, version))))
 
-    def order(self, entry: Entry, version: StoredVersion) -> Load:
+    def load(self, entry: Entry, version: StoredVersion) -> Load:
         """What a version's first worker is to load, and with how much of the server."""
-        config, memory, workers = entry.stored.config, self._memory(entry), self.workers(entry, version)
+        config, size = entry.stored.config, footprint(entry, version)
+        load = Load(str(version.folder), config.model_dump(mode="json"), config.threads or 1, config.memory or 0)
+        if known := entry.experience(version):
+            load.verified = known.loaded.verified
+        if entry.on_demand:  # its state is reserved for as long as it is loaded, on a GPU too
+            roomy = min(version.size, (self.memory - _SERVER_BYTES - size) // 2)
+            load.state_bytes = load.config["memory"] = config.memory or max(roomy, _LEAST_STATE_BYTES)
+            return load
+        memory, workers = self._memory(entry), self.workers(entry, version)
         # Spare threads take a second session, and so a second copy of the weights.
-        has_spare = config.threads is None and self.cores > 1 and (workers + 1) * footprint(version) <= memory / 2
-        unused = (memory - (workers + has_spare) * footprint(version)) / workers
-        return Load(
-            str(version.folder),
-            config.model_dump(mode="json"),
-            threads=config.threads or 1,
-            state_bytes=config.memory or max(int(unused * _STATE_SHARE), _LEAST_STATE_BYTES),
-            spare_threads=min(self.cores, _MOST_SPARE_THREADS) if has_spare else 0,
-        )
-
-    async def free_memory(self, sessions: Iterable[Session]) -> int:
-        """What is left of the budget. A worker that is still loading counts as if it had finished."""
-        warm, promised = [os.getpid()], 0
-        for session in sessions:
-            warm += [worker.pid for worker in session.processes if worker.load_seconds]
-            promised += footprint(session.version) * sum(not worker.load_seconds for worker in session.processes)
-        used = await asyncio.to_thread(resources.memory_of, warm)
-        return min(self.memory - used, psutil.virtual_memory().available) - promised
+        has_spare = config.threads is None and self.cores > 1 and (workers + 1) * size <= memory / 2
+        unused = (memory - (workers + has_spare) * size) / workers
+        load.state_bytes = config.memory or max(int(unused * _STATE_SHARE), _LEAST_STATE_BYTES)
+        load.spare_threads = min(self.cores, _MOST_SPARE_THREADS) if has_spare else 0
+        return load
 
     def _cores(self, entry: Entry) -> float:
         """Of each of the model's versions."""
         config, versions = entry.stored.config, len(entry.stored.candidates)
-        served = min(versions, config.num_versions) if config.versions == "latest" else versions
+        served = min(versions, config.num_versions) if config.versions == "latest" and not config.traffic else versions
         return self._shares().get(entry.stored.name, 1) / max(served, 1)
 
     def _memory(self, entry: Entry) -> float:
         """Of each of the model's versions, in proportion to its cores."""
-        return (self.memory - _SERVER_BYTES) * self._cores(entry) / max(sum(self._shares().values()), 1)
+        total = (self.memory - _SERVER_BYTES) / (2 if any(each.on_demand for each in self._entries.values()) else 1)
+        return total * self._cores(entry) / max(sum(self._shares().values()), 1)
 
     def _shares(self) -> dict[str, int]:
-        wishes = {
-            name: (stated := _stated_workers(entry)) and stated * (entry.stored.config.threads or 1)
+        stated = {
+            name: (workers := _stated_workers(entry)) and workers * (entry.stored.config.threads or 1)
             for name, entry in self._entries.items()
-            if entry.sessions or entry.loading is not None
+            if not entry.on_demand and (entry.sessions or entry.pending)
         }
-        return resources.divide(self.cores, wishes)
+        return resources.divide(self.cores, stated)
 
 
-def footprint(version: StoredVersion) -> int:
-    """A worker's memory without decoding state, as far as the files tell."""
-    return version.size + _WORKER_BYTES[version.runtime]
+def footprint(entry: Entry, version: StoredVersion) -> int:
+    """A worker's memory without decoding state: what one has taken, or else as far as the files tell."""
+    known = entry.experience(version)
+    return max(version.size + _WORKER_BYTES[version.runtime], known.worker_bytes if known else 0)
 
 
 def _stated_workers(entry: Entry) -> int | None:
-    gpus = max((session.model.loaded.devices for session in entry.sessions.values()), default=0)
+    gpus = max((session.loaded.devices for session in entry.sessions.values()), default=0)
     return entry.stored.config.workers or gpus or None

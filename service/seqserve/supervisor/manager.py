@@ -1,41 +1,44 @@
-"""The session manager: it polls the store, and makes the running versions match it with no failed request."""
+"""The session manager: it makes the running versions match the store and the demand, with no failed request."""
 
 import asyncio
 import contextvars
 import math
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
+from msgspec.structs import replace
+
+from seqserve.contracts.backend import Frontend, VersionSnapshot
 from seqserve.contracts.settings import Settings
-from seqserve.errors import ModelError, Unavailable
-from seqserve.inference.catalog import Entry, Failure
+from seqserve.errors import ModelError
 from seqserve.scheduler.activity import Activity
 from seqserve.scheduler.process import Killed
-from seqserve.store import registry
-from seqserve.store.registry import StoredModel, StoredVersion
-from seqserve.supervisor import resources
+from seqserve.store.registry import StoredVersion
+from seqserve.supervisor import plan
 from seqserve.supervisor.budget import Budget, footprint
+from seqserve.supervisor.entry import Entry, Experience, Failure
+from seqserve.supervisor.memory import Memory, NoRoom, Resident
 from seqserve.supervisor.session import Session
-from seqserve.telemetry import logs
+from seqserve.supervisor.watcher import Watcher
+from seqserve.telemetry import logs, metrics, system
 
-_SETTLE = 0.2  # seconds for which changed files must stay as they are before they are believed
 _FIRST_WORKERS = 8  # any more start once the version serves
 _RETRY = 10  # seconds until a version is tried again, where its files were not at fault
-
-
-class _NoRoom(ModelError):
-    pass
+_CALM = 30  # seconds without a request, after which an on-demand model gives back its added workers
 
 
 class SessionManager:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, on_change: Callable[[str], None]) -> None:
+        """`on_change` gets the name of a model whose entry may have changed. Raises Unavailable."""
         self.entries: dict[str, Entry] = {}
-        self.started = False
-        self._settings = settings
+        self.frontends: list[Frontend] = []
         self._budget = Budget(settings, self.entries)
+        self.memory = Memory(self._budget.memory, self._evict)
+        self._settings = settings
+        self._on_change = on_change
+        self._watcher = Watcher(settings.store, settings.grace_period)
         self._activity = Activity()
-        self._sessions: set[Session] = set()  # loading, serving, or finishing their last requests
         self._changing: dict[Entry, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._loads = asyncio.Semaphore(max(2, self._budget.cores))
@@ -43,192 +46,244 @@ class SessionManager:
         self._allotting = asyncio.Lock()
 
     def start(self) -> None:
-        """Begin to load the store. Raises Unavailable where it cannot be read."""
-        try:
-            self._adopt(registry.scan(self._settings.store), is_first=True)
-        except OSError as error:
-            raise Unavailable(
-                f"The store {self._settings.store} cannot be read ({error.strerror}); "
-                "give another with --store, or export a model into it."
-            ) from error
+        self._adopt(is_first=True)
+        self._spawn(self.memory.guard())
+        self._spawn(self._tend())
         if self._settings.poll_interval:
             self._spawn(self._poll())
 
     async def wait_until_started(self) -> None:
-        """Until each of the first models has loaded or failed."""
-        if first := [task for entry, task in self._changing.items() if entry.required]:
+        """Until each of the first eager models has loaded or failed."""
+        if first := [task for entry, task in self._changing.items() if entry.required and not entry.on_demand]:
             await asyncio.wait(first)
-        self.started = True
 
     async def load(self, name: str) -> None:
         await self._look()
         if entry := self.entries.get(name):
             entry.unloaded = False
             entry.failures.clear()
-            self._review(entry)
+            self.review(entry)
             if task := self._changing.get(entry):
                 await asyncio.wait([task])
 
-    def unload(self, name: str) -> None:
-        entry = self.entries[name]
-        entry.unloaded, entry.loading = True, None
+    def unload(self, entry: Entry) -> None:
+        entry.unloaded = True
         if task := self._changing.pop(entry, None):
             task.cancel()
         for number in list(entry.sessions):
             self._retire(entry.sessions.pop(number))
+        self.review(entry)
+
+    def review(self, entry: Entry) -> None:
+        """Act on whatever has changed about a model."""
+        if self._advance(entry) and entry not in self._changing:
+            self._changing[entry] = self._spawn(self._change(entry))
 
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await asyncio.gather(*map(self._close, self._sessions))
+        await asyncio.gather(*map(self._close, self.memory.residents))
 
     async def _poll(self) -> None:
         while True:
             await asyncio.sleep(self._settings.poll_interval)
             try:
                 await self._look()
-                await self._rebalance()
             except Exception as error:  # such as a network volume that is away: what runs goes on
                 logs.log("warning", "store not read", reason=getattr(error, "strerror", None), **logs.origin(error))
 
+    async def _tend(self) -> None:
+        """Do what time alone brings about."""
+        idle_unload = self._settings.idle_unload or math.inf
+        while True:
+            await asyncio.sleep(min(1, idle_unload / 4))
+            now = time.monotonic()
+            for each in list(self.memory.residents.values()):
+                is_unused = each.is_idle and now - each.session.queue.last_used > idle_unload
+                if each.entry.on_demand and each.is_serving and is_unused:
+                    self._evict(each, "idle")
+            for entry in self.entries.values():
+                if any(failure.retry_at <= now for failure in entry.failures.values()):
+                    self.review(entry)
+            if not self._allotting.locked():
+                await self._rebalance()
+
     async def _look(self) -> None:
         async with self._scanning:
-            known = {name: entry.stored for name, entry in self.entries.items()}
-            found = await asyncio.to_thread(registry.scan, self._settings.store)
-            if found != known:
-                await asyncio.sleep(_SETTLE)
-                again = await asyncio.to_thread(registry.scan, self._settings.store)
-                moving = {name for name in {*found, *again} if found.get(name) != again.get(name)}
-                found = {name: found[name] for name in found.keys() - moving}
-                found |= {name: known[name] for name in known.keys() & moving}
-            self._adopt(found)
+            await self._watcher.look()
+            self._adopt()
 
-    def _adopt(self, found: dict[str, StoredModel], is_first: bool = False) -> None:
+    def _adopt(self, is_first: bool = False) -> None:
+        found, changed = self._watcher.models, []
         for name in self.entries.keys() - found.keys():
-            self.unload(name)
-            del self.entries[name]
+            self.unload(self.entries.pop(name))
         for name, stored in sorted(found.items()):
             entry = self.entries.get(name)
+            if entry and entry.stored == stored:
+                continue
             if stored.error and (entry is None or entry.stored.error != stored.error):
                 logs.log("error", "model failed", model=name, reason=stored.error)
             entry = self.entries[name] = entry or Entry(stored, required=is_first)
             entry.stored = stored
+            if not stored.error:
+                entry.on_demand = (stored.config.load or self._settings.load) == "on_demand"
             entry.failures = {number: each for number, each in entry.failures.items() if number in stored.versions}
-            self._review(entry)
-
-    def _review(self, entry: Entry) -> None:
-        if entry not in self._changing and not entry.unloaded and self._advance(entry):
-            self._changing[entry] = self._spawn(self._change(entry))
+            changed.append(entry)
+        for entry in changed:
+            self.review(entry)
 
     def _advance(self, entry: Entry) -> StoredVersion | None:
-        """Drop what the plan drops, and return what it loads."""
-        now = time.monotonic()
-        running = {number: session.version.stamp for number, session in entry.sessions.items()}
-        failed = {number: failure.stamp for number, failure in entry.failures.items() if now < failure.retry_at}
-        plan = registry.plan(entry.stored, running, failed)
-        for number in plan.drop:
+        """Drop what the plan drops, tell of the outcome, and return what is to be loaded now."""
+        if entry.on_demand:  # nothing loads unasked, so what cannot load is known from the store alone
+            while broken := [each for each in entry.plan().load if entry.stored.versions[each].error]:
+                version = entry.stored.versions[broken[0]]
+                self._fail(entry, version, version.error or "", retry=False)
+        next_steps = entry.plan()
+        for number in next_steps.drop:
             self._retire(entry.sessions.pop(number))
-        entry.loading = plan.load
-        return None if plan.load is None else entry.stored.versions[plan.load]
+        entry.pending = next_steps.load
+        entry.shares = plan.shares(entry.stored.config.traffic, entry.serving)
+        entry.changed.set()
+        self._on_change(entry.stored.name)
+        due = (number for number in entry.pending if not entry.on_demand or entry.demand[number])
+        return next((entry.stored.versions[number] for number in due), None)
 
     async def _change(self, entry: Entry) -> None:
         while version := self._advance(entry):
-            began = time.monotonic()
+            began, entry.loading = time.monotonic(), version.number  # before the snapshot is taken
             try:
                 session = await self._start(entry, version)
             except Exception as error:
                 reason = str(error) if isinstance(error, ModelError) else f"{type(error).__name__}: {error}"
-                if (old := entry.sessions.get(version.number)) and old.was_overwritten_by(version):
-                    self._broken(old, reason)
-                self._fail(entry, version, reason, retry=isinstance(error, _NoRoom | Killed))
+                is_passing = isinstance(error, NoRoom | Killed) or not await asyncio.to_thread(version.is_intact)
+                # Where what worked before fails, the next attempt searches afresh.
+                if is_passing or not entry.experiences.pop(version.number, None):
+                    self._fail(entry, version, reason, retry=is_passing)
             else:
-                self._promote(entry, session, time.monotonic() - began)
+                if session:
+                    self._promote(entry, session, time.monotonic() - began)
+            finally:
+                entry.loading = None
         del self._changing[entry]
         self._spawn(self._rebalance())
 
+    async def _start(self, entry: Entry, version: StoredVersion) -> Session | None:
+        """None where nobody waits for it any more."""
+        if version.error:
+            raise ModelError(version.error)
+        async with self._loads:
+            if entry.on_demand and not entry.demand[version.number]:
+                return None
+            snapshot, load = entry.describe(version, "loading"), self._budget.load(entry, version)
+            session = Session(version, snapshot, load, self._settings, self._activity, self._broken)
+            resident = self.memory.residents[session] = Resident(entry, session, footprint(entry, version))
+            try:
+                async with self._allotting:
+                    free = await self.memory.make_room(resident)
+                    session.spawn(
+                        min(self._budget.workers(entry, version), free // resident.worker_bytes, _FIRST_WORKERS)
+                    )
+                await session.start(self._prepare)
+                await self._learn(resident)
+                if entry.sessions and not entry.on_demand and (left := await self.memory.free()) < 0:
+                    raise self.memory.no_room(free - left, free)
+            except BaseException:
+                await self._close(session)
+                raise
+        return session
+
+    async def _prepare(self, version: VersionSnapshot) -> None:
+        await asyncio.gather(*(frontend.prepare(version) for frontend in self.frontends))
+
+    async def _learn(self, resident: Resident) -> None:
+        """Note what a version's workers take and what they found, which a later load need not look for."""
+        entry, session = resident.entry, resident.session
+        workers = [worker.pid for worker in session.dispatcher.workers]
+        worker_bytes = await asyncio.to_thread(system.memory, workers) // max(len(workers), 1)
+        if known := entry.experience(session.version):  # only a search gives the warnings
+            session.snapshot = replace(session.snapshot, loaded=known.loaded)
+        assert session.snapshot.loaded
+        entry.experiences[session.version.number] = Experience(
+            session.version.digest, session.snapshot.loaded, worker_bytes
+        )
+        resident.footprint = footprint(entry, session.version)
+
     def _promote(self, entry: Entry, session: Session, seconds: float) -> None:
-        number, loaded = session.version.number, session.model.loaded
+        number, loaded = session.version.number, session.loaded
         if old := entry.sessions.get(number):
             self._retire(old)
         entry.sessions[number], entry.required = session, True
         entry.failures.pop(number, None)
+        session.queue.last_used = time.monotonic()
+        session.metrics.loaded(seconds)
         facts = {"providers": loaded.providers, "optimization": loaded.verified.optimization, "workers": session.size}
         logs.log("info", "model ready", **session.labels, **facts, seconds=round(seconds, 2))
         for warning in entry.stored.warnings + loaded.warnings:
             logs.log("warning", "model warning", **session.labels, warning=warning)
 
     def _fail(self, entry: Entry, version: StoredVersion, reason: str, retry: bool) -> None:
-        entry.failures[version.number] = Failure(
-            version.stamp, reason, time.monotonic() + _RETRY if retry else math.inf
-        )
+        retry_at = time.monotonic() + _RETRY if retry else math.inf
+        entry.failures[version.number] = Failure(version.digest, reason, retry_at)
+        metrics.of(entry.stored.name, str(version.number)).failed_to_load()
         logs.log("error", "model failed", model=entry.stored.name, version=str(version.number), reason=reason)
-
-    async def _start(self, entry: Entry, version: StoredVersion) -> Session:
-        stored, order = entry.stored, self._budget.order(entry, version)
-        async with self._loads:
-            session = Session(stored, version, self._settings, order, self._activity, self._broken)
-            self._sessions.add(session)
-            try:
-                async with self._allotting:
-                    free = await self._budget.free_memory(self._sessions)
-                    if free < footprint(version):
-                        raise self._no_room(footprint(version), free)
-                    session.spawn(min(self._budget.workers(entry, version), free // footprint(version), _FIRST_WORKERS))
-                await session.start()
-                if (left := await self._budget.free_memory([*self._sessions])) < 0 and entry.sessions:
-                    raise self._no_room(free - left, free)
-            except BaseException:
-                await self._close(session)
-                raise
-        return session
-
-    def _no_room(self, needed: int, free: int) -> _NoRoom:
-        return _NoRoom(
-            f"It does not fit in memory: it needs about {needed >> 20} MiB, and {max(free, 0) >> 20} of the server's "
-            f"{self._budget.memory >> 20} MiB are free; raise --memory, or unload a model."
-        )
 
     async def _rebalance(self) -> None:
         """Give each version its share of the cores, as far as memory allows."""
         async with self._allotting:
-            for entry in [entry for entry in self.entries.values() if entry not in self._changing]:
-                for session in list(entry.sessions.values()):
-                    wanted, workers = self._budget.wish(entry), self._budget.workers(entry, session.version)
-                    if workers > session.size:
-                        free = max(await self._budget.free_memory(self._sessions), 0)
-                        workers = min(workers, session.size + free // footprint(session.version))
-                    if session in entry.sessions.values():
-                        session.scale(workers)
-                    session.shortfall = (
-                        f"Memory allows {workers} of its {wanted} workers." if workers < wanted else None
-                    )
+            for each in list(self.memory.residents.values()):
+                entry, session = each.entry, each.session
+                if entry in self._changing or not each.is_serving:
+                    continue
+                target, workers = self._budget.target(entry), self._budget.workers(entry, session.version)
+                if entry.on_demand and not (entry.stored.config.workers or session.loaded.devices):
+                    workers = self._for_backlog(session)
+                if workers > session.size:
+                    free = max(await self.memory.free(entry.on_demand), 0)
+                    workers = min(workers, session.size + free // each.worker_bytes)
+                shortfall = f"Memory allows {workers} of its {target} workers." if workers < target else None
+                if each.is_serving:
+                    session.scale(workers)
+                if shortfall != session.shortfall:
+                    session.shortfall = shortfall
+                    self._on_change(entry.stored.name)
+
+    def _for_backlog(self, session: Session) -> int:
+        """An on-demand model gains a worker at a time while its requests queue and a core is free."""
+        busy = sum(bool(each.busy_since) for other in self.memory.residents for each in other.processes)
+        if session.queue.depth and len(session.dispatcher.workers) == session.size:
+            return session.size + ((busy + 1) * session.load.threads <= self._budget.cores)
+        return session.size if session.queue.is_used or time.monotonic() - session.queue.last_used < _CALM else 1
 
     def _broken(self, session: Session, reason: str) -> None:
-        """A version that can no longer serve fails its requests and gives way to the next."""
-        number, entry = session.version.number, self.entries.get(session.model.name)
-        session.model.queue.close(f"The model {session.model.name!r} has failed: {reason}")
-        if entry and entry.sessions.get(number) is session:
-            self._fail(entry, session.version, reason, retry=True)
-            self._retire(entry.sessions.pop(number))
-            self._review(entry)
+        """A version that can no longer serve gives way to the next, and fails its requests."""
+        resident = self.memory.residents[session]
+        if resident.is_serving:
+            self._fail(resident.entry, session.version, reason, retry=True)
+            self._retire(resident.entry.sessions.pop(session.version.number))
+            self.review(resident.entry)
+        session.queue.close(f"The model {session.snapshot.model!r} has failed: {reason}")
+
+    def _evict(self, resident: Resident, reason: str) -> None:
+        resident.session.metrics.evicted(reason)
+        logs.log("info", "model evicted", **resident.session.labels, reason=reason)
+        self._retire(resident.entry.sessions.pop(resident.session.version.number))
+        self.review(resident.entry)
 
     def _retire(self, session: Session) -> None:
         async def after_its_requests() -> None:
-            await session.model.queue.unused()
+            await session.queue.unused()
             await self._close(session)
             logs.log("info", "model unloaded", **session.labels)
-            self._spawn(after_it_has_gone())
-
-        async def after_it_has_gone() -> None:
-            resources.release_memory()
-            await self._rebalance()
+            self._spawn(self._rebalance())
 
         self._spawn(after_its_requests())
 
     async def _close(self, session: Session) -> None:
         await session.close()
-        self._sessions.discard(session)
+        for frontend in self.frontends:
+            frontend.forget(session.snapshot.load_id)
+        self.memory.residents.pop(session, None)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work, context=contextvars.Context())  # without the id of a request that caused it

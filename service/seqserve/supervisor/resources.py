@@ -1,10 +1,8 @@
 """The cores and memory that this server may use, which in a container are not the machine's, and their division."""
 
-import ctypes
-import gc
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,27 +29,10 @@ def memory_limit(cgroups: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> in
     return min(limits)
 
 
-def memory_of(process_ids: Iterable[int]) -> int:
-    """Proportional set size, where the system tells it: pages that workers share count once."""
-    total = 0
-    for process_id in process_ids:
-        with suppress(psutil.Error):
-            process = psutil.Process(process_id)
-            total += process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss
-    return total
-
-
-def release_memory() -> None:
-    """Return what a dropped tokenizer held to the system, which glibc would otherwise keep for the next one."""
-    gc.collect()
-    with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
-
-
-def divide(total: int, wishes: Mapping[str, int | None]) -> dict[str, int]:
-    """Grant the stated wishes and share out the rest evenly, at least one each."""
-    shares = {name: wish for name, wish in wishes.items() if wish}
-    others = sorted(wishes.keys() - shares.keys())
+def divide(total: int, stated: Mapping[str, int | None]) -> dict[str, int]:
+    """Grant the stated numbers and share out the rest evenly, at least one each."""
+    shares = {name: count for name, count in stated.items() if count}
+    others = sorted(stated.keys() - shares.keys())
     each, extra = divmod(max(total - sum(shares.values()), 0), len(others) or 1)
     return shares | {name: max(1, each + (place < extra)) for place, name in enumerate(others)}
 

@@ -2,110 +2,133 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable
 
+import msgspec
 from msgspec.structs import replace
 
-from seqserve.contracts.messages import Load, Loaded
+from seqserve.contracts.backend import VersionSnapshot
+from seqserve.contracts.messages import Load, Loaded, Report
 from seqserve.contracts.settings import Settings
 from seqserve.errors import ModelError
-from seqserve.inference import decoding
-from seqserve.inference.model import GeneratingModel, Model
 from seqserve.scheduler.activity import Activity
 from seqserve.scheduler.dispatcher import Dispatcher
 from seqserve.scheduler.process import Crashed, Killed, Worker
-from seqserve.store.registry import StoredModel, StoredVersion
-from seqserve.telemetry import logs
-from seqserve.telemetry.metrics import VersionMetrics
+from seqserve.store.registry import StoredVersion
+from seqserve.supervisor.mapped import MappedFiles
+from seqserve.telemetry import logs, metrics
 
 _MOST_FAILED_STARTS = 3
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0  # seconds before a restart, doubling while workers answer nothing
+_CHANGED = "Its files changed while it was being served; write a new version instead."
+
+_load_ids = itertools.count(1)
 
 
 class Session:
-    model: Model  # once `start` has returned
+    loaded: Loaded  # once `start` has returned
 
     def __init__(
         self,
-        stored: StoredModel,
         version: StoredVersion,
+        snapshot: VersionSnapshot,
+        load: Load,
         settings: Settings,
-        order: Load,
         activity: Activity,
         on_broken: Callable[["Session", str], None],
     ) -> None:
+        """`load` is for the first worker, which alone gets spare threads."""
         self.version = version
-        self.shortfall: str | None = None  # why it has fewer workers than it should
+        self.snapshot = replace(snapshot, load_id=next(_load_ids))
+        self.load = load
+        self.labels = {"model": snapshot.model, "version": snapshot.version}
+        self.metrics = metrics.of(snapshot.model, snapshot.version)
+        self.dispatcher = Dispatcher(settings, self.metrics, activity)
+        self.queue = self.dispatcher.queue
         self.processes: set[Worker] = set()  # those that are loading too
-        self._stored = stored
+        self.shortfall: str | None = None  # why it has fewer workers than it should
+        self.is_yielding = False  # it takes no new requests, since another model waits for its room
         self._settings = settings
         self._on_broken = on_broken
-        self.labels = {"model": stored.name, "version": str(version.number)}
-        self._metrics = VersionMetrics(stored.name, str(version.number))
-        self.dispatcher = Dispatcher(settings, self._metrics, activity)
-        self._order = order  # for the first worker, which alone gets spare threads
-        self._keepers: dict[int, asyncio.Task[None]] = {}  # by worker index
+        self._files = MappedFiles(version.files)
+        self._restarters: dict[int, asyncio.Task[None]] = {}  # by worker index
         self._serving: dict[int, Worker] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     @property
     def size(self) -> int:
-        return len(self._keepers)
-
-    def was_overwritten_by(self, version: StoredVersion) -> bool:
-        """Workers map their weights, so a file that is rewritten in place would change their answers."""
-        return any(worker.has_mapped(version.rewritten_since(self.version)) for worker in self.processes)
+        return len(self._restarters)
 
     def spawn(self, workers: int) -> None:
         """Start the first processes together, so that the others import their libraries while one verifies."""
         for _ in range(workers):
             self._spawn()
 
-    async def start(self) -> None:
-        """Return once the spawned workers are warm. Raises ModelError; call `close` in any case."""
+    async def start(self, prepare: Callable[[VersionSnapshot], Awaitable[None]]) -> None:
+        """Return once the spawned workers are warm and `prepare` is done. Raises ModelError; `close` in any case."""
+        preparing = self._task(prepare(self.snapshot))
         spawned = list(self.processes)
-        spawned[0], loaded = await self._verify(spawned[0])
-        self._order = replace(self._order, verified=loaded.verified)
-        if loaded.devices and not self._stored.config.workers:
+        spawned[0], self.loaded = await self._verify(spawned[0])
+        self._files.narrow(spawned[0].pid)
+        self.load = replace(self.load, verified=self.loaded.verified)
+        if self.loaded.devices and not self.snapshot.config["workers"]:
             await asyncio.gather(*map(self._stop, spawned[1:]))
-            spawned[1:] = [self._spawn() for _ in range(1, loaded.devices)]
-        self.model = Model(
-            self._stored.name, str(self.version.number), self._stored.config, loaded, self.dispatcher.queue
-        )
+            spawned[1:] = [self._spawn() for _ in range(1, self.loaded.devices)]
         followers = (self._follow(index, worker) for index, worker in enumerate(spawned) if index)
-        text, *outcomes = await asyncio.gather(self._read_tokenizer(), *followers, return_exceptions=True)
-        if isinstance(text, BaseException):
-            raise text
+        outcomes = await asyncio.gather(*followers, return_exceptions=True)
+        await preparing
+        self.snapshot = replace(self.snapshot, state="ready", loaded=replace(self.loaded, manifest=None))
+        if self.loaded.manifest and not self.snapshot.manifest:
+            self.snapshot = replace(self.snapshot, manifest=msgspec.json.encode(self.loaded.manifest))
+            await prepare(self.snapshot)
         for index, outcome in enumerate([spawned[0], *outcomes]):
-            self._start_keeper(index, outcome if isinstance(outcome, Worker) else None)
-        self._tasks.add(asyncio.create_task(self._watch()))
+            self._fill(index, outcome if isinstance(outcome, Worker) else None)
+        self._task(self._watch())
 
     def scale(self, workers: int) -> None:
-        """Workers that are no longer wanted finish their jobs first."""
+        """Workers that are no longer needed finish their jobs first."""
         for index in range(self.size, workers):
-            self._start_keeper(index, None)
+            self._fill(index, None)
         for index in range(workers, self.size):
-            keeper = self._keepers.pop(index)
+            restarter = self._restarters.pop(index)
             if worker := self._serving.pop(index, None):
                 self.dispatcher.dismiss(worker)
             else:
-                keeper.cancel()
+                restarter.cancel()
 
     async def close(self) -> None:
-        self.dispatcher.queue.close(f"The model {self._stored.name!r} has stopped; send the request again.")
+        self.queue.close(f"The model {self.snapshot.model!r} has stopped; send the request again.")
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, *map(self._stop, self.processes), return_exceptions=True)
         for worker in list(self.dispatcher.workers):
             self.dispatcher.remove(worker)
-        self._tasks.clear()  # their tracebacks would keep this session, and so its tokenizer
-        self._keepers.clear()
-        self._metrics.close()
+        self._restarters.clear()
+        self._files.close()
+
+    def _task(self, work: Awaitable[None]) -> asyncio.Task[None]:
+        task = asyncio.ensure_future(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())  # `start` may have raised another
+        return task
 
     def _spawn(self) -> Worker:
-        worker = Worker(self.version.runtime, self._order.threads, self.dispatcher.on_report, **self.labels)
+        worker = Worker(self.version.runtime, self.load.threads, self._on_report, **self.labels)
         self.processes.add(worker)
         return worker
+
+    def _on_report(self, worker: Worker, report: Report) -> None:
+        if report.answers or report.streamed:
+            self._check_files()
+        self.dispatcher.on_report(worker, report)
+
+    def _check_files(self) -> None:
+        """Breaking fails the requests, so that what the workers go on to report reaches nobody."""
+        if self._files.were_overwritten():
+            self._files.close()
+            self._on_broken(self, _CHANGED)
 
     async def _stop(self, worker: Worker) -> str:
         cause = await worker.stop()
@@ -116,45 +139,38 @@ class Session:
         deaths = 0
         while True:
             try:
-                return worker, await worker.load(self._order, self._settings.load_timeout)
+                return worker, await worker.load(self.load, self._settings.load_timeout)
             except (Crashed, Killed) as error:
                 if (deaths := deaths + 1) == _MOST_FAILED_STARTS:
                     raise
                 if isinstance(error, Crashed):  # the next worker tries something plainer
-                    self._order = replace(self._order, crashes=self._order.crashes + 1)
+                    self.load = replace(self.load, crashes=self.load.crashes + 1)
                 self.processes.discard(worker)
                 worker = self._spawn()
 
-    async def _read_tokenizer(self) -> None:
-        if self.model.loaded.manifest is not None:
-            self.model = await asyncio.to_thread(GeneratingModel, self.model, self.version.folder)
-            decoding.check_defaults(self.model, self._settings.max_beams)
-
     async def _follow(self, index: int, worker: Worker) -> Worker:
         try:
-            order = replace(self._order, index=index, spare_threads=0 if index else self._order.spare_threads)
-            loaded = await worker.load(order, self._settings.load_timeout)
-            if loaded.manifest != self.model.loaded.manifest:
-                raise ModelError("Its files changed while it was being served; write a new version instead.")
-            if loaded.providers != self.model.loaded.providers:
+            load = replace(self.load, index=index, spare_threads=0 if index else self.load.spare_threads)
+            loaded = await worker.load(load, self._settings.load_timeout)
+            if not await asyncio.to_thread(self.version.is_intact):
+                raise ModelError(_CHANGED)
+            if loaded.providers != self.loaded.providers:
                 raise ModelError(f"A worker got the providers {loaded.providers}, unlike the first; check the device.")
         except BaseException:
             await self._stop(worker)
             raise
         return worker
 
-    def _start_keeper(self, index: int, worker: Worker | None) -> None:
+    def _fill(self, index: int, worker: Worker | None) -> None:
         if worker:
             self._enlist(index, worker)
-        self._keepers[index] = keeper = asyncio.create_task(self._keep(index, worker))
-        self._tasks.add(keeper)
-        keeper.add_done_callback(self._tasks.discard)
+        self._restarters[index] = self._task(self._restart(index, worker))
 
     def _enlist(self, index: int, worker: Worker) -> None:
         self._serving[index] = worker
         self.dispatcher.add(worker)
 
-    async def _keep(self, index: int, worker: Worker | None) -> None:
+    async def _restart(self, index: int, worker: Worker | None) -> None:
         """Hold one place filled."""
         pause = _FIRST_PAUSE
         while worker := worker or await self._replace(index):
@@ -167,7 +183,7 @@ class Session:
             if worker.leaving:
                 return
             pause = _FIRST_PAUSE if self.dispatcher.answered > answered else min(2 * pause, _LONGEST_PAUSE)
-            self._metrics.restarts.inc()
+            self.metrics.restarts.inc()
             logs.log("error", "worker died", **self.labels, pid=worker.pid, cause=cause, restart_in=pause)
             await asyncio.sleep(pause)
             worker = None
@@ -189,8 +205,11 @@ class Session:
         return None
 
     async def _watch(self) -> None:
+        settings = self._settings
         while True:
-            await asyncio.sleep(min(0.5, self._settings.hang_timeout / 8))
+            await asyncio.sleep(min(0.5, settings.hang_timeout / 8, settings.stall_timeout / 4))
+            self._check_files()
+            self.queue.fail_stalled(time.monotonic(), settings.stall_timeout)
             for worker in self.dispatcher.overdue():
                 logs.log("error", "worker hung", **self.labels, pid=worker.pid, jobs=len(worker.tasks))
                 worker.hung = not worker.is_suspended  # which would be no fault of its input

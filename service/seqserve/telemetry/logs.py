@@ -14,20 +14,29 @@ from datetime import UTC, datetime
 import msgspec
 
 request_id: ContextVar[str] = ContextVar("request_id", default="")
+trace_id: ContextVar[str] = ContextVar("trace_id", default="")
 
 _LEVELS = {name.lower(): number for name, number in logging.getLevelNamesMapping().items()}
 # A thread does the writing, so that a reader who stalls loses the oldest lines and does not stop the server.
 _lines: deque[bytes] = deque(maxlen=50_000)
 _writing = threading.Lock()
+_is_collecting = False
+_logger = logging.getLogger("seqserve")
+_logger.addHandler(logging.NullHandler())
 
 
 def log(level: str, message: str, **fields: object) -> None:
     """A tenth of the cost of `logging`, which matters at one line a request."""
-    if _LEVELS[level] < logging.root.level:
+    if not _logger.isEnabledFor(_LEVELS[level]):
+        return
+    if not _is_collecting:  # inside someone's program, whose logging it is
+        _logger.log(_LEVELS[level], "%s %s", message, fields)
         return
     line = {"time": datetime.now(UTC), "level": level, "message": message, **fields}
     if identifier := request_id.get():
         line["request_id"] = identifier
+    if identifier := trace_id.get():
+        line["trace_id"] = identifier
     try:
         _lines.append(msgspec.json.encode(line, enc_hook=str))
     except UnicodeEncodeError:  # a file name that is not UTF-8
@@ -42,6 +51,8 @@ def origin(error: BaseException) -> dict[str, object]:
 
 def collect(level: str) -> None:
     """Keep lines of this level and above, libraries' warnings included."""
+    global _is_collecting
+    _is_collecting = True
     logging.basicConfig(level=level.upper(), handlers=[_Forwarder(logging.WARNING)], force=True)
     logging.captureWarnings(True)
 

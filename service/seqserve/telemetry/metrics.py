@@ -1,29 +1,21 @@
-"""The server's Prometheus registry. Only models of the store become labels, so the series are bounded."""
+"""The counters and histograms. Only models of the store become labels, so the series are bounded."""
 
-import asyncio
-from collections import Counter as Tally
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cache
+import time
+from functools import cached_property
 
 import prometheus_client as prometheus
-from prometheus_client import CollectorRegistry, Counter, Histogram
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from seqserve.supervisor import resources
+from seqserve.contracts.backend import Snapshot
 
 _LABELS = ["model", "version"]
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _LINGER = 300  # seconds that a dropped version's series stay, so that their last values are scraped
 
-prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
 _registry = CollectorRegistry()
 prometheus.ProcessCollector(registry=_registry)
 _families: list[Counter | Histogram] = []
-_users: Tally[tuple[str, str]] = Tally()
 
 
 def _counter(name: str, description: str, *labels: str) -> Counter:
@@ -43,124 +35,88 @@ _QUEUED = _histogram("queue_duration_seconds", "A request's wait for its first s
 _FIRST_TOKEN = _histogram("time_to_first_token_seconds", "From a parsed request to its first token.", _SECONDS)
 _BATCH = _histogram("batch_size", "Rows in a step.", _ROWS)
 _STEP = _histogram("step_duration_seconds", "A worker's step, encoding included.", _SECONDS)
-_INPUT = _counter("input_tokens_total", "Source tokens.")
-_OUTPUT = _counter("output_tokens_total", "Generated tokens.")
+_INPUT = _counter("input_tokens_total", "Source tokens that workers have read.")
+_OUTPUT = _counter("output_tokens_total", "Tokens that workers have generated.")
 _RESTARTS = _counter("worker_restarts_total", "Workers that died or hung, and were replaced.")
+_FLAGS = _counter("flags_total", "Translations that still failed a check, by flag.", "flag")
+_LOADS = _counter("model_loads_total", "Attempts to load a version, by outcome: ok or failed.", "outcome")
+_LOAD_DURATION = _histogram("model_load_duration_seconds", "From the need for a version to its readiness.", _SECONDS)
+_EVICTIONS = _counter("model_evictions_total", "On-demand versions that left, by reason: memory or idle.", "reason")
+_CACHE_HITS = _counter("result_cache_hits_total", "Segments that the result cache answered.")
+_CACHE_MISSES = _counter("result_cache_misses_total", "Repeatable segments that the result cache lacked.")
+CACHE_BYTES = Gauge("seqserve_result_cache_bytes", "What the result cache holds.", registry=_registry)
 
 
-class RequestMetrics:
+class VersionMetrics:
+    """One version's series. Each appears when it is first used."""
+
     def __init__(self, model: str, version: str) -> None:
         self._labels = (model, version)
-        self._series: dict[tuple[str, str], tuple[Counter, Histogram]] = {}
+        self._requests: dict[tuple[str, str], tuple[Counter, Histogram]] = {}
+
+    queue_duration = cached_property(lambda self: _QUEUED.labels(*self._labels))
+    time_to_first_token = cached_property(lambda self: _FIRST_TOKEN.labels(*self._labels))
+    batch_size = cached_property(lambda self: _BATCH.labels(*self._labels))
+    step_duration = cached_property(lambda self: _STEP.labels(*self._labels))
+    restarts = cached_property(lambda self: _RESTARTS.labels(*self._labels))
+    input_tokens = cached_property(lambda self: _INPUT.labels(*self._labels))
+    output_tokens = cached_property(lambda self: _OUTPUT.labels(*self._labels))
+    cache_hits = cached_property(lambda self: _CACHE_HITS.labels(*self._labels))
+    cache_misses = cached_property(lambda self: _CACHE_MISSES.labels(*self._labels))
 
     def request(self, method: str, code: str, seconds: float | None = None) -> None:
-        if (series := self._series.get((method, code))) is None:
+        if (series := self._requests.get((method, code))) is None:
             series = _REQUESTS.labels(*self._labels, method, code), _DURATION.labels(*self._labels, method)
-            self._series[method, code] = series
+            self._requests[method, code] = series
         series[0].inc()
         if seconds is not None:
             series[1].observe(seconds)
 
-
-UNROUTED = RequestMetrics("", "")  # for requests that reached no model
-
-
-class VersionMetrics(RequestMetrics):
-    def __init__(self, model: str, version: str) -> None:
-        super().__init__(model, version)
-        _users[self._labels] += 1
-        self.queue_duration = _QUEUED.labels(*self._labels)
-        self.time_to_first_token = _FIRST_TOKEN.labels(*self._labels)
-        self.batch_size = _BATCH.labels(*self._labels)
-        self.step_duration = _STEP.labels(*self._labels)
-        self.restarts = _RESTARTS.labels(*self._labels)
-        self._input, self._output = _INPUT.labels(*self._labels), _OUTPUT.labels(*self._labels)
-
     def tokens(self, read: int, written: int) -> None:
-        if read:
-            self._input.inc(read)
-            self._output.inc(written)
+        self.input_tokens.inc(read)
+        self.output_tokens.inc(written)
 
-    def close(self) -> None:
-        asyncio.get_running_loop().call_later(_LINGER, self._remove)
+    def flagged(self, flag: str) -> None:
+        _FLAGS.labels(*self._labels, flag).inc()
 
-    def _remove(self) -> None:
-        _users[self._labels] -= 1
-        if not _users[self._labels]:
-            del _users[self._labels]
+    def loaded(self, seconds: float) -> None:
+        _LOADS.labels(*self._labels, "ok").inc()
+        _LOAD_DURATION.labels(*self._labels).observe(seconds)
+        for counter in (self.restarts, self.input_tokens, self.output_tokens):
+            counter.inc(0)  # a rate needs a sample before the first event
+
+    def failed_to_load(self) -> None:
+        _LOADS.labels(*self._labels, "failed").inc()
+
+    def evicted(self, reason: str) -> None:
+        _EVICTIONS.labels(*self._labels, reason).inc()
+
+
+UNROUTED = VersionMetrics("", "")  # for requests that reached no model
+
+_versions: dict[tuple[str, str], VersionMetrics] = {}
+_dropped_at: dict[tuple[str, str], float] = {}
+
+
+def of(model: str, version: str) -> VersionMetrics:
+    if (found := _versions.get((model, version))) is None:
+        found = _versions[model, version] = VersionMetrics(model, version)
+    return found
+
+
+def keep(snapshot: Snapshot) -> None:
+    """Let the series of every version that is no longer in use expire."""
+    now = time.monotonic()
+    for labels in list(_versions):
+        model = snapshot.models.get(labels[0])
+        if (version := model and model.versions.get(labels[1])) and version.state != "unloaded":
+            _dropped_at.pop(labels, None)
+        elif now - _dropped_at.setdefault(labels, now) > _LINGER:
+            del _versions[labels], _dropped_at[labels]
             for family in _families:
-                family.remove_by_labels(dict(zip(_LABELS, self._labels, strict=True)))
+                family.remove_by_labels(dict(zip(_LABELS, labels, strict=True)))
 
 
-@dataclass
-class Gauges:
-    """One version at the moment of a scrape."""
-
-    model: str
-    version: str
-    info: tuple[str, str, str] | None = None  # runtime, provider and optimisation level, if it is ready
-    queue_depth: int = 0
-    active_rows: int = 0
-    state_bytes: int = 0
-    workers: list[int] = field(default_factory=list)  # process ids
-
-
-async def render(versions: list[Gauges]) -> bytes:
-    """Reading processes' memory takes milliseconds, so a thread does it."""
-    return await asyncio.to_thread(lambda: b"".join(map(prometheus.generate_latest, (_registry, _Scrape(versions)))))
-
-
-@dataclass
-class _Scrape(Collector):
-    versions: list[Gauges]
-
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        depth = _gauge("queue_depth", "Segments that wait for a worker, at most a window of them for each request.")
-        rows = _gauge("active_rows", "Rows being decoded.")
-        state = _gauge("state_bytes", "Decoding state.")
-        memory = _gauge("worker_memory_bytes", "The workers' proportional set size.")
-        ready = _gauge("model_ready", "1 for a version that serves; 0 for one that is loading or has failed.")
-        info = _gauge("model_info", "The settings in use.", "runtime", "provider", "optimization")
-        for each in self.versions:
-            labels = [each.model, each.version]
-            ready.add_metric(labels, each.info is not None)
-            if each.info:
-                info.add_metric([*labels, *each.info], 1)
-                depth.add_metric(labels, each.queue_depth)
-                rows.add_metric(labels, each.active_rows)
-                state.add_metric(labels, each.state_bytes)
-                memory.add_metric(labels, resources.memory_of(each.workers))
-        yield from (depth, rows, state, memory, ready, info)
-        if _has_gpus():
-            yield from _gpus()
-
-
-def _gauge(name: str, description: str, *labels: str) -> GaugeMetricFamily:
-    return GaugeMetricFamily(f"seqserve_{name}", description, labels=[*_LABELS, *labels])
-
-
-@cache
-def _has_gpus() -> bool:
-    import pynvml
-
-    with suppress(pynvml.NVMLError):
-        pynvml.nvmlInit()
-        return True
-    return False
-
-
-def _gpus() -> list[GaugeMetricFamily]:
-    import pynvml
-
-    used = GaugeMetricFamily("seqserve_gpu_memory_used_bytes", "By every process.", labels=["gpu"])
-    total = GaugeMetricFamily("seqserve_gpu_memory_total_bytes", "The device's memory.", labels=["gpu"])
-    busy = GaugeMetricFamily("seqserve_gpu_utilization_ratio", "The share of time in kernels.", labels=["gpu"])
-    with suppress(pynvml.NVMLError):
-        for index in range(pynvml.nvmlDeviceGetCount()):
-            with suppress(pynvml.NVMLError):  # a partitioned GPU reports no utilisation
-                device = pynvml.nvmlDeviceGetHandleByIndex(index)
-                memory = pynvml.nvmlDeviceGetMemoryInfo(device)
-                used.add_metric([str(index)], memory.used)
-                total.add_metric([str(index)], memory.total)
-                busy.add_metric([str(index)], pynvml.nvmlDeviceGetUtilizationRates(device).gpu / 100)
-    return [used, total, busy]
+def render() -> bytes:
+    """This process's counters and histograms."""
+    return prometheus.generate_latest(_registry)

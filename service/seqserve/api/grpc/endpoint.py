@@ -73,7 +73,10 @@ class GrpcExchange(Exchange):
     size = 0  # of the last message
 
     def __init__(self, guards: Guards, context: Context, given_id: str, method: Method) -> None:
-        super().__init__(guards.inference, given_id, method.method)
+        self.metadata = {name: str(value) for name, value in context.invocation_metadata() or ()}
+        super().__init__(
+            guards.inference, given_id or self.metadata.get("x-request-id", ""), method.method, self.metadata
+        )
         self.guards = guards
         self.context = context
         self._handler = method.handler
@@ -143,8 +146,8 @@ def service(name: str, methods: dict[str, Method], guards: Guards) -> grpc.Gener
 
 def _handler(route: str, method: Method, guards: Guards) -> "grpc.RpcMethodHandler[Any, Any]":
     async def handle(_: object, context: Context) -> bytes | None:
-        metadata = {name: str(value) for name, value in context.invocation_metadata() or ()}
-        exchange = GrpcExchange(guards, context, metadata.get("x-request-id", ""), method)
+        exchange = GrpcExchange(guards, context, "", method)
+        metadata = exchange.metadata
         trailers = [("x-request-id", exchange.id)]
         context.set_trailing_metadata(trailers)
         try:

@@ -44,12 +44,14 @@ async def server_metadata(exchange: GrpcExchange) -> Message:
 
 async def model_metadata(exchange: GrpcExchange) -> Message:
     model = await exchange.read(pb.ModelReference)
-    return pb.ModelMetadata(**protocol.metadata(exchange.inference, model.name, model.version))
+    return pb.ModelMetadata(**await protocol.metadata(exchange.inference, model.name, model.version))
 
 
 async def model_config(exchange: GrpcExchange) -> Message:
     model = await exchange.read(pb.ModelReference)
-    return pb.ModelConfigReply(config=pb.ModelConfig(**protocol.config(exchange.inference, model.name, model.version)))
+    return pb.ModelConfigReply(
+        config=pb.ModelConfig(**await protocol.config(exchange.inference, model.name, model.version))
+    )
 
 
 async def repository_index(exchange: GrpcExchange) -> Message:

@@ -93,7 +93,7 @@ class HttpExchange(Exchange):
         self.headers = request.headers
         self.path = path
         self.query = request.query
-        super().__init__(inference, self.headers.get("x-request-id", ""), method)
+        super().__init__(inference, self.headers.get("x-request-id", ""), method, self.headers)
 
     async def json(self, data: bytes | None = None) -> Any:
         """The body, or `data`, whatever the Content-Type says: curl calls everything a form."""

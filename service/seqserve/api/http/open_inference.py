@@ -74,11 +74,11 @@ async def model_ready(exchange: HttpExchange) -> Response:
 
 
 async def model_metadata(exchange: HttpExchange) -> Response:
-    return Response(to_json(protocol.metadata(exchange.inference, *_model(exchange))))
+    return Response(to_json(await protocol.metadata(exchange.inference, *_model(exchange))))
 
 
 async def model_config(exchange: HttpExchange) -> Response:
-    return Response(to_json(protocol.config(exchange.inference, *_model(exchange))))
+    return Response(to_json(await protocol.config(exchange.inference, *_model(exchange))))
 
 
 async def infer(exchange: HttpExchange) -> Response:
@@ -90,7 +90,7 @@ async def infer(exchange: HttpExchange) -> Response:
     size = len(exchange.body)
     if size and not int(length):
         body = _Infer([], parameters={"binary_data_output": True})
-        inputs = protocol.raw_input(exchange.inference, *_model(exchange), exchange.body)
+        inputs = await protocol.raw_input(exchange.inference, *_model(exchange), exchange.body)
     else:
         fields = await exchange.json(exchange.body[: int(length)])
         body, inputs = await work.run(size, _read, fields, memoryview(exchange.body)[int(length) :])

@@ -1,0 +1,37 @@
+"""A running store as one context manager, which the command line, the Python API and the tests share."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from seqserve.contracts.backend import Backend
+from seqserve.contracts.settings import Settings
+from seqserve.inference.cache import ResultCache
+from seqserve.inference.facade import Inference
+from seqserve.supervisor.backend import Supervisor
+
+
+@dataclass(frozen=True)
+class Service:
+    inference: Inference
+    backend: Backend
+    supervisor: Supervisor
+
+
+@asynccontextmanager
+async def running(settings: Settings, wait: bool = True) -> AsyncIterator[Service]:
+    """Enter once the first models have loaded or failed, or without `wait` at once. Leaving ends every worker.
+
+    Without `wait`, the service is ready only after `supervisor.wait_until_started`. Raises Unavailable.
+    """
+    supervisor = Supervisor(settings)
+    backend: Backend = ResultCache(supervisor, settings.result_cache) if settings.result_cache else supervisor
+    inference = Inference(settings, backend)
+    try:
+        supervisor.start()
+        if wait:
+            await supervisor.wait_until_started()
+        yield Service(inference, backend, supervisor)
+    finally:
+        inference.abort()
+        await supervisor.close()

@@ -1,0 +1,50 @@
+"""Workers read weights straight from their files, so a file that is rewritten in place would change their answers."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from seqserve.store.registry import File
+
+
+class MappedFiles:
+    """Open it before the workers load. A write moves a file's times before its content, so none goes unseen."""
+
+    def __init__(self, files: Iterable[File]) -> None:
+        self._seen: dict[int, os.stat_result] = {}  # by descriptor
+        for file in files:
+            with suppress(OSError):
+                descriptor = os.open(file.path, os.O_RDONLY | os.O_NONBLOCK)
+                self._seen[descriptor] = os.fstat(descriptor)
+
+    def narrow(self, process_id: int) -> None:
+        """Watch only the files that this worker has mapped, where the system tells."""
+        with suppress(OSError):
+            mappings = Path(f"/proc/{process_id}/maps").read_bytes().splitlines()
+            inodes = {int(line.split()[4]) for line in mappings}
+            for descriptor in [each for each, status in self._seen.items() if status.st_ino not in inodes]:
+                del self._seen[descriptor]
+                os.close(descriptor)
+
+    def were_overwritten(self) -> bool:
+        for descriptor, before in self._seen.items():
+            try:
+                now = os.fstat(descriptor)
+            except OSError:  # its volume is away, and a worker that misses a page dies
+                continue
+            if now.st_mtime_ns != before.st_mtime_ns or now.st_size != before.st_size:
+                return True
+            if now.st_ctime_ns != before.st_ctime_ns:
+                if _attributes(now) == _attributes(before):  # as after a copy that restores the time
+                    return True
+                self._seen[descriptor] = now
+        return False
+
+    def close(self) -> None:
+        while self._seen:
+            os.close(self._seen.popitem()[0])
+
+
+def _attributes(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_mode, status.st_nlink, status.st_uid, status.st_gid

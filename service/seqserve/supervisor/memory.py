@@ -1,0 +1,168 @@
+"""What the server's memory holds, and who gives way when it is short."""
+
+import asyncio
+import json
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import psutil
+
+from seqserve.errors import ModelError
+from seqserve.supervisor.entry import Entry
+from seqserve.supervisor.session import Session
+from seqserve.telemetry import logs, system
+
+_HEADROOM = 0.1  # of the budget, which on-demand models leave for tokenizers and requests
+_ACTIVATIONS = 4 / 3  # a step's working memory, with its state
+_PATIENCE = 1.0  # seconds that a load waits for a model to fall idle, before that one is given no new requests
+_CONTEXT_BYTES = 768 * 2**20  # what a process takes of a GPU before it loads anything
+_ALARM = 0.95  # of the budget
+_LEAST_GROWTH = 64 * 2**20  # of a worker that is worth ending
+
+
+class NoRoom(ModelError):
+    pass
+
+
+@dataclass
+class Resident:
+    """A session that is loading, serving, or finishing its last requests."""
+
+    entry: Entry
+    session: Session
+    footprint: int  # of each worker, without state
+
+    @property
+    def is_serving(self) -> bool:
+        return self.entry.sessions.get(self.session.version.number) is self.session
+
+    @property
+    def is_idle(self) -> bool:
+        is_awaited = self.entry.demand[self.session.version.number] and not self.session.is_yielding
+        return not (self.session.queue.is_used or is_awaited)
+
+    @property
+    def worker_bytes(self) -> int:
+        """What each worker counts as. An on-demand model's state is reserved, so that its neighbours cannot take it."""
+        has_state = self.entry.on_demand and self.session.snapshot.manifest
+        return self.footprint + (int(self.session.load.state_bytes * _ACTIVATIONS) if has_state else 0)
+
+    @property
+    def gpu_bytes(self) -> int:
+        """The same on a GPU; 0 for a model that is known to use none."""
+        config, loaded = self.entry.stored.config, self.session.snapshot.loaded
+        if not (loaded.devices if loaded else {"auto", "cuda", "tensorrt"} & set(config.providers)):
+            return 0
+        if not loaded and (manifest := self.session.snapshot.manifest) and json.loads(manifest)["precision"] == "int8":
+            return 0
+        return _CONTEXT_BYTES + self.session.version.size + self.worker_bytes - self.footprint
+
+    def held(self, sizes: dict[int, int]) -> int:
+        """Its workers' memory, given their sizes now. One that is still loading counts as if it had finished."""
+        return sum(
+            max(sizes.get(worker.pid, 0), self.worker_bytes if self.entry.on_demand or not worker.load_seconds else 0)
+            for worker in self.session.processes
+        )
+
+
+class Memory:
+    def __init__(self, budget: int, evict: Callable[[Resident, str], None]) -> None:
+        self.budget = budget
+        self.residents: dict[Session, Resident] = {}
+        self.process_ids = {os.getpid()}  # of the server, without its workers
+        self._evict = evict
+
+    async def free(self, on_demand: bool = False) -> int:
+        """What is left of the budget."""
+        return self._free(await self._measure(), on_demand)
+
+    async def make_room(self, newcomer: Resident) -> int:
+        """Evict until one of its workers fits, and return the free memory. One caller at a time. Raises NoRoom."""
+        needed, on_demand, impatient_at = newcomer.worker_bytes, newcomer.entry.on_demand, time.monotonic() + _PATIENCE
+        try:
+            while True:
+                sizes = await self._measure()
+                others = [each for each in self.residents.values() if each.entry.on_demand and each.session.processes]
+                free = self._free(sizes, on_demand)
+                if free >= needed:
+                    if not (others := self._short_of_gpu(newcomer, others)):
+                        return free
+                elif free + sum(each.held(sizes) for each in others) < needed:
+                    raise self.no_room(needed, free)
+                if self._displace(others, time.monotonic() > impatient_at):
+                    impatient_at = time.monotonic() + _PATIENCE
+                await asyncio.sleep(0.02)
+        finally:
+            for resident in self.residents.values():
+                if resident.session.is_yielding:
+                    resident.session.is_yielding = False
+                    resident.entry.changed.set()
+
+    def no_room(self, needed: int, free: int) -> NoRoom:
+        return NoRoom(
+            f"It does not fit in memory: it needs about {needed >> 20} MiB, and {max(free, 0) >> 20} of the server's "
+            f"{self.budget >> 20} MiB are free; raise --memory, or unload a model."
+        )
+
+    async def guard(self) -> None:
+        """Stay below the budget, since a container that runs out of memory is killed whole."""
+        while True:
+            await asyncio.sleep(0.1)
+            residents = list(self.residents.values())
+            workers = [worker for each in residents for worker in each.session.processes]
+            if not any(worker.busy_since for worker in workers):
+                continue
+            # Only what no file backs can exhaust memory, and it is quick to read.
+            grown = {worker: system.private_memory(worker.pid) for worker in workers}
+            if sum(grown.values()) + sum(map(system.private_memory, self.process_ids)) < self.budget * _ALARM:
+                continue
+            growth = {worker: size - worker.warm_bytes for worker, size in grown.items() if worker.warm_bytes}
+            if idle := [each for each in residents if each.entry.on_demand and each.is_serving and each.is_idle]:
+                self._evict(min(idle, key=_last_used), "memory")
+            elif growth and growth[worker := max(growth, key=growth.__getitem__)] > _LEAST_GROWTH:
+                logs.log("error", "worker over budget", pid=worker.pid, grown_bytes=growth[worker])
+                worker.kill()
+
+    def _displace(self, others: list[Resident], is_impatient: bool) -> bool:
+        """Evict the least recently used idle model. If all stay busy, one more finishes its requests and takes none."""
+        if any(each.session.snapshot.state == "ready" and not each.is_serving and each.is_idle for each in others):
+            return False  # one is on its way out
+        serving = sorted((each for each in others if each.is_serving), key=_last_used)
+        if idle := next((each for each in serving if each.is_idle), None):
+            self._evict(idle, "memory")
+        elif is_impatient:
+            for each in serving:
+                if not (each.session.is_yielding or each.entry.demand[each.session.version.number]):
+                    each.session.is_yielding = True
+                    return True
+        return False
+
+    def _short_of_gpu(self, newcomer: Resident, others: list[Resident]) -> list[Resident]:
+        """Those that could make room on the GPUs, if they lack it. With none, the load itself finds out."""
+        rivals = [each for each in others if each.gpu_bytes]
+        if not rivals or not newcomer.gpu_bytes:
+            return []
+        if (free := system.free_gpu_memory(newcomer.entry.stored.config.devices)) is None:
+            return []
+        loading = [each for each in rivals if each.session.snapshot.state != "ready"]
+        unallocated = sum(each.worker_bytes - each.footprint for each in rivals if each not in loading)
+        promised = sum(each.gpu_bytes for each in loading) + unallocated
+        return rivals if free - promised < newcomer.gpu_bytes else []
+
+    def _free(self, sizes: dict[int, int], on_demand: bool) -> int:
+        residents = self.residents.values()
+        own = sum(sizes.get(process_id, 0) for process_id in self.process_ids)
+        taken = sum(sizes.get(worker.pid, 0) for each in residents for worker in each.session.processes)
+        held = sum(each.held(sizes) for each in residents)
+        budget = int(self.budget * (1 - _HEADROOM)) if on_demand else self.budget
+        return min(budget - own, psutil.virtual_memory().available + taken) - held
+
+    async def _measure(self) -> dict[int, int]:
+        process_ids = [*self.process_ids, *(each.pid for session in self.residents for each in session.processes)]
+        return await asyncio.to_thread(lambda: {each: system.memory([each]) for each in process_ids})
+
+
+def _last_used(resident: Resident) -> float:
+    return resident.session.queue.last_used

@@ -1,0 +1,52 @@
+"""The store as it is to be believed: a change counts once it has settled, and an absence once it has lasted."""
+
+import asyncio
+import time
+from pathlib import Path
+
+from seqserve.errors import Unavailable
+from seqserve.store import registry
+from seqserve.store.registry import StoredModel
+from seqserve.telemetry import logs
+
+_SETTLE = 0.2  # seconds for which changed files must stay as they are
+
+
+class Watcher:
+    def __init__(self, store: Path, grace_period: float) -> None:
+        """Raises Unavailable where the store cannot be read."""
+        self._store = store
+        self._grace_period = grace_period
+        self._away_since: dict[str, float] = {}
+        try:
+            self.models = registry.scan(store)
+        except OSError as error:
+            raise Unavailable(
+                f"The store {store} cannot be read ({error.strerror}); "
+                "give another with --store, or export a model into it."
+            ) from error
+
+    async def look(self) -> None:
+        """Bring `models` up to date. Raises OSError where the store cannot be read."""
+        known = self.models
+        found = await asyncio.to_thread(registry.scan, self._store, known)
+        if found != known:
+            await asyncio.sleep(_SETTLE)
+            again = await asyncio.to_thread(registry.scan, self._store, found)
+            moving = {name for name in {*found, *again} if found.get(name) != again.get(name)}
+            found = {name: found[name] for name in found.keys() - moving}
+            found |= {name: known[name] for name in known.keys() & moving}
+        self.models = found | {name: known[name] for name in self._within_grace(found)}
+
+    def _within_grace(self, found: dict[str, StoredModel]) -> list[str]:
+        """The models that have lost all their versions, as when a mount or a sync takes their folder away."""
+        now = time.monotonic()
+        away = [name for name, model in self.models.items() if model.versions and not _has_versions(found.get(name))]
+        for name in set(away) - self._away_since.keys():
+            logs.log("warning", "model away", model=name, grace_period=self._grace_period)
+        self._away_since = {name: self._away_since.get(name, now) for name in away}
+        return [name for name, since in self._away_since.items() if now - since < self._grace_period]
+
+
+def _has_versions(model: StoredModel | None) -> bool:
+    return bool(model and model.versions)

@@ -1,0 +1,94 @@
+"""What one request tells of itself. Behind it stand the log, the metrics and the traces."""
+
+import random
+import re
+import time
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
+
+from seqserve.telemetry import logs, metrics, traces
+
+_USABLE_ID = re.compile(r"[!-~][ -~]{0,199}")
+_NO_HEADERS: Mapping[str, str] = {}
+
+_current: ContextVar["Observer | None"] = ContextVar("observer", default=None)
+
+
+class Observer:
+    """A protocol makes one in the request's task, and every line that the task logs then carries the request's id.
+
+    It is told no user's text.
+    """
+
+    def __init__(self, given_id: str = "", headers: Mapping[str, str] = _NO_HEADERS) -> None:
+        self.id = given_id if _USABLE_ID.fullmatch(given_id) else random.randbytes(12).hex()
+        self.outcome = {"code": "ok"}
+        self.trace = traces.start(headers)
+        self._arrived = time.perf_counter()
+        logs.request_id.set(self.id)
+        _current.set(self)
+
+    def refused(self, method: str, code: str) -> None:
+        """It was turned away before it became a call."""
+        metrics.UNROUTED.request(method, code)
+
+    def finished(self, is_probe: bool, **fields: object) -> None:
+        fields |= self.outcome
+        if self.trace:
+            self.trace.finish(is_probe, {**fields, "request_id": self.id})
+        logs.log(
+            "debug" if is_probe else "info", "request", **fields, seconds=round(time.perf_counter() - self._arrived, 6)
+        )
+
+
+class CallObserver:
+    """The part for one call of the facade, within the current task's request if there is one."""
+
+    def __init__(self, method: str) -> None:
+        request = _current.get()
+        self._method = method
+        self._began = self._submitted = time.monotonic()
+        self._counted_under = self._version = metrics.UNROUTED
+        self._has_started = False
+        self._phases = request.trace.phases() if request and request.trace else None
+
+    def routed(self, model: str, version: str, is_cold: bool) -> None:
+        """It asks for a lease."""
+        if self._counted_under is metrics.UNROUTED:
+            self._counted_under = metrics.of(model, version)
+        if self._phases and is_cold:
+            self._phases.enter("load", model=model)
+
+    def leased(self, model: str, version: str, is_first: bool) -> None:
+        """A call is counted under the first version that takes it."""
+        self._version = metrics.of(model, version)
+        if is_first:
+            self._counted_under = self._version
+        if self._phases:
+            self._phases.enter("prepare", model=model, version=version)
+
+    def submitted(self) -> None:
+        """A lease has its first jobs."""
+        self._submitted = time.monotonic()
+        if self._phases:
+            self._phases.enter("wait")
+
+    def started(self, step_seconds: float) -> None:
+        """A lease's first step has ended."""
+        now = time.monotonic()
+        self._version.queue_duration.observe(max(now - step_seconds - self._submitted, 0))
+        if not self._has_started and self._method not in ("score", "predict"):
+            self._version.time_to_first_token.observe(now - self._began)
+        self._has_started = True
+        if self._phases:
+            self._phases.enter("decode", seconds_ago=step_seconds)
+
+    def flagged(self, flags: Iterable[str]) -> None:
+        """A translation goes out with these."""
+        for flag in flags:
+            self._version.flagged(flag)
+
+    def ended(self, code: str, input_tokens: int, output_tokens: int) -> None:
+        self._counted_under.request(self._method, code, time.monotonic() - self._began)
+        if self._phases:
+            self._phases.end(input_tokens=input_tokens, output_tokens=output_tokens)

@@ -1,0 +1,76 @@
+"""What processes and GPUs hold."""
+
+import ctypes
+import os
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+import psutil
+
+
+class Gpu(NamedTuple):
+    number: int
+    used: int
+    total: int
+    utilization: float | None  # a partitioned GPU reports none
+
+
+def memory(process_ids: Iterable[int]) -> int:
+    """Proportional set size, where the system tells it: pages that are shared count once. It takes milliseconds."""
+    total = 0
+    for process_id in process_ids:
+        with suppress(psutil.Error):
+            process = psutil.Process(process_id)
+            total += process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss
+    return total
+
+
+def private_memory(process_id: int) -> int:
+    """Resident memory that no file backs. It takes microseconds."""
+    with suppress(psutil.Error):
+        sizes = psutil.Process(process_id).memory_info()
+        return sizes.rss - getattr(sizes, "shared", 0)
+    return 0
+
+
+def release_memory() -> None:
+    """Return what has been freed to the system, which glibc would otherwise keep for later."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def gpus() -> list[Gpu]:
+    import pynvml
+
+    found = []
+    with suppress(pynvml.NVMLError):
+        for number in range(pynvml.nvmlDeviceGetCount() if _has_gpus() else 0):
+            with suppress(pynvml.NVMLError):
+                device, utilization = pynvml.nvmlDeviceGetHandleByIndex(number), None
+                sizes = pynvml.nvmlDeviceGetMemoryInfo(device)
+                with suppress(pynvml.NVMLError):
+                    utilization = pynvml.nvmlDeviceGetUtilizationRates(device).gpu / 100
+                found.append(Gpu(number, sizes.used, sizes.total, utilization))
+    return found
+
+
+def free_gpu_memory(devices: Collection[int]) -> int | None:
+    """Of the fullest of these devices, or of all that this process may use. None where there is no GPU."""
+    found = gpus()
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None and not visible.startswith(("GPU-", "MIG-")):
+        found = [gpu for number in visible.split(",") for gpu in found if str(gpu.number) == number.strip()]
+    return min(
+        (gpu.total - gpu.used for place, gpu in enumerate(found) if place in devices or not devices), default=None
+    )
+
+
+@cache
+def _has_gpus() -> bool:
+    import pynvml
+
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        return True
+    return False

@@ -66,5 +66,6 @@ inside ro sh -exc '
     test ! -w /models
     test -z "$(command -v cc)"
     python -c "import av, opentelemetry.sdk, importlib.util as u; assert not u.find_spec(\"torch\")"
+    python -c "from seqserve.runtimes.native import paths; assert paths()"
     cmp healthcheck.py /deploy/healthcheck.py
     python /deploy/smoke.py'

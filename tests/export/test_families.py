@@ -11,7 +11,7 @@ from seqserve.text.languages import RAW, Pairs
 from tests.export.compare import our_log_probs, our_tokens, their_log_probs, their_tokens
 from tests.support.checkpoints import FAMILIES, MAX_TOKENS, SENTENCES, exported, reference
 
-FORMS = {"fused": ("onnx", 0), "standard": ("onnx", 1), "torchscript": ("torchscript", 0)}
+FORMS = {"native": ("onnx", "native"), "fused": ("onnx", 0), "standard": ("onnx", 1), "torchscript": ("torchscript", 0)}
 # How transformers' documentation asks each family for French: text before the source, source language, target token.
 FRENCH = {
     "t5": ("translate English to French: ", None, None),
@@ -54,7 +54,7 @@ def test_greedy_and_beam_tokens_equal_transformers(family, form):
 def test_positions_are_right_up_to_the_length_limit(family, form):
     format, index = FORMS[form]
     source, target = np.random.default_rng(0).integers(5, 100, (2, MAX_TOKENS)).tolist()
-    target = target if form == "fused" else target[:140]  # past T5's last bucket
+    target = target if form in ("native", "fused") else target[:140]  # past T5's last bucket
     found = our_log_probs(exported(family, format), source, target, index)
     assert found == pytest.approx(their_log_probs(reference(family)[0], source, target), abs=2e-3)
 

@@ -2,15 +2,19 @@
 
 from functools import cache, partial
 
+from seqserve.engine.dynamic.cells import NativeDecoder
 from seqserve.engine.dynamic.continuous import ContinuousEngine
 from seqserve.engine.dynamic.decoder import GraphDecoder
-from seqserve.runtimes import open_graph
+from seqserve.runtimes import native, open_graph
 from seqserve.runtimes.options import RuntimeOptions
 from seqserve.store.manifest import Manifest
 
 
 def new_decoder(folder, form=0, torch_tensors=False):
+    """`form` is a place in the manifest's graphs, or "native" for the first on the fastest native operators."""
     manifest = Manifest.read(folder)
+    if form == "native":
+        return NativeDecoder(folder, manifest, manifest.graphs[0], RuntimeOptions(native=native.paths()[0]))
     opener = partial(open_graph, options=RuntimeOptions(manifest.runtime, torch_tensors=torch_tensors))
     return GraphDecoder(folder, manifest, manifest.graphs[form], opener)
 

@@ -162,6 +162,7 @@ class Loaded(Struct, tag=True):
     max_batch_size: int = 0  # 0 where requests are not batched
     devices: int = 0  # how many GPUs the version may use
     warnings: list[str] = []
+    operators: str = "stock"  # as in `ModelConfig`
 
 
 class LoadFailed(Struct, tag=True):

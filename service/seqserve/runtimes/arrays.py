@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 
 from seqserve.runtimes import open_graph
 from seqserve.runtimes.graph import Array, Graph
+from seqserve.runtimes.native import Kernels
 from seqserve.runtimes.options import RuntimeOptions
 from seqserve.store.manifest import Runtime
 
 _GROUP = 32
+_FEW = 128
 
 
 class ArrayOps(Protocol):
@@ -92,6 +94,18 @@ class _Numpy:
             _Torch("cpu").log_softmax(torch.from_numpy(logits))
         else:
             _onnx_log_softmax().run({"x": logits}, {"y": logits})
+
+
+class NativeOps(_Numpy):
+    def __init__(self, kernels: Kernels) -> None:
+        self._kernels = kernels
+
+    def top(self, logits: Array, count: int) -> tuple[Array, Array]:
+        """The kernel sorts by insertion, which suits a few."""
+        return self._kernels.top(logits, count) if count <= _FEW else super().top(logits, count)
+
+    def log_softmax(self, logits: Array) -> None:
+        self._kernels.log_softmax(logits)
 
 
 @cache

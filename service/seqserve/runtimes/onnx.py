@@ -13,6 +13,7 @@ import onnxruntime as ort
 from seqserve.contracts.messages import TensorSpec
 from seqserve.errors import ModelError
 from seqserve.runtimes.graph import Array, failure
+from seqserve.runtimes.native import Kernels
 from seqserve.runtimes.options import CUDA_PROVIDERS, RuntimeOptions
 
 _LEVELS = {
@@ -57,6 +58,10 @@ def start(model: Path | bytes, options: RuntimeOptions) -> tuple[ort.InferenceSe
     settings.add_session_config_entry("session.force_spinning_stop", "1")  # threads spin during a run only
     if options.flush_denormals:  # for the calling thread, a process's first session decides
         settings.add_session_config_entry("session.set_denormal_as_zero", "1")
+    if options.native:
+        settings.register_custom_ops_library(Kernels(options.native).file)
+    if folder := options.weights_folder:
+        settings.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder.resolve()))
     providers = []
     for name, stated in options.providers.items():
         ours = {"device_id": str(options.device)} if name in CUDA_PROVIDERS else {}
@@ -97,11 +102,11 @@ def plain_errors(on_cuda: bool) -> Iterator[None]:
 class OnnxGraph:
     """A `Graph`. It keeps the arrays of its last run alive, since ONNX Runtime holds their addresses."""
 
-    def __init__(self, path: Path, options: RuntimeOptions) -> None:
-        self._usual, self.providers = start(path, options)
+    def __init__(self, model: Path | bytes, options: RuntimeOptions) -> None:
+        self._usual, self.providers = start(model, options)
         self._spare, self._cores = self._usual, options.spare_cores
         if self._cores:  # a session's thread count is fixed when it starts
-            self._spare, _ = start(path, replace(options, threads=self._cores.threads))
+            self._spare, _ = start(model, replace(options, threads=self._cores.threads))
         self._use(self._usual)
         self.inputs = [spec_of(argument) for argument in self._session.get_inputs()]
         self.inputs += [spec_of(argument, optional=True) for argument in self._session.get_overridable_initializers()]

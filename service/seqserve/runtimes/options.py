@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from importlib.util import find_spec
+from pathlib import Path
 
 from seqserve.errors import ModelError
 from seqserve.store.manifest import Runtime
@@ -32,6 +33,8 @@ class RuntimeOptions:
     gpu_memory: int | None = None
     flush_denormals: bool = False  # tiny attention weights are otherwise five times as slow on Intel CPUs
     torch_tensors: bool = False  # take and give torch tensors on a CPU too, as on a GPU
+    native: str | None = None  # the path of the native operators that the graph uses
+    weights_folder: Path | None = None  # of the files that a graph names, where the graph itself is not in one
 
     @property
     def provider(self) -> str:

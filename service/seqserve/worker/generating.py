@@ -11,8 +11,8 @@ from seqserve.engine.dynamic.decoder import GraphDecoder
 from seqserve.engine.dynamic.pool import Decoder
 from seqserve.engine.protocol import Engine
 from seqserve.errors import ModelError
-from seqserve.runtimes import open_graph, providers
-from seqserve.runtimes.options import RuntimeOptions, SpareCores
+from seqserve.runtimes import native, open_graph, providers
+from seqserve.runtimes.options import RuntimeOptions, SpareCores, require
 from seqserve.store.config import ModelConfig
 from seqserve.store.manifest import Graphs, Manifest
 from seqserve.worker.candidates import Candidate, Form
@@ -37,11 +37,28 @@ class GeneratingLoader:
         graphs = {each.form: each for each in self._manifest.graphs}
         fused, standard = graphs.get("fused"), graphs.get("standard")
         table = [
+            *((self._native(fused, path), options.provider == "cpu") for path in self._native_paths() if fused),
             (Form("fused", "the fused form", partial(self._dynamic, fused)), fused and options.provider == "cpu"),
             (Form("standard", "the slower standard form", partial(self._dynamic, standard)), standard),
             (Form("optimum", "the Optimum export", partial(self._dynamic, None)), not graphs),
         ]
         return [form for form, applies in table if applies] or [Form("none", "its graphs", _refuse)]
+
+    def _native_paths(self) -> list[str]:
+        if (chosen := self._config.operators) != "auto":
+            return [] if chosen == "stock" else [chosen.removeprefix("native-")]
+        # In int8 they round otherwise than stock operators, and a store of the first format keeps its very answers.
+        if self._manifest.precision == "int8" and self._manifest.format == 1:
+            return []
+        return [path for path in native.paths() if path != "portable"]  # ONNX Runtime's products are tuned for Arm too
+
+    def _native(self, fused: Graphs, path: str) -> Form:
+        def start(candidate: Candidate) -> tuple[Engine, Loaded]:
+            engine, loaded = self._dynamic(fused, replace(candidate, options=replace(candidate.options, native=path)))
+            loaded.operators = candidate.form.name
+            return engine, loaded
+
+        return Form(f"native-{path}", f"the native operators for {path}", start)
 
     def _dynamic(self, graphs: Graphs | None, candidate: Candidate) -> tuple[Engine, Loaded]:
         request, manifest, options = self._request, self._manifest, candidate.options
@@ -83,12 +100,17 @@ class GeneratingLoader:
         """Where none are stored, they are recorded from the plainest graphs with no optimisation."""
         if self._probed is None:
             plainest = self._manifest.graphs[-1] if self._manifest.graphs else None
-            decoder = self._open(plainest, replace(options, optimization="disabled", spare_cores=None))
+            decoder = self._open(plainest, replace(options, optimization="disabled", spare_cores=None, native=None))
             self._probed = self._manifest.model_copy(update={"probes": probes.record(decoder, self._manifest)})
         return self._probed
 
     def _open(self, graphs: Graphs | None, options: RuntimeOptions) -> Decoder:
         opener = partial(open_graph, options=options)
+        if graphs and options.native:
+            require("onnx")
+            from seqserve.engine.dynamic.cells import NativeDecoder
+
+            return NativeDecoder(self._folder, self._manifest, graphs, options)
         if graphs:
             return GraphDecoder(self._folder, self._manifest, graphs, opener)
         from seqserve.engine.dynamic.optimum import OptimumDecoder

@@ -41,7 +41,13 @@ class Layers:
         return x
 
     def look_up(self) -> str:
-        return self.op("Gather", self._table(self.stack.embedding), self.tokens)
+        op, table = self.op, self.stack.embedding
+        if self.precision != "int8":
+            return op("Gather", self._table(table), self.tokens)
+        rounded, scales = self.graph.stored((id(table), "int8"), lambda: _quantize_rows(table, 127))
+        return op(
+            "Mul", self.graph.cast(op("Gather", rounded, self.tokens), "float32"), op("Gather", scales, self.tokens)
+        )
 
     def add(self, residual: str, x: str) -> str:
         return self.op("Add", residual, x)
@@ -178,5 +184,10 @@ def _bias(layers: tuple[Linear, ...]) -> NDArray[np.float32] | None:
 
 def _quantize(weight: NDArray[np.float32]) -> list[NDArray[Any]]:
     """Signed bytes as [in, out], and a scale for each output."""
-    scales = np.maximum(np.abs(weight).max(axis=1), np.float32(1e-12)) / _WEIGHT_LEVELS
-    return [np.rint(weight / scales[:, None]).astype(np.int8).T, scales]
+    rounded, scales = _quantize_rows(weight, _WEIGHT_LEVELS)
+    return [rounded.T, scales[:, 0]]
+
+
+def _quantize_rows(x: NDArray[np.float32], levels: int) -> list[NDArray[Any]]:
+    scales = np.maximum(np.abs(x).max(axis=1, keepdims=True), np.float32(1e-12)) / levels
+    return [np.rint(x / scales).astype(np.int8), scales]

@@ -1,0 +1,185 @@
+"""A model on the native operators, whose caches are in cells.
+
+A cell holds one position's keys and values. Tables list the cells of each slot's source and of each row's target, so
+a beam forks and a slot moves by copying a row of a table, and memory follows the positions that exist.
+"""
+
+import mmap
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqserve.contracts.messages import Source
+from seqserve.engine.dynamic.pool import Extent, Fork, Indices
+from seqserve.engine.sources import encoder_inputs
+from seqserve.runtimes.arrays import ArrayOps, NativeOps
+from seqserve.runtimes.graph import Array
+from seqserve.runtimes.native import Kernels
+from seqserve.runtimes.native.image import Image
+from seqserve.runtimes.onnx import OnnxGraph
+from seqserve.runtimes.options import RuntimeOptions
+from seqserve.store.manifest import Graphs, Manifest, State
+
+_NONE = -1  # in a table, past a row's end
+_FIRST_BYTES = 64 << 20  # of address space, which takes memory only where it is written
+_IDLE_BYTES = 16 << 20  # of free cells, which are kept for the next jobs
+
+
+class NativeDecoder:
+    continuous = True
+
+    def __init__(self, folder: Path, manifest: Manifest, fused: Graphs, options: RuntimeOptions) -> None:
+        assert options.native
+        kernels = Kernels(options.native)
+        image = Image(folder, [fused.encode, fused.step], kernels)
+        options = replace(options, weights_folder=folder)
+        self.encode, self.step = OnnxGraph(image.encode, options), OnnxGraph(image.step, options)
+        self.weights = image.weights
+        self.arrays: ArrayOps = NativeOps(kernels)
+        self.providers = self.step.providers
+        self.widths = fused.beam_widths
+        self.manifest = manifest
+        self._outputs: dict[str, Array] = {}
+
+    def pool(self, width: int) -> "CellPool":
+        return CellPool(self, width)
+
+    def outputs(self, rows: int) -> dict[str, Array]:
+        """Buffers for a step's logits and any shifts. They serve all pools, since those take turns."""
+        if len(self._outputs.get("logits", ())) < rows:
+            sizes = {spec.name: (spec.shape or [])[-1] for spec in self.step.outputs}
+            self._outputs = {name: self.arrays.zeros([2 * rows, size], "float32") for name, size in sizes.items()}
+        return {name: buffer[:rows] for name, buffer in self._outputs.items()}
+
+
+class CellPool:
+    def __init__(self, decoder: NativeDecoder, width: int) -> None:
+        self._decoder = decoder
+        self._width = width
+        states, in_bytes = decoder.manifest.states, decoder.manifest.precision == "int8"
+        caches = [state for state in states if state.length_axis]
+        self._source = _Cells([each for each in caches if each.kind == "source"], "int8" if in_bytes else "float32")
+        self._target = _Cells([each for each in caches if each.kind == "target"], "uint16" if in_bytes else "float32")
+        self._scales = {each.name: np.zeros([0, *each.shape[1:]], each.dtype) for each in states if each not in caches}
+        self._lengths = np.zeros(0, np.int64)  # of each slot's source
+        self._into: dict[str, Array] = {}  # kept from step to step: binding the same objects again is cheaper
+
+    @property
+    def nbytes(self) -> int:
+        return self.reserved(Extent(len(self._lengths), 0, 0))
+
+    def reserved(self, extent: Extent) -> int:
+        scales = extent.slots * sum(each.itemsize * each.shape[-1] for each in self._scales.values())
+        cells = (self._source, extent.source), (self._target, self._width * extent.target)
+        return scales + sum(each.cell_bytes * max(each.touched, extent.slots * count) for each, count in cells)
+
+    def add(self, sources: Sequence[Source], copies: Sequence[int]) -> None:
+        inputs, encode = encoder_inputs(sources), self._decoder.encode
+        outputs = encode.run(inputs | {"weights": self._decoder.weights})
+        lengths, origins = inputs["lengths"], np.repeat(np.arange(len(sources)), copies)
+        cells = self._source.take(int(lengths.sum()))
+        for spec, output in zip(encode.outputs, outputs, strict=True):
+            if spec.name in self._scales:
+                self._scales[spec.name] = np.concatenate([self._scales[spec.name], output[origins]])
+            else:
+                self._source.arrays[spec.name][cells] = output.reshape(len(cells), -1)
+        table = np.full((len(sources), lengths.max()), _NONE, np.int32)
+        table[np.arange(lengths.max()) < lengths[:, None]] = cells
+        self._source.append(table[origins])
+        self._target.append(np.zeros((len(origins) * self._width, 0), np.int32))
+        self._lengths = np.concatenate([self._lengths, lengths[origins]])
+
+    def step(self, tokens: Indices, positions: Indices, absolute: Sequence[int] = ()) -> Array:
+        source, target, rows = self._source, self._target, len(tokens)
+        target.widen(int(positions.max()) + 1)
+        target.table[np.arange(rows), positions] = target.take(rows)
+        if len(self._into.get("logits", ())) != rows:
+            self._into = self._decoder.outputs(rows)
+        inputs = {"tokens": tokens, "positions": positions, "lengths": self._lengths, "weights": self._decoder.weights}
+        inputs |= {"source_cells": source.table, "target_cells": target.table}
+        logits, *shifts = self._decoder.step.run(inputs | source.arrays | target.arrays | self._scales, self._into)
+        for row in absolute if shifts else ():
+            logits[row] += shifts[0][row]
+        return logits
+
+    def fork(self, forks: Sequence[Fork]) -> None:
+        children, parents, _ = zip(*forks, strict=True)
+        self._target.table[list(children)] = self._target.table[list(parents)]
+
+    def keep(self, slots: Sequence[int]) -> None:
+        kept = np.array(slots, np.int64)
+        self._source.keep(kept)
+        self._target.keep((kept[:, None] * self._width + np.arange(self._width)).ravel())
+        self._scales = {name: scales[kept] for name, scales in self._scales.items()}
+        self._lengths = self._lengths[kept]
+
+    def trim(self) -> None:
+        self._source.trim(0)
+        self._target.trim(0)
+
+
+class _Cells:
+    """The caches of one side, each as [cells, heads * head_size], and its table. A cell that no row lists is free."""
+
+    def __init__(self, states: list[State], dtype: str) -> None:
+        self.arrays = {state.name: np.zeros((0, state.shape[1] * state.shape[3]), dtype) for state in states}
+        self.cell_bytes = sum(each.itemsize * each.shape[1] for each in self.arrays.values())
+        self.table = np.zeros((0, 0), np.int32)
+        self.touched = 0  # the lowest free cells are taken first, and none from here on has ever been written
+        self._free = np.zeros(0, np.int64)  # below that, in order
+        self._capacity = 0
+
+    def take(self, count: int) -> Indices:
+        cells, self._free = self._free[:count], self._free[count:]
+        end = self.touched + count - len(cells)
+        if end > self._capacity:
+            self._move(slice(self.touched), end)
+        cells, self.touched = np.concatenate([cells, np.arange(self.touched, end)]), end
+        return cells
+
+    def widen(self, positions: int) -> None:
+        if positions > self.table.shape[1]:
+            self.table = _padded(self.table, positions + 32)
+
+    def append(self, rows: NDArray[np.int32]) -> None:
+        self.widen(rows.shape[1])
+        self.table = np.concatenate([self.table, _padded(rows, self.table.shape[1])])
+
+    def keep(self, rows: Indices) -> None:
+        self.table = self.table[rows] if len(rows) else np.zeros((0, 0), np.int32)
+        self._free = np.flatnonzero(~self._listed())
+        self.trim(_IDLE_BYTES)
+
+    def trim(self, spare_bytes: int) -> None:
+        """Give memory back, if over half of it is free and that is more than `spare_bytes`."""
+        if 2 * len(self._free) > self.touched and len(self._free) * self.cell_bytes > spare_bytes:
+            listed = self._listed()
+            self.table = np.append(listed.cumsum() - 1, _NONE).astype(np.int32)[self.table]
+            self.touched, self._free = int(listed.sum()), self._free[:0]
+            self._move(np.flatnonzero(listed), self.touched)
+
+    def _listed(self) -> NDArray[np.bool_]:
+        listed = np.zeros(self.touched + 1, bool)  # the last is for _NONE
+        listed[self.table] = True
+        return listed[:-1]
+
+    def _move(self, cells: Indices | slice, room: int) -> None:
+        """These cells become the first of new arrays. One cache moves at a time, so that few are ever held twice."""
+        self._capacity = max(2 * room, _FIRST_BYTES // self.cell_bytes, 1)
+        for name, old in self.arrays.items():
+            pages = mmap.mmap(-1, self._capacity * old.itemsize * old.shape[1], mmap.MAP_PRIVATE)
+            new: NDArray[Any] = np.ndarray((self._capacity, old.shape[1]), old.dtype, pages)
+            new[: self.touched] = old[cells]
+            self.arrays[name] = new
+            if isinstance(old.base, mmap.mmap):  # the graph holds on to it until its next run
+                old.base.madvise(mmap.MADV_DONTNEED)
+
+
+def _padded(table: NDArray[np.int32], width: int) -> NDArray[np.int32]:
+    padded = np.full((len(table), width), _NONE, np.int32)
+    padded[:, : table.shape[1]] = table
+    return padded

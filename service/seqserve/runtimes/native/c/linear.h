@@ -1,0 +1,222 @@
+// A matrix product with what comes before and after it: norm, rounding to bytes, bias, activation, gate and residual.
+#pragma once
+#include "matrix.h"
+
+#define BLOCK_BYTES (160 << 10)  // of inputs, which stay in the second-level cache while all weights pass
+#define TASK_BYTES (64 << 10)    // of weights, for a thread to take at a time
+
+typedef struct {
+  Linear it;
+  Layout layout;
+  Size stride, block, task_panels, column_tasks;  // `block` is in rows
+  float *floats;                                  // [rows][stride], or in bytes one row for each tile
+  float *scales;
+  Chunk *chunks;  // [tiles][layout.chunks]
+  Sparse *sparse;
+} Product;
+
+// A layer norm; without a bias, a root-mean-square norm.
+static void normalize(const Linear *it, const float *x, float *y) {
+  Size width = it->matrix.inputs, whole = width / LANES * LANES;
+  Floats sums = {0}, squares[2] = {0};
+  for (Size i = 0; it->norm_bias && i < width; i += LANES) sums += load(x + i, width - i);
+  float mean = sum_of(sums) / width, rest = 0;
+  for (Size i = 0; i < whole; i += LANES) {
+    Floats centred = load(x + i, LANES) - mean, sum = fused(centred, centred, squares[0]);
+    squares[0] = squares[1], squares[1] = sum;  // two chains, so that neither waits for the other
+  }
+  for (Size i = whole; i < width; i++) rest += (x[i] - mean) * (x[i] - mean);
+  float factor = 1 / sqrtf((sum_of(squares[0] + squares[1]) + rest) / width + it->epsilon);
+  for (Size i = 0; i < width; i += LANES) {
+    Floats scaled = (load(x + i, width - i) - mean) * factor * load(it->norm_weight + i, width - i);
+    if (it->norm_bias) scaled += load(it->norm_bias + i, width - i);
+    store(y + i, scaled, LANES);
+  }
+}
+
+// The step between `levels` that reach the largest magnitude. Comparing bits lets NaN win, so that it is not lost.
+static float scale_of(const float *x, Size count, float levels) {
+  Ints peaks = {0};
+  for (Size i = 0; i < count; i += LANES) peaks = larger_ints(peaks, (Ints)magnitude(load(x + i, count - i)));
+  union {
+    int32_t bits;
+    float value;
+  } peak = {0};
+  UNROLL(i, LANES) peak.bits = most(peak.bits, peaks[i]);
+  float scale = peak.value * (1 / levels);
+  return scale < 1e-12f ? 1e-12f : scale;
+}
+
+static void round_row(Product *product, Size row, const float *x) {
+  Size width = product->it.matrix.inputs;
+  float factor = 1 / (product->scales[row] = scale_of(x, width, 127));
+  Chunk *chunk = product->chunks + row / TILE * product->layout.chunks;
+  for (Size at = 0; at < width; at += CHUNK, chunk++) {
+    UNROLL(i, CHUNK / LANES) {
+      Size from = least(at + i * LANES, width);
+      store_as(INT8, (int8_t *)chunk->bytes[row % TILE] + i * LANES, load(x + from, width - from) * factor, LANES);
+    }
+    if (row % TILE == 0) chunk->energy = 0;
+  }
+  for (Size i = product->layout.chunks; i; i--) describe_chunk(chunk - i, row % TILE);
+}
+
+// Lists the inputs that are positive, or NaN.
+static void rectify_row(Product *product, Size row, const float *x) {
+  Sparse *kept = product->sparse + row;
+  Size width = product->it.matrix.inputs, count = 0;
+  float *values = kept->values;
+  for (Size at = 0; at < width; at += 64) {
+    uint64_t bits = 0;
+    for (Size i = at; i < least(at + 64, width); i += LANES)
+      bits |= (uint64_t)mask_bits(~(load(x + i, width - i) <= 0)) << (i - at);
+    for (; bits; bits &= bits - 1, count++) values[count] = x[kept->places[count] = at + __builtin_ctzll(bits)];
+  }
+  if (product->it.matrix.in_bytes) {
+    float factor = 1 / (product->scales[row] = scale_of(values, count, 255));
+    Size before = count;
+    uint8_t *bytes = kept->values;
+    for (Size i = count = 0; i < before; i++) {
+      int32_t level = nearest(all(values[i] * factor))[0];
+      kept->places[count] = kept->places[i], bytes[count] = level;
+      count += level != 0;
+    }
+    for (; count % 4; count++) kept->places[count] = bytes[count] = 0;
+  }
+  kept->count = count;
+}
+
+static void prepare_tile(void *data, size_t tile) {
+  Product *product = data;
+  const Linear *it = &product->it;
+  for (Size row = tile * TILE; row < least((tile + 1) * TILE, it->rows); row++) {
+    bool is_copied = !it->matrix.in_bytes && !it->matrix.rectified;
+    const float *x = it->x + row * it->matrix.inputs;
+    float *own = product->floats + (is_copied ? row : (Size)tile) * product->stride;
+    if (it->norm_weight) normalize(it, x, own), x = own;
+    if (it->matrix.rectified)
+      rectify_row(product, row, x);
+    else if (it->matrix.in_bytes)
+      round_row(product, row, x);
+    else if (x != own)
+      memcpy(own, x, 4 * it->matrix.inputs);
+  }
+}
+
+INLINE Floats sigmoid(Floats x) {
+  Floats small = exponential(-magnitude(x));
+  return choose(x < 0, small, all(1)) / (1 + small);
+}
+
+INLINE Floats activate(Activation activation, Floats x) {
+  if (activation == SILU) return x * sigmoid(x);
+  if (activation == GELU_TANH) return x * sigmoid(x * fused(x * x, all(0.0713548163f), all(1.59576912f)));
+  // The normal distribution's tail, to within 1e-7, by formula 26.2.17 of Abramowitz and Stegun.
+  static const float terms[] = {-1.821255978f, 1.781477937f, -0.356563782f, 0.319381530f, 0};
+  Floats t = 1 / fused(magnitude(x), all(0.2316419f), all(1)), series = all(1.330274429f);
+  UNROLL(i, 5) series = fused(series, t, all(terms[i]));
+  Floats tail = 0.398942280f * series * exponential(-0.5f * x * x);
+  return x * choose(x < 0, tail, 1 - tail);
+}
+
+// From sums, [rows][vectors], to results.
+INLINE void finish(const Product *product, const Floats *sums, Size first, Size rows, Size column, int vectors) {
+  const Linear it = product->it;
+  const float *scales = (const float *)it.matrix.packed, *bias = (const float *)(it.matrix.packed + product->layout.bias);
+  for (Size row = first; row < first + rows; row++, sums += vectors)
+    for (Size v = 0, at = column; v < vectors && at < it.matrix.outputs; v++, at += LANES) {
+      Size place = row * it.matrix.outputs + at, count = it.matrix.outputs - at;
+      Floats y = sums[v];
+      if (it.matrix.in_bytes) y = to_floats((Ints)y) * (load(scales + at, LANES) * product->scales[row]);
+      y += load(bias + at, LANES);
+      if (it.activation) y = activate(it.activation, y);
+      if (it.gate) y *= load(it.gate + place, count);
+      if (it.residual) y += load(it.residual + place, count);
+      store(it.y + place, y, count);
+    }
+}
+
+static void multiply_panel(const Product *product, Size panel, Size first, Size end) {
+  const Layout *layout = &product->layout;
+  const Linear *it = &product->it;
+  const char *weights = it->matrix.packed + layout->weights + panel * layout->panel_bytes;
+  const int32_t *limits = (const int32_t *)(it->matrix.packed + layout->limits) + panel * layout->chunks;
+  Size shares = most(parts(end - first, TILE), 4), share = layout->panel_bytes / shares;
+  Ahead ahead = {weights + layout->panel_bytes, 32 * PANEL / shares};
+  Floats sums[TILE * WIDE] __attribute__((aligned(LINE)));
+  for (Size row = first; row < end; row += TILE, ahead.next = (const char *)((uintptr_t)ahead.next + share)) {
+    Size rows = least(TILE, end - row);
+    for (Size i = row; i < row + rows; i++)  // a tile's results lie too far apart for the processor to foresee
+      UNROLL(line, parts(4 * PANEL, LINE)) prefetch(it->y, 4 * (i * it->matrix.outputs + panel * PANEL) + line * LINE);
+    if (it->matrix.in_bytes)
+      byte_tile(rows, product->chunks + row / TILE * layout->chunks, layout->chunks, weights, limits, ahead, sums);
+    else
+      float_tile(rows, product->floats + row * product->stride, product->stride, it->matrix.inputs, weights, ahead,
+                 (float *)sums, PANEL);
+    finish(product, sums, row, rows, panel * PANEL, WIDE);
+  }
+}
+
+static void multiply_strip(const Product *product, Size panel, Size first, Size end) {
+  const Matrix *matrix = &product->it.matrix;
+  const char *strip = matrix->packed + product->layout.weights + panel * product->layout.panel_bytes;
+  Floats sums[8];
+  for (Size row = first; row < end; row++) {
+    if (matrix->in_bytes)
+      byte_strip(product->sparse[row], strip, (Ints *)sums);
+    else
+      float_strip(product->sparse[row], strip, sums);
+    finish(product, sums, row, 1, panel * STRIP, 8);
+  }
+}
+
+static void multiply(void *data, size_t task) {
+  const Product *product = data;
+  Size first = task / product->column_tasks * product->block, end = least(first + product->block, product->it.rows);
+  Size from = task % product->column_tasks * product->task_panels;
+  for (Size panel = from; panel < least(from + product->task_panels, product->layout.panels); panel++)
+    (product->it.matrix.rectified ? multiply_strip : multiply_panel)(product, panel, first, end);
+}
+
+static bool linear(const Linear *it, void *threads) {
+  const Matrix *matrix = &it->matrix;
+  Product product = {*it, layout_of(matrix)};
+  // A line more than a row, or a tile's rows would compete for the same places in the cache.
+  Size stride = product.stride = round_up(matrix->inputs, LINE / 4) + LINE / 4, tiles = parts(it->rows, TILE);
+  Size block_tiles = most(BLOCK_BYTES / (TILE * matrix->inputs * (matrix->in_bytes ? 1 : 4)), 6);
+  Size blocks = matrix->rectified ? 1 : most(tiles / block_tiles, 1);
+  product.block = TILE * parts(tiles, blocks);
+  product.task_panels = most(TASK_BYTES / product.layout.panel_bytes, 1);
+  product.column_tasks = parts(product.layout.panels, product.task_panels);
+
+  Size lists = matrix->rectified ? it->rows : 0;
+  product.floats = allocate(4 * stride * (matrix->in_bytes || lists ? tiles : it->rows));
+  product.scales = allocate(4 * it->rows);
+  product.chunks = allocate(sizeof(Chunk) * tiles * product.layout.chunks);
+  product.sparse = allocate(lists * (sizeof(Sparse) + 8 * stride));
+  bool has_memory = product.floats && product.scales && product.chunks && product.sparse;
+  if (has_memory && it->rows) {
+    for (Size row = 0; row < lists; row++) {
+      int32_t *places = (int32_t *)(product.sparse + lists) + 2 * row * stride;
+      product.sparse[row] = (Sparse){0, places, places + stride};
+    }
+    in_parallel(threads, prepare_tile, tiles, &product);
+    in_parallel(threads, multiply, parts(it->rows, product.block) * product.column_tasks, &product);
+  }
+  free(product.floats), free(product.scales), free(product.chunks), free(product.sparse);
+  return has_memory;
+}
+
+// Bytes with one scale for each column.
+static void quantize_columns(const float *x, Size rows, Size width, int8_t *bytes, float *scales) {
+  memset(scales, 0, 4 * width);
+  for (Size row = 0; row < rows; row++)
+    for (Size i = 0; i < width; i += LANES) {
+      Ints size = (Ints)magnitude(load(x + row * width + i, width - i));
+      store(scales + i, (Floats)larger_ints(size, (Ints)load(scales + i, width - i)), width - i);
+    }
+  for (Size i = 0; i < width; i++) scales[i] = (scales[i] < 1e-12f ? 1e-12f : scales[i]) * (1.0f / 127);
+  for (Size row = 0; row < rows; row++)
+    for (Size i = 0; i < width; i += LANES)
+      store_as(INT8, bytes + row * width + i, load(x + row * width + i, width - i) / load(scales + i, width - i), width - i);
+}

@@ -1,0 +1,67 @@
+"""A model as the native operators run it: its packed weights and rewritten graphs, in memory that workers share.
+
+The first worker of a version writes the image to a file that exists only in memory. The others find that file among
+their siblings' open ones and map it. It is freed with the last of them, however they end, and needs no writable disk.
+"""
+
+import fcntl
+import hashlib
+import mmap
+import os
+import struct
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import BinaryIO
+
+import numpy as np
+import psutil
+
+from seqserve.runtimes.native import Kernels
+
+_SIZES = struct.Struct("<3q")  # at the end: those of the weights and of the two graphs that follow them
+
+
+class Image:
+    def __init__(self, folder: Path, graphs: Sequence[str], kernels: Kernels) -> None:
+        stats = [(path.name, path.stat()) for path in sorted(folder.iterdir())]
+        files = [(name, each.st_dev, each.st_ino, each.st_size, each.st_ctime_ns) for name, each in stats]
+        name = "seqserve-" + hashlib.sha256(repr((files, graphs, kernels.file, kernels.number)).encode()).hexdigest()
+        with _borrow(name) or _write(name, [folder / graph for graph in graphs], kernels) as file:
+            pages = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ)  # it keeps the file open
+        weights, encode, step = _SIZES.unpack(pages[-_SIZES.size :])
+        self.weights = np.frombuffer(pages, np.uint8, weights)
+        self.encode = pages[weights : weights + encode]
+        self.step = pages[weights + encode : weights + encode + step]
+
+
+def _borrow(name: str) -> BinaryIO | None:
+    """A sibling's image, if it is sealed, which says that it is whole."""
+    if sys.platform == "linux":
+        for sibling in psutil.Process(os.getppid()).children() if os.getppid() else ():
+            for link in Path(f"/proc/{sibling.pid}/fd").glob("*"):
+                with suppress(OSError):
+                    if str(link.readlink()) == f"/memfd:{name} (deleted)":
+                        file = link.open("rb")
+                        if fcntl.fcntl(file, fcntl.F_GET_SEALS) & fcntl.F_SEAL_WRITE:
+                            return file
+                        file.close()
+    return None
+
+
+def _write(name: str, files: list[Path], kernels: Kernels) -> BinaryIO:
+    from seqserve.runtimes.native.rewrite import Packer, rewrite  # onnx, which the other workers never import
+
+    packer = Packer(kernels)
+    graphs = [rewrite(file, kernels, packer) for file in files]
+    can_share = sys.platform == "linux" and hasattr(os, "memfd_create")
+    file = os.fdopen(os.memfd_create(name, os.MFD_ALLOW_SEALING), "w+b") if can_share else TemporaryFile()  # noqa: SIM115
+    file.seek(packer.size)
+    file.writelines([*graphs, _SIZES.pack(packer.size, *map(len, graphs))])
+    file.flush()
+    packer.write(np.memmap(file, np.uint8, "r+", shape=packer.size))
+    if can_share:
+        fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
+    return file

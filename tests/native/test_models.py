@@ -1,0 +1,113 @@
+"""Whole models on the native operators: which are chosen, what they answer, and the memory that they hold."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import psutil
+import pytest
+
+from seqserve.contracts.messages import Failed, GenerateJob, Load, Search
+from seqserve.engine.dynamic import cells
+from seqserve.runtimes import native
+from seqserve.runtimes.native.rewrite import Packer, rewrite
+from seqserve.worker.loading import load
+from tests.engine.test_batching import crowd, steady
+from tests.export.compare import our_log_probs
+from tests.support.checkpoints import add_model, exported
+from tests.support.engine import answers, engine, reports
+from tests.support.server import serve, wait_for
+
+BEST = next((f"native-{path}" for path in native.paths() if path != "portable"), "stock")
+
+
+def loaded(folder, **config):
+    return load(Load(str(folder), config, 1, 1 << 30))[1]
+
+
+@pytest.mark.parametrize("family", ["t5", "flan-t5", "bart", "marian"])  # each activation, and both places of a norm
+def test_int8_scores_are_those_of_stock_operators(family):
+    source, target = np.random.default_rng(1).integers(5, 100, (2, 30)).tolist()
+    ours, stock = (our_log_probs(exported(family, precision="int8"), source, target, form) for form in ("native", 0))
+    assert np.abs(np.subtract(ours, stock)).mean() < 0.05
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+@pytest.mark.parametrize("family", ["t5", "flan-t5", "bart"])
+def test_an_answer_is_the_same_to_the_bit_alone_and_in_a_busy_batch(family, precision):
+    folder = exported(family, precision=precision)
+    together = answers(engine(folder, "native"), crowd(), apart=1)
+    assert not any(isinstance(answer, Failed) for answer in together.values())
+    assert together == {job.id: answers(engine(folder, "native"), [job])[job.id] for job in crowd()}
+
+
+def test_a_model_says_which_operators_it_got(tmp_path, monkeypatch):
+    folder = add_model(tmp_path, precision="int8")
+    assert loaded(folder).operators == BEST
+    for chosen in ["stock", *(f"native-{path}" for path in native.paths())]:
+        assert (loaded(folder, operators=chosen).operators, loaded(folder, operators=chosen).warnings) == (chosen, [])
+
+    manifest = json.loads((folder / "manifest.json").read_text())
+    (folder / "manifest.json").write_text(json.dumps(manifest | {"format": 1}))
+    assert loaded(folder).operators == "stock"
+
+    monkeypatch.setattr(native, "_library", lambda: None)
+    assert (loaded(exported()).operators, loaded(exported()).warnings) == ("stock", [])
+    [warning] = loaded(exported(), operators="native-avx2").warnings
+    assert "where there is a C compiler" in warning
+
+
+def test_operators_that_fail_the_probes_give_way_to_stock_ones(monkeypatch):
+    monkeypatch.setattr(native.Kernels, "pack", lambda *arguments: None)
+    found = loaded(exported("mt5"), operators="native-portable", optimization="basic")
+    assert found.operators == "stock"
+    assert "gives wrong answers" in found.warnings[0]
+
+
+def test_cells_that_grow_and_shrink_change_no_answer(monkeypatch):
+    wanted = answers(engine(exported(), "native"), crowd(), apart=1)
+    monkeypatch.setattr(cells, "_FIRST_BYTES", 0)
+    monkeypatch.setattr(cells, "_IDLE_BYTES", 0)
+    seen = list(reports(engine(exported(), "native"), crowd(), apart=1))
+    assert {answer.id: answer for report in seen for answer in report.answers} == wanted
+    assert seen[-1].state_bytes == 0
+
+
+def test_state_stays_inside_its_budget():
+    jobs = [steady(i, 20, length=500 if i % 5 == 0 else 10, num_beams=1 + i % 2) for i in range(40)]
+    assert max(report.state_bytes for report in reports(engine(exported(), "native"), jobs)) > 600_000
+    seen = list(reports(engine(exported(), "native", state_bytes=600_000), jobs))
+    assert max(report.state_bytes for report in seen) <= 600_000
+    assert {each.id: each for report in seen for each in report.answers} == answers(engine(exported(), "native"), jobs)
+
+
+def test_a_token_beyond_the_vocabulary_fails_its_own_job():
+    found = answers(engine(exported(), "native"), [steady(0, 5), GenerateJob(1, [10**6], Search())])
+    assert found.pop(1).code == "internal"
+    assert found == answers(engine(exported(), "native"), [steady(0, 5)])
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+@pytest.mark.parametrize("family", ["t5", "flan-t5", "bart", "marian"])
+def test_no_product_or_activation_is_left_to_a_stock_operator(family, precision):
+    kernels, folder = native.Kernels("portable"), exported(family, precision=precision)
+    for name in ("encode.fused.onnx", "step.fused.onnx"):
+        model = onnx.load_from_string(rewrite(folder / name, kernels, Packer(kernels)))
+        stock = {node.op_type for node in model.graph.node if not node.domain}
+        assert not stock & {"Gemm", "QuantizeLinear", "Relu", "Gelu", "Sigmoid"}
+        assert {node.domain for node in model.graph.node} == {"", "seqserve"}
+
+
+def test_workers_map_one_copy_of_the_weights(tmp_path):
+    add_model(tmp_path)
+    (tmp_path / "t5" / "model.yaml").write_text("workers: 2\noperators: native-portable\n")
+
+    def images():
+        maps = [Path(f"/proc/{each.pid}/maps").read_text() for each in psutil.Process(server.process.pid).children()]
+        return [line.split()[4] for each in maps for line in each.splitlines() if "memfd:seqserve" in line]
+
+    with serve(tmp_path) as server:
+        wait_for(lambda: len(images()) == 2)
+        assert len(set(images())) == 1
+        assert server.http.get("/v1/models").json()["models"][0]["operators"] == "native-portable"

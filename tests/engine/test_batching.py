@@ -61,17 +61,17 @@ def test_the_standard_form_gives_the_tokens_of_the_fused_one(family, torch_tenso
     assert tokens(1, torch_tensors=torch_tensors) == tokens(0)
 
 
-def test_no_kind_of_search_waits_for_another_to_end():
-    running = engine(exported("t5"))
-    for job in (steady(0, 200), steady(1, 200, num_beams=4), steady(2, 200, length=500)):
+def test_no_kind_of_search_waits_for_another_to_end(either):
+    running = either("t5")
+    for job in (steady(0, 60), steady(1, 60, num_beams=4), steady(2, 60, length=500)):
         running.add(job)
         running.step()
     late = [steady(3, 5), steady(4, 5, num_beams=4), steady(5, 5, num_beams=3), steady(6, 5, do_sample=True)]
     assert set(list(answers(running, late))[:4]) == {3, 4, 5, 6}
 
 
-def test_a_cancelled_job_frees_its_rows_at_once_and_is_not_answered():
-    running, kept = engine(exported("t5")), steady(2, 30, num_beams=4)
+def test_a_cancelled_job_frees_its_rows_at_once_and_is_not_answered(either):
+    running, kept = either("t5"), steady(2, 30, num_beams=4)
     for job in (steady(1, 30, num_beams=4), kept):
         running.add(job)
     assert running.step().active_rows == 8
@@ -79,7 +79,7 @@ def test_a_cancelled_job_frees_its_rows_at_once_and_is_not_answered():
     running.cancel(1)
     running.cancel(3)
     assert running.step().active_rows == 4
-    assert answers(running) == answers(engine(exported("t5")), [kept])
+    assert answers(running) == answers(either("t5"), [kept])
 
 
 def test_articles_and_sentences_share_a_worker_inside_its_budget():
@@ -99,14 +99,15 @@ def test_an_input_that_can_never_fit_is_too_large_and_the_rest_are_served():
 
 
 @pytest.mark.parametrize("bad", [GenerateJob(99, [10**6], Search()), ScoreJob(99, [5], [6, 10**6, 7])])
-def test_a_job_that_breaks_the_model_fails_alone(bad):
+def test_a_job_that_breaks_the_model_fails_alone(either, bad):
     good = [steady(i, 10) for i in range(4)]
-    found = answers(engine(exported("t5")), [*good[:2], bad, *good[2:]])
-    assert found.pop(99).code == "internal"
-    assert found == answers(engine(exported("t5")), good)
+    found = answers(either("t5"), [*good[:2], bad, *good[2:]])
+    assert isinstance(found.pop(99), Failed)
+    assert found == answers(either("t5"), good)
 
 
-def test_running_out_of_device_memory_shrinks_the_batch():
+def test_running_out_of_device_memory_shrinks_the_batch_for_a_time(monkeypatch):
+    monkeypatch.setattr("seqserve.engine.limit._FIRST_PATIENCE", 20)
     folder = exported("t5")
     manifest = Manifest.read(folder)
     small = new_decoder(folder)
@@ -119,9 +120,12 @@ def test_running_out_of_device_memory_shrinks_the_batch():
 
     small.step.run = limited
     good = [steady(i, 10) for i in range(20)]
-    found = answers(ContinuousEngine(small, manifest.generation, 1 << 30), [*good, steady(99, 10, num_beams=8)])
+    running = ContinuousEngine(small, manifest.generation, 1 << 30)
+    found = answers(running, [*good, steady(99, 10, num_beams=8)])
     assert found.pop(99).code == "too_large"
     assert found == answers(engine(folder), good)
+    small.step.run = run
+    assert max(report.batch_size for report in reports(running, [steady(i, 50) for i in range(60)])) > 16
 
 
 @pytest.mark.parametrize("precision", ["float32", "int8"])

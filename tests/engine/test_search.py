@@ -8,10 +8,8 @@ import pytest
 import torch
 
 from seqserve.contracts.messages import GenerateJob, ScoreJob, Search
-from seqserve.engine.dynamic.continuous import ContinuousEngine
-from seqserve.store.manifest import Manifest
 from tests.support.checkpoints import SENTENCES, exported, reference
-from tests.support.engine import answers, decoder, engine, reports
+from tests.support.engine import answers, decoder, reports
 
 OPTIONS = [
     {},
@@ -30,6 +28,7 @@ OPTIONS = [
     {"num_beams": 7, "num_return_sequences": 7, "length_penalty": 0.0},
     {"num_beams": 8},
 ]
+_GENERATED = {}
 
 
 def sources(family, count=4):
@@ -38,6 +37,13 @@ def sources(family, count=4):
 
 def generate(family, source, prefix=(), **options):
     """The sequences, as the engine gives them, and all that transformers returned."""
+    key = repr((family, source, prefix, options))
+    if key not in _GENERATED:  # each engine asks for it
+        _GENERATED[key] = _generate(family, source, prefix, **options)
+    return _GENERATED[key]
+
+
+def _generate(family, source, prefix, **options):
     model = reference(family)[0]
     config = model.generation_config
     if prefix:
@@ -50,10 +56,10 @@ def generate(family, source, prefix=(), **options):
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 @pytest.mark.parametrize("family", ["t5", "bart", "marian"])
-def test_tokens_and_scores_equal_transformers(family, options):
+def test_tokens_and_scores_equal_transformers(either, family, options):
     options = {"max_new_tokens": 16} | options
     jobs = [GenerateJob(i, source, Search(**options), scores=True) for i, source in enumerate(sources(family))]
-    found = answers(engine(exported(family)), jobs, apart=2)
+    found = answers(either(family), jobs, apart=2)
     for job in jobs:
         expected, output = generate(family, job.source, **options)
         hypotheses = found[job.id].hypotheses
@@ -70,36 +76,35 @@ def test_tokens_and_scores_equal_transformers(family, options):
 
 @pytest.mark.parametrize("num_beams", [1, 3])
 @pytest.mark.parametrize("family", ["t5", "bart"])
-def test_a_prefix_is_continued_as_decoder_input_ids_are(family, num_beams):
+def test_a_prefix_is_continued_as_decoder_input_ids_are(either, family, num_beams):
     options = {"max_new_tokens": 10, "min_new_tokens": 2, "no_repeat_ngram_size": 2, "num_beams": num_beams}
     jobs = [GenerateJob(i, source, Search(**options), prefix=[9, 14, 9]) for i, source in enumerate(sources(family))]
-    found = answers(engine(exported(family)), jobs)
+    found = answers(either(family), jobs)
     for job in jobs:
         assert [found[job.id].hypotheses[0].tokens] == generate(family, job.source, job.prefix, **options)[0]
 
 
 @pytest.mark.parametrize("num_beams", [1, 4])
-def test_a_checkpoints_banned_tokens_are_never_generated(num_beams):
-    folder, source, options = exported("t5"), sources("t5")[0], {"max_new_tokens": 12, "num_beams": num_beams}
+def test_a_checkpoints_banned_tokens_are_never_generated(either, num_beams):
+    source, options = sources("t5")[0], {"max_new_tokens": 12, "num_beams": num_beams}
     (free,), _ = generate("t5", source, min_new_tokens=6, **options)
     bans = {"banned": [free[1:3], [free[4]]], "banned_first": [free[0]]}
-    generation = Manifest.read(folder).generation.model_copy(update=bans)
-    found = answers(ContinuousEngine(decoder(folder), generation, 1 << 30), [GenerateJob(0, source, Search(**options))])
+    found = answers(either("t5", **bans), [GenerateJob(0, source, Search(**options))])
     expected, _ = generate("t5", source, bad_words_ids=bans["banned"], begin_suppress_tokens=[free[0]], **options)
     assert [found[0].hypotheses[0].tokens] == expected != [free]
 
 
-def test_an_end_token_forced_by_the_cap_is_a_length_finish():
+def test_an_end_token_forced_by_the_cap_is_a_length_finish(either):
     job = GenerateJob(0, sources("bart")[0], Search(max_new_tokens=4, min_new_tokens=4))
-    (hypothesis,) = answers(engine(exported("bart")), [job])[0].hypotheses
+    (hypothesis,) = answers(either("bart"), [job])[0].hypotheses
     assert (hypothesis.tokens[-1], hypothesis.finish_reason) == (reference("bart")[1].eos_token_id, "length")
 
 
 @pytest.mark.parametrize("family", ["t5", "bart"])
-def test_a_given_target_is_scored_as_by_teacher_forcing(family):
+def test_a_given_target_is_scored_as_by_teacher_forcing(either, family):
     texts = sources(family)
     jobs = [ScoreJob(i, source, target) for i, (source, target) in enumerate(zip(texts, reversed(texts), strict=True))]
-    found = answers(engine(exported(family)), jobs)
+    found = answers(either(family), jobs)
     for job in jobs:
         logits = reference(family)[0](torch.tensor([job.source]), labels=torch.tensor([job.target])).logits[0]
         expected = logits.log_softmax(1)[range(len(job.target)), job.target].tolist()
@@ -109,20 +114,20 @@ def test_a_given_target_is_scored_as_by_teacher_forcing(family):
 @pytest.mark.parametrize(
     "options", [{"top_k": 0}, {"top_k": 3, "temperature": 2.0}, {"top_k": 0, "top_p": 0.6}, {"top_k": 9, "top_p": 0.8}]
 )
-def test_samples_follow_the_distribution_that_transformers_draws_from(options):
+def test_samples_follow_the_distribution_that_transformers_draws_from(either, options):
     options, source, draws = options | {"do_sample": True, "max_new_tokens": 1}, sources("t5")[0], 1600
     search = Search(num_return_sequences=16, **options)
-    found = answers(engine(exported("t5")), [GenerateJob(i, source, search, seed=i) for i in range(draws // 16)])
+    found = answers(either("t5"), [GenerateJob(i, source, search, seed=i) for i in range(draws // 16)])
     counts = Counter(each.tokens[0] for answer in found.values() for each in answer.hypotheses)
     for token, chance in enumerate(generate("t5", source, **options)[1].scores[0][0].softmax(0).tolist()):
         assert abs(counts[token] - draws * chance) <= 5 * math.sqrt(draws * chance) + 2 * (chance > 0)
 
 
 @pytest.mark.parametrize("search", [Search(24, 12), Search(24, 12, num_beams=4), Search(24, 12, do_sample=True)])
-def test_streamed_tokens_begin_the_final_ones(search):
+def test_streamed_tokens_begin_the_final_ones(either, search):
     jobs = [GenerateJob(i, source, search, stream=True) for i, source in enumerate(sources("t5"))]
     streamed = {job.id: [] for job in jobs}
-    for report in reports(engine(exported("t5")), jobs):
+    for report in reports(either("t5"), jobs):
         for piece in report.streamed:
             streamed[piece.id] += piece.tokens
         for answer in report.answers:

@@ -9,6 +9,7 @@ import torch
 from seqserve.audio.features import log_mel
 from seqserve.contracts.messages import DETECT, GenerateJob, ScoreJob, Search
 from seqserve.store.manifest import Audio, Manifest
+from tests.support import static
 from tests.support.engine import answers, engine
 from tests.support.whisper import KINDS, exported, reference, sound
 
@@ -56,13 +57,35 @@ def test_languages_text_and_timestamps_equal_transformers(kind, format, form):
     assert len(set(map(tuple, expected(kind, True, 1)))) > 3, "the checkpoint ignores its input, so this proves little"
 
 
-@pytest.mark.parametrize("kind", ["whisper", "whisper.en"])
-def test_the_probability_of_no_speech_is_read_after_the_start_token(kind):
-    folder, (model, processor) = exported(kind), reference(kind)
+@pytest.mark.parametrize(
+    ("kind", "format", "place"),
+    [
+        ("whisper", "onnx", "imitated"),
+        ("whisper.en", "onnx", "cpu"),
+        ("whisper", "torchscript", "cpu"),
+        *(pytest.param("whisper", format, "cuda", marks=pytest.mark.gpu) for format in ("onnx", "torchscript")),
+    ],
+)
+def test_the_static_engine_gives_the_same(kind, format, place):
+    folder = exported(kind, format)
+    for timestamps, num_beams in [(False, 1), (True, 1), (True, 3)]:
+        found = generated(static.engine(folder, place), folder, timestamps, num_beams)
+        assert [each.hypotheses[0].tokens for each in found] == expected(kind, timestamps, num_beams)
+        assert [each.no_speech for each in found] == pytest.approx(no_speech(kind), rel=0.02)
+
+
+@cache
+def no_speech(kind):
+    model, processor = reference(kind)
     starts = torch.full((len(SOUNDS), 1), model.config.decoder_start_token_id)
     with torch.no_grad():
         probabilities = model(their_features(kind), decoder_input_ids=starts).logits[:, 0].softmax(1)
-    wanted = probabilities[:, processor.tokenizer.convert_tokens_to_ids("<|nospeech|>")].tolist()
+    return probabilities[:, processor.tokenizer.convert_tokens_to_ids("<|nospeech|>")].tolist()
+
+
+@pytest.mark.parametrize("kind", ["whisper", "whisper.en"])
+def test_the_probability_of_no_speech_is_read_after_the_start_token(kind):
+    folder, wanted = exported(kind), no_speech(kind)
     assert [each.no_speech for each in generated(engine(folder), folder, True, 1)] == pytest.approx(wanted, rel=0.02)
 
 

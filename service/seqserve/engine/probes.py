@@ -33,13 +33,17 @@ def record(decoder: Decoder, manifest: Manifest) -> list[Probe]:
 
 def check(decoder: Decoder, manifest: Manifest) -> str | None:
     """Run the probes as a batch at every beam width. Returns what disagreed, if anything."""
-    mean_limit, worst_limit = _TOLERANCES[manifest.precision]
     probes = manifest.probes or record(decoder, manifest)
     for width in decoder.widths:
-        errors = np.abs(_errors(decoder, probes, manifest, width))
-        if not (errors.mean() <= mean_limit and errors.max() <= worst_limit):
-            return f"its probes' log-probabilities are off by up to {errors.max():.3g} at beam width {width}"
+        if (worst := excess(_errors(decoder, probes, manifest, width), manifest)) is not None:
+            return f"its probes' log-probabilities are off by up to {worst:.3g} at beam width {width}"
     return None
+
+
+def excess(errors: list[float], manifest: Manifest) -> float | None:
+    """The largest of these errors in log-probabilities, unless rounding explains them."""
+    sizes, (mean_limit, worst_limit) = np.abs(errors), _TOLERANCES[manifest.precision]
+    return None if sizes.mean() <= mean_limit and sizes.max() <= worst_limit else float(sizes.max())
 
 
 def source_of(probe: Probe, manifest: Manifest) -> Source:

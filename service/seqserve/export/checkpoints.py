@@ -120,4 +120,4 @@ def _write_graphs(source: Path, folder: Path, manifest: Manifest, progress: Call
 
     model = checkpoint.read(source)
     manifest.states = model.states(manifest.precision)
-    manifest.graphs = emit(model, folder, manifest.precision, progress)
+    manifest.graphs, manifest.static = emit(model, folder, manifest.precision, progress)

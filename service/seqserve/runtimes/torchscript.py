@@ -1,5 +1,6 @@
 """TorchScript."""
 
+import gc
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -33,7 +34,6 @@ def configure(options: RuntimeOptions) -> None:
     """Set torch up, for the whole process."""
     torch.set_num_threads(options.threads)
     torch.set_flush_denormal(options.flush_denormals)
-    torch._C._jit_set_texpr_fuser_enabled("fuser" in switches(options))
     if options.on_cuda:
         torch.cuda.set_device(options.device)  # for modules that say "cuda" without a number
         torch.backends.cudnn.allow_tf32 = False  # or float32 products would keep 10 bits
@@ -42,9 +42,15 @@ def configure(options: RuntimeOptions) -> None:
             torch.cuda.set_per_process_memory_fraction(min(options.gpu_memory / total, 1.0), options.device)
 
 
+def prepare_torch(options: RuntimeOptions) -> None:
+    """Set torch's threads, device and limits for this process."""
+    configure(options)
+
+
 def load_module(path: Path, options: RuntimeOptions) -> Any:
     """The module as it was saved, on the chosen device. Raises ModelError."""
-    configure(options)
+    prepare_torch(options)
+    torch._C._jit_set_texpr_fuser_enabled("fuser" in switches(options))
     try:
         with warnings.catch_warnings(action="ignore"):
             module = torch.jit.load(path, map_location=options.torch_device or "cpu").eval()
@@ -78,6 +84,8 @@ def running(on: set[str], on_cuda: bool) -> Iterator[None]:
 
 
 def free_gpu_memory(options: RuntimeOptions) -> int:
+    gc.collect()  # what a candidate that failed has left
+    torch.cuda.empty_cache()
     free = torch.cuda.mem_get_info(options.device)[0]
     if options.gpu_memory:
         return min(free, options.gpu_memory - torch.cuda.memory_allocated(options.device))

@@ -12,6 +12,7 @@ from seqserve.errors import ModelError
 
 FORMAT = 2  # every earlier one is read as it is
 FILE_NAME = "manifest.json"
+LOGIT_BLOCK = 128  # a static step gives a multiple of this many logits
 
 
 def _inside_folder(name: str) -> str:
@@ -67,6 +68,25 @@ class Graphs(_Part):
     packed: bool = False  # `encode` gives states with a length as [real tokens, other axes], the inputs end to end
     pads: bool = True  # if not, `encode` cannot ignore padding, and is given one source at a time
     beam_widths: list[int] = [1]  # how many adjacent rows may share one input's source state
+
+
+class StaticGraphs(_Part):
+    """The static engine's two graphs. Their shapes follow from their inputs' alone, and floats have one precision.
+
+    encode(source [inputs, length], lengths [inputs], positions [length]) -> "source.N" [inputs, length, inner],
+        for the Nth source state. A speech model's `source` is features [inputs, mels, 2 * length]
+    step(tokens [slots, width], positions [slots, 1], lengths [slots], first_columns [slots], filled [slots],
+        distances [slots, columns], visible [slots, width, columns], every "source.N" [slots, capacity, inner],
+        every "target.N" [slots, columns, inner]) -> logits [slots, width, vocabulary and padding]
+
+    A slot's rows write their keys and values side by side into the "target.N", in place, from `first_columns` to
+    `filled`. A row attends to the columns that are `visible`; `distances` is a column's position less the row's own.
+    An ONNX step also has an output "next.target.N" for each, to be bound to the same buffer.
+    """
+
+    encode: File
+    step: File
+    source_size: int  # rows in the source's embedding
 
 
 class TokenizerFiles(_Part):
@@ -158,6 +178,7 @@ class Manifest(_Part):
     precision: Precision = "float32"
     origin: dict[str, str] = {}  # source and options, to tell whether exporting again would change anything
     graphs: list[Graphs]  # the fastest form first; none for an Optimum export
+    static: StaticGraphs | None = None
     states: list[State]
     vocabulary_size: int = Field(gt=0)  # of the target side
     max_source_tokens: int = Field(gt=0)

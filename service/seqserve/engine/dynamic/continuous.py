@@ -8,6 +8,7 @@ from seqserve.contracts.messages import Answer, Failed, GenerateJob, Job, Predic
 from seqserve.engine.dynamic.batch import Batch
 from seqserve.engine.dynamic.pool import Decoder
 from seqserve.engine.dynamic.search import Searcher, positions_for, searcher_for
+from seqserve.engine.limit import RowLimit
 from seqserve.runtimes.graph import OutOfMemory
 from seqserve.runtimes.options import SpareCores
 from seqserve.store.manifest import Generation
@@ -33,8 +34,7 @@ class ContinuousEngine:
         self._decoder = decoder
         self._generation = generation
         self._budget = state_bytes
-        self._max_rows = max_rows
-        self._row_limit: int | None = None  # set once the device has run out of memory
+        self._limit = RowLimit(max_rows)
         self._waiting: deque[Searcher] = deque()
         self._batches: deque[Batch] = deque()  # in the order of their turns
         self._answers: list[Answer] = []
@@ -45,7 +45,7 @@ class ContinuousEngine:
 
     @property
     def capacity(self) -> int:
-        return min(self._rows + 1, self._max_rows) if self._blocked else self._max_rows
+        return min(self._rows + 1, self._limit.rows) if self._blocked else self._limit.rows
 
     @property
     def busy(self) -> bool:
@@ -144,7 +144,7 @@ class ContinuousEngine:
 
     def _fits(self, batch: Batch, newcomers: list[Searcher]) -> bool:
         rows = self._rows + sum(each.job.rows for each in newcomers)
-        if self._row_limit is not None and rows > max(self._row_limit, newcomers[0].job.rows):
+        if self._limit.lowered and rows > max(self._limit.rows, newcomers[0].job.rows):
             return False
         others = sum(each.reserved() for each in self._batches if each is not batch)
         return others + batch.reserved(newcomers) <= self._budget
@@ -173,6 +173,7 @@ class ContinuousEngine:
         except Exception as error:
             self._recover(batch, [], error)
             return
+        self._limit.succeeded()
         answers = [searcher.answer for searcher in done if searcher.answer]
         self._answers += answers
         for searcher in batch.searchers:
@@ -192,7 +193,7 @@ class ContinuousEngine:
         rows = self._rows + sum(each.job.rows for each in newcomers)
         log.warning("A batch of %d rows failed: %s", rows, error)
         if out_of_memory and rows > accused[0].job.rows:
-            self._row_limit = self._max_rows = max(min(rows, self._max_rows) // 2, 1)
+            self._limit.halve(rows)
         elif len(accused) > 1:
             self._suspects.update(each.job.id for each in accused)
         elif out_of_memory:

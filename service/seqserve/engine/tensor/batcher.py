@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from seqserve.contracts.messages import Answer, Batching, Failed, Job, Predicted, PredictJob, Report
 from seqserve.contracts.tensors import ANY, Arrays, from_array, to_array
+from seqserve.engine.limit import RowLimit
 from seqserve.engine.tensor import rows
 from seqserve.errors import InvalidRequest
 from seqserve.runtimes import brief
@@ -34,7 +35,7 @@ class TensorEngine:
     def __init__(self, model: TensorModel, batching: list[Batching], max_rows: int, padding: Padding | None) -> None:
         self._model = model
         self._batching = {tuple(each.ranks): each for each in batching}
-        self._max_rows = max_rows
+        self._limit = RowLimit(max_rows)
         self._padding = padding
         self._waiting: dict[int, _Request] = {}  # oldest first
         self._answers: list[Answer] = []
@@ -42,7 +43,7 @@ class TensorEngine:
 
     @property
     def capacity(self) -> int:
-        return max(self._max_rows if self._batching else 1, _QUICK_JOBS if self._quick else 1)
+        return max(self._limit.rows if self._batching else 1, _QUICK_JOBS if self._quick else 1)
 
     @property
     def busy(self) -> bool:
@@ -65,6 +66,7 @@ class TensorEngine:
             batch = self._gather()
             try:
                 answers = self._run(batch)
+                self._limit.succeeded()
             except Exception as error:
                 answers = self._recover(batch, error)
             report.started = [answer.id for answer in answers]
@@ -100,7 +102,7 @@ class TensorEngine:
         batch, room = [first], 0
         if first.key is not None:
             row_bytes = sum(first.inputs[name].nbytes for name in first.names) // first.rows
-            room = min(self._max_rows, _BATCH_BYTES // row_bytes) - first.rows
+            room = min(self._limit.rows, _BATCH_BYTES // row_bytes) - first.rows
         for request in others:
             if request.rows <= room and request.key == first.key:
                 batch.append(request)
@@ -124,7 +126,7 @@ class TensorEngine:
         out_of_memory = isinstance(error, OutOfMemory | MemoryError)
         if len(batch) > 1:
             if out_of_memory:
-                self._max_rows = sum(request.rows for request in batch) // 2
+                self._limit.halve(sum(request.rows for request in batch))
             else:
                 for request in batch:
                     request.key = None

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
+from seqserve.families.transformer import Activation
+
 _ALIGNMENT = 4096  # of large tensors, so that a runtime can map them instead of reading them
 
 Operand = str | int | float | list[int] | np.generic | NDArray[Any]  # a value's name, or a constant
@@ -39,13 +41,13 @@ class WeightsFile:
 
 
 class Builder:
-    def __init__(self, weights: WeightsFile) -> None:
+    def __init__(self, weights: WeightsFile, opset: int = 21) -> None:
         self._weights = weights
         self._nodes: list[NodeProto] = []
         self._constants: dict[str, TensorProto] = {}
         self._inputs: list[ValueInfoProto] = []
         self._outputs: list[ValueInfoProto] = []
-        self._domains = {"": 21}
+        self._domains = {"": opset}
         self._count = 0
 
     def input(self, name: str, dtype: str, shape: Sequence[int | str]) -> str:
@@ -80,6 +82,15 @@ class Builder:
         rest = [self.name("Split") for _ in range(parts - 1)]
         return [self.op("Split", x, also=rest, axis=-1, num_outputs=parts), *rest]
 
+    def activate(self, x: str, activation: Activation) -> str:
+        match activation:
+            case "relu":
+                return self.op("Relu", x)
+            case "silu":
+                return self.op("Mul", x, self.op("Sigmoid", x))
+            case gelu:
+                return self.op("Gelu", x, approximate="tanh" if gelu == "gelu_tanh" else "none")
+
     def choose(self, condition: str, then: Branch, otherwise: Branch) -> list[str]:
         """An `If`. Both branches give values of the same types."""
         branches = {"then_branch": self._branch(then), "else_branch": self._branch(otherwise)}
@@ -93,7 +104,9 @@ class Builder:
     def model(self) -> ModelProto:
         graph = helper.make_graph(self._nodes, "seqserve", self._inputs, self._outputs, list(self._constants.values()))
         opsets = [helper.make_opsetid(domain, version) for domain, version in self._domains.items()]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=10, producer_name="seqserve")
+        return helper.make_model(
+            graph, opset_imports=opsets, ir_version=10 if self._domains[""] < 23 else 11, producer_name="seqserve"
+        )
 
     def _branch(self, build: Branch) -> GraphProto:
         outer, self._nodes = self._nodes, []

@@ -1,4 +1,4 @@
-"""A Transformer as two TorchScript modules.
+"""The dynamic engine's two modules.
 
 The passes are traced. Whatever depends on a size or a device is in a scripted function, which a trace calls
 instead of recording, so neither is fixed in the files.
@@ -17,9 +17,9 @@ from torch.nn import functional
 
 from seqserve.families import transformer
 from seqserve.families.transformer import FeedForward, Linear, Norm, Stack, Transformer, Weights
-from seqserve.store.manifest import Graphs, Precision
+from seqserve.store.manifest import Graphs
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
     "gelu": functional.gelu,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
@@ -29,24 +29,20 @@ _BEAM_WIDTHS = [1, 2, 3, 4, 5]  # any would run, but each is probed at load; a w
 _Function = TypeVar("_Function")
 
 
-def emit(model: Transformer, folder: Path, precision: Precision, progress: Callable[[float], None]) -> list[Graphs]:
-    """Write both modules. `progress` is told the fraction done."""
+def emit(model: Transformer, folder: Path, dtype: torch.dtype) -> Graphs:
     graphs = Graphs(form="standard", encode="encode.pt", step="step.pt", packed=True, beam_widths=_BEAM_WIDTHS)
-    dtype: torch.dtype = getattr(torch, precision)
     tokens, lengths = torch.zeros(1, dtype=torch.int64), torch.ones(1, dtype=torch.int64)
     states = [torch.zeros([abs(size) for size in state.shape], dtype=dtype) for state in model.states()]
     if convolutions := model.encoder.convolutions:
         features = torch.zeros(1, convolutions[0].weight.shape[1], 2)
-        _save(_EncodeSpeech(model, model.encoder, dtype), (features, lengths), folder / graphs.encode)
+        save(_EncodeSpeech(model, model.encoder, dtype), (features, lengths), folder / graphs.encode)
     else:
-        _save(_Encode(model, model.encoder, dtype), (tokens[None], lengths), folder / graphs.encode)
-    progress(0.5)
-    _save(_Step(model, model.decoder, dtype), (tokens, tokens.clone(), lengths, *states), folder / graphs.step)
-    progress(1.0)
-    return [graphs]
+        save(_Encode(model, model.encoder, dtype), (tokens[None], lengths), folder / graphs.encode)
+    save(_Step(model, model.decoder, dtype), (tokens, tokens.clone(), lengths, *states), folder / graphs.step)
+    return graphs
 
 
-def _save(module: torch.nn.Module, example: tuple[Tensor, ...], path: Path) -> None:
+def save(module: torch.nn.Module, example: tuple[Tensor, ...], path: Path) -> None:
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):  # of TorchScript's deprecation
         module(*example)  # registers the weights
         traced: Any = torch.jit.trace(module.eval(), example, check_trace=False)
@@ -54,7 +50,7 @@ def _save(module: torch.nn.Module, example: tuple[Tensor, ...], path: Path) -> N
             torch.jit.save(traced, file)
 
 
-class _Layers(torch.nn.Module):
+class Layers(torch.nn.Module):
     """`transformer.Operations`. Values are float32 between operations, whatever the precision within them."""
 
     tokens: Tensor
@@ -102,7 +98,7 @@ class _Layers(torch.nn.Module):
         return residual + x
 
     def feed_forward(self, x: Tensor, block: FeedForward) -> Tensor:
-        hidden = _ACTIVATIONS[self.stack.activation](self.linear(x, block.up))
+        hidden = ACTIVATIONS[self.stack.activation](self.linear(x, block.up))
         if block.gate:
             hidden = hidden * self.linear(x, block.gate)
         # T5, the family without biases, has outliers here that overflow float16.
@@ -119,7 +115,7 @@ class _Layers(torch.nn.Module):
         return _look_up(self.stored(self.stack.relative_bias), distances.clamp(-reach, reach) + reach)
 
 
-class _Encode(_Layers):
+class _Encode(Layers):
     """Matrix products run on real tokens; only attention sees padding."""
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> tuple[Tensor, ...]:
@@ -160,7 +156,7 @@ class _EncodeSpeech(_Encode):
         return self.tokens
 
 
-class _Step(_Layers):
+class _Step(Layers):
     """The state is read where it lies, up to its longest row, and never copied."""
 
     def forward(self, tokens: Tensor, positions: Tensor, lengths: Tensor, *states: Tensor) -> tuple[Tensor, ...]:
@@ -196,7 +192,7 @@ class _Step(_Layers):
         return _to(attended.transpose(1, 2).flatten(2).flatten(0, 1))
 
 
-def _scripted(function: _Function) -> _Function:
+def scripted(function: _Function) -> _Function:
     return cast(_Function, torch.jit.script_if_tracing(function))
 
 
@@ -204,32 +200,32 @@ def _to(x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     return x if x.dtype == dtype else x.to(dtype)
 
 
-@_scripted
+@scripted
 def _columns(lengths: Tensor) -> Tensor:
     return torch.arange(max(int(lengths.max()), 1), device=lengths.device)
 
 
-@_scripted
+@scripted
 def _mask(columns: Tensor, lengths: Tensor) -> Tensor:
     """[rows, 1, 1, columns]: minus infinity from each row's length on, and zero before it."""
     return torch.where(columns < lengths.view(-1, 1, 1, 1), 0.0, float("-inf"))
 
 
-@_scripted
+@scripted
 def _as_long_as(state: Tensor, columns: Tensor) -> Tensor:
     return state.narrow(2, 0, columns.size(0))
 
 
-@_scripted
+@scripted
 def _by_input(query: Tensor, source: Tensor) -> Tensor:
     return torch.unflatten(query, 0, [source.size(0), -1])
 
 
-@_scripted
+@scripted
 def _pick(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     return x[rows, columns]
 
 
-@_scripted
+@scripted
 def _look_up(table: Tensor, indices: Tensor) -> Tensor:
     return table[:, indices]

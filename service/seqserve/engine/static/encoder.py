@@ -1,0 +1,78 @@
+"""Sources become the keys and values of cross-attention, in a few fixed shapes that all pools share."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from seqserve.contracts.messages import Features, Source
+from seqserve.engine.sources import encoder_inputs
+from seqserve.engine.static.model import StaticModel, ladder, rung
+from seqserve.runtimes.replay import Run
+
+_SHORTEST = 32
+
+
+class _Bucket(NamedTuple):
+    source: Tensor
+    lengths: Tensor
+    states: Tensor  # [caches, inputs, length, inner]
+    run: Run
+
+
+class Encoder:
+    def __init__(self, model: StaticModel, tokens: int) -> None:
+        """`tokens` is the most that one pass takes, with their padding."""
+        self._model = model
+        self.tokens = max(tokens, model.longest_source)
+        audio, device = model.manifest.audio, model.device
+        self._per_position = [audio.mels, Features.STRIDE] if audio else [1, 1]
+        size = self.tokens * self._per_position[0] * self._per_position[1]
+        self._source = torch.zeros(size, dtype=model.dtype if audio else torch.int64, device=device)
+        self._lengths = torch.ones(self.tokens, dtype=torch.int64, device=device)
+        self._states = torch.zeros(model.caches, self.tokens * model.inner, dtype=model.dtype, device=device)
+        # Padding may reach past the model's table of positions.
+        self._positions = torch.arange(model.longest_source, device=device).clamp(
+            max=model.manifest.max_source_tokens - 1
+        )
+        self._buckets: dict[tuple[int, int], _Bucket] = {}
+        self.nbytes = self._source.nbytes + 2 * self._states.nbytes  # the states are copied on their way to a pool
+
+    def padded(self, length: int) -> int:
+        return min(rung(max(length, _SHORTEST)), self._model.longest_source)
+
+    def most(self, length: int) -> int:
+        """How many sources of this padded length one pass takes."""
+        return 1 << (self.tokens // length).bit_length() - 1
+
+    def encode(self, sources: Sequence[Source], length: int) -> Tensor:
+        """[caches, at least one for each source, length, inner]. It holds until the next pass."""
+        recorder = self._model.recorder
+        count = 1 << (len(sources) - 1).bit_length() if recorder.on else len(sources)
+        bucket = self._bucket(count, length)
+        source, lengths = encoder_inputs([*sources, *[sources[0]] * (count - len(sources))], length).values()
+        bucket.source.copy_(recorder.upload(source))
+        bucket.lengths.copy_(recorder.upload(lengths))
+        bucket.run()
+        return bucket.states
+
+    def record(self, longest: int, most: int) -> None:
+        """Record the passes for up to `most` sources of up to `longest` positions, the largest first."""
+        self._lengths.fill_(1)
+        self._source.zero_()
+        lengths = [longest] if self._model.manifest.audio else ladder(longest)
+        for length in dict.fromkeys(map(self.padded, lengths)):
+            for power in reversed(range(min(self.most(length), most).bit_length())):
+                self._bucket(1 << power, length).run()
+
+    def _bucket(self, count: int, length: int) -> _Bucket:
+        if (count, length) not in self._buckets:
+            model, (mels, stride) = self._model, self._per_position
+            shape = [count, mels, stride * length] if model.manifest.audio else [count, length]
+            source, lengths = self._source[: count * mels * stride * length].view(shape), self._lengths[:count]
+            states = self._states[:, : count * length * model.inner].unflatten(1, (count, length, model.inner))
+            inputs = {"source": source, "lengths": lengths, "positions": self._positions[:length]}
+            run = model.encode.bind(inputs, {f"source.{number}": state for number, state in enumerate(states)})
+            self._buckets[count, length] = _Bucket(source, lengths, states, run)
+        return self._buckets[count, length]

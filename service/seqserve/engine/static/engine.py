@@ -1,0 +1,227 @@
+"""Continuous batching in pools of fixed shapes, which are made on first use within one budget of memory."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from seqserve.contracts.messages import Answer, Failed, Job, Report, Tokens
+from seqserve.engine.limit import RowLimit
+from seqserve.engine.static import jobs
+from seqserve.engine.static.encoder import Encoder
+from seqserve.engine.static.jobs import Part, Progress
+from seqserve.engine.static.model import Kind, StaticModel, rung
+from seqserve.engine.static.pool import Pool
+from seqserve.errors import InvalidRequest
+from seqserve.runtimes import brief
+from seqserve.runtimes.graph import OutOfMemory
+
+_POOL_SHARE = 2 / 3  # of the memory that busy pools leave; the rest is for jobs of other kinds
+_FEWEST_SLOTS = 16
+_SMALL_BATCH = 16  # slots; up to here each step's results are read, for the sake of latency
+
+log = logging.getLogger(__name__)
+
+
+class Sizes(NamedTuple):
+    rows: int  # in a pool
+    slots: int
+    encoder_tokens: int  # in a pass, and about as many are admitted between two steps
+    burst: int  # steps between two copies of a large batch's results
+
+
+GPU_SIZES, CPU_SIZES = Sizes(2048, 1024, 16384, 4), Sizes(64, 64, 512, 1)
+
+
+class StaticEngine:
+    def __init__(self, model: StaticModel, state_bytes: int, width: int = 1, sizes: Sizes = CPU_SIZES) -> None:
+        """`width` is that of most jobs."""
+        self._model, self._sizes = model, sizes
+        token_bytes = 2 * model.caches * model.inner * model.dtype.itemsize
+        self._encoder = Encoder(model, min(sizes.encoder_tokens, state_bytes // 8 // token_bytes))
+        self._budget = max(state_bytes - self._encoder.nbytes, 0)
+        self._usual = model.kind(width, 1, 1, 0)
+        self._limit = RowLimit(sizes.rows)
+        self._jobs: dict[int, Progress] = {}
+        self._waiting: dict[Kind, deque[Part]] = {}  # the kind that has waited longest is first
+        self._pools: list[Pool] = []  # the one used longest ago is first
+        self._open: dict[Kind, Pool] = {}  # those that take jobs; one that a larger pool has replaced only drains
+        self._answers: list[Answer] = []
+
+    @property
+    def capacity(self) -> int:
+        """Half as much again as it runs, since an answer's successor takes several steps to arrive."""
+        usual = max(self._size(self._usual, self._sizes.slots, self._budget), 1) * self._usual.width
+        return 3 * max(usual, sum(pool.size * pool.kind.width for pool in self._pools if pool.parts)) // 2
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._jobs or self._answers)
+
+    def warm(self) -> None:
+        """Record what plain jobs need in the usual pool, at its full size. All else is recorded on first use."""
+        while self._model.recorder.on:
+            try:
+                with self._model.recorder.plain_errors():
+                    if pool := self._pool_for(self._usual, self._sizes.slots):
+                        self._encoder.record(pool.kind.source, pool.size)
+                        pool.record()
+                return
+            except OutOfMemory:
+                if self._limit.rows <= self._usual.width:
+                    raise
+            self._limit.halve(self._limit.rows)
+            self._discard(list(self._pools))
+
+    def add(self, job: Job) -> None:
+        try:
+            progress = jobs.plan(job, self._model)
+        except InvalidRequest as error:
+            self._answers.append(Failed(job.id, error.code, str(error)))
+            return
+        if (needed := self._model.slot_bytes(progress.kind)) > self._budget:
+            message = (
+                f"This input needs {needed / 2**20:.1f} MiB of decoding state and a worker has "
+                f"{self._budget / 2**20:.1f} MiB; shorten it, lower num_beams or max_new_tokens, or raise `memory`."
+            )
+            self._answers.append(Failed(job.id, "too_large", message))
+            return
+        self._jobs[job.id] = progress
+        self._waiting.setdefault(progress.kind, deque()).extend(progress.parts)
+
+    def cancel(self, job_id: int) -> None:
+        if progress := self._jobs.pop(job_id, None):
+            for pool in self._pools:
+                pool.drop([part.slot for part in progress.parts if pool.parts.get(part.slot) is part])
+            progress.parts = []  # those that wait are skipped in their turn
+
+    def step(self, alone: bool = False) -> Report:
+        """Queue work for every pool, and only then read the results of the step before."""
+        began, report = time.perf_counter(), Report(0)
+        self._admit(report)
+        for pool in [pool for pool in self._pools if pool.parts]:
+            report.batch_size += len(pool.parts) * pool.kind.width
+            with self._guard(pool.kind):
+                pool.queue(self._sizes.burst if len(pool.parts) > _SMALL_BATCH else 1)
+        for pool in list(self._pools):
+            with self._guard(pool.kind):
+                self._collect(pool, report)
+        self._discard([pool for pool in self._pools if not pool.parts and self._open.get(pool.kind) is not pool])
+        self._limit.succeeded()
+        report.answers, self._answers = self._answers, []
+        report.capacity = self.capacity
+        report.active_rows = sum(len(pool.parts) * pool.kind.width for pool in self._pools)
+        report.state_bytes = self._encoder.nbytes + sum(pool.nbytes for pool in self._pools)
+        report.seconds = time.perf_counter() - began
+        return report
+
+    def _collect(self, pool: Pool, report: Report) -> None:
+        for event in pool.collect():
+            if isinstance(event, Tokens):
+                report.streamed.append(event)
+            else:
+                self._answer(event)
+
+    def _answer(self, answer: Answer) -> None:
+        self.cancel(answer.id)
+        self._answers.append(answer)
+
+    def _admit(self, report: Report) -> None:
+        for kind, waiting in list(self._waiting.items()):
+            while waiting and not waiting[0].progress.parts:
+                waiting.popleft()
+            if not waiting:
+                del self._waiting[kind]
+                continue
+            with self._guard(kind):
+                pool = self._pool_for(kind, len(waiting))
+                if not pool:
+                    return  # later kinds get no jobs either, so that their pools drain and make room
+                # Beside a large batch, a few free slots wait for more, to share a pass of the encoder.
+                if pool.free >= len(waiting) or 8 * pool.free >= len(pool.parts):
+                    self._fill(pool, waiting, report)
+                self._waiting[kind] = self._waiting.pop(kind)
+
+    def _fill(self, pool: Pool, waiting: deque[Part], report: Report) -> None:
+        parts, tokens = list[Part](), 0
+        while waiting and len(parts) < pool.free and tokens < self._encoder.tokens:
+            part = waiting.popleft()
+            if (progress := part.progress).parts:
+                parts.append(part)
+                tokens += self._encoder.padded(len(progress.job.source))
+                if not progress.started:
+                    progress.started = True
+                    report.started.append(progress.job.id)
+        if parts:
+            self._pools.append(self._pools.pop(self._pools.index(pool)))
+            pool.admit(parts, self._encoder)
+
+    def _pool_for(self, kind: Kind, waiting: int) -> Pool | None:
+        """A pool that is too small for its jobs is replaced, if one of twice the size fits. None where none fits."""
+        pool = self._open.get(kind)
+        if pool and pool.free >= waiting:
+            return pool
+        room = self._budget - sum(each.nbytes for each in self._pools if each.parts)
+        size = self._size(kind, rung(max(2 * (waiting + len(pool.parts if pool else ())), _FEWEST_SLOTS)), room)
+        if size < (2 * pool.size if pool else 1):
+            return pool
+        self._open.pop(kind, None)
+        excess = size * self._model.slot_bytes(kind) + sum(each.nbytes for each in self._pools) - self._budget
+        self._discard(self._unneeded(kind, excess))
+        self._open[kind] = Pool(self._model, kind, size)
+        self._pools.append(self._open[kind])
+        return self._open[kind]
+
+    def _size(self, kind: Kind, wanted: int, room: int) -> int:
+        slot_bytes = self._model.slot_bytes(kind)
+        fitting = max(int(_POOL_SHARE * room) // slot_bytes, min(room // slot_bytes, 1))
+        most = min(self._sizes.slots, max(self._limit.rows // kind.width, 1), self._model.most_slots(kind))
+        return min(wanted, fitting, most)
+
+    def _unneeded(self, kind: Kind, excess: int) -> list[Pool]:
+        """The idle pools of this kind, and enough other idle ones to free `excess` bytes."""
+        found = []
+        for pool in sorted((each for each in self._pools if not each.parts), key=lambda each: each.kind != kind):
+            if excess > 0 or pool.kind == kind:
+                found.append(pool)
+                excess -= pool.nbytes
+        return found
+
+    def _discard(self, pools: list[Pool]) -> None:
+        for pool in pools:
+            self._pools.remove(pool)
+            if self._open.get(pool.kind) is pool:
+                del self._open[pool.kind]
+            pool.close()
+        if pools:
+            self._model.recorder.release()
+
+    @contextmanager
+    def _guard(self, kind: Kind) -> Iterator[None]:
+        """After a failure, the kind's pools are dropped. Their jobs run again in smaller ones if memory ran out."""
+        try:
+            with self._model.recorder.plain_errors():
+                yield
+            return
+        except (OutOfMemory, MemoryError):
+            fault = None
+        except Exception as error:
+            fault = brief(error)
+        pools = [pool for pool in self._pools if pool.kind == kind]
+        parts = [part for pool in pools for part in pool.parts.values()]
+        rows = max((pool.size * kind.width for pool in pools), default=self._limit.rows)
+        idle = [pool for pool in self._pools if not pool.parts and pool.kind != kind]
+        log.warning("A pool of %d rows failed: %s", rows, fault or "the device's memory ran out.")
+        self._discard(pools + idle)
+        waiting = self._waiting.setdefault(kind, deque())
+        if fault is None and (idle or rows > kind.width):
+            self._limit.halve(rows)
+            waiting.extendleft(reversed(parts))
+            return
+        for progress in dict.fromkeys(part.progress for part in parts or waiting if part.progress.parts):
+            if fault:
+                self._answer(Failed(progress.job.id, "internal", f"The model failed: {fault}"))
+            else:
+                self._answer(Failed(progress.job.id, "too_large", "This input does not fit in memory."))

@@ -1,0 +1,167 @@
+"""A job on the host: from its options to what its slots are given, and from their trails to its answer."""
+
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqserve.contracts.messages import (
+    DETECT,
+    Answer,
+    Features,
+    Generated,
+    GenerateJob,
+    Hypothesis,
+    Job,
+    PredictJob,
+    Scored,
+    ScoreJob,
+)
+from seqserve.engine.static.model import Kind, StaticModel
+from seqserve.engine.static.search import Extras
+from seqserve.engine.static.slots import LOG_PROB, NOTHING, TOKEN, SlotOptions
+from seqserve.errors import InvalidRequest
+from seqserve.store.manifest import Generation
+
+_IMPOSSIBLE = -1e9  # a score that JSON can carry, where the true one is minus infinity
+
+
+@dataclass(eq=False, slots=True)
+class Progress:
+    """A job, and what has come of it."""
+
+    job: GenerateJob | ScoreJob
+    kind: Kind
+    extras: Extras
+    bans: list[list[int]]  # those that the slot must hold
+    parts: list["Part"] = field(default_factory=list)
+    results: dict[int, list[Hypothesis]] = field(default_factory=dict)  # by part
+    started: bool = False
+    streamed: int = 0  # tokens
+
+
+@dataclass(eq=False, slots=True)
+class Part:
+    """What takes one slot: a beam search, a greedy search, one of a job's samples, or one of its targets."""
+
+    progress: Progress
+    number: int
+    options: SlotOptions
+    given: list[int]
+    slot: int = -1
+
+    def uniforms(self, target: int) -> NDArray[np.float64]:
+        """By position. They are the dynamic engine's, so a seed means the same in both."""
+        values, job = np.zeros(target), self.progress.job
+        if self.options.sampling and isinstance(job, GenerateJob):
+            random = np.random.default_rng([job.seed, self.number])
+            values[len(self.given) :] = random.random(target - len(self.given))
+        return values
+
+
+def plan(job: Job, model: StaticModel) -> Progress:
+    """Raises InvalidRequest. An id or a position outside a table would break a GPU's context, so none gets there."""
+    manifest = model.manifest
+    if isinstance(job, PredictJob) or not len(job.source) or isinstance(job.source, Features) != bool(manifest.audio):
+        raise InvalidRequest("This model needs a source and a target length.")
+    generation = manifest.generation
+    start = generation.start if job.start is None else job.start
+    if isinstance(job, ScoreJob):
+        width, extras, bans = 1, Extras.RULES, []
+        parts = [(SlotOptions(start, len(job.source), len(each), len(each), scoring=1), each) for each in job.targets]
+    else:
+        width, search = job.search.num_beams, job.search
+        bans = [words for words in generation.banned if len(words) > 1] + [words for words in job.banned if words]
+        ruled = bans or search.repetition_penalty != 1 or search.no_repeat_ngram_size or generation.speech
+        extras = Extras.RULES if ruled or (job.scores and width == 1) else Extras.NONE
+        extras = Extras.SAMPLING if search.do_sample and width == 1 else extras
+        parts = [_generating(job, generation, start)] * (job.rows if width == 1 else 1)
+
+    caps = [options.cap for options, _ in parts]
+    if min(caps) < 1 or max(caps) > manifest.max_target_tokens or len(job.source) > manifest.max_source_tokens:
+        limits = f"{manifest.max_source_tokens} tokens, and writes from 1 to {manifest.max_target_tokens}"
+        raise InvalidRequest(f"This model reads at most {limits}.")
+    given = (token for _, each in parts for token in each if token != DETECT or not generation.speech)
+    _check_ids([start, *given, *chain(*bans)], manifest.vocabulary_size)
+    if isinstance(job.source, list):
+        _check_ids(job.source, model.source_vocabulary_size)
+    progress = Progress(job, model.kind(width, len(job.source), max(caps), sum(map(len, bans))), extras, bans)
+    progress.parts = [Part(progress, number, *part) for number, part in enumerate(parts)]
+    return progress
+
+
+def _generating(job: GenerateJob, generation: Generation, start: int) -> tuple[SlotOptions, list[int]]:
+    search, first = job.search, generation.forced_first if job.first is None else job.first
+    given = ([] if first is None else [first]) + job.prefix
+    uncounted = len(given) if job.prefix else 0
+    options = SlotOptions(
+        start,
+        len(job.source),
+        len(given),
+        cap=uncounted + search.max_new_tokens if search.max_new_tokens else 0,
+        uncounted=uncounted,
+        shortest=uncounted + search.min_new_tokens,
+        length_penalty=search.length_penalty,
+        stops_early=search.early_stopping is True,
+        hopeful=search.early_stopping == "never" and search.length_penalty > 0,
+        repetition_penalty=search.repetition_penalty,
+        ngram=search.no_repeat_ngram_size,
+        sampling=search.do_sample,
+        temperature=search.temperature,
+        top_k=search.top_k,
+        top_p=search.top_p,
+        timestamps=job.timestamps,
+    )
+    return options, given
+
+
+def _check_ids(ids: list[int], size: int) -> None:
+    if min(ids) < 0 or max(ids) >= size:
+        raise InvalidRequest(f"This model's token ids are from 0 to {size - 1}.")
+
+
+def ban_table(bans: list[list[int]], size: int) -> NDArray[np.int64]:
+    """A row of `Slots.bans`."""
+    table, lengths = np.zeros((3, size), np.int64), np.array([len(words) for words in bans], np.int64)
+    table[0, : lengths.sum()] = list(chain(*bans))
+    table[1, lengths.cumsum() - lengths] = table[2, lengths.cumsum() - 1] = 1
+    return table
+
+
+def finish(part: Part, finished: NDArray[Any], no_speech: float, generation: Generation) -> Answer | None:
+    """Take a slot's finished trails. Returns the job's answer if this was its last part."""
+    progress, job = part.progress, part.progress.job
+    wanted = job.search.num_return_sequences if isinstance(job, GenerateJob) else 1
+    found = (_hypothesis(part, trail, generation) for trail in finished[:wanted] if trail[TOKEN, 0] != NOTHING)
+    progress.results[part.number] = list(found)
+    if len(progress.results) < len(progress.parts):
+        return None
+    hypotheses = [each for number in range(len(progress.parts)) for each in progress.results[number]]
+    if isinstance(job, ScoreJob):
+        return Scored(job.id, [value for each in hypotheses for value in each.log_probs or ()])
+    return Generated(job.id, hypotheses, None if no_speech == NOTHING else no_speech)
+
+
+def _hypothesis(part: Part, trail: NDArray[Any], generation: Generation) -> Hypothesis:
+    options, job, tokens = part.options, part.progress.job, _tokens(trail)
+    forced = len(tokens) <= options.given or (len(tokens) == options.cap and generation.forced_last)
+    hypothesis = Hypothesis(tokens, "stop" if tokens[-1] in generation.ends and not forced else "length")
+    if isinstance(job, ScoreJob) or job.scores:
+        hypothesis.log_probs = trail[LOG_PROB, : len(tokens)].clip(min=_IMPOSSIBLE).tolist()
+        total = max(sum(hypothesis.log_probs or ()), _IMPOSSIBLE)
+        hypothesis.score = total / (len(tokens) - options.uncounted) ** options.length_penalty
+    return hypothesis
+
+
+def settled(trails: NDArray[Any], finished: NDArray[Any]) -> list[int]:
+    """The start of the first hypothesis that can no longer change: what all beams, live or finished, agree on."""
+    rows = np.concatenate([trails[:, TOKEN], finished[finished[:, TOKEN, 0] != NOTHING, TOKEN]])
+    agreed = np.logical_and.accumulate((rows == rows[0]).all(0))
+    return _tokens(trails[0][:, agreed])
+
+
+def _tokens(trail: NDArray[Any]) -> list[int]:
+    tokens: list[int] = trail[TOKEN][trail[TOKEN] != NOTHING].astype(np.int64).tolist()
+    return tokens

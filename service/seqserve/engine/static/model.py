@@ -1,0 +1,76 @@
+"""An export's static graphs, opened, and the sizes that follow from them."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from seqserve.runtimes.bound import open_bound
+from seqserve.runtimes.options import RuntimeOptions
+from seqserve.runtimes.replay import Recorder
+from seqserve.store.manifest import LOGIT_BLOCK, Manifest
+
+_FIRST_SOURCE, _FIRST_TARGET, _FIRST_BANS = 128, 256, 64
+_WORKING_BYTES = 12, 40  # for each logit: of a beam, and of a row that may be sampled
+
+
+class Kind(NamedTuple):
+    """The shape of a slot. Jobs of one kind share a pool."""
+
+    width: int  # beams
+    source: int  # positions; this and the next are multiples of 8, which the fast attention kernels need
+    target: int
+    bans: int  # tokens in a job's banned sequences
+
+
+class StaticModel:
+    def __init__(self, folder: Path, manifest: Manifest, options: RuntimeOptions, recorder: Recorder) -> None:
+        assert manifest.static
+        self.manifest, self.recorder, self.device = manifest, recorder, recorder.device
+        self.encode = open_bound(folder / manifest.static.encode, options, recorder)
+        self.step = open_bound(folder / manifest.static.step, options, recorder)
+        self.dtype: torch.dtype = getattr(torch, manifest.precision)
+        self.source_vocabulary_size = manifest.static.source_size
+        self.logits_size = round_up(manifest.vocabulary_size, LOGIT_BLOCK)
+        states = [state for state in manifest.states if state.kind == "source"]
+        self.caches = len(states)  # on each side: a key and a value for each layer
+        self.inner = states[0].shape[1] * states[0].shape[3]
+        self.longest_source = round_up(manifest.max_source_tokens, 8)
+
+    def kind(self, width: int, source: int, target: int, bans: int) -> Kind:
+        """Few kinds make large batches, so the two lengths share one class."""
+        sources = self.longest_source if self.manifest.audio else _FIRST_SOURCE
+        targets, room = _FIRST_TARGET, _FIRST_BANS
+        while source > sources or target > targets:
+            sources, targets = 4 * sources, 2 * targets
+        while bans > room:
+            room *= 16
+        longest_target = round_up(self.manifest.max_target_tokens, 8)
+        return Kind(width, min(sources, self.longest_source), min(targets, longest_target), room)
+
+    def slot_bytes(self, kind: Kind) -> int:
+        """Its caches, its search's state, and what a step needs beside them."""
+        columns, heads = kind.width * kind.target, self.manifest.states[0].shape[1]
+        caches = self.caches * (kind.source + columns) * self.inner * self.dtype.itemsize
+        masks = kind.width * columns * (1 + heads * self.dtype.itemsize)
+        search = kind.width * (self.logits_size * _WORKING_BYTES[kind.width == 1] + 16 * kind.bans) + 100 * columns
+        return caches + masks + search
+
+    def most_slots(self, kind: Kind) -> int:
+        """Kernels index a tensor with 32 bits."""
+        largest = max(kind.source * self.inner, kind.width * kind.target * self.inner, kind.width * self.logits_size)
+        return max((2**31 - 1) // largest, 1)
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def rung(size: int) -> int:
+    """The next of 1, 2, 3, 4, 6, 8, 12, 16 and so on: few sizes to record, and at most a third wasted."""
+    return round_up(size, 1 << max((size - 1).bit_length() - 2, 0))
+
+
+def ladder(top: int) -> list[int]:
+    """The rungs up to `top`, the highest first."""
+    return sorted({min(rung(size), top) for size in range(1, top + 1)}, reverse=True)

@@ -1,0 +1,132 @@
+"""All that a pool knows, as tensors by slot. A slot that holds no running job keeps stepping, at position 0."""
+
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from seqserve.engine.static.model import Kind, StaticModel
+
+IDLE, RUNNING, BROKEN = 0, 1, 2  # a slot's status
+TOKEN, LOG_PROB, WRITER = 0, 1, 2  # what a trail holds for each position
+NOTHING = -1  # in a trail, past its end
+
+
+class SlotOptions(NamedTuple):
+    """Numbers for one job on the host, and columns of `Slots.options` on the device. Positions count from 0."""
+
+    start: Any  # the decoder's first input
+    source: Any  # its length
+    given: Any  # how many tokens are given: the forced first one and the prefix, or a target to score
+    cap: Any  # the most positions
+    scoring: Any = 0
+    uncounted: Any = 0  # positions that are no part of the length
+    shortest: Any = 0  # the first position that may hold an end token
+    length_penalty: Any = 1.0
+    stops_early: Any = 0
+    hopeful: Any = 0  # a live beam is judged as if it reached the cap
+    repetition_penalty: Any = 1.0
+    ngram: Any = 0
+    sampling: Any = 0
+    temperature: Any = 1.0
+    top_k: Any = 0
+    top_p: Any = 1.0
+    timestamps: Any = 0
+
+
+@dataclass(frozen=True)
+class Slots:
+    # What the step's graph reads and writes; `manifest.StaticGraphs` describes it.
+    tokens: Tensor
+    positions: Tensor
+    lengths: Tensor
+    first_columns: Tensor
+    filled: Tensor
+    distances: Tensor
+    visible: Tensor
+    logits: Tensor
+
+    # What a job brings.
+    options: Tensor  # [slots, SlotOptions]
+    given: Tensor  # [slots, target]
+    uniforms: Tensor  # [slots, target], one for each sampled position
+    bans: Tensor  # [slots, 3, bans]: the banned sequences end to end, where each begins, and where each ends
+
+    # The search.
+    status: Tensor  # [slots]
+    # [slots, width, 3, target]. Beams never copy their caches: each position names the row that wrote it there.
+    trails: Tensor
+    totals: Tensor  # [slots, width]
+    parents: Tensor  # [slots, width]: the row that each beam was a step ago
+    finished: Tensor  # [slots, width, 2, target]: trails without their writers, the best first
+    scores: Tensor  # [slots, width], of `finished`
+    repeats: Tensor  # [slots, width, target + 1]: how many tokens before each position equal the latest ones
+    matches: Tensor  # [slots, width, bans]: whether the latest tokens are those of a sequence before this one
+    no_speech: Tensor  # [slots]
+
+    @classmethod
+    def allocate(cls, model: StaticModel, kind: Kind, count: int) -> "Slots":
+        def zeros(*shape: int, dtype: torch.dtype = torch.int64) -> Tensor:
+            return torch.zeros(count, *shape, dtype=dtype, device=model.device)
+
+        width, target = kind.width, kind.target
+        return cls(
+            tokens=zeros(width),
+            positions=zeros(1),
+            lengths=zeros() + 1,
+            first_columns=zeros(),
+            filled=zeros(),
+            distances=zeros(target * width),
+            visible=zeros(width, target * width, dtype=torch.bool),
+            logits=zeros(width, model.logits_size, dtype=model.dtype),
+            options=zeros(len(SlotOptions._fields), dtype=torch.float64),
+            given=zeros(target),
+            uniforms=zeros(target, dtype=torch.float64),
+            bans=zeros(3, kind.bans),
+            status=zeros(dtype=torch.int8),
+            trails=zeros(width, 3, target, dtype=torch.float32),  # which holds every token id exactly
+            totals=zeros(width, dtype=torch.float64),
+            parents=zeros(width),
+            finished=zeros(width, 2, target, dtype=torch.float32),
+            scores=zeros(width, dtype=torch.float64),
+            repeats=zeros(width, target + 1, dtype=torch.int32),
+            matches=zeros(width, kind.bans, dtype=torch.bool),
+            no_speech=zeros(dtype=torch.float32),
+        )
+
+    def first(self, count: int) -> "Slots":
+        """The same memory."""
+        return Slots(*(getattr(self, field.name)[:count] for field in fields(self)))
+
+    def option(self) -> SlotOptions:
+        """Each as [slots, 1]."""
+        return SlotOptions(*self.options.split(1, 1))
+
+    def begin(self, slots: Tensor, options: Tensor) -> None:
+        """Start a job in each of these slots."""
+        option = SlotOptions(*options.unbind(1))
+        self.options.index_copy_(0, slots, options)
+        self.tokens.index_copy_(0, slots, option.start.long()[:, None].expand(-1, self.tokens.shape[1]))
+        self.lengths.index_copy_(0, slots, option.source.long())
+        cleared = self.positions, self.totals, self.bans, self.repeats, self.matches
+        for value, tensors in (
+            (0, cleared),
+            (NOTHING, (self.trails, self.finished, self.no_speech)),
+            (-torch.inf, (self.totals[:, 1:], self.scores)),  # all beams start alike, so only one may continue
+            (RUNNING, (self.status,)),
+        ):
+            for tensor in tensors:
+                tensor.index_fill_(0, slots, value)
+
+    def prepare(self) -> None:
+        """Work out where the step writes, and what each beam sees: the columns that its ancestors wrote."""
+        count, width, _, target = self.trails.shape
+        at, rows = self.positions, torch.arange(width, device=self.trails.device)
+        torch.mul(at[:, 0], width, out=self.first_columns)
+        torch.add(self.first_columns, width, out=self.filled)
+        steps = torch.arange(target, device=at.device)[:, None].expand(count, target, width)
+        torch.sub(steps, at[:, :, None], out=self.distances.view(count, target, width))
+        writers = self.trails[:, :, WRITER]
+        writers.scatter_(2, at[:, None].expand(count, width, 1), rows.float()[:, None].expand(count, width, 1))
+        torch.eq(writers[..., None], rows, out=self.visible.view(count, width, target, width))

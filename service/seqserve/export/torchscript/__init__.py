@@ -1,0 +1,23 @@
+"""A Transformer as TorchScript modules: two for the dynamic engine, and two for the static one."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from seqserve.export.float16 import shrunk
+from seqserve.export.torchscript import standard, static
+from seqserve.families.transformer import Transformer
+from seqserve.store.manifest import Graphs, Precision, StaticGraphs
+
+
+def emit(
+    model: Transformer, folder: Path, precision: Precision, progress: Callable[[float], None]
+) -> tuple[list[Graphs], StaticGraphs | None]:
+    """Write the modules. `progress` is told the fraction done."""
+    dtype: torch.dtype = getattr(torch, precision)
+    graphs = standard.emit(model, folder, dtype)
+    progress(0.5)
+    fixed = static.emit(shrunk(model) if precision == "float16" else model, folder, dtype)
+    progress(1.0)
+    return [graphs], fixed

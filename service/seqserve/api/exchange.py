@@ -3,15 +3,15 @@
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from typing import TypeVar
 
-from seqserve.contracts.schema import Delta, GenerateReply, GenerateRequest, Reply, TranslateReply, TranslateRequest
+from seqserve.contracts.schema import Delta, Reply
 from seqserve.errors import Internal, SeqserveError
-from seqserve.inference.facade import Inference
+from seqserve.inference.facade import Inference, Streamable
 from seqserve.telemetry import logs
 from seqserve.telemetry.observer import Observer
 
 Request = TypeVar("Request")
 Result = TypeVar("Result", bound=Reply)
-Event = Delta | TranslateReply | GenerateReply
+Event = Delta | Reply
 
 
 class Exchange:
@@ -33,7 +33,7 @@ class Exchange:
         self.outcome.update(model=reply.model, version=reply.version)
         return reply
 
-    async def stream(self, request: TranslateRequest | GenerateRequest) -> AsyncGenerator[Event | None, None]:
+    async def stream(self, request: Streamable) -> AsyncGenerator[Event | None, None]:
         """None as soon as the request is admitted, then its deltas, then its reply. Closing it ends the decoding."""
         self.method = None
         async with self.inference.stream(request) as events:

@@ -58,7 +58,9 @@ async def _load(settings: Settings) -> list["ModelInfo"]:
 
 
 def _row(info: "ModelInfo") -> list[str]:
-    batch = {"generating": "continuous", "tensor": str(info.max_batch_size or "no"), None: ""}[info.kind]
+    batch = {"generating": "continuous", "speech": "continuous", "tensor": str(info.max_batch_size or "no"), None: ""}[
+        info.kind
+    ]
     notes = " ".join(filter(None, [info.error, info.optimization_reason, *info.warnings]))
     facts = [info.version, info.state, info.runtime, ",".join(info.providers), info.optimization]
     return [info.name, *(fact or "" for fact in facts), batch, " ".join(notes.split())]

@@ -211,7 +211,7 @@ class ModelInfo(BaseModel):
     version: str | None = None
     state: LoadState
     error: str | None = None
-    kind: Literal["generating", "tensor"] | None = Field(None, description="Null for a model that is broken.")
+    kind: Literal["generating", "speech", "tensor"] | None = Field(None, description="Null for a model that is broken.")
     runtime: str | None = None
     providers: list[str] = Field([], description="Those really in use.")
     optimization: str | None = Field(None, description="The level really in use.")

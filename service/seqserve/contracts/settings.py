@@ -52,6 +52,8 @@ class Settings(BaseSettings):
     max_text_bytes: ByteSize = Field(ByteSize(8 << 20), gt=0, description="The largest text body, decompressed.")
     max_tensor_bytes: ByteSize = Field(ByteSize(64 << 20), gt=0, description="The largest tensor body, decompressed.")
     max_file_bytes: ByteSize = Field(ByteSize(32 << 20), gt=0, description="The largest upload of a file to translate.")
+    max_audio_bytes: ByteSize = Field(ByteSize(120 << 20), gt=0, description="The largest upload to transcribe.")
+    max_audio_seconds: float = Field(4 * 3600, gt=0, description="The longest recording.")
     max_held_bytes: ByteSize = Field(ByteSize(1 << 30), gt=0, description="Bodies in memory before a 429.")
     max_texts: int = Field(4096, ge=1, description="Texts in a request.")
     max_characters: int = Field(1_000_000, ge=1, description="Characters in a request.")

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from seqserve.contracts import lookup
 from seqserve.contracts.backend import Backend, Snapshot, VersionSnapshot
@@ -11,12 +11,18 @@ from seqserve.contracts.schema import ModelInfo
 from seqserve.contracts.settings import Settings
 from seqserve.errors import InvalidRequest, NotFound, Unavailable
 from seqserve.inference import decoding, descriptions
-from seqserve.inference.model import GeneratingListing, GeneratingModel, Listing
+from seqserve.inference.model import GeneratingListing, GeneratingModel, Kind, Listing
 from seqserve.inference.routing import Router
 from seqserve.inference.ties import Ties
 from seqserve.telemetry import metrics, system
 
 L = TypeVar("L", bound=Listing)
+
+_USES: dict[Kind, tuple[str, str]] = {  # what each kind takes, and through which methods
+    "generating": ("text", "generate or translate"),
+    "speech": ("sound", "transcribe"),
+    "tensor": ("tensors", "predict"),
+}
 
 
 class Catalog:
@@ -67,19 +73,19 @@ class Catalog:
         return self._listing(lookup.find(self.snapshot, name, version))
 
     def all_generating(self, version: str | None = None) -> Sequence[GeneratingListing]:
-        """Every generating model's default version, or the stated one, where it takes requests."""
-        return [each for each in self._serving(version) if isinstance(each, GeneratingListing)]
+        """Every text model's default version, or the stated one, where it takes requests."""
+        return [
+            each for each in self._serving(version) if isinstance(each, GeneratingListing) and each.kind != "speech"
+        ]
 
     def generating(self, name: str | None, version: str | None) -> GeneratingListing:
         return _only(self._some_generating(name, version))
 
+    def speech(self, name: str | None, version: str | None) -> GeneratingListing:
+        return cast(GeneratingListing, _only(self._of_kind("speech", name, version)))
+
     def tensor(self, name: str | None, version: str | None) -> Listing:
-        models = [self.find(name, version)] if name else self._serving(version)
-        if fitting := [model for model in models if not isinstance(model, GeneratingListing)]:
-            return _only(fitting)
-        if name:
-            raise InvalidRequest(f"{name!r} takes text, not tensors; use generate or translate.")
-        raise self._absence("tensor", version)
+        return _only(self._of_kind("tensor", name, version))
 
     def router(self, name: str | None, version: str | None, source: str | None, target: str) -> Router:
         """Raises InvalidRequest, or Unavailable where only a model that cannot serve has the pair."""
@@ -113,13 +119,17 @@ class Catalog:
         return [self._listing(each) for each in versions if each and each.serves == serves and each.state != "unloaded"]
 
     def _some_generating(self, name: str | None, version: str | None) -> Sequence[GeneratingListing]:
-        if not name:
-            if not (models := self.all_generating(version)):
-                raise self._absence("generating", version)
-            return models
-        if not isinstance(model := self.find(name, version), GeneratingListing):
-            raise InvalidRequest(f"{name!r} takes tensors, not text; use predict.")
-        return [model]
+        return cast(Sequence[GeneratingListing], self._of_kind("generating", name, version))
+
+    def _of_kind(self, kind: Kind, name: str | None, version: str | None) -> Sequence[Listing]:
+        """The named model, or all that fit; at least one."""
+        models = [self.find(name, version)] if name else self._serving(version)
+        if fitting := [model for model in models if model.kind == kind]:
+            return fitting
+        if name:
+            taken, methods = _USES[models[0].kind]
+            raise InvalidRequest(f"{name!r} takes {taken}, not {_USES[kind][0]}; use {methods}.")
+        raise self._absence(kind, version)
 
     def _new_router(self, name: str | None, version: str | None, source: str | None, target: str) -> Router:
         models = self._some_generating(name, version)

@@ -18,10 +18,10 @@ def describe(model: ModelSnapshot, version: VersionSnapshot | None, listing: Lis
         for each in model.versions.values()
     ]
     if listing:
-        info.kind = "tensor"
+        info.kind = listing.kind
         _add_details(info, version)
     if isinstance(listing, GeneratingListing):
-        info.kind, info.runtime = "generating", listing.manifest.runtime
+        info.runtime = listing.manifest.runtime
         info.languages = [
             LanguagePairs(sources=sources, targets=targets) for sources, targets in listing.pairs.groups()
         ]

@@ -24,8 +24,9 @@ from seqserve.contracts.schema import (
     TranslateRequest,
 )
 from seqserve.contracts.settings import Settings
+from seqserve.contracts.speech import TranscribeReply, TranscribeRequest
 from seqserve.errors import SeqserveError, Unavailable
-from seqserve.inference import generation, prediction, translation
+from seqserve.inference import generation, prediction, transcription, translation
 from seqserve.inference.call import Call, Calls, code, internal
 from seqserve.inference.catalog import Catalog
 from seqserve.inference.glossaries import Glossaries
@@ -34,6 +35,7 @@ from seqserve.inference.model import GeneratingListing, Listing
 Request = TypeVar("Request", bound=ModelRequest)
 Result = TypeVar("Result", bound=Reply)
 Event = TypeVar("Event")
+Streamable = TranslateRequest | GenerateRequest | TranscribeRequest
 
 
 class Inference:
@@ -63,12 +65,15 @@ class Inference:
     async def predict(self, request: PredictRequest) -> PredictReply:
         return await self._answer("predict", request, prediction.predict)
 
-    def stream(
-        self, request: TranslateRequest | GenerateRequest
-    ) -> AbstractAsyncContextManager[AsyncIterator[Delta | TranslateReply | GenerateReply]]:
+    async def transcribe(self, request: TranscribeRequest) -> TranscribeReply:
+        return await self._answer("transcribe", request, _last(transcription.start, TranscribeReply))
+
+    def stream(self, request: Streamable) -> AbstractAsyncContextManager[AsyncIterator[Delta | Reply]]:
         """Entering validates and queues the request. Deltas come first and the reply last; decoding waits for none."""
         if isinstance(request, TranslateRequest):
             return self._stream("translate", request, translation.start)
+        if isinstance(request, TranscribeRequest):
+            return self._stream("transcribe", request, transcription.start)
         return self._stream("generate", request, generation.start)
 
     def models(self) -> ModelList:
@@ -89,7 +94,7 @@ class Inference:
         return random.choices(list(versions), shares)[0] if any(shares) else default
 
     def generating(self) -> Sequence[GeneratingListing]:
-        """The default version of every generating model that takes requests."""
+        """The default version of every text model that takes requests."""
         return self._catalog.all_generating()
 
     async def inspect(self, name: str, version: str | None = None) -> Loaded:

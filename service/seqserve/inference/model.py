@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from seqserve.contracts.backend import VersionSnapshot
 from seqserve.errors import ModelError
@@ -11,9 +12,13 @@ from seqserve.text.languages import Pairs
 from seqserve.text.splitter import Splitter
 from seqserve.text.tokenizers import Tokenizer
 
+Kind = Literal["generating", "speech", "tensor"]
+
 
 class Listing:
     """What the store tells of a version. On its own, a tensor model."""
+
+    kind: Kind = "tensor"
 
     def __init__(self, snapshot: VersionSnapshot) -> None:
         self.name, self.version = snapshot.model, snapshot.version
@@ -24,6 +29,7 @@ class GeneratingListing(Listing):
     def __init__(self, snapshot: VersionSnapshot) -> None:
         super().__init__(snapshot)
         self.manifest = Manifest.model_validate_json(snapshot.manifest or b"")
+        self.kind = "speech" if self.manifest.audio else "generating"
         self.fault: ModelError | None = None  # which keeps it from loading
 
     @cached_property

@@ -69,6 +69,16 @@ class InferenceStub:
                 request_serializer=seqserve_dot_v1_dot_inference__pb2.ScoreRequest.SerializeToString,
                 response_deserializer=seqserve_dot_v1_dot_inference__pb2.ScoreReply.FromString,
                 _registered_method=True)
+        self.Transcribe = channel.unary_unary(
+                '/seqserve.v1.Inference/Transcribe',
+                request_serializer=seqserve_dot_v1_dot_inference__pb2.TranscribeRequest.SerializeToString,
+                response_deserializer=seqserve_dot_v1_dot_inference__pb2.TranscribeReply.FromString,
+                _registered_method=True)
+        self.TranscribeStream = channel.unary_stream(
+                '/seqserve.v1.Inference/TranscribeStream',
+                request_serializer=seqserve_dot_v1_dot_inference__pb2.TranscribeRequest.SerializeToString,
+                response_deserializer=seqserve_dot_v1_dot_inference__pb2.TranscribeEvent.FromString,
+                _registered_method=True)
         self.Predict = channel.unary_unary(
                 '/seqserve.v1.Inference/Predict',
                 request_serializer=seqserve_dot_v1_dot_inference__pb2.PredictRequest.SerializeToString,
@@ -150,6 +160,19 @@ class InferenceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Transcribe(self, request, context):
+        """Writes down the speech in a sound file, or translates it into English.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TranscribeStream(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Predict(self, request, context):
         """Runs a tensor model.
         """
@@ -225,6 +248,16 @@ def add_InferenceServicer_to_server(servicer, server):
                     servicer.Score,
                     request_deserializer=seqserve_dot_v1_dot_inference__pb2.ScoreRequest.FromString,
                     response_serializer=seqserve_dot_v1_dot_inference__pb2.ScoreReply.SerializeToString,
+            ),
+            'Transcribe': grpc.unary_unary_rpc_method_handler(
+                    servicer.Transcribe,
+                    request_deserializer=seqserve_dot_v1_dot_inference__pb2.TranscribeRequest.FromString,
+                    response_serializer=seqserve_dot_v1_dot_inference__pb2.TranscribeReply.SerializeToString,
+            ),
+            'TranscribeStream': grpc.unary_stream_rpc_method_handler(
+                    servicer.TranscribeStream,
+                    request_deserializer=seqserve_dot_v1_dot_inference__pb2.TranscribeRequest.FromString,
+                    response_serializer=seqserve_dot_v1_dot_inference__pb2.TranscribeEvent.SerializeToString,
             ),
             'Predict': grpc.unary_unary_rpc_method_handler(
                     servicer.Predict,
@@ -446,6 +479,60 @@ class Inference:
             '/seqserve.v1.Inference/Score',
             seqserve_dot_v1_dot_inference__pb2.ScoreRequest.SerializeToString,
             seqserve_dot_v1_dot_inference__pb2.ScoreReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Transcribe(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/seqserve.v1.Inference/Transcribe',
+            seqserve_dot_v1_dot_inference__pb2.TranscribeRequest.SerializeToString,
+            seqserve_dot_v1_dot_inference__pb2.TranscribeReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TranscribeStream(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/seqserve.v1.Inference/TranscribeStream',
+            seqserve_dot_v1_dot_inference__pb2.TranscribeRequest.SerializeToString,
+            seqserve_dot_v1_dot_inference__pb2.TranscribeEvent.FromString,
             options,
             channel_credentials,
             insecure,

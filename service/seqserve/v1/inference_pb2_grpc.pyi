@@ -47,6 +47,9 @@ class InferenceStub:
     GenerateStream: _grpc.UnaryStreamMultiCallable[_inference_pb2.GenerateRequest, _inference_pb2.GenerateEvent]
     Score: _grpc.UnaryUnaryMultiCallable[_inference_pb2.ScoreRequest, _inference_pb2.ScoreReply]
     """Gives the log-probability of each target, given its input."""
+    Transcribe: _grpc.UnaryUnaryMultiCallable[_inference_pb2.TranscribeRequest, _inference_pb2.TranscribeReply]
+    """Writes down the speech in a sound file, or translates it into English."""
+    TranscribeStream: _grpc.UnaryStreamMultiCallable[_inference_pb2.TranscribeRequest, _inference_pb2.TranscribeEvent]
     Predict: _grpc.UnaryUnaryMultiCallable[_inference_pb2.PredictRequest, _inference_pb2.PredictReply]
     """Runs a tensor model."""
     ListModels: _grpc.UnaryUnaryMultiCallable[_inference_pb2.ListModelsRequest, _inference_pb2.ListModelsReply]
@@ -70,6 +73,9 @@ class InferenceAsyncStub(InferenceStub):
     GenerateStream: _aio.UnaryStreamMultiCallable[_inference_pb2.GenerateRequest, _inference_pb2.GenerateEvent]  # type: ignore[assignment]
     Score: _aio.UnaryUnaryMultiCallable[_inference_pb2.ScoreRequest, _inference_pb2.ScoreReply]  # type: ignore[assignment]
     """Gives the log-probability of each target, given its input."""
+    Transcribe: _aio.UnaryUnaryMultiCallable[_inference_pb2.TranscribeRequest, _inference_pb2.TranscribeReply]  # type: ignore[assignment]
+    """Writes down the speech in a sound file, or translates it into English."""
+    TranscribeStream: _aio.UnaryStreamMultiCallable[_inference_pb2.TranscribeRequest, _inference_pb2.TranscribeEvent]  # type: ignore[assignment]
     Predict: _aio.UnaryUnaryMultiCallable[_inference_pb2.PredictRequest, _inference_pb2.PredictReply]  # type: ignore[assignment]
     """Runs a tensor model."""
     ListModels: _aio.UnaryUnaryMultiCallable[_inference_pb2.ListModelsRequest, _inference_pb2.ListModelsReply]  # type: ignore[assignment]
@@ -132,6 +138,21 @@ class InferenceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_inference_pb2.ScoreReply, _abc.Awaitable[_inference_pb2.ScoreReply]]:
         """Gives the log-probability of each target, given its input."""
+
+    @_abc_1.abstractmethod
+    def Transcribe(
+        self,
+        request: _inference_pb2.TranscribeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inference_pb2.TranscribeReply, _abc.Awaitable[_inference_pb2.TranscribeReply]]:
+        """Writes down the speech in a sound file, or translates it into English."""
+
+    @_abc_1.abstractmethod
+    def TranscribeStream(
+        self,
+        request: _inference_pb2.TranscribeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_inference_pb2.TranscribeEvent], _abc.AsyncIterator[_inference_pb2.TranscribeEvent]]: ...
 
     @_abc_1.abstractmethod
     def Predict(

@@ -12,8 +12,11 @@ from seqserve.api.grpc import glossaries
 from seqserve.api.grpc.endpoint import GrpcExchange, Method
 from seqserve.contracts import schema
 from seqserve.contracts.messages import Tensor
+from seqserve.contracts.settings import Settings
+from seqserve.contracts.speech import TranscribeRequest
 from seqserve.contracts.validation import validate
 from seqserve.errors import InvalidRequest
+from seqserve.inference.facade import Streamable
 from seqserve.v1 import inference_pb2 as pb
 
 NAME = "seqserve.v1.Inference"
@@ -42,6 +45,15 @@ async def generate_stream(exchange: GrpcExchange) -> None:
 async def score(exchange: GrpcExchange) -> Message:
     request = await _read(exchange, pb.ScoreRequest, schema.ScoreRequest)
     return pb.ScoreReply(**_fields(await exchange.run(exchange.inference.score, request)))
+
+
+async def transcribe(exchange: GrpcExchange) -> Message:
+    request = await _read(exchange, pb.TranscribeRequest, TranscribeRequest)
+    return pb.TranscribeReply(**_fields(await exchange.run(exchange.inference.transcribe, request)))
+
+
+async def transcribe_stream(exchange: GrpcExchange) -> None:
+    await _stream(exchange, await _read(exchange, pb.TranscribeRequest, TranscribeRequest), pb.TranscribeEvent)
 
 
 async def predict(exchange: GrpcExchange) -> Message:
@@ -76,9 +88,7 @@ def _request(message: Message, model: type[Request]) -> Request:
     return validate(model, fields)
 
 
-async def _stream(
-    exchange: GrpcExchange, request: schema.TranslateRequest | schema.GenerateRequest, kind: Callable[..., Message]
-) -> None:
+async def _stream(exchange: GrpcExchange, request: Streamable, kind: Callable[..., Message]) -> None:
     request.stream = True
     async with aclosing(exchange.stream(request)) as events:
         async for event in events:
@@ -90,12 +100,19 @@ def _fields(reply: BaseModel) -> dict[str, Any]:
     return reply.model_dump(exclude_none=True)
 
 
+def _audio_limit(settings: Settings) -> int:
+    """gRPC takes in a message of the largest method's size for every method, so sound must not raise that."""
+    return min(settings.max_audio_bytes, settings.max_tensor_bytes)
+
+
 METHODS = {
     "Translate": Method(translate, method="translate"),
     "TranslateStream": Method(translate_stream, method="translate", streams=True),
     "Generate": Method(generate, method="generate"),
     "GenerateStream": Method(generate_stream, method="generate", streams=True),
     "Score": Method(score, method="score"),
+    "Transcribe": Method(transcribe, method="transcribe", limit=_audio_limit),
+    "TranscribeStream": Method(transcribe_stream, method="transcribe", streams=True, limit=_audio_limit),
     "Predict": Method(predict, method="predict"),
     "ListModels": Method(list_models),
     **glossaries.METHODS,

@@ -13,6 +13,7 @@ from seqserve.api.http.endpoint import Events, HttpExchange, Response, Route, ev
 from seqserve.contracts import schema
 from seqserve.contracts.validation import quote, validate
 from seqserve.errors import InvalidRequest, NotFound, Unavailable
+from seqserve.inference.facade import Streamable
 
 _MEDIA_TYPES = {
     "html": b"text/html; charset=utf-8",
@@ -34,7 +35,7 @@ async def translate(exchange: HttpExchange) -> Response | Events:
     """Translate texts or HTML of any length, keeping their layout, links and placeholders."""
     request = validate(schema.TranslateRequest, await exchange.json())
     if request.stream:
-        return _events(exchange, request)
+        return events(exchange, request)
     return Response(to_json(await exchange.run(exchange.inference.translate, request)))
 
 
@@ -42,11 +43,11 @@ async def generate(exchange: HttpExchange) -> Response | Events:
     """Run a generating model on its inputs as they are."""
     request = validate(schema.GenerateRequest, await exchange.json())
     if request.stream:
-        return _events(exchange, request)
+        return events(exchange, request)
     return Response(to_json(await exchange.run(exchange.inference.generate, request)))
 
 
-async def _events(exchange: HttpExchange, request: schema.TranslateRequest | schema.GenerateRequest) -> Events:
+async def events(exchange: HttpExchange, request: Streamable) -> Events:
     async with aclosing(exchange.stream(request)) as stream:
         async for item in stream:
             yield b"" if item is None else event("delta" if isinstance(item, schema.Delta) else "result", item)

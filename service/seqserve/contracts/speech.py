@@ -1,0 +1,43 @@
+"""The request and the reply of `transcribe`."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from seqserve.contracts.schema import DecodingRequest, Delta, Reply, Usage
+
+
+class TranscribeRequest(DecodingRequest):
+    file: bytes = Field(repr=False, description="WAV, MP3, FLAC, Ogg, M4A or WebM, at any rate and channel count.")
+    language: str | None = Field(
+        None, max_length=64, description="What is spoken, as a code or an English name; detected if left out or `auto`."
+    )
+    task: Literal["transcribe", "translate"] | None = Field(
+        None,
+        description="`translate` writes English. By default the checkpoint's own, which is nearly always the first.",
+    )
+    timestamps: bool = Field(True, description="If false, a segment is a whole window of up to 30 seconds.")
+    prompt: str | None = Field(None, max_length=20_000, description="Text whose names and style the model follows.")
+
+
+class Segment(BaseModel):
+    start: float = Field(description="In seconds, as `end` is.")
+    end: float
+    text: str = Field(description="With any space before it, so that the segments add up to the whole text.")
+    token_ids: list[int] = Field(description="With the timestamp tokens, which count from the start of its window.")
+    flags: list[Literal["repetition", "length"]] = Field(
+        default_factory=list, description="Why it should be checked; `warnings` says more."
+    )
+
+
+class SegmentDelta(Segment, Delta):
+    """A segment of a stream. Its `index` is 0, as there is one result."""
+
+
+class TranscribeReply(Reply):
+    text: str
+    language: str | None = Field(description="Stated or detected, in BCP 47; null if there is no speech to tell by.")
+    duration: float = Field(description="Of the recording, in seconds.")
+    segments: list[Segment]
+    warnings: list[str] = Field(default_factory=list)
+    usage: Usage = Field(description="A window counts as the encoder's 1,500 positions.")

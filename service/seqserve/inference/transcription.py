@@ -1,0 +1,121 @@
+"""`transcribe`: a recording is decoded a few windows ahead of its answers, and its segments come out in order."""
+
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from itertools import islice
+
+from seqserve.audio import windows
+from seqserve.audio.decoding import Recording
+from seqserve.contracts.messages import Generated, GenerateJob
+from seqserve.contracts.speech import Segment, SegmentDelta, TranscribeReply, TranscribeRequest
+from seqserve.errors import InvalidRequest
+from seqserve.inference.call import Call, Size
+from seqserve.inference.decoding import Decoding
+from seqserve.inference.model import GeneratingModel
+from seqserve.inference.run import Run
+from seqserve.inference.speech import Pass, Transcriber, Transcript
+from seqserve.text import languages
+
+_SIZE = Size(16)  # in a queue's places; a window takes 3 MB
+_AHEAD, _AHEAD_IN_ALL = 16, 32  # windows of one request, and of all together; a request may always have one
+
+_open: set["_Window"] = set()  # of all requests
+
+
+class _Window:
+    def __init__(self, transcriber: Transcriber, window: windows.Window) -> None:
+        self.transcript = Transcript()
+        self.is_done = False
+        self._pass: Pass = transcriber.transcribe(window, self.transcript)
+
+    def advance(self, answer: Generated | None) -> GenerateJob | None:
+        try:
+            return self._pass.send(answer) if answer else next(self._pass)
+        except StopIteration:
+            self.is_done = True
+            return None
+
+
+async def start(request: TranscribeRequest, call: Call) -> AsyncIterator[SegmentDelta | TranscribeReply]:
+    """Validate the request and the start of its file. The iterator gives segments if it streams, and the reply last."""
+    if request.target_prefix or (request.num_return_sequences or 1) > 1:
+        raise InvalidRequest("Speech takes neither target_prefix nor num_return_sequences; see `prompt`.")
+    if request.temperature and request.do_sample is None:  # as with Whisper everywhere
+        request = request.model_copy(update={"do_sample": True})
+    call.size = _SIZE
+    run, model = await call.lease_generating(call.catalog.speech(request.model, request.version))
+    transcription = await call.compute(_Transcription, request, call, run, model)
+    await transcription.read_ahead()
+    return transcription.events()
+
+
+class _Transcription:
+    def __init__(self, request: TranscribeRequest, call: Call, run: Run, model: GeneratingModel) -> None:
+        if not (audio := model.manifest.audio):
+            raise InvalidRequest(f"Version {model.version} of {model.name!r} takes text, not sound.")
+        self._call, self._run, self._model, self._streams = call, run, model, request.stream
+        search = Decoding(request, model, call.settings.max_beams).search
+        self._transcriber = Transcriber(request, model.manifest, model.tokenizer, search)
+        self._recording = Recording(request.file, audio.sample_rate, call.settings.max_audio_seconds)
+        self._unread: Iterator[windows.Window | None] = windows.cut(
+            self._recording.read(), model.manifest.max_source_tokens, self._transcriber.step
+        )
+        self._next: windows.Window | None = None
+        self._windows: deque[_Window] = deque()  # in the recording's order
+        self._jobs: dict[int, _Window] = {}
+
+    async def read_ahead(self) -> bool:
+        """Whether there is another window."""
+        while not self._next:
+            if not (items := await self._call.compute(self._read)):
+                return False
+            self._next = items[0]
+        return True
+
+    async def events(self) -> AsyncIterator[SegmentDelta | TranscribeReply]:
+        segments, warnings = list[Segment](), list[str]()
+        try:
+            while await self._feed():
+                while self._windows and self._windows[0].is_done:
+                    _open.discard(window := self._windows.popleft())
+                    warnings += window.transcript.warnings
+                    for segment in window.transcript.segments:
+                        segment.text = segment.text if segments else segment.text.lstrip()
+                        segments.append(segment)
+                        if self._streams:
+                            yield SegmentDelta(index=0, **segment.__dict__)
+        finally:
+            _open.difference_update(self._windows)
+        language = self._transcriber.language
+        yield TranscribeReply(
+            model=self._model.name,
+            version=self._model.version,
+            text="".join(segment.text for segment in segments),
+            language=language and languages.parse(language).tag,
+            duration=round(self._recording.duration, 3),
+            segments=segments,
+            warnings=[*self._recording.warnings, *self._transcriber.warnings, *warnings],
+            usage=self._call.usage,
+        )
+
+    async def _feed(self) -> bool:
+        """Start a window if there is room, or else take an answer. False once nothing is left."""
+        has_room = self._transcriber.language and len(self._windows) < _AHEAD and len(_open) < _AHEAD_IN_ALL
+        if (has_room or not self._windows) and await self.read_ahead():
+            assert self._next
+            window, self._next = _Window(self._transcriber, self._next), None
+            self._windows.append(window)
+            _open.add(window)
+            await self._advance(window, None)
+        elif self._jobs:
+            answer = await anext(self._run.answers())
+            await self._advance(self._jobs.pop(answer.id), answer)
+        return bool(self._windows)
+
+    async def _advance(self, window: _Window, answer: Generated | None) -> None:
+        if job := await self._call.compute(window.advance, answer):
+            self._run.submit([job])
+            self._jobs[job.id] = window
+
+    def _read(self) -> list[windows.Window | None]:
+        return list(islice(self._unread, 1))

@@ -1,0 +1,159 @@
+"""Sound files to samples and windows, and segments to subtitles."""
+
+import io
+import struct
+import tracemalloc
+import wave
+
+import numpy as np
+import pytest
+
+from seqserve.audio import subtitles
+from seqserve.audio.decoding import Recording
+from seqserve.audio.windows import cut
+from seqserve.contracts.speech import Segment
+from seqserve.errors import InvalidRequest, TooLarge
+from tests.support.whisper import encoded, sound
+
+
+def decoded(data, limit=600):
+    recording = Recording(data, 16000, limit)
+    return np.concatenate(list(recording.read())), recording
+
+
+def wav(frames, rate=16000, channels=1, width=2):
+    file = io.BytesIO()
+    with wave.open(file, "wb") as writer:
+        writer.setparams((channels, width, rate, 0, "NONE", ""))
+        writer.writeframes(frames)
+    return file.getvalue()
+
+
+def likeness(found, wanted):
+    """The correlation at the best shift: some encoders put silence first."""
+    return np.correlate(np.pad(found, (0, 2000)), wanted[:8000])[:2000].max() / np.square(wanted[:8000]).sum()
+
+
+@pytest.mark.parametrize(
+    ("format", "codec", "rate", "layout"),
+    [
+        ("wav", "pcm_s16le", 8000, "mono"),
+        ("wav", "pcm_s24le", 96000, "5.1"),
+        ("wav", "pcm_mulaw", 8000, "mono"),
+        ("mp3", "libmp3lame", 44100, "stereo"),
+        ("flac", "flac", 22050, "stereo"),
+        ("ogg", "libopus", 48000, "mono"),
+        ("ipod", "aac", 44100, "stereo"),
+        ("webm", "libopus", 48000, "stereo"),
+    ],
+)
+def test_every_format_gives_the_same_sound(format, codec, rate, layout):
+    samples, recording = decoded(encoded(sound(1.5, rate=rate), format, codec, rate, layout))
+    assert likeness(samples, sound(1.5)) == pytest.approx(1, abs=0.1)
+    assert recording.duration == pytest.approx(1.5, abs=0.06)
+    assert not recording.warnings
+
+
+@pytest.mark.parametrize("channels", [1, 2, 11])
+def test_channels_are_averaged_exactly(channels):
+    levels = np.random.default_rng(0).integers(-30000, 30000, (5000, channels), np.int16)
+    assert decoded(wav(levels.tobytes(), channels=channels))[0] == pytest.approx(levels.mean(1) / 32768, abs=1e-6)
+
+
+def test_joined_files_may_differ_in_rate_and_channels():
+    parts = [encoded(sound(1, rate=r), "adts", "aac", r, layout) for r, layout in [(44100, "stereo"), (16000, "mono")]]
+    assert decoded(b"".join(parts))[1].duration == pytest.approx(2, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"",
+        b"hello",
+        b"RIFF\xff\xff\xff\xffWAVEfmt ",
+        wav(b""),
+        np.random.default_rng(0).bytes(50000),
+        encoded(sound(), "ipod", "aac")[:3000],
+        encoded(np.full(1000, np.nan, np.float32)),
+    ],
+    ids=["empty", "text", "header", "no samples", "noise", "half an m4a", "not numbers"],
+)
+def test_a_broken_file_is_refused(data):
+    with pytest.raises(InvalidRequest, match="damaged"):
+        decoded(data)
+
+
+def test_a_file_that_was_cut_short_gives_what_it_has_and_a_warning():
+    data = encoded(sound(6), "flac", "flac")
+    _, recording = decoded(data[: len(data) // 2])
+    assert 2 < recording.duration < 4
+    assert "cut short" in recording.warnings[-1]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXT-X-MEDIA-SEQUENCE:0\n#EXTINF:2,\n{0}\n#EXT-X-ENDLIST\n",
+        "ffconcat version 1.0\nfile {0.name}\n",
+        "{0}",
+        "file:{0}",
+    ],
+)
+def test_a_file_that_an_upload_names_is_not_opened(script, tmp_path, monkeypatch):
+    (path := tmp_path / "private.mp3").write_bytes(encoded(sound(), "mp3", "libmp3lame"))
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InvalidRequest, match="not a sound file"):
+        decoded(script.format(path).encode())
+
+
+def test_a_recording_past_the_limit_is_refused_before_any_of_it_is_decoded():
+    recording = Recording(encoded(np.zeros(40 * 16000, np.float32), "flac", "flac"), 16000, 30)
+    with pytest.raises(TooLarge, match="limit of 30 seconds"):
+        list(recording.read())
+    assert recording.duration == 0
+
+
+def test_a_rate_that_would_stretch_a_few_bytes_over_hours_is_refused():
+    data = bytearray(wav(bytes(400)))
+    data[24:32] = struct.pack("<II", 1, 2)
+    with pytest.raises(InvalidRequest, match="sample rate is 1 Hz"):
+        decoded(bytes(data))
+
+
+def test_windows_meet_in_pauses_and_hold_every_sample_once():
+    random = np.random.default_rng(0)
+    words = [(random.normal(0, 0.1, random.integers(3000, 40000)), random.normal(0, 1e-3, 3200)) for _ in range(120)]
+    samples = np.concatenate([part for pair in words for part in pair], dtype=np.float32)
+    windows = list(filter(None, cut(np.array_split(samples, 999), 1500, 320)))
+    assert np.array_equal(np.concatenate([each.samples for each in windows]), samples)
+    assert [each.start * 320 for each in windows[1:]] == np.cumsum([len(each.samples) for each in windows])[
+        :-1
+    ].tolist()
+    assert all(20 * 16000 <= len(each.samples) <= 30 * 16000 for each in windows[:-1])
+    assert all(np.abs(samples[each.start * 320 - 500 : each.start * 320 + 500]).max() < 0.01 for each in windows[1:])
+
+
+def test_a_long_recording_is_never_in_memory_whole():
+    data = wav(bytes([128]) * 1000 * 900, rate=1000, width=1)  # 58 MB as samples
+    tracemalloc.start()
+    try:
+        count = sum(len(each.samples) for each in cut(Recording(data, 16000, 3600).read(), 1500, 320) if each)
+        assert tracemalloc.get_traced_memory()[1] < 15e6
+    finally:
+        tracemalloc.stop()
+    assert count == 900 * 16000
+
+
+def test_subtitles_keep_what_was_said_as_text():
+    segments = [
+        Segment(start=0, end=59.9996, text=" Tom & Jerry.", token_ids=[]),
+        Segment(start=3661.5, end=3662.04, text=" a <b>\n\n1 --> 2", token_ids=[]),
+    ]
+    assert subtitles.srt(segments) == (
+        "1\n00:00:00,000 --> 00:01:00,000\nTom & Jerry.\n\n"
+        "2\n01:01:01,500 --> 01:01:02,040\na <\u2060b> 1 --\u2060> 2\n\n"
+    )
+    assert subtitles.vtt(segments) == (
+        "WEBVTT\n\n00:00:00.000 --> 00:01:00.000\nTom &amp; Jerry.\n\n"
+        "01:01:01.500 --> 01:01:02.040\na &lt;b&gt; 1 --&gt; 2\n\n"
+    )

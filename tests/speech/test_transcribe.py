@@ -1,0 +1,126 @@
+"""`transcribe` through a real server: tiny checkpoints against transformers, beside a text model."""
+
+import json
+
+import grpc
+import numpy as np
+import pytest
+
+from seqserve.v1 import inference_pb2 as pb
+from seqserve.v1.inference_pb2_grpc import InferenceStub
+from tests.support import checkpoints, whisper
+from tests.support.server import serve, wait_for
+from tests.support.whisper import encoded, reference, sound
+
+SOUND = sound(1.9, seed=3)
+LONG = np.concatenate([part for seed in range(12) for part in (sound(1.4, seed), np.zeros(4800, np.float32))])
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    store = tmp_path_factory.mktemp("store")
+    whisper.add_model(store)
+    whisper.add_model(store, "whisper.en")
+    checkpoints.add_model(store, "t5")
+    with serve(store, "--max-audio-seconds", "900", "--max-audio-bytes", "2MiB", "--workers", "3") as running:
+        yield running
+
+
+def post(server, samples=SOUND, file=None, **fields):
+    files = {"file": ("a.wav", encoded(samples) if file is None else file)}
+    return server.http.post("/v1/transcribe", files=files, data={"model": "whisper"} | fields)
+
+
+def their_tokens(kind, prompt=None, **options):
+    """Of one pass over the sound: the language, and what follows the prompt."""
+    model, processor = reference(kind)
+    if prompt:
+        options["prompt_ids"] = processor.get_prompt_ids(prompt, return_tensors="pt")
+    features = processor(SOUND, sampling_rate=16000, return_tensors="pt").input_features
+    row = model.generate(features, force_unique_generate_call=True, max_new_tokens=20, **options)[0].tolist()
+    row = row[row.index(model.config.decoder_start_token_id) :]
+    written = row[row.index(model.generation_config.no_timestamps_token_id) + 1 :]
+    language = processor.tokenizer.convert_ids_to_tokens(row[1]).strip("<|>") if kind == "whisper" else "en"
+    return language, [token for token in written if token != model.config.eos_token_id]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("whisper", {}),
+        ("whisper", {"language": "French", "task": "translate"}),
+        ("whisper", {"prompt": "Where is the station?"}),
+        ("whisper", {"language": "de", "num_beams": 3, "prompt": "Hello!"}),
+        ("whisper.en", {"prompt": "Hello!"}),
+    ],
+)
+def test_languages_tasks_and_prompts_give_the_tokens_of_transformers(server, kind, options):
+    reply = post(server, model=kind, timestamps=False, max_new_tokens=20, **options).json()
+    [segment] = reply["segments"]
+    assert (reply["language"], segment["token_ids"]) == their_tokens(kind, **options)
+    assert (segment["start"], segment["end"], reply["duration"]) == (0, 1.9, 1.9)
+
+
+def test_a_long_recording_streams_the_segments_of_its_reply_in_order(server):
+    reply = post(server, LONG).json()
+    times = [time for each in reply["segments"] for time in (each["start"], each["end"])]
+    assert times == sorted(times) and times[-1] > 18 and reply["duration"] == 20.4
+    assert reply["text"] == "".join(each["text"] for each in reply["segments"])
+    events = [each.split("\ndata: ") for each in post(server, LONG, stream=True).text.split("\n\n")[:-1]]
+    assert [name for name, _ in events] == ["event: delta"] * len(reply["segments"]) + ["event: result"]
+    assert [json.loads(data) for _, data in events] == [*(each | {"index": 0} for each in reply["segments"]), reply]
+
+
+def test_grpc_answers_as_http_does(server):
+    wanted = post(server, LONG, language="de").json()
+    request = pb.TranscribeRequest(model="whisper", file=encoded(LONG), language="de-AT")
+    with grpc.insecure_channel(server.grpc_address) as channel:
+        reply = InferenceStub(channel).Transcribe(request)
+        *deltas, last = InferenceStub(channel).TranscribeStream(request)
+    assert [each.token_ids for each in reply.segments] == [each["token_ids"] for each in wanted["segments"]]
+    assert [each.delta for each in deltas] == list(reply.segments) and last.result == reply
+
+
+def test_silence_gives_no_text_and_takes_no_worker(server):
+    reply = post(server, file=encoded(np.zeros(60 * 16000, np.float32), "flac", "flac")).json()
+    assert (reply["text"], reply["segments"], reply["language"], reply["duration"]) == ("", [], None, 60)
+    assert reply["usage"] == {"input_tokens": 0, "output_tokens": 0}
+
+
+@pytest.mark.parametrize(
+    ("fields", "status", "words"),
+    [
+        ({"file": b"not sound"}, 400, "not a sound file"),
+        ({"file": b"not sound", "stream": True}, 400, "not a sound file"),
+        ({"file": bytes(3 << 20)}, 413, "limit of 2.0MiB"),
+        ({"file": encoded(np.zeros(910_000, np.float32), "flac", "flac", 1000)}, 413, "limit of 900 seconds"),
+        ({"language": "tlh"}, 400, "does not know the language 'tlh'"),
+        ({"model": "whisper.en", "language": "de"}, 400, "it has en"),
+        ({"model": "whisper.en", "task": "translate"}, 400, "cannot translate"),
+        ({"prompt": "<|de|>"}, 400, "own tokens"),
+        ({"target_prefix": "a"}, 400, "target_prefix"),
+        ({"model": "t5"}, 400, "takes text, not sound"),
+        ({"model": ""}, 400, "whisper, whisper.en"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_cannot_be_done_is_refused_with_its_cause(server, fields, status, words):
+    response = post(server, **fields)
+    assert (response.status_code, words in response.json()["error"]) == (status, True), response.text
+
+
+def test_text_requests_pass_speech_models_by(server):
+    assert server.http.post("/v1/generate", json={"input": "Hello!"}).json()["model"] == "t5"
+    refusal = server.http.post("/v1/generate", json={"model": "whisper", "input": "Hello!"})
+    assert "takes sound, not text; use transcribe" in refusal.json()["error"]
+    assert server.http.get("/v1/models/whisper").json()["kind"] == "speech"
+
+
+def test_the_work_ends_when_the_caller_leaves(server):
+    file = encoded(np.tile(sound(2, rate=1000), 440), "wav", "pcm_u8", 1000)
+    before = server.metric("requests_total", method="transcribe", code="cancelled")
+    fields = {"model": "whisper", "stream": True}
+    with server.http.stream("POST", "/v1/transcribe", files={"file": file}, data=fields) as response:
+        next(response.iter_lines())
+    wait_for(lambda: server.metric("requests_total", method="transcribe", code="cancelled") > before)
+    wait_for(lambda: not server.metric("queue_depth") + server.metric("active_rows"))

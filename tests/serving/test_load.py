@@ -65,7 +65,7 @@ def test_a_request_larger_than_the_queue_fits_and_keeps_its_order(server):
 
 
 def test_a_short_request_does_not_wait_for_any_sentence_of_a_document(server, faults):
-    document = {"text": "The house is wonderful. " * 2000, "source": "en", "target": "de"}
+    document = {"text": " ".join(f"House {n} is wonderful." for n in range(2000)), "source": "en", "target": "de"}
     lengths = {"min_new_tokens": 500, "max_new_tokens": 500}
     with faults.on("slow"), stream(server, document | lengths, "/v1/translate"):
         wait_for(lambda: server.metric("active_rows") >= 64)

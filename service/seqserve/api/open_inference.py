@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from seqserve.api import work
 from seqserve.api.exchange import Exchange
 from seqserve.contracts import tensors
 from seqserve.contracts.messages import Tensor, TensorSpec
@@ -170,6 +171,9 @@ async def infer(exchange: Exchange, request: InferRequest) -> InferReply:
     prediction = PredictRequest(
         model=request.model, version=request.version or None, timeout=_timeout(request), inputs=request.inputs
     )
+    if request.parameters.get("convert"):  # to the model's datatypes
+        for name, tensor in request.inputs.items():
+            prediction.inputs[name] = await work.run(len(tensor.data), tensors.to_array, tensor, name)
     reply = await exchange.run(exchange.inference.predict, prediction)
     _check_outputs(request, reply.outputs)
     outputs = {name: reply.outputs[name] for name in request.outputs} or reply.outputs

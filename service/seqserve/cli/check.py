@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from seqserve.cli.serve import read_settings
-from seqserve.contracts.settings import Settings
+from seqserve.contracts.settings import Settings, read_settings
 from seqserve.errors import NotFound, SeqserveError
 
 if TYPE_CHECKING:
@@ -25,7 +24,7 @@ def command(
     from rich.console import Console
 
     with Console(stderr=True).status("Loading the models"):
-        versions = asyncio.run(_load(read_settings(store=store, poll_interval=0)))
+        versions = asyncio.run(_load(read_settings({"store": store, "poll_interval": 0})))
     if not versions:
         raise NotFound(f"The store {store} has no models; write one with `seqserve export`.")
     rows = [_COLUMNS, *map(_row, versions)]

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+import seqserve
 from seqserve.cli import client
 
 _MOST_CODES = 6
@@ -19,8 +20,8 @@ def command(
     from rich.console import Console
     from rich.table import Table
 
-    with client.connect(url, api_key) as http:
-        reply = client.content(http.get("/v1/models"))
+    with seqserve.connect(url, api_key) as server:
+        reply = server.models().model_dump()
     console = Console(markup=False, highlight=False, emoji=False)
     if as_json:
         return typer.echo(json.dumps(reply, indent=2))

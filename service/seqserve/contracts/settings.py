@@ -2,11 +2,14 @@
 
 import ipaddress
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ByteSize, Field, FilePath, model_validator
+from pydantic import BeforeValidator, ByteSize, Field, FilePath, ValidationError, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from seqserve.errors import InvalidRequest
 
 MAX_VALUES = 1 << 21
 
@@ -103,3 +106,13 @@ class Settings(BaseSettings):
             return 0 if ipaddress.ip_address(self.host).is_loopback else 5
         except ValueError:
             return 0 if self.host == "localhost" else 5
+
+
+def read_settings(stated: Mapping[str, Any]) -> Settings:
+    """What is stated wins over the environment. Raises InvalidRequest."""
+    try:
+        return Settings(**{name: value for name, value in stated.items() if value not in (None, [])})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = [f"--{str(name).replace('_', '-')} (SEQSERVE_{str(name).upper()})" for name in fault["loc"][:1]]
+        raise InvalidRequest(": ".join([*place, fault["msg"].removeprefix("Value error, ")]) + ".") from None

@@ -29,6 +29,7 @@ _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _JSON_TYPES: dict[str, set[type]] = {"BOOL": {bool}, "BYTES": {str}}  # the rest take numbers
 _ELEMENT_LENGTH = struct.Struct("<I")
 _MAX_RANK = 32
+_MAX_WIDENED = 2**26  # bytes
 _MAX_STRINGS = 2**19
 _PIECE = 2**14  # values; no other thread runs during one call of numpy or of a builtin
 _MAX_EMPTY_LISTS = 2**20  # a shape such as [10**12, 0] has no data, yet would fill memory as nested lists
@@ -72,6 +73,24 @@ def from_values(name: str, values: Any, datatype: str = ANY, shape: Sequence[int
         raise InvalidRequest(f"{name!r} must be {datatype}: {_allowed(datatype)}.") from None
 
 
+def convert(name: str, array: np.ndarray, datatype: str) -> Tensor:
+    """An array in a model's datatype. Raises InvalidRequest for what that cannot hold, rounding aside."""
+    own = DATATYPES.get(array.dtype, "BYTES")
+    if datatype == ANY:
+        datatype = "FP32" if own == "FP64" else own
+    if own == datatype:
+        return from_array(array)
+    if {own, datatype}.isdisjoint(_JSON_TYPES):
+        if array.size * DTYPES[datatype].itemsize > max(array.nbytes, _MAX_WIDENED):
+            raise InvalidRequest(f"{name!r} is too large to be converted; send it as {datatype}.")
+        with np.errstate(all="ignore"):
+            converted = array.astype(DTYPES[datatype])
+            holds = np.isinf(converted) == np.isinf(array) if datatype in FLOATS else converted == array
+        if holds.all():
+            return from_array(converted)
+    raise InvalidRequest(f"{name!r} must be {datatype}: {_allowed(datatype)}.")
+
+
 def check_count(name: str, count: int, shape: Sequence[int]) -> None:
     if count != (needed := _count(name, shape)):
         raise InvalidRequest(f"{name!r} has {count} values, but its shape {list(shape)} needs {needed}.")
@@ -94,7 +113,7 @@ def to_lists(array: np.ndarray) -> Any:
 
 
 def conform(inputs: Mapping[str, Any], specs: Sequence[TensorSpec], max_rows: int | None = None) -> dict[str, Tensor]:
-    """Check a request's tensors or nested lists against a signature. InvalidRequest says what was expected."""
+    """Check a request's tensors, arrays or nested lists against a signature. InvalidRequest says what was expected."""
     known = {spec.name: spec for spec in specs}
     missing = [spec.name for spec in specs if not spec.optional and spec.name not in inputs]
     unknown = [name for name in inputs if name not in known]
@@ -104,7 +123,8 @@ def conform(inputs: Mapping[str, Any], specs: Sequence[TensorSpec], max_rows: in
     tensors = {}
     for name, given in inputs.items():
         spec = known[name]
-        tensor = given if isinstance(given, Tensor) else from_values(name, given, spec.datatype)
+        read = convert if isinstance(given, np.ndarray) else from_values
+        tensor = given if isinstance(given, Tensor) else read(name, given, spec.datatype)
         if spec.datatype not in (ANY, tensor.datatype) or not fits(tensor.shape, spec.shape):
             found = f"{tensor.datatype[:20]} {tensor.shape[:_MAX_RANK]}"
             raise InvalidRequest(f"The input {name!r} is {found}, but the model takes {describe(spec)}.")

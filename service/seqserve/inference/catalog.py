@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import TypeVar, cast
 
@@ -55,7 +56,8 @@ class Catalog:
 
     def forget(self, load_id: int) -> None:
         if self._models.pop(load_id, None):
-            asyncio.get_running_loop().run_in_executor(None, system.release_memory)
+            with suppress(RuntimeError):  # the interpreter is ending
+                asyncio.get_running_loop().run_in_executor(None, system.release_memory)
 
     def changed(self) -> None:
         metrics.keep(self.snapshot)

@@ -1,5 +1,7 @@
 """`predict`: a tensor model, with one job for the whole request."""
 
+import numpy as np
+
 from seqserve.contracts import tensors
 from seqserve.contracts.messages import Predicted, PredictJob, Tensor
 from seqserve.contracts.schema import PredictReply, PredictRequest
@@ -26,9 +28,11 @@ async def predict(request: PredictRequest, call: Call) -> PredictReply:
 
 
 def _bytes(value: object) -> int:
-    """Of a tensor, or about those of nested lists in memory."""
+    """Of a tensor or an array, or about those of nested lists in memory."""
     if isinstance(value, Tensor):
         return len(value.data)
+    if isinstance(value, np.ndarray):
+        return value.nbytes
     size = 32  # a number and its place in a list
     while isinstance(value, list) and value:
         size, value = size * len(value), value[0]

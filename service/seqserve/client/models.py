@@ -1,0 +1,133 @@
+"""The methods that `seqserve.open` and `seqserve.connect` give."""
+
+import weakref
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar, Unpack, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import BaseModel
+
+from seqserve.client.fields import GenerateFields, ModelFields, ScoreFields, TranslateFields
+from seqserve.client.transport import Task, Transport
+from seqserve.contracts import schema, tensors
+from seqserve.contracts.schema import Delta, GenerateReply, ModelList, ScoreReply, TranslateReply
+from seqserve.contracts.validation import validate
+from seqserve.errors import InvalidRequest, Unavailable
+
+Request = TypeVar("Request", bound=BaseModel)
+Texts = str | Sequence[str]
+
+_TRANSLATE = Task("translate", "/v1/translate", TranslateReply, {"delta": Delta})
+_GENERATE = Task("generate", "/v1/generate", GenerateReply, {"delta": Delta})
+_SCORE = Task("score", "/v1/score", ScoreReply)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    model: str
+    version: str
+    outputs: dict[str, np.ndarray]
+
+
+class Models:
+    """Arguments are the routes' fields, and failures are `seqserve.errors`. Calls block, from any thread."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._open_transport = transport
+        self._close = weakref.finalize(self, transport.close)  # also when the program ends
+
+    def translate(self, text: Texts, target: str, **fields: Unpack[TranslateFields]) -> TranslateReply:
+        """Translate one text or a list of texts, each of any length."""
+        return self._transport.call(_TRANSLATE, _request(schema.TranslateRequest, fields, text=text, target=target))
+
+    def generate(self, input: Texts | None = None, **fields: Unpack[GenerateFields]) -> GenerateReply:
+        """Run a generating model on its inputs as they are."""
+        return self._transport.call(_GENERATE, _request(schema.GenerateRequest, fields, input=input))
+
+    def score(self, input: Texts, target: Texts, **fields: Unpack[ScoreFields]) -> ScoreReply:
+        """Give the log-probability of each target, given its input."""
+        return self._transport.call(_SCORE, _request(schema.ScoreRequest, fields, input=input, target=target))
+
+    def predict(self, inputs: Mapping[str, ArrayLike], **fields: Unpack[ModelFields]) -> Prediction:
+        """Run a tensor model. An array is converted to the model's datatype, if that can hold its values."""
+        if not isinstance(inputs, Mapping):
+            raise InvalidRequest('Give the inputs by name, such as {"x": array}.')
+        arrays = {name: _array(name, values) for name, values in inputs.items()}
+        reply = self._transport.predict(_request(schema.PredictRequest, fields, inputs=arrays))
+        outputs = {name: tensors.to_array(tensor).copy() for name, tensor in reply.outputs.items()}
+        return Prediction(reply.model, reply.version, outputs)
+
+    @overload
+    def stream(
+        self, text: Texts, *, target: str, **fields: Unpack[TranslateFields]
+    ) -> Generator[Delta | TranslateReply, None, None]: ...
+
+    @overload
+    def stream(
+        self, input: Texts | None = None, **fields: Unpack[GenerateFields]
+    ) -> Generator[Delta | GenerateReply, None, None]: ...
+
+    def stream(self, *texts: Texts | None, **fields: Any) -> Generator[BaseModel, None, None]:
+        """`translate` if there is a `target`, and otherwise `generate`: deltas, and last the whole reply.
+
+        Closing the iterator ends the work.
+        """
+        translates = "target" in fields or "text" in fields
+        if texts:
+            [fields["text" if translates else "input"]] = texts
+        if translates:
+            return self._stream(_TRANSLATE, _request(schema.TranslateRequest, fields, stream=True))
+        return self._stream(_GENERATE, _request(schema.GenerateRequest, fields, stream=True))
+
+    def models(self) -> ModelList:
+        """Every model of the store, whatever its state."""
+        return self._transport.models()
+
+    def close(self) -> None:
+        """End the workers, or the connections. Calls that are still running fail."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    @property
+    def _transport(self) -> Transport:
+        if not self._close.alive:
+            raise Unavailable("These models are closed; call seqserve.open or seqserve.connect again.")
+        return self._open_transport
+
+    def _stream(self, task: Task[Any], request: schema.ModelRequest) -> Generator[BaseModel, None, None]:
+        yield from self._transport.stream(task, request)  # as a method, it keeps this object open meanwhile
+
+
+def _request(kind: type[Request], fields: Mapping[str, Any], **arguments: Any) -> Request:
+    """Checked here, so that both transports refuse alike."""
+    if fields.get("stream") and "stream" not in arguments:
+        raise InvalidRequest("Call `stream` instead of setting that field.")
+    given = {name: _plain(value) for name, value in {**fields, **arguments}.items()}
+    if type(given.get("version")) is int:
+        given["version"] = str(given["version"])
+    return validate(kind, given)
+
+
+def _plain(value: Any) -> Any:
+    """A tuple, or numpy's or pandas' form of a list or a number, as JSON would have it."""
+    if isinstance(value, tuple):
+        return list(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _array(name: str, values: ArrayLike) -> np.ndarray:
+    try:
+        array = np.asarray(values)
+        is_text = array.dtype.kind == "U" or (array.dtype.kind == "O" and all(type(each) is str for each in array.flat))
+        if is_text or array.dtype in tensors.DATATYPES.keys() - {np.dtype(object)}:
+            return array
+    except (ValueError, TypeError, RuntimeError):
+        pass
+    raise InvalidRequest(f"The input {name!r} must be a rectangular array of numbers, booleans or strings.")

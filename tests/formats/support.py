@@ -32,8 +32,8 @@ def opened(name, data, existing=None, encoding=None, **options):
 def translated(name, data, model=shout, **options):
     """Text for text, and bytes for bytes."""
     file = opened(name, data, **options)
-    *_, content = file.write([model(unit) for unit in file.units])
-    return content.decode() if isinstance(data, str) else content
+    list(file.write([model(unit) for unit in file.units]))
+    return file.content.decode() if isinstance(data, str) else file.content
 
 
 def asked(name, data, **options):

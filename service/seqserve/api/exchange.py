@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from typing import TypeVar
 
+from seqserve.contracts.files import Progress
 from seqserve.contracts.schema import Delta, Reply
 from seqserve.errors import Internal, SeqserveError
 from seqserve.inference.facade import Inference, Streamable
@@ -11,7 +12,7 @@ from seqserve.telemetry.observer import Observer
 
 Request = TypeVar("Request")
 Result = TypeVar("Result", bound=Reply)
-Event = Delta | Reply
+Event = Delta | Progress | Reply
 
 
 class Exchange:

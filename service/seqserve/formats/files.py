@@ -49,6 +49,7 @@ class File:
         self.units: list[Unit] = []  # each once, however often the file has it
         self.count = 0  # of the places where they stand
         self.characters = 0
+        self.content = b""
         self.warnings = options.warnings
         self._format, self._options, self._encoding = format, replace(options, is_file=True), encoding
         self._parts: list[str | _Place] = []
@@ -97,13 +98,13 @@ class File:
                 key = part.unit.key if isinstance(part.unit, Entry) else ()
                 yield _name(key) or f"line {part.line}", part.source
 
-    def write(self, translations: Sequence[str]) -> Iterator[bytes | None]:
-        """It yields often, and last the file."""
+    def write(self, translations: Sequence[str]) -> Iterator[None]:
+        """It yields often, and ends by setting `content`."""
         written = []
         for part in self._parts:
             written.append(part if isinstance(part, str) else _finished(part.unit, translations[part.source]))
-            yield None
-        yield self._save("".join(written))
+            yield
+        self.content = self._save("".join(written))
 
     def _open(self, data: bytes) -> Opened:
         if self._format.unpack:

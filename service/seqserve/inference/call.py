@@ -88,7 +88,7 @@ class Call:
             is_seeded=getattr(request, "seed", None) is not None,
         )
         run = Run(
-            self._signal, self.observer, self.usage, getattr(request, "stream", False), self._method == "translate"
+            self._signal, self.observer, self.usage, getattr(request, "stream", False), "translate" in self._method
         )
         if self._error:
             raise self._error

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from seqserve.contracts import lookup
 from seqserve.contracts.backend import Backend, VersionLost
+from seqserve.contracts.files import Progress, TranslateFileReply, TranslateFileRequest
 from seqserve.contracts.messages import Loaded
 from seqserve.contracts.schema import (
     Delta,
@@ -26,7 +27,7 @@ from seqserve.contracts.schema import (
 from seqserve.contracts.settings import Settings
 from seqserve.contracts.speech import TranscribeReply, TranscribeRequest
 from seqserve.errors import SeqserveError, Unavailable
-from seqserve.inference import generation, prediction, transcription, translation
+from seqserve.inference import files, generation, prediction, transcription, translation
 from seqserve.inference.call import Call, Calls, code, internal
 from seqserve.inference.catalog import Catalog
 from seqserve.inference.glossaries import Glossaries
@@ -35,7 +36,7 @@ from seqserve.inference.model import GeneratingListing, Listing
 Request = TypeVar("Request", bound=ModelRequest)
 Result = TypeVar("Result", bound=Reply)
 Event = TypeVar("Event")
-Streamable = TranslateRequest | GenerateRequest | TranscribeRequest
+Streamable = TranslateRequest | TranslateFileRequest | GenerateRequest | TranscribeRequest
 
 
 class Inference:
@@ -56,6 +57,9 @@ class Inference:
     async def translate(self, request: TranslateRequest) -> TranslateReply:
         return await self._answer("translate", request, _last(translation.start, TranslateReply))
 
+    async def translate_file(self, request: TranslateFileRequest) -> TranslateFileReply:
+        return await self._answer("translate_file", request, _last(files.start, TranslateFileReply))
+
     async def generate(self, request: GenerateRequest) -> GenerateReply:
         return await self._answer("generate", request, _last(generation.start, GenerateReply))
 
@@ -68,10 +72,12 @@ class Inference:
     async def transcribe(self, request: TranscribeRequest) -> TranscribeReply:
         return await self._answer("transcribe", request, _last(transcription.start, TranscribeReply))
 
-    def stream(self, request: Streamable) -> AbstractAsyncContextManager[AsyncIterator[Delta | Reply]]:
+    def stream(self, request: Streamable) -> AbstractAsyncContextManager[AsyncIterator[Delta | Progress | Reply]]:
         """Entering validates and queues the request. Deltas come first and the reply last; decoding waits for none."""
         if isinstance(request, TranslateRequest):
             return self._stream("translate", request, translation.start)
+        if isinstance(request, TranslateFileRequest):
+            return self._stream("translate_file", request, files.start)
         if isinstance(request, TranscribeRequest):
             return self._stream("transcribe", request, transcription.start)
         return self._stream("generate", request, generation.start)

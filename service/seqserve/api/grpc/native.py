@@ -11,6 +11,7 @@ from seqserve.api import work
 from seqserve.api.grpc import glossaries
 from seqserve.api.grpc.endpoint import GrpcExchange, Method
 from seqserve.contracts import schema
+from seqserve.contracts.files import Progress, TranslateFileRequest
 from seqserve.contracts.messages import Tensor
 from seqserve.contracts.settings import Settings
 from seqserve.contracts.speech import TranscribeRequest
@@ -20,6 +21,8 @@ from seqserve.inference.facade import Streamable
 from seqserve.v1 import inference_pb2 as pb
 
 NAME = "seqserve.v1.Inference"
+
+_EVENTS = {"delta": schema.Delta, "progress": Progress, "result": schema.Reply}
 
 Request = TypeVar("Request", bound=schema.ModelRequest)
 
@@ -31,6 +34,16 @@ async def translate(exchange: GrpcExchange) -> Message:
 
 async def translate_stream(exchange: GrpcExchange) -> None:
     await _stream(exchange, await _read(exchange, pb.TranslateRequest, schema.TranslateRequest), pb.TranslateEvent)
+
+
+async def translate_file(exchange: GrpcExchange) -> Message:
+    request = await _read(exchange, pb.TranslateFileRequest, TranslateFileRequest)
+    reply = await exchange.run(exchange.inference.translate_file, request)
+    return await work.run(len(reply.content), lambda: pb.TranslateFileReply(**_fields(reply)))
+
+
+async def translate_file_stream(exchange: GrpcExchange) -> None:
+    await _stream(exchange, await _read(exchange, pb.TranslateFileRequest, TranslateFileRequest), pb.TranslateFileEvent)
 
 
 async def generate(exchange: GrpcExchange) -> Message:
@@ -93,7 +106,8 @@ async def _stream(exchange: GrpcExchange, request: Streamable, kind: Callable[..
     async with aclosing(exchange.stream(request)) as events:
         async for event in events:
             if event is not None:
-                await exchange.write(kind(**{"delta" if isinstance(event, schema.Delta) else "result": _fields(event)}))
+                name = next(name for name, own in _EVENTS.items() if isinstance(event, own))
+                await exchange.write(kind(**{name: _fields(event)}))
 
 
 def _fields(reply: BaseModel) -> dict[str, Any]:
@@ -105,9 +119,15 @@ def _audio_limit(settings: Settings) -> int:
     return min(settings.max_audio_bytes, settings.max_tensor_bytes)
 
 
+def _file_limit(settings: Settings) -> int:
+    return min(settings.max_file_bytes, settings.max_tensor_bytes)
+
+
 METHODS = {
     "Translate": Method(translate, method="translate"),
     "TranslateStream": Method(translate_stream, method="translate", streams=True),
+    "TranslateFile": Method(translate_file, method="translate_file", limit=_file_limit),
+    "TranslateFileStream": Method(translate_file_stream, method="translate_file", streams=True, limit=_file_limit),
     "Generate": Method(generate, method="generate"),
     "GenerateStream": Method(generate_stream, method="generate", streams=True),
     "Score": Method(score, method="score"),

@@ -5,14 +5,14 @@ from asyncio import CancelledError
 from contextlib import suppress
 
 from seqserve.api.allowance import Allowance
-from seqserve.api.http import cors, deepl, glossaries, libretranslate, native, open_inference, openapi, speech
+from seqserve.api.http import cors, deepl, files, glossaries, libretranslate, native, open_inference, openapi, speech
 from seqserve.api.http.connection import Request
 from seqserve.api.http.endpoint import Endpoint, HttpExchange, Response, Route
 from seqserve.contracts.validation import quote
 from seqserve.errors import NotFound
 from seqserve.inference.facade import Inference
 
-OWN_ROUTES = [*native.ROUTES, *glossaries.ROUTES, *speech.ROUTES]  # those of the OpenAPI document
+OWN_ROUTES = [*native.ROUTES, *files.ROUTES, *glossaries.ROUTES, *speech.ROUTES]  # those of the OpenAPI document
 ROUTES = [
     *OWN_ROUTES,
     *open_inference.ROUTES,

@@ -4,7 +4,8 @@ from collections.abc import Collection
 
 from seqserve.api.http.connection import Headers, Request
 
-_EXPOSED = b"X-Request-ID, Retry-After, Inference-Header-Content-Length, Content-Disposition, X-Seqserve-Flagged"
+_EXPOSED = b"X-Request-ID, Retry-After, Inference-Header-Content-Length, Content-Disposition, "
+_EXPOSED += b"X-Seqserve-Flagged, X-Seqserve-Warning"
 
 
 class Cors:

@@ -1,0 +1,128 @@
+"""`translate_file`: a file's units are translated as the texts of one request, and put back."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack
+from pathlib import PurePosixPath
+from weakref import WeakKeyDictionary
+
+from pydantic import ByteSize
+
+from seqserve.contracts.files import FlaggedUnit, Progress, TranslateFileReply, TranslateFileRequest
+from seqserve.contracts.schema import Delta, TranslateOptions, TranslateReply, TranslateRequest
+from seqserve.errors import InvalidRequest, TooLarge
+from seqserve.formats import FORMATS, Format, Options
+from seqserve.formats.files import File, identify
+from seqserve.inference import translation
+from seqserve.inference.call import Call, Size
+from seqserve.text import detection
+
+_SLICE = 0.02  # seconds of work after which a caller who has left is noticed
+_QUICK = 0.1  # seconds of reading after which a file waits for its turn
+_THREADED = Size(100)  # even a small file may unpack into a large one
+_SEGMENT_CHARACTERS = 200
+_SAMPLED_UNITS = 40
+
+# Reading takes many times a file's size in memory, so large ones are read one at a time.
+_turns: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
+
+
+async def start(request: TranslateFileRequest, call: Call) -> AsyncIterator[Progress | TranslateFileReply]:
+    """Read the file and queue its units. The iterator gives progress if it streams, and then the reply."""
+    if request.target_prefix or (request.num_return_sequences or 1) > 1:
+        raise InvalidRequest(
+            "A file has one translation of each unit; leave out target_prefix and num_return_sequences."
+        )
+    router = call.catalog.router(request.model, request.version, request.source, request.target)
+    call.size = _THREADED
+    format = FORMATS[await call.compute(identify, request.name, request.file, request.format)]
+    file = await _read(request, format, call)
+    options = {name: getattr(request, name) for name in TranslateOptions.model_fields}
+    if router.sources[1:]:  # units are too short to tell one by one
+        options["source"] = await call.compute(_language, file, router.sources)
+    texts = await call.compute(lambda: [str(unit) for unit in file.units])
+    call.size = Size(max(len(texts), file.characters // _SEGMENT_CHARACTERS, 1))
+    listed = TranslateRequest.model_construct(text=texts or [""], **options)
+    return _events(request, format, file, texts, call, await translation.start(listed, call, file.units))
+
+
+async def _read(request: TranslateFileRequest, format: Format, call: Call) -> File:
+    settings, size = call.settings, max(len(request.file), len(request.existing or b""))
+    most = settings.max_file_bytes if format.unpack else settings.max_text_bytes
+    if size > most:
+        raise TooLarge(f"The file is over this format's limit of {ByteSize(most).human_readable()}; split it.")
+    file = File(format, Options.of(request), request.encoding)
+
+    def steps() -> Iterator[None]:
+        for _ in file.read(request.file, request.existing):
+            if file.count > settings.max_file_units or file.characters > settings.max_file_characters:
+                limits = f"{settings.max_file_units:,} units or {settings.max_file_characters:,} characters"
+                raise TooLarge(f"The file has over the limit of {limits} to translate; split it.")
+            yield
+
+    reading, began = steps(), time.monotonic()
+    async with AsyncExitStack() as stack:
+        has_turn = False
+        while await call.compute(_advance, reading):
+            if not has_turn and time.monotonic() - began > _QUICK:
+                has_turn = True
+                await stack.enter_async_context(_turns.setdefault(asyncio.get_running_loop(), asyncio.Lock()))
+    return file
+
+
+def _advance(steps: Iterator[object]) -> bool:
+    """Whether steps remain after one slice of time."""
+    until = time.monotonic() + _SLICE
+    return any(time.monotonic() > until for _ in steps)
+
+
+def _language(file: File, sources: list[str]) -> str:
+    sample = file.units[:: len(file.units) // _SAMPLED_UNITS + 1]
+    return detection.detect(" ".join(unit.marked.text[:100] for unit in sample), sources)[0][0]
+
+
+async def _events(
+    request: TranslateFileRequest,
+    format: Format,
+    file: File,
+    texts: list[str],
+    call: Call,
+    events: AsyncIterator[Delta | TranslateReply],
+) -> AsyncIterator[Progress | TranslateFileReply]:
+    remaining = list(map(len, texts))
+    total, done, told = sum(remaining), 0, 0
+    async for event in events:
+        if isinstance(event, TranslateReply):
+            reply = event
+        elif texts:
+            step = min(len(event.text), remaining[event.index])
+            remaining[event.index] -= step
+            if ((done := done + step) - told) * 200 > total:
+                yield Progress(done=(told := done), total=total)
+    call.size = _THREADED
+    writing = file.write([each.text for each in reply.translations])
+    while await call.compute(_advance, writing):
+        pass
+    name = PurePosixPath(request.name.replace("\\", "/")).name
+    yield TranslateFileReply(
+        model=reply.model,
+        version=reply.version,
+        name=name[:-1] if name.endswith(".pot") else name,
+        content=file.content,
+        media_type=format.media_type,
+        source=reply.translations[0].source if texts else "",
+        units=file.count,
+        flagged=await call.compute(_flagged, file, reply),
+        warnings=file.warnings,
+        usage=reply.usage,
+    )
+
+
+def _flagged(file: File, reply: TranslateReply) -> list[FlaggedUnit]:
+    translations = ((name, reply.translations[index]) for name, index in file.places())
+    return [
+        FlaggedUnit(unit=name, flags=each.flags, warnings=each.warnings)
+        for name, each in translations
+        if each.flags or each.warnings
+    ]

@@ -1,58 +1,41 @@
 """The HTTP and gRPC listeners, which start and drain together on one event loop."""
 
 import asyncio
-import socket
 import ssl
 
+from seqserve.api import ports
 from seqserve.api.allowance import Allowance
 from seqserve.api.grpc.server import GrpcServer
 from seqserve.api.http.app import App
-from seqserve.api.http.server import BACKLOG, HttpServer
+from seqserve.api.http.server import HttpServer
 from seqserve.contracts.settings import Settings
 from seqserve.errors import Unavailable
 from seqserve.inference.facade import Inference
 
 
 class Listeners:
-    """`http_url` and `grpc_address` are known once `start` has returned. No signal handler is installed."""
+    """No signal handler is installed."""
 
-    http_url: str
-    grpc_address: str
-
-    def __init__(self, inference: Inference, settings: Settings) -> None:
+    def __init__(self, inference: Inference) -> None:
         self._inference = inference
-        self._settings = settings
 
-    async def start(self) -> None:
+    async def start(self) -> ports.Addresses:
         """Raises Unavailable where an address is taken or the TLS files cannot be used."""
-        settings = self._settings
-        tls = _tls_context(settings)
-        allowance = Allowance(settings.max_held_bytes)
-        listening = _bind(settings.host, settings.http_port, "--http-port")
-        # gRPC does not say why it cannot bind, so try its port first.
-        _bind(settings.host, settings.grpc_port, "--grpc-port").close()
-        host, port = listening.getsockname()[:2]
-        host = f"[{host}]" if ":" in host else host
-        self.http_url = f"{'https' if tls else 'http'}://{host}:{port}"
-
-        self._grpc = GrpcServer(self._inference, allowance)
-        self.grpc_address = f"{host}:{await self._grpc.start(f'{host}:{settings.grpc_port}')}"
+        settings = self._inference.settings
+        tls, allowance = _tls_context(settings), Allowance(settings.max_held_bytes)
+        is_shared = (settings.frontends or 1) > 1
+        listening = ports.bind(settings.host, settings.http_port, "--http-port", is_shared)
+        if not is_shared:  # gRPC does not say why it cannot bind, so try its port first
+            ports.bind(settings.host, settings.grpc_port, "--grpc-port").close()
+        self._grpc = GrpcServer(self._inference, allowance, is_shared)
+        grpc_port = await self._grpc.start(ports.addresses(listening, settings.grpc_port, settings).grpc)
         self._http = HttpServer(App(self._inference, allowance), settings.slow_reader_timeout)
         await self._http.start(listening, tls)
+        return ports.addresses(listening, grpc_port, settings)
 
     async def stop(self, timeout: float) -> None:
         """Accept nothing more. Requests that are still running after `timeout` seconds end as `unavailable`."""
         await asyncio.gather(self._http.stop(timeout), self._grpc.stop(timeout))
-
-
-def _bind(host: str, port: int, flag: str) -> socket.socket:
-    try:
-        addresses = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
-        family, *_, address = min(addresses, key=lambda found: found[0] != socket.AF_INET)
-        return socket.create_server(address, family=family, backlog=BACKLOG, dualstack_ipv6=address[0] == "::")
-    except (OSError, ValueError) as error:
-        reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
-        raise Unavailable(f"Cannot listen on {host}:{port}: {reason}. Choose another {flag} or --host.") from None
 
 
 def _tls_context(settings: Settings) -> ssl.SSLContext | None:

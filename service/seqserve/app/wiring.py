@@ -24,14 +24,22 @@ async def running(settings: Settings, wait: bool = True) -> AsyncIterator[Servic
 
     Without `wait`, the service is ready only after `supervisor.wait_until_started`. Raises Unavailable.
     """
+    async with supervising(settings) as (backend, supervisor):
+        inference = Inference(settings, backend)
+        try:
+            if wait:
+                await supervisor.wait_until_started()
+            yield Service(inference, backend, supervisor)
+        finally:
+            inference.abort()
+
+
+@asynccontextmanager
+async def supervising(settings: Settings) -> AsyncIterator[tuple[Backend, Supervisor]]:
+    """The part below `Backend`. Attach its front ends before the next `await`, at which the models begin to load."""
     supervisor = Supervisor(settings)
-    backend: Backend = ResultCache(supervisor, settings.result_cache) if settings.result_cache else supervisor
-    inference = Inference(settings, backend)
     try:
         supervisor.start()
-        if wait:
-            await supervisor.wait_until_started()
-        yield Service(inference, backend, supervisor)
+        yield ResultCache(supervisor, settings.result_cache) if settings.result_cache else supervisor, supervisor
     finally:
-        inference.abort()
         await supervisor.close()

@@ -44,6 +44,9 @@ class Settings(BaseSettings):
     admin_keys: CommaSeparated = Field([], repr=False)
 
     workers: int | None = Field(None, ge=1, description="Workers to divide among the models; by default the CPU quota.")
+    frontends: int | None = Field(
+        None, ge=1, le=64, description="Processes that parse, tokenise and reply; by default 1, or more for a GPU."
+    )
     memory: ByteSize | None = Field(None, gt=0, description="The whole server's budget, such as 4GiB; by default all.")
 
     load: Literal["eager", "on_demand"] = Field("eager", description="eager, or on_demand: at a model's first request.")

@@ -22,6 +22,13 @@ class Budget:
         self.cores = settings.workers or resources.cores()
         self.memory = min(settings.memory or resources.memory_limit(), resources.memory_limit())
         self._entries = entries
+        self._settings = settings
+
+    @property
+    def _workers_memory(self) -> int:
+        """The count of front ends is settled only once the store has been read."""
+        frontends = self._settings.frontends or 1
+        return self.memory - _SERVER_BYTES * (1 if frontends == 1 else 1 + frontends)
 
     def target(self, entry: Entry) -> int:
         """How many workers each of a model's versions would have, given the memory."""
@@ -42,7 +49,7 @@ class Budget:
         if known := entry.experience(version):
             load.verified = known.loaded.verified
         if entry.on_demand:  # its state is reserved for as long as it is loaded, on a GPU too
-            roomy = min(version.size, (self.memory - _SERVER_BYTES - size) // 2)
+            roomy = min(version.size, (self._workers_memory - size) // 2)
             load.state_bytes = load.config["memory"] = config.memory or max(roomy, _LEAST_STATE_BYTES)
             return load
         memory, workers = self._memory(entry), self.workers(entry, version)
@@ -61,7 +68,7 @@ class Budget:
 
     def _memory(self, entry: Entry) -> float:
         """Of each of the model's versions, in proportion to its cores."""
-        total = (self.memory - _SERVER_BYTES) / (2 if any(each.on_demand for each in self._entries.values()) else 1)
+        total = (self._workers_memory) / (2 if any(each.on_demand for each in self._entries.values()) else 1)
         return total * self._cores(entry) / max(sum(self._shares().values()), 1)
 
     def _shares(self) -> dict[str, int]:

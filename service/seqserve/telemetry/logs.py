@@ -3,6 +3,7 @@
 import atexit
 import logging
 import os
+import select
 import threading
 import time
 import traceback
@@ -68,8 +69,11 @@ def flush() -> None:
         return
     data = b"".join(_lines.popleft() + b"\n" for _ in range(len(_lines)))
     with suppress(OSError):
-        while data:
-            data = data[os.write(2, data) :]
+        start = 0
+        while start < len(data):
+            # Other front ends write here too, and a pipe keeps only so much together.
+            end = data.rfind(b"\n", start, start + select.PIPE_BUF) + 1 or data.index(b"\n", start) + 1
+            start += os.write(2, data[start:end])
     _writing.release()
 
 

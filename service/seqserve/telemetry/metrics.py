@@ -7,6 +7,7 @@ import prometheus_client as prometheus
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from seqserve.contracts.backend import Snapshot
+from seqserve.telemetry.sums import Sums
 
 _LABELS = ["model", "version"]
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
@@ -15,6 +16,7 @@ _LINGER = 300  # seconds that a dropped version's series stay, so that their las
 
 _registry = CollectorRegistry()
 prometheus.ProcessCollector(registry=_registry)
+SUMS = Sums(_registry)
 _families: list[Counter | Histogram] = []
 
 
@@ -44,6 +46,7 @@ _LOAD_DURATION = _histogram("model_load_duration_seconds", "From the need for a 
 _EVICTIONS = _counter("model_evictions_total", "On-demand versions that left, by reason: memory or idle.", "reason")
 _CACHE_HITS = _counter("result_cache_hits_total", "Segments that the result cache answered.")
 _CACHE_MISSES = _counter("result_cache_misses_total", "Repeatable segments that the result cache lacked.")
+FRONTEND_RESTARTS = Counter("seqserve_frontend_restarts_total", "Front ends that died or hung.", registry=_registry)
 CACHE_BYTES = Gauge("seqserve_result_cache_bytes", "What the result cache holds.", registry=_registry)
 
 
@@ -113,10 +116,11 @@ def keep(snapshot: Snapshot) -> None:
             _dropped_at.pop(labels, None)
         elif now - _dropped_at.setdefault(labels, now) > _LINGER:
             del _versions[labels], _dropped_at[labels]
+            SUMS.forget(tuple(zip(_LABELS, labels, strict=True)))
             for family in _families:
                 family.remove_by_labels(dict(zip(_LABELS, labels, strict=True)))
 
 
 def render() -> bytes:
-    """This process's counters and histograms."""
-    return prometheus.generate_latest(_registry)
+    """This process's counters and histograms, with those of its front ends."""
+    return prometheus.generate_latest(SUMS)

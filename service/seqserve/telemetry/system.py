@@ -56,14 +56,18 @@ def gpus() -> list[Gpu]:
     return found
 
 
-def free_gpu_memory(devices: Collection[int]) -> int | None:
-    """Of the fullest of these devices, or of all that this process may use. None where there is no GPU."""
+def visible_gpus() -> list[Gpu]:
+    """Those that this process may use, in its own order."""
     found = gpus()
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None and not visible.startswith(("GPU-", "MIG-")):
-        found = [gpu for number in visible.split(",") for gpu in found if str(gpu.number) == number.strip()]
-    return min(
-        (gpu.total - gpu.used for place, gpu in enumerate(found) if place in devices or not devices), default=None
-    )
+        return [gpu for number in visible.split(",") for gpu in found if str(gpu.number) == number.strip()]
+    return found
+
+
+def free_gpu_memory(devices: Collection[int]) -> int | None:
+    """Of the fullest of these devices, or of all that this process may use. None where there is no GPU."""
+    free = (gpu.total - gpu.used for place, gpu in enumerate(visible_gpus()) if place in devices or not devices)
+    return min(free, default=None)
 
 
 @cache

@@ -16,7 +16,7 @@ _SERVICES = {module.NAME: module.METHODS for module in (native, open_inference)}
 class GrpcServer:
     """Create it inside the running loop."""
 
-    def __init__(self, inference: Inference, allowance: Allowance) -> None:
+    def __init__(self, inference: Inference, allowance: Allowance, is_shared: bool) -> None:
         self._settings = settings = inference.settings
         self._stopping = asyncio.Event()
         guards = Guards(inference, allowance)
@@ -27,7 +27,7 @@ class GrpcServer:
         self._server = grpc.aio.server(
             handlers=[service(name, methods, guards) for name, methods in services.items()],
             options=[
-                ("grpc.so_reuseport", 0),  # or a second server would share the port in silence
+                ("grpc.so_reuseport", int(is_shared)),  # its default lets a second server share the port in silence
                 ("grpc.max_receive_message_length", min(largest, 2**31 - 1)),
                 ("grpc.http2.bdp_probe", 0),  # or megabytes of every call are taken in before we ask for them
                 ("grpc.keepalive_permit_without_calls", 1),

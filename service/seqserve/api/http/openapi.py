@@ -17,6 +17,7 @@ _DESCRIPTION = (
 )
 _EVENTS = "With `stream`: `delta` events of `{index, text}`, then one `result` (the whole reply) or one `error`."
 _PAGE = b"""<!doctype html>
+<html lang="en">
 <title>seqserve</title>
 <link rel="stylesheet" href="https://cdn.jsdelivr.net/npm/swagger-ui-dist@5/swagger-ui.css">
 <div id="api"></div>

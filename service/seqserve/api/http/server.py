@@ -6,8 +6,7 @@ import ssl
 import time
 
 from seqserve.api.http.connection import Connection, Handler
-
-BACKLOG = 2048
+from seqserve.api.ports import BACKLOG
 
 
 class HttpServer:

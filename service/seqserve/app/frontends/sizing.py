@@ -1,0 +1,32 @@
+"""How many front ends suit a machine, where `--frontends` does not say."""
+
+import json
+import sys
+from importlib.metadata import distributions
+
+from seqserve.contracts.backend import Snapshot, VersionSnapshot
+from seqserve.supervisor import resources
+from seqserve.telemetry import system
+
+_FOR_EACH_GPU = 4  # a GPU finishes about as many sentences as four front ends prepare
+_MEMORY_FOR_EACH = 1 << 30  # of the budget; a front end takes under a fifth of it
+
+
+def default(snapshot: Snapshot, memory: int) -> int:
+    """The ports open before any model has loaded, so this goes by what the store asks for."""
+    versions = [version for model in snapshot.models.values() for version in model.versions.values()]
+    if sys.platform != "linux" or not any(map(_wants_gpu, versions)):
+        return 1
+    return count(len(system.visible_gpus()), resources.cores(), memory)
+
+
+def count(gpus: int, cores: int, memory: int) -> int:
+    """The supervisor and each GPU's worker keep a core."""
+    return max(1, min(_FOR_EACH_GPU * gpus, cores - gpus - 1, memory // _MEMORY_FOR_EACH))
+
+
+def _wants_gpu(version: VersionSnapshot) -> bool:
+    manifest = json.loads(version.manifest or "{}")
+    if manifest.get("precision") == "int8" or not {"auto", "cuda", "tensorrt"} & set(version.config["providers"]):
+        return False
+    return manifest.get("runtime") == "torchscript" or any(distributions(name="onnxruntime-gpu"))

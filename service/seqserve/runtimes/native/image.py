@@ -4,12 +4,14 @@ The first worker of a version writes the image to a file that exists only in mem
 their siblings' open ones and map it. It is freed with the last of them, however they end, and needs no writable disk.
 """
 
+import ctypes
 import fcntl
 import hashlib
 import mmap
 import os
 import struct
 import sys
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,9 +20,11 @@ from typing import BinaryIO
 
 import numpy as np
 import psutil
+from numpy.typing import NDArray
 
 from seqserve.runtimes.native import Kernels
 
+_HUGE_PAGE, _MAP_FIXED, _MADV_COLLAPSE = 2 << 20, 0x10, 25
 _SIZES = struct.Struct("<3q")  # at the end: those of the weights and of the two graphs that follow them
 
 
@@ -29,12 +33,30 @@ class Image:
         stats = [(path.name, path.stat()) for path in sorted(folder.iterdir())]
         files = [(name, each.st_dev, each.st_ino, each.st_size, each.st_ctime_ns) for name, each in stats]
         name = "seqserve-" + hashlib.sha256(repr((files, graphs, kernels.file, kernels.number)).encode()).hexdigest()
-        with _borrow(name) or _write(name, [folder / graph for graph in graphs], kernels) as file:
-            pages = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ)  # it keeps the file open
-        weights, encode, step = _SIZES.unpack(pages[-_SIZES.size :])
-        self.weights = np.frombuffer(pages, np.uint8, weights)
-        self.encode = pages[weights : weights + encode]
-        self.step = pages[weights + encode : weights + encode + step]
+        file = _borrow(name) or _write(name, [folder / graph for graph in graphs], kernels)
+        image = _map(file)
+        weakref.finalize(image.base, file.close)  # until then, others can find it
+        weights, encode, step = _SIZES.unpack(image[-_SIZES.size :].data)
+        self.weights, rest = image[:weights], image[weights:].tobytes()
+        self.encode, self.step = rest[:encode], rest[encode : encode + step]
+
+
+def _map(file: BinaryIO) -> NDArray[np.uint8]:
+    """In huge pages where Linux can make them: a lone row then reads its weights a quarter faster.
+
+    They need an aligned address, which Python's mmap cannot ask for, so the file is laid over a part of a larger map.
+    """
+    size = os.fstat(file.fileno()).st_size
+    if sys.platform != "linux":
+        return np.memmap(file, mode="r")
+    space = np.frombuffer(mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE, mmap.PROT_READ), np.uint8)
+    image = space[-space.ctypes.data % _HUGE_PAGE :][:size]
+    libc, place = ctypes.CDLL(None, use_errno=True), (ctypes.c_void_p(image.ctypes.data), ctypes.c_size_t(size))
+    libc.mmap.restype = ctypes.c_ssize_t
+    if libc.mmap(*place, mmap.PROT_READ, mmap.MAP_PRIVATE | _MAP_FIXED, file.fileno(), ctypes.c_int64(0)) == -1:
+        raise OSError(ctypes.get_errno(), "the packed weights cannot be mapped")
+    libc.madvise(*place, _MADV_COLLAPSE)  # before Linux 6.1 this fails, which costs only the speed
+    return image
 
 
 def _borrow(name: str) -> BinaryIO | None:

@@ -108,7 +108,7 @@ INLINE Floats sigmoid(Floats x) {
   return choose(x < 0, small, all(1)) / (1 + small);
 }
 
-INLINE Floats activate(Activation activation, Floats x) {
+static Floats activate(Activation activation, Floats x) {
   if (activation == SILU) return x * sigmoid(x);
   if (activation == GELU_TANH) return x * sigmoid(x * fused(x * x, all(0.0713548163f), all(1.59576912f)));
   // The normal distribution's tail, to within 1e-7, by formula 26.2.17 of Abramowitz and Stegun.
@@ -120,20 +120,32 @@ INLINE Floats activate(Activation activation, Floats x) {
 }
 
 // From sums, [rows][vectors], to results.
-INLINE void finish(const Product *product, const Floats *sums, Size first, Size rows, Size column, int vectors) {
-  const Linear it = product->it;
-  const float *scales = (const float *)it.matrix.packed, *bias = (const float *)(it.matrix.packed + product->layout.bias);
-  for (Size row = first; row < first + rows; row++, sums += vectors)
-    for (Size v = 0, at = column; v < vectors && at < it.matrix.outputs; v++, at += LANES) {
-      Size place = row * it.matrix.outputs + at, count = it.matrix.outputs - at;
-      Floats y = sums[v];
-      if (it.matrix.in_bytes) y = to_floats((Ints)y) * (load(scales + at, LANES) * product->scales[row]);
-      y += load(bias + at, LANES);
-      if (it.activation) y = activate(it.activation, y);
-      if (it.gate) y *= load(it.gate + place, count);
-      if (it.residual) y += load(it.residual + place, count);
-      store(it.y + place, y, count);
-    }
+INLINE void finish(const Product *product, const Floats *sums, Size first, Size rows, Size column, int vectors, Size left) {
+  const Linear *it = &product->it;
+  const float *scales = (const float *)it->matrix.packed + column, *bias = scales + product->layout.bias / 4;
+  const float *row_scales = it->matrix.in_bytes ? product->scales : NULL, *gate = it->gate, *residual = it->residual;
+  Activation activation = it->activation;
+  float *results = it->y;
+  for (Size row = first, stride = it->matrix.outputs; row < first + rows; row++, sums += vectors) {
+    Size place = row * stride + column;
+    Floats y[8];
+    UNROLL(v, vectors) y[v] = sums[v];
+    if (row_scales) UNROLL(v, vectors) y[v] = to_floats((Ints)y[v]) * (load(scales + v * LANES, LANES) * row_scales[row]);
+    UNROLL(v, vectors) y[v] += load(bias + v * LANES, LANES);
+    if (activation) UNROLL(v, vectors) y[v] = activate(activation, y[v]);
+    if (gate) UNROLL(v, vectors) y[v] *= load(gate + place + v * LANES, left);
+    if (residual) UNROLL(v, vectors) y[v] += load(residual + place + v * LANES, left);
+    UNROLL(v, vectors) store(results + place + v * LANES, y[v], left);
+  }
+}
+
+// `finish` for the WIDE vectors from `column` on, of which the last panel may have fewer.
+static void finish_panel(const Product *product, const Floats *sums, Size first, Size rows, Size column) {
+  Size left = product->it.matrix.outputs - column;
+  if (left >= PANEL) return finish(product, sums, first, rows, column, WIDE, LANES);
+  for (Size row = 0; row < rows; row++)
+    for (Size v = 0; v * LANES < left; v++)
+      finish(product, sums + row * WIDE + v, first + row, 1, column + v * LANES, 1, left - v * LANES);
 }
 
 static void multiply_panel(const Product *product, Size panel, Size first, Size end) {
@@ -153,20 +165,30 @@ static void multiply_panel(const Product *product, Size panel, Size first, Size 
     else
       float_tile(rows, product->floats + row * product->stride, product->stride, it->matrix.inputs, weights, ahead,
                  (float *)sums, PANEL);
-    finish(product, sums, row, rows, panel * PANEL, WIDE);
+    finish_panel(product, sums, row, rows, panel * PANEL);
   }
 }
 
 static void multiply_strip(const Product *product, Size panel, Size first, Size end) {
   const Matrix *matrix = &product->it.matrix;
-  const char *strip = matrix->packed + product->layout.weights + panel * product->layout.panel_bytes;
+  const Layout *layout = &product->layout;
+  const char *strip = matrix->packed + layout->weights + panel * layout->panel_bytes;
   Floats sums[8];
   for (Size row = first; row < end; row++) {
-    if (matrix->in_bytes)
-      byte_strip(product->sparse[row], strip, (Ints *)sums);
+    Sparse x = product->sparse[row];
+    // Many rows need most of the next strip, and fetch it in order between them. A few fetch just their own lines.
+    Size next = layout->panel_bytes, share = next / (end - first), line = next / matrix->inputs;
+    if (end - first >= 32)
+      for (Size at = 0; at < share; at += LINE) prefetch(strip, next + (row - first) * share + at);
     else
-      float_strip(product->sparse[row], strip, sums);
-    finish(product, sums, row, 1, panel * STRIP, 8);
+      for (Size at = 0; at < line; at += LINE)
+        for (Size i = 0; i < x.count; i++) prefetch(strip, next + x.places[i] * line + at);
+    if (matrix->in_bytes)
+      byte_strip(x, strip, (Ints *)sums);
+    else
+      float_strip(x, strip, sums);
+    for (Size at = 0; at < least(layout->columns, matrix->outputs - panel * layout->columns); at += PANEL)
+      finish_panel(product, sums + at / LANES, row, 1, panel * layout->columns + at);
   }
 }
 

@@ -7,9 +7,12 @@ static void log_softmax(float *row, Size size) {
   float peak = peak_of(row, size);
   Floats total = {0}, rest = all(-INFINITY);
   memcpy(&rest, row + whole, 4 * (size - whole));
-  for (Size i = 0; i < whole; i += LANES) total += exponential(load(row + i, LANES) - peak);
+  for (Size i = 0; i < whole; i += LANES) {
+    total += exponential(load(row + i, LANES) - peak);
+    prefetch(row, 4 * (size + i));  // the next row
+  }
   float log_total = logf(sum_of(total + exponential(rest - peak)));
-  for (Size i = 0; i < size; i++) row[i] = row[i] - peak - log_total;
+  for (Size i = 0; i < size; i += LANES) store(row + i, load(row + i, size - i) - peak - log_total, size - i);
 }
 
 // The `count` highest values, highest first, and their columns. Of equals the earliest wins, and NaN beats all.

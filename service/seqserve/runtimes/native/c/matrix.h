@@ -8,7 +8,7 @@ typedef struct {
 } Layout;
 
 static Layout layout_of(const Matrix *matrix) {
-  Layout it = {.columns = matrix->rectified ? STRIP : PANEL};
+  Layout it = {.columns = !matrix->rectified ? PANEL : matrix->in_bytes ? BYTE_STRIP : FLOAT_STRIP};
   it.panels = parts(matrix->outputs, it.columns);
   it.chunks = matrix->in_bytes && !matrix->rectified ? parts(matrix->inputs, CHUNK) : 0;
   it.panel_bytes = it.columns * (it.chunks ? it.chunks * CHUNK : matrix->inputs * (matrix->in_bytes ? 1 : 4));
@@ -56,7 +56,7 @@ static bool pack(const Matrix *matrix, const void *weights, const float *scales,
         } else {
           const int8_t *from = (const int8_t *)weights + in * outputs + first;
           if (matrix->rectified)
-            for (Size i = 0; i < count; i++) to[in * STRIP + strip_place(i)] = from[i];
+            for (Size i = 0; i < count; i++) to[in * BYTE_STRIP + strip_place(i)] = from[i];
           else
             for (Size i = 0; i < count; i++) to[(in / 4 * PANEL + i) * 4 + in % 4] = from[i] + LEVELS;
         }

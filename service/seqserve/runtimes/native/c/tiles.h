@@ -145,9 +145,10 @@ static __attribute__((noinline)) void byte_tile(Size rows, const Chunk *x, Size 
   WITH_ROWS(rows, byte_loop, x, chunks, panel, limits, ahead, y)
 }
 
-// After a ReLU most inputs are zero: nine in ten, in T5. A rectified matrix is in strips of [inputs][STRIP], and a
-// row reads only the lines of its positive inputs.
-#define STRIP (8 * LANES)
+// After a ReLU most inputs are zero: nine in ten, in T5. A rectified matrix is in strips of [inputs][columns], and
+// a row reads only the lines of its positive inputs.
+#define BYTE_STRIP (8 * LANES)
+#define FLOAT_STRIP (4 * LANES)
 
 typedef struct {
   Size count;  // in bytes, a multiple of 4
@@ -156,12 +157,12 @@ typedef struct {
 } Sparse;
 
 static void float_strip(Sparse x, const void *strip, Floats *y) {
-  Floats sums[8] = {0};
+  Floats sums[4] = {0};
   for (Size i = 0; i < x.count; i++) {
-    const Floats *line = (const Floats *)strip + 8 * (Size)x.places[i];
-    UNROLL(v, 8) sums[v] = fused(all(((const float *)x.values)[i]), line[v], sums[v]);
+    const Floats *line = (const Floats *)strip + 4 * (Size)x.places[i];
+    UNROLL(v, 4) sums[v] = fused(all(((const float *)x.values)[i]), line[v], sums[v]);
   }
-  UNROLL(v, 8) y[v] = sums[v];
+  UNROLL(v, 4) y[v] = sums[v];
 }
 
 // Brings each column's bytes of four lines together. `strip_place` says where a column must be to come out in order.

@@ -53,6 +53,13 @@ class Response(NamedTuple):
 Events = AsyncGenerator[bytes, None]  # the first may be empty: an error before it is a status, and after it an event
 
 
+class Stream(NamedTuple):
+    """A 200 whose body comes in pieces. An error after the first piece cuts the connection, so that clients notice."""
+
+    pieces: AsyncGenerator[bytes, None]
+    headers: Headers
+
+
 def to_json(content: Any) -> bytes:
     if isinstance(content, BaseModel):
         return content.__pydantic_serializer__.to_json(content)
@@ -86,6 +93,7 @@ class Dialect:
 
 class HttpExchange(Exchange):
     body = b""
+    sends_events = False
     fields: dict[str, Any]  # of the query and the body, for an upload or in a dialect that has a `key_field`
 
     def __init__(self, inference: Inference, request: Request, path: dict[str, str], method: str | None) -> None:
@@ -133,7 +141,7 @@ class Route:
 
     verbs: str
     path: str
-    handler: Callable[[HttpExchange], Awaitable[Response | Events]]
+    handler: Callable[[HttpExchange], Awaitable[Response | Events | Stream]]
     access: keys.Access = "api"
     method: str | None = None  # the facade's; `predict` has the larger limit on its body
     dialect: Dialect = Dialect()
@@ -174,7 +182,9 @@ class Endpoint:
                 return await _send(request, route.dialect.refuse(error)._replace(status=405, headers=(allow,)))
             await self._admit(exchange, request)
             answer = await route.handler(exchange)
-            await (_send(request, answer) if isinstance(answer, Response) else _send_events(request, answer))
+            if not isinstance(answer, (Response, Stream)):
+                exchange.sends_events, answer = True, Stream(answer, _EVENT_HEADERS)
+            await (_send(request, answer) if isinstance(answer, Response) else _send_stream(request, answer))
         except asyncio.CancelledError as cancellation:  # nothing awaits this task, so it may end here
             request.is_last = True
             if CLIENT_LEFT in cancellation.args:
@@ -215,6 +225,8 @@ class Endpoint:
         with suppress(asyncio.CancelledError):  # the client may leave meanwhile
             if not request.status:
                 await _send(request, dialect.refuse(error))
+            elif not exchange.sends_events:
+                request.is_last = True
             elif request.is_streaming:
                 await request.stream(event(dialect.error_event, dialect.describe(error)))
                 await request.stream(b"")
@@ -224,11 +236,11 @@ async def _send(request: Request, response: Response) -> None:
     await request.reply(response.status, ((b"content-type", response.content_type), *response.headers), response.body)
 
 
-async def _send_events(request: Request, events: Events) -> None:
-    async with aclosing(events):
-        async for data in events:
+async def _send_stream(request: Request, stream: Stream) -> None:
+    async with aclosing(stream.pieces):
+        async for data in stream.pieces:
             if not request.status:
-                await request.start_stream(_EVENT_HEADERS)
+                await request.start_stream(stream.headers)
             if data:
                 await request.stream(data)
     await request.stream(b"")

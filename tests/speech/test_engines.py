@@ -47,7 +47,12 @@ def generated(running, folder, timestamps, num_beams):
 
 @pytest.mark.parametrize(
     ("kind", "format", "form"),
-    [*((kind, "onnx", 0) for kind in KINDS), ("whisper", "onnx", -1), ("whisper", "torchscript", 0)],
+    [
+        *((kind, "onnx", 0) for kind in KINDS),
+        ("whisper", "onnx", -1),
+        ("whisper", "onnx", "native"),
+        ("whisper", "torchscript", 0),
+    ],
 )
 def test_languages_text_and_timestamps_equal_transformers(kind, format, form):
     folder = exported(kind, format)

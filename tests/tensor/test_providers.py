@@ -84,6 +84,18 @@ def test_options_device_and_memory_limit_reach_the_provider(tmp_path, broken_cud
     assert broken_cuda[0] == [("CUDAExecutionProvider", passed)]
 
 
+@pytest.mark.parametrize(
+    ("provider", "words"), [("Tensorrt", ["True", "False"]), ("OpenVINO", ["True", "False"]), ("CoreML", ["1", "0"])]
+)
+def test_booleans_are_spelt_as_each_providers_parser_wants(tmp_path, monkeypatch, broken_cuda, provider, words):
+    name = f"{provider}ExecutionProvider"
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [name, "CPUExecutionProvider"])
+    options = {provider: {"yes": True, "no": False, "count": 1}}
+    started(onnx_model(tmp_path, GRAPH, providers=[provider, "cpu"], provider_options=options))
+    [(asked, passed)] = broken_cuda[0]
+    assert (asked, [passed["yes"], passed["no"]], passed["count"]) == (name, words, "1")
+
+
 @pytest.mark.parametrize(("devices", "expected"), [([], [0, 1, 2, 0]), ([2, 1], [2, 1, 2, 1])])
 def test_workers_take_the_gpus_in_turn(monkeypatch, gpus, devices, expected):
     gpus(3)

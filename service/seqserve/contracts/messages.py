@@ -162,6 +162,7 @@ class Loaded(Struct, tag=True):
     max_batch_size: int = 0  # 0 where requests are not batched
     devices: int = 0  # how many GPUs the version may use
     warnings: list[str] = []
+    engine: str | None = None  # static or dynamic, for a generating model
     operators: str = "stock"  # as in `ModelConfig`
 
 
@@ -219,3 +220,4 @@ class Report(Struct, tag=True, array_like=True):
     active_rows: int = 0  # rows that go on
     state_bytes: int = 0
     seconds: float = 0.0
+    backlog: int = 2048  # unencoded source tokens that fill the worker, since nobody can overtake them there

@@ -8,6 +8,9 @@ from seqserve.runtimes.options import CUDA_PROVIDERS, RuntimeOptions, require
 from seqserve.store.config import ModelConfig
 from seqserve.store.manifest import Runtime
 
+# These providers' parsers refuse 1 and 0. CUDA's takes either spelling, and others, such as Core ML's, only digits.
+_WORDS_FOR_BOOLEANS = ("tensorrt", "openvino", "dml", "acl")
+
 
 def choose(
     config: ModelConfig, runtime: Runtime, index: int, *, generating: bool = False, cpu_only: str | None = None
@@ -27,7 +30,7 @@ def choose(
     asked = [name for stated in config.providers for name in (("cuda", "cpu") if stated == "auto" else (stated,))]
     working, faults = {}, []
     for name in dict.fromkeys(asked):
-        options = {key: _text(value) for key, value in config.provider_options.get(name, {}).items()}
+        options = {key: _text(value, name) for key, value in config.provider_options.get(name, {}).items()}
         try:
             _check_built(name, runtime)
             if name in CUDA_PROVIDERS:
@@ -92,5 +95,5 @@ def _check_torch_cuda() -> None:
         raise ModelError(f"torch {torch.__version__} cannot use the GPU; install a CUDA build that fits the driver.")
 
 
-def _text(value: str | bool | int | float) -> str:
-    return str(int(value) if isinstance(value, bool) else value)
+def _text(value: str | bool | int | float, provider: str) -> str:
+    return str(int(value) if isinstance(value, bool) and provider not in _WORDS_FOR_BOOLEANS else value)

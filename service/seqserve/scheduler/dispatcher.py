@@ -13,7 +13,7 @@ from seqserve.scheduler.queue import Queue, Task, source_length
 from seqserve.telemetry.metrics import VersionMetrics
 
 _HEADROOM = 1.25  # a request's first job may exceed a worker's capacity, so that it never waits for a document
-_BACKLOG = 2048  # source tokens that fill a worker until it has encoded some, since nobody can overtake them there
+_QUEUE_PER_ROW = 2  # unless its limit is stated, the queue holds this many segments for each row of the workers
 _SLOW_STEP = 1.0  # seconds after which a worker gets no more jobs until it reports
 _RUN_ALONE, _GIVE_UP = 2, 3  # strikes; a death is one and a hang two
 
@@ -23,6 +23,7 @@ class Dispatcher:
         self.queue = Queue(settings.max_queue, self._wake, self._withdraw)
         self.workers: list[Worker] = []
         self.answered = 0
+        self._settings = settings
         self._metrics = metrics
         self._activity = activity
         self._hang_timeout = settings.hang_timeout
@@ -31,6 +32,9 @@ class Dispatcher:
 
     def add(self, worker: Worker) -> None:
         self.workers.insert(0 if worker.has_spare_threads else len(self.workers), worker)  # the first wins a tie
+        if "max_queue" not in self._settings.model_fields_set:
+            rows = sum(each.last.capacity for each in self.workers)
+            self.queue.limit = max(self._settings.max_queue, _QUEUE_PER_ROW * rows)
         self._wake()
 
     def dismiss(self, worker: Worker) -> None:
@@ -75,7 +79,7 @@ class Dispatcher:
             self._metrics.batch_size.observe(report.batch_size)
             self._metrics.step_duration.observe(report.seconds)
         for job_id in report.started:
-            worker.unstarted.pop(job_id, None)
+            worker.backlog -= worker.unstarted.pop(job_id, 0)
             if task := worker.tasks.get(job_id):
                 task.ticket.start(report.seconds)
         for tokens in report.streamed:
@@ -174,7 +178,7 @@ class Dispatcher:
 def _load(worker: Worker) -> tuple[bool, float]:
     """Whether it is full, and the share of its rows that is taken."""
     share = worker.rows / max(worker.last.capacity, 1)
-    return share >= 1 or sum(worker.unstarted.values()) >= _BACKLOG, share
+    return share >= 1 or worker.backlog >= worker.last.backlog, share
 
 
 def _assign(worker: Worker, task: Task, given: dict[Worker, list[Job]]) -> None:
@@ -183,13 +187,14 @@ def _assign(worker: Worker, task: Task, given: dict[Worker, list[Job]]) -> None:
     worker.rows += task.job.rows
     if length := source_length(task.job):
         worker.unstarted[task.job.id] = length
+        worker.backlog += length
     given.setdefault(worker, []).append(task.job)
 
 
 def _release(worker: Worker, job_id: int) -> Task:
     task = worker.tasks.pop(job_id)
     worker.rows -= task.job.rows
-    worker.unstarted.pop(job_id, None)
+    worker.backlog -= worker.unstarted.pop(job_id, 0)
     return task
 
 

@@ -38,6 +38,7 @@ class Worker(asyncio.Protocol):
         self.tasks: dict[int, Task] = {}  # by job id
         self.rows = 0  # of those tasks
         self.unstarted: dict[int, int] = {}  # the source lengths of those that it has yet to encode
+        self.backlog = 0  # their sum
         self.last = Report(0)
         self.busy_since: float | None = None  # when the step began that it has yet to report
         self.abandoned = False  # every job that it had in that step has been cancelled

@@ -65,10 +65,9 @@ class Queue:
     """A request takes one place for each waiting job, up to a window, so any one request fits an empty queue."""
 
     def __init__(self, limit: int, wake: Callable[[], None], withdraw: Callable[[Iterable[int]], None]) -> None:
-        self.window = max(1, limit // _LARGE_REQUESTS)
         self.depth = 0
         self.last_used = time.monotonic()
-        self._limit = limit
+        self.limit = limit
         self._wake = wake
         self._withdraw = withdraw
         self._tickets: set[Ticket] = set()
@@ -77,6 +76,10 @@ class Queue:
         self._newcomer_is_next = True
         self._unused = asyncio.Event()
         self._closed: str | None = None
+
+    @property
+    def window(self) -> int:
+        return max(1, self.limit // _LARGE_REQUESTS)
 
     @property
     def is_used(self) -> bool:
@@ -91,7 +94,7 @@ class Queue:
         """Reserve places for a request that is still being prepared."""
         if self._closed:
             raise VersionLost(self._closed)
-        if self.depth >= self._limit and not request.is_admitted:
+        if self.depth >= self.limit and not request.is_admitted:
             raise Overloaded(f"The model's queue is full, with {self.depth} segments; try again in a moment.")
         ticket = Ticket(self, version, receiver, request.has_deadline, time.monotonic())
         self._tickets.add(ticket)

@@ -79,6 +79,7 @@ class ModelConfig(_Part):
     workers: int | None = Field(None, ge=1, le=1024)
     threads: int | None = Field(None, ge=1, le=1024)
     optimization: Literal["auto", Level] = "auto"
+    engine: Literal["auto", "static", "dynamic"] = "auto"
     operators: Literal["auto", "stock", "native-avx512", "native-avx2", "native-portable"] = "auto"
     disabled_optimizers: Annotated[list[str], BeforeValidator(_listed)] = []
     arena: bool = True

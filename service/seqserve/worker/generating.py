@@ -15,6 +15,7 @@ from seqserve.runtimes import native, open_graph, providers
 from seqserve.runtimes.options import RuntimeOptions, SpareCores, require
 from seqserve.store.config import ModelConfig
 from seqserve.store.manifest import Graphs, Manifest
+from seqserve.worker import static
 from seqserve.worker.candidates import Candidate, Form
 
 _GPU_ROWS = 256
@@ -36,13 +37,27 @@ class GeneratingLoader:
         """The fastest first. Each line is a form and the condition on which it is tried."""
         graphs = {each.form: each for each in self._manifest.graphs}
         fused, standard = graphs.get("fused"), graphs.get("standard")
+        is_static = self._wants_static(options) and self._manifest.static and options.provider in ("cuda", "cpu")
         table = [
+            (
+                Form("recorded", "the static engine's recordings", partial(self._static, True)),
+                is_static and options.on_cuda,
+            ),
+            (Form("unrecorded", "the unrecorded static engine", partial(self._static, False)), is_static),
             *((self._native(fused, path), options.provider == "cpu") for path in self._native_paths() if fused),
             (Form("fused", "the fused form", partial(self._dynamic, fused)), fused and options.provider == "cpu"),
             (Form("standard", "the slower standard form", partial(self._dynamic, standard)), standard),
             (Form("optimum", "the Optimum export", partial(self._dynamic, None)), not graphs),
         ]
         return [form for form, applies in table if applies] or [Form("none", "its graphs", _refuse)]
+
+    def _wants_static(self, options: RuntimeOptions) -> bool:
+        return self._config.engine == "static" or (self._config.engine == "auto" and options.provider == "cuda")
+
+    def _static(self, recorded: bool, candidate: Candidate) -> tuple[Engine, Loaded]:
+        manifest = self._with_probes(candidate.options)
+        engine, in_use = static.start(self._request, self._config, manifest, candidate.options, recorded)
+        return engine, self._loaded(candidate, engine, in_use, "static")
 
     def _native_paths(self) -> list[str]:
         if (chosen := self._config.operators) != "auto":
@@ -73,12 +88,17 @@ class GeneratingLoader:
         else:
             budget = self._config.memory or request.state_bytes
             engine = ContinuousEngine(decoder, manifest.generation, budget, spare_cores=options.spare_cores)
-        return engine, self._loaded(candidate, engine, decoder.providers)
+        loaded = self._loaded(candidate, engine, decoder.providers, "dynamic")
+        if self._wants_static(options) and (reason := static.ruled_out(manifest, options, self._config.engine)):
+            loaded.warnings.append(f"The dynamic engine serves, since the static engine {reason}")
+        return engine, loaded
 
-    def _loaded(self, candidate: Candidate, engine: Engine, in_use: list[str]) -> Loaded:
+    def _loaded(self, candidate: Candidate, engine: Engine, in_use: list[str], name: str) -> Loaded:
         manifest = self._manifest
         verified = candidate.verified(f"agrees with the {'stored probes' if manifest.probes else 'unoptimised graphs'}")
-        loaded = Loaded(manifest.runtime, in_use, verified, engine.capacity, manifest.model_dump(mode="json"))
+        loaded = Loaded(
+            manifest.runtime, in_use, verified, engine.capacity, manifest.model_dump(mode="json"), engine=name
+        )
         if manifest.precision == "float16" and not candidate.options.on_cuda:
             loaded.warnings = ["This float16 export is for GPUs; on a CPU, float32 or int8 is faster."]
         return loaded

@@ -11,6 +11,19 @@ from seqserve.store.manifest import Manifest
 _GPU_SHARE = 0.8  # of the memory that the weights leave; the rest is for activations and recordings
 
 
+def ruled_out(manifest: Manifest, options: RuntimeOptions, chosen: str) -> str | None:
+    """Why the static engine is not even tried. With `auto`, only a reason that the operator can remove is given."""
+    if options.provider not in ("cuda", "cpu"):
+        return "runs only on cuda and cpu."
+    if manifest.static:
+        return None
+    if manifest.precision == "int8":
+        return "runs only float32 and float16."
+    if manifest.graphs and manifest.graphs[0].packed:  # as only the exports of checkpoints are
+        return "needs graphs that this export lacks; run `seqserve export --force` again."
+    return "runs only the exports of checkpoints." if chosen == "static" else None
+
+
 def start(
     request: Load, config: ModelConfig, manifest: Manifest, options: RuntimeOptions, recorded: bool
 ) -> tuple[Engine, list[str]]:
@@ -26,7 +39,8 @@ def start(
     model = StaticModel(Path(request.folder), manifest, options, Recorder(options.torch_device or "cpu", recorded))
     width = config.defaults.num_beams or manifest.generation.defaults.num_beams or 1
     if options.on_cuda:
-        engine = StaticEngine(model, config.memory or int(_GPU_SHARE * free_gpu_memory(options)), width, GPU_SIZES)
+        room = int(_GPU_SHARE * free_gpu_memory(options))
+        engine = StaticEngine(model, min(config.memory or room, room), width, GPU_SIZES)
     else:
         engine = StaticEngine(model, config.memory or request.state_bytes, width, CPU_SIZES)
     engine.warm()

@@ -111,7 +111,7 @@ class StaticEngine:
         self._discard([pool for pool in self._pools if not pool.parts and self._open.get(pool.kind) is not pool])
         self._limit.succeeded()
         report.answers, self._answers = self._answers, []
-        report.capacity = self.capacity
+        report.capacity, report.backlog = self.capacity, max(report.backlog, 4 * self._encoder.tokens)
         report.active_rows = sum(len(pool.parts) * pool.kind.width for pool in self._pools)
         report.state_bytes = self._encoder.nbytes + sum(pool.nbytes for pool in self._pools)
         report.seconds = time.perf_counter() - began

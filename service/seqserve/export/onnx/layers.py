@@ -70,7 +70,7 @@ class Layers:
         hidden = self.linear(x, block.up)
         if self.precision == "int8" and self.stack.activation == "relu" and not block.gate:
             return self._integer_product(hidden, (block.down,), rectify=True)
-        hidden = self._activate(hidden)
+        hidden = self.graph.activate(hidden, self.stack.activation)
         if block.gate:
             hidden = self.op("Mul", hidden, self.linear(x, block.gate))
         # T5's hidden values have outliers, which overflow float16, and after a gate cost int8 accuracy.
@@ -101,15 +101,6 @@ class Layers:
     def scaled(self, query: str) -> str:
         scale = float(self.stack.attention_scale)
         return query if scale == 1 else self.op("Mul", query, scale)
-
-    def _activate(self, x: str) -> str:
-        match self.stack.activation:
-            case "relu":
-                return self.op("Relu", x)
-            case "silu":
-                return self.op("Mul", x, self.op("Sigmoid", x))
-            case gelu:
-                return self.op("Gelu", x, approximate="tanh" if gelu == "gelu_tanh" else "none")
 
     @cached_property
     def _middles(self) -> str:

@@ -116,7 +116,7 @@ def test_scores_are_the_log_probabilities_of_transformers(server):
         ("generate", {"input": ["a"] * 51}, "too_large", "51 texts"),
         ("generate", {"input": ["a" * 2501] * 2}, "too_large", "5002 characters"),
         ("generate", {"source_language": "en"}, "invalid_request", "both"),
-        ("score", {"target": ["a", "b"]}, "invalid_request", "1 inputs and 2 targets"),
+        ("score", {"input": ["a", "b"], "target": "a"}, "invalid_request", "2 inputs and 1 targets"),
         ("score", {"target": "a " * MAX_TOKENS}, "too_large", f"at most {MAX_TOKENS}"),
     ],
 )

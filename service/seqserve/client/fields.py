@@ -45,7 +45,13 @@ class TranslateFields(TranslateOptionFields, total=False):
 class ScoreFields(ModelFields, total=False):
     source_language: str | None
     target_language: str | None
+    input_ids: list[list[int]] | None
 
 
 class GenerateFields(DecodingFields, ScoreFields, total=False):
     scores: bool
+    token_texts: bool
+    stop: str | list[str] | None
+    bad_words: list[str] | None
+    skip_special_tokens: bool
+    truncate: bool

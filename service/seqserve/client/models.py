@@ -46,8 +46,10 @@ class Models:
         """Run a generating model on its inputs as they are."""
         return self._transport.call(_GENERATE, _request(schema.GenerateRequest, fields, input=input))
 
-    def score(self, input: Texts, target: Texts, **fields: Unpack[ScoreFields]) -> ScoreReply:
-        """Give the log-probability of each target, given its input."""
+    def score(
+        self, input: Texts | None = None, target: Texts | None = None, **fields: Unpack[ScoreFields]
+    ) -> ScoreReply:
+        """Give the log-probability of each target, given its input, or given the only input."""
         return self._transport.call(_SCORE, _request(schema.ScoreRequest, fields, input=input, target=target))
 
     def predict(self, inputs: Mapping[str, ArrayLike], **fields: Unpack[ModelFields]) -> Prediction:

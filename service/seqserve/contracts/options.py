@@ -21,7 +21,7 @@ class DecodingOptions(BaseModel):
     )
     num_return_sequences: int | None = Field(None, ge=1, description="Best beams, or samples, to return.")
     do_sample: bool | None = Field(None, description="Sample instead of searching.")
-    temperature: float | None = Field(None, gt=0, description="Divides the logits before sampling.")
+    temperature: float | None = Field(None, ge=0, description="Divides the logits before sampling; 0 is greedy search.")
     top_k: int | None = Field(None, ge=0, lt=2**31, description="Sample among this many tokens; 0 is all.")
     top_p: float | None = Field(None, ge=0, le=1, description="Sample among the likeliest tokens of this mass.")
     repetition_penalty: float | None = Field(

@@ -9,6 +9,8 @@ from seqserve.contracts.options import DecodingOptions
 
 Texts = str | Annotated[list[str], Field(min_length=1, fail_fast=True)]
 Tags = Annotated[list[str], Field(max_length=1000, fail_fast=True)]
+_TokenIds = Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(fail_fast=True)]
+_Phrase = Annotated[str, Field(min_length=1, max_length=100)]
 FinishReason = Literal["stop", "length"]
 Flag = Literal[
     "number", "currency", "unit", "unknown_token", "untranslated", "language", "placeholder", "glossary", "length"
@@ -75,13 +77,16 @@ class TranslateRequest(TranslateOptions):
 class RawRequest(ModelRequest):
     """A request whose inputs reach the model as they are."""
 
-    input: Texts = Field(description="One input or a list of inputs.")
+    input: Texts | None = Field(None, description="One input or a list of inputs.")
+    input_ids: Annotated[list[_TokenIds], Field(min_length=1, fail_fast=True)] | None = Field(
+        None, description="Instead of `input`: each input's token ids, to which nothing is added."
+    )
     source_language: str | None = Field(None, description="With `target_language`, adds the task prefix or token.")
     target_language: str | None = None
 
     @property
     def inputs(self) -> list[str]:
-        return _listed(self.input)
+        return [] if self.input is None else _listed(self.input)
 
 
 class GenerateRequest(DecodingRequest, RawRequest):
@@ -89,7 +94,20 @@ class GenerateRequest(DecodingRequest, RawRequest):
         json_schema_extra={"examples": [{"input": "translate English to French: Good morning.", "num_beams": 4}]}
     )
 
-    scores: bool = Field(False, description="Give each output's score.")
+    scores: bool = Field(False, description="Give each output's `score` and `token_log_probs`.")
+    token_texts: bool = Field(False, description="Give each output's `token_texts`.")
+    stop: _Phrase | Annotated[list[_Phrase], Field(max_length=16, fail_fast=True)] | None = Field(
+        None, description="An output ends before the first of these strings."
+    )
+    bad_words: Annotated[list[_Phrase], Field(max_length=256, fail_fast=True)] | None = Field(
+        None, description="Words or phrases whose tokens are never generated."
+    )
+    skip_special_tokens: bool = Field(True, description="If false, the text keeps tokens such as `<extra_id_0>`.")
+    truncate: bool = Field(False, description="Cut an input that is too long, with a warning, instead of refusing it.")
+
+    @property
+    def stops(self) -> list[str]:
+        return _listed(self.stop or [])
 
 
 class ScoreRequest(RawRequest):
@@ -97,7 +115,7 @@ class ScoreRequest(RawRequest):
         json_schema_extra={"examples": [{"input": "translate English to German: Thank you.", "target": "Danke."}]}
     )
 
-    target: Texts = Field(description="The output to score for each input.")
+    target: Texts = Field(description="The output to score for each input, or any number for one input.")
 
     @property
     def targets(self) -> list[str]:
@@ -158,10 +176,13 @@ class Alternative(BaseModel):
     text: str
     token_ids: list[int] = Field(description="Without the decoder's start token, with the end token.")
     score: float | None = Field(None, description="Null unless the request sets `scores`.")
+    token_log_probs: list[float] | None = Field(None, description="Likewise, for each of `token_ids`; 0 if forced.")
+    token_texts: list[str] | None = Field(None, description="What each token spells, where the request asks.")
     finish_reason: FinishReason
 
 
 class Output(Alternative):
+    warnings: list[str] = Field(default_factory=list)
     alternatives: list[Alternative] = Field(default_factory=list, description="The rest of `num_return_sequences`.")
 
 

@@ -59,4 +59,4 @@ def _explain(error: ValidationError) -> str:
 
 
 def _is_member(part: str | int) -> bool:
-    return isinstance(part, str) and ("[" in part or part in ("str", "bool", "int", "float"))
+    return isinstance(part, str) and ("[" in part or part in ("str", "bool", "int", "float", "constrained-str"))

@@ -88,6 +88,8 @@ def _check(search: Search, max_beams: int) -> None:
 
 def _override(defaults: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
     """A default that contradicts a choice gives way: to ask for samples is to ask for no beams, and the reverse."""
+    if chosen.get("temperature") == 0:
+        chosen = {"num_beams": 1} | chosen | {"do_sample": False, "temperature": 1.0}
     options = defaults | chosen
     if options.get("num_beams", 1) > 1 and options.get("do_sample"):
         if "do_sample" not in chosen:

@@ -1,113 +1,104 @@
 """`generate` and `score`: the raw model, with one job for each input."""
 
+import asyncio
 import math
 from collections.abc import AsyncIterator
+from itertools import chain, islice
 
-from seqserve.contracts.messages import Generated, GenerateJob, Scored, ScoreJob, Tokens
-from seqserve.contracts.schema import (
-    Alternative,
-    Delta,
-    GenerateReply,
-    GenerateRequest,
-    Output,
-    Score,
-    ScoreReply,
-    ScoreRequest,
-)
-from seqserve.errors import InvalidRequest, TooLarge
-from seqserve.inference import sizes
+from seqserve.contracts.messages import Generated, GenerateJob, Hypothesis, Scored, ScoreJob, Tokens
+from seqserve.contracts.schema import Delta, GenerateReply, GenerateRequest, Output, Score, ScoreReply, ScoreRequest
+from seqserve.errors import InvalidRequest
+from seqserve.inference import inputs
 from seqserve.inference.call import Call
 from seqserve.inference.decoding import Decoding
 from seqserve.inference.model import GeneratingModel
+from seqserve.inference.outputs import Writer
 from seqserve.inference.run import Run
-from seqserve.text.languages import Pair
 
 
 async def start(request: GenerateRequest, call: Call) -> AsyncIterator[Delta | GenerateReply]:
     """Validate and queue the request. The iterator gives deltas if it streams, and the reply last."""
-    listing = call.catalog.generating(request.model, request.version)
-    call.size = sizes.of_texts(call.settings, request.inputs, [request.target_prefix or ""])
-    run, model = await call.lease_generating(listing)
-    jobs = await call.compute(_generate_jobs, request, model, call.settings.max_beams)
+    words = request.bad_words or []
+    call.size = inputs.measure(request, call.settings, ["".join([request.target_prefix or "", *request.stops, *words])])
+    run, model = await call.lease_generating(call.catalog.generating(request.model, request.version))
+    decoding = await call.compute(Decoding, request, model, call.settings.max_beams)
+    banned = await call.compute(_banned, model, words) if words else []
+    sources = await inputs.sources(request, model, call, request.truncate)
+    jobs = [decoding.job(source.tokens, source.pair) for source in sources]
+    # The streamed tokens say when to stop early, unless other sequences or the scores are wanted too.
+    ends_early = bool(request.stop) and decoding.search.num_return_sequences == 1 and not request.scores
+    for job in jobs:
+        job.scores, job.stream, job.banned = request.scores, request.stream or ends_early, banned
     run.submit(jobs)
-    return _events(request, model, call, run, {job.id: index for index, job in enumerate(jobs)})
+    return _events(request, model, call, run, jobs, sources, ends_early)
 
 
 async def score(request: ScoreRequest, call: Call) -> ScoreReply:
-    listing = call.catalog.generating(request.model, request.version)
-    call.size = sizes.of_texts(call.settings, request.inputs, request.targets)
-    if len(request.inputs) != len(request.targets):
+    call.size = inputs.measure(request, call.settings, request.targets)
+    if (count := len(request.input_ids or request.inputs)) not in (1, len(request.targets)):
         raise InvalidRequest(
-            f"There are {len(request.inputs)} inputs and {len(request.targets)} targets; give one target for each."
+            f"There are {count} inputs and {len(request.targets)} targets; give one target for each, or one input."
         )
-    run, model = await call.lease_generating(listing)
-    jobs = await call.compute(_score_jobs, request, model)
+    run, model = await call.lease_generating(call.catalog.generating(request.model, request.version))
+    sources, limit = await inputs.sources(request, model, call), model.manifest.max_target_tokens
+    pair = sources[0].pair  # the inputs' pairs differ only on the source's side
+
+    def read_target(index: int, text: str) -> list[int]:
+        tokens = model.tokenizer.target(inputs.head(text, limit), pair)
+        inputs.check_length(f"Target {index}", text, tokens, limit, "shorten it")
+        return tokens
+
+    targets = await inputs.in_pieces(call, read_target, request.targets)
+    rows = call.settings.max_beams if count == 1 else 1  # the most that a job may have
+    jobs = [
+        ScoreJob(0, sources[first % count].tokens, targets[first], pair.start, targets[first + 1 : first + rows])
+        for first in range(0, len(targets), rows)
+    ]
     run.submit(jobs)
     found = {answer.id: answer.log_probs async for answer in run.events() if isinstance(answer, Scored)}
-    scores = [Score(log_prob=math.fsum(found[job.id]), token_log_probs=found[job.id]) for job in jobs]
+    values = chain.from_iterable(found[job.id] for job in jobs)
+    by_target = (list(islice(values, len(target))) for target in targets)
+    scores = [Score(log_prob=math.fsum(each), token_log_probs=each) for each in by_target]
     return ScoreReply(model=model.name, version=model.version, scores=scores)
 
 
-def _generate_jobs(request: GenerateRequest, model: GeneratingModel, max_beams: int) -> list[GenerateJob]:
-    pair = model.pairs.require(request.source_language, request.target_language)
-    decoding = Decoding(request, model, max_beams)
-    jobs = [decoding.job(_source(model, pair, index, text), pair) for index, text in enumerate(request.inputs)]
-    for job in jobs:
-        job.scores, job.stream = request.scores, request.stream
-    return jobs
-
-
-def _score_jobs(request: ScoreRequest, model: GeneratingModel) -> list[ScoreJob]:
-    pair = model.pairs.require(request.source_language, request.target_language)
-    jobs = []
-    for index, (text, target_text) in enumerate(zip(request.inputs, request.targets, strict=True)):
-        target = model.tokenizer.target(target_text, pair)
-        _check_length(f"Target {index}", target, model.manifest.max_target_tokens, "shorten it")
-        jobs.append(ScoreJob(0, _source(model, pair, index, text), target, pair.start))
-    return jobs
-
-
-def _source(model: GeneratingModel, pair: Pair, index: int, text: str) -> list[int]:
-    source = model.tokenizer.source(text, pair)
-    advice = "shorten it, or use translate, which splits long texts"
-    _check_length(f"Input {index}", source, model.manifest.max_source_tokens, advice)
-    return source
-
-
-def _check_length(what: str, tokens: list[int], limit: int, advice: str) -> None:
-    if not tokens:
-        raise InvalidRequest(f"{what} has no tokens, and this model needs at least one.")
-    if len(tokens) > limit:
-        raise TooLarge(f"{what} has {len(tokens)} tokens and the model takes at most {limit}; {advice}.")
+def _banned(model: GeneratingModel, words: list[str]) -> list[list[int]]:
+    """Byte-level vocabularies spell a word in one way at the start of a text, and in another after a space."""
+    banned: dict[tuple[int, ...], None] = {}
+    for word in words:
+        if not (tokens := model.tokenizer.encode_target(word)):
+            raise InvalidRequest(f"The bad word {word!r} has no tokens in this model; leave it out.")
+        spaced = tokens if word[0].isspace() else model.tokenizer.encode_target(f" {word}")
+        banned |= dict.fromkeys([tuple(tokens), tuple(spaced)])
+    return [list(tokens) for tokens in banned]
 
 
 async def _events(
-    request: GenerateRequest, model: GeneratingModel, call: Call, run: Run, places: dict[int, int]
+    request: GenerateRequest,
+    model: GeneratingModel,
+    call: Call,
+    run: Run,
+    jobs: list[GenerateJob],
+    sources: list[inputs.Source],
+    ends_early: bool,
 ) -> AsyncIterator[Delta | GenerateReply]:
-    streams = {job_id: model.tokenizer.stream() for job_id in places} if request.stream else {}
+    places = {job.id: index for index, job in enumerate(jobs)}
+    writers = [Writer(request, model, job, source.warnings) for job, source in zip(jobs, sources, strict=True)]
     outputs: dict[int, Output] = {}
     async for event in run.events():
-        text = ""
-        if isinstance(event, Tokens):
-            text = streams[event.id].add(event.tokens)
+        text, writer = "", writers[index := places[event.id]]
+        if isinstance(event, Generated) and request.token_texts:  # which takes far longer than one decoding
+            text, outputs[index] = await asyncio.to_thread(writer.finish, event.hypotheses)
         elif isinstance(event, Generated):
-            outputs[event.id] = _output(model, event)
-            if streams:
-                text = streams.pop(event.id).finish(event.hypotheses[0].tokens)
-        if text:
-            yield Delta(index=places[event.id], text=text)
-    ordered = [outputs[job_id] for job_id in places]
+            text, outputs[index] = writer.finish(event.hypotheses)
+        elif isinstance(event, Tokens):
+            text = writer.add(event.tokens)
+            if writer.has_stopped and ends_early:
+                run.cancel([event.id])
+                text, outputs[index] = writer.finish([Hypothesis(writer.tokens, "stop")])
+        if text and request.stream:
+            yield Delta(index=index, text=text)
+    ordered = [outputs[index] for index in range(len(jobs))]
+    if request.stop:  # how far a worker had gone beyond a stop string is a matter of chance
+        call.usage.output_tokens = sum(len(each.token_ids) for best in ordered for each in (best, *best.alternatives))
     yield GenerateReply(model=model.name, version=model.version, outputs=ordered, usage=call.usage)
-
-
-def _output(model: GeneratingModel, answer: Generated) -> Output:
-    best, *others = (
-        Alternative(
-            text=model.tokenizer.decode(each.tokens),
-            token_ids=each.tokens,
-            score=each.score,
-            finish_reason=each.finish_reason,
-        )
-        for each in answer.hypotheses
-    )
-    return Output(**best.__dict__, alternatives=others)

@@ -12,6 +12,7 @@ from seqserve.contracts.messages import GenerateJob, Load, ScoreJob, Search
 from seqserve.engine.dynamic import optimum
 from seqserve.engine.dynamic.continuous import ContinuousEngine
 from seqserve.errors import ModelError
+from seqserve.families.optimum import describe
 from seqserve.runtimes import open_graph
 from seqserve.runtimes.options import RuntimeOptions
 from seqserve.store.manifest import Manifest
@@ -73,7 +74,7 @@ def test_every_layout_equals_transformers(tmp_path, family, graphs_in, layout):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_state_in_torch_tensors_as_on_a_gpu_equals_transformers(tmp_path, layout):
-    manifest, _ = optimum.describe(copy(tmp_path, decoders=LAYOUTS[layout]))
+    manifest, _ = describe(copy(tmp_path, decoders=LAYOUTS[layout]))
     decoder = optimum.OptimumDecoder(
         tmp_path, manifest, partial(open_graph, options=RuntimeOptions(torch_tensors=True))
     )

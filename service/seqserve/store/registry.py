@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +12,8 @@ from seqserve.errors import ModelError
 from seqserve.store import config
 from seqserve.store.config import ModelConfig
 from seqserve.store.manifest import FILE_NAME, Manifest, Runtime
+
+BARE_FILES: dict[str, Runtime] = {"model.onnx": "onnx", "model.pt": "torchscript", "model.pt2": "torchscript"}
 
 _DEEPEST = 8  # folders inside a version
 _CHOICES = {"versions", "num_versions", "traffic"}  # which versions run, and not how
@@ -58,14 +60,19 @@ class StoredModel:
         return sorted(allowed, key=lambda number: (self.config.traffic.get(number, 0), number), reverse=True)
 
 
-def scan(store: Path, known: Mapping[str, StoredModel] | None = None) -> dict[str, StoredModel]:
+Describe = Callable[[Path], Manifest | None]  # for a folder that another program wrote. Raises ModelError
+
+
+def scan(
+    store: Path, known: Mapping[str, StoredModel] | None = None, describe: Describe = lambda folder: None
+) -> dict[str, StoredModel]:
     """A version that is as in `known` is not read again. Raises OSError where the store itself cannot be listed."""
     names = (entry.name for entry in _entries(store) if entry.name.isprintable() and entry.name != "lost+found")
-    models = (_read(store / name, known[name].versions if known and name in known else {}) for name in names)
+    models = (_read(store / name, known[name].versions if known and name in known else {}, describe) for name in names)
     return {model.name: model for model in models if model}
 
 
-def _read(folder: Path, known: Mapping[int, StoredVersion]) -> StoredModel | None:
+def _read(folder: Path, known: Mapping[int, StoredVersion], describe: Describe) -> StoredModel | None:
     name = folder.name
     try:
         entries = _entries(folder)
@@ -86,7 +93,7 @@ def _read(folder: Path, known: Mapping[int, StoredVersion]) -> StoredModel | Non
     for entry in entries:
         if entry.name.isascii() and entry.name.isdigit():
             number = int(entry.name)
-            if version := _version(number, Path(entry.path), common, known.get(number)):
+            if version := _version(number, Path(entry.path), common, known.get(number), describe):
                 versions[number] = version
     if not versions:
         fault = f"It has no version; put its files in a numbered folder, such as {name}/1/."
@@ -103,7 +110,9 @@ def _pinned(settings: ModelConfig) -> set[int]:
     return {*settings.traffic, *(() if settings.versions == "latest" else settings.versions)}
 
 
-def _version(number: int, folder: Path, common: object, known: StoredVersion | None) -> StoredVersion | None:
+def _version(
+    number: int, folder: Path, common: object, known: StoredVersion | None, describe: Describe
+) -> StoredVersion | None:
     try:
         files = tuple(_files(folder, _DEEPEST, set()))
     except (FileNotFoundError, NotADirectoryError):
@@ -114,13 +123,19 @@ def _version(number: int, folder: Path, common: object, known: StoredVersion | N
     if known and known.digest == digest and not known.error:
         return known
     names = {file.path.removeprefix(f"{folder}{os.sep}") for file in files}
-    if FILE_NAME not in names:
-        is_torch = "model.onnx" not in names and not names.isdisjoint(("model.pt", "model.pt2"))
-        return StoredVersion(number, folder, files, digest, "torchscript" if is_torch else "onnx")
+    if FILE_NAME not in names and (bare := next((name for name in BARE_FILES if name in names), None)):
+        return StoredVersion(number, folder, files, digest, BARE_FILES[bare])
     try:
-        manifest = Manifest.read(folder)
+        manifest = Manifest.read(folder) if FILE_NAME in names else describe(folder)
     except ModelError as error:
         return StoredVersion(number, folder, files, digest, error=str(error))
+    if manifest is None:
+        others = sorted(
+            name for name in names if name.endswith((".onnx", ".pt", ".pt2", ".pth")) and os.sep not in name
+        )
+        fix = f"rename {others[0]}" if others else "copy the whole model there, or run `seqserve export`"
+        fault = f"Version {folder.name} has no {FILE_NAME}, {', '.join(BARE_FILES)} or Optimum export; {fix}."
+        return StoredVersion(number, folder, files, digest, error=fault)
     return StoredVersion(number, folder, files, digest, manifest.runtime, manifest.model_dump_json().encode())
 
 

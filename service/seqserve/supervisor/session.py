@@ -5,7 +5,6 @@ import itertools
 import time
 from collections.abc import Awaitable, Callable
 
-import msgspec
 from msgspec.structs import replace
 
 from seqserve.contracts.backend import VersionSnapshot
@@ -79,9 +78,6 @@ class Session:
         outcomes = await asyncio.gather(*followers, return_exceptions=True)
         await preparing
         self.snapshot = replace(self.snapshot, state="ready", loaded=replace(self.loaded, manifest=None))
-        if self.loaded.manifest and not self.snapshot.manifest:
-            self.snapshot = replace(self.snapshot, manifest=msgspec.json.encode(self.loaded.manifest))
-            await prepare(self.snapshot)
         for index, outcome in enumerate([spawned[0], *outcomes]):
             self._fill(index, outcome if isinstance(outcome, Worker) else None)
         self._task(self._watch())

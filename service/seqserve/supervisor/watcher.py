@@ -4,8 +4,9 @@ import asyncio
 import time
 from pathlib import Path
 
-from seqserve.errors import Unavailable
+from seqserve.errors import ModelError, Unavailable
 from seqserve.store import registry
+from seqserve.store.manifest import Manifest
 from seqserve.store.registry import StoredModel
 from seqserve.telemetry import logs
 
@@ -19,7 +20,7 @@ class Watcher:
         self._grace_period = grace_period
         self._away_since: dict[str, float] = {}
         try:
-            self.models = registry.scan(store)
+            self.models = registry.scan(store, {}, _describe)
         except OSError as error:
             raise Unavailable(
                 f"The store {store} cannot be read ({error.strerror}); "
@@ -29,10 +30,10 @@ class Watcher:
     async def look(self) -> None:
         """Bring `models` up to date. Raises OSError where the store cannot be read."""
         known = self.models
-        found = await asyncio.to_thread(registry.scan, self._store, known)
+        found = await asyncio.to_thread(registry.scan, self._store, known, _describe)
         if found != known:
             await asyncio.sleep(_SETTLE)
-            again = await asyncio.to_thread(registry.scan, self._store, found)
+            again = await asyncio.to_thread(registry.scan, self._store, found, _describe)
             moving = {name for name in {*found, *again} if found.get(name) != again.get(name)}
             found = {name: found[name] for name in found.keys() - moving}
             found |= {name: known[name] for name in known.keys() & moving}
@@ -46,6 +47,17 @@ class Watcher:
             logs.log("warning", "model away", model=name, grace_period=self._grace_period)
         self._away_since = {name: self._away_since.get(name, now) for name in away}
         return [name for name, since in self._away_since.items() if now - since < self._grace_period]
+
+
+def _describe(folder: Path) -> Manifest | None:
+    from seqserve.families import optimum
+
+    try:
+        return optimum.describe(folder)[0] if optimum.is_export(folder) else None
+    except ModelError:
+        raise
+    except Exception as error:  # someone else's files may hold anything, and are one model's fault
+        raise ModelError(f"The model cannot be loaded ({type(error).__name__}: {error}); check its files.") from error
 
 
 def _has_versions(model: StoredModel | None) -> bool:

@@ -8,12 +8,11 @@ from seqserve.engine.protocol import Engine
 from seqserve.errors import ModelError
 from seqserve.runtimes import brief, providers
 from seqserve.store.config import ModelConfig
-from seqserve.store.manifest import FILE_NAME, Manifest, Runtime
+from seqserve.store.manifest import FILE_NAME, Manifest
+from seqserve.store.registry import BARE_FILES
 from seqserve.worker.candidates import Candidates, at_levels
 from seqserve.worker.generating import GeneratingLoader
 from seqserve.worker.predicting import TensorLoader
-
-_BARE_FILES: dict[str, Runtime] = {"model.onnx": "onnx", "model.pt": "torchscript", "model.pt2": "torchscript"}
 
 
 def load(request: Load) -> tuple[Engine, Loaded]:
@@ -57,14 +56,10 @@ def _find(request: Load, config: ModelConfig) -> tuple[GeneratingLoader | Tensor
     folder = Path(request.folder)
     if (folder / FILE_NAME).exists():
         return GeneratingLoader(request, config, Manifest.read(folder)), []
-    for name, runtime in _BARE_FILES.items():
+    for name, runtime in BARE_FILES.items():
         if (folder / name).is_file():
             return TensorLoader(request, config, folder / name, runtime), []
-    from seqserve.engine.dynamic import optimum
+    from seqserve.families import optimum
 
-    if optimum.is_export(folder):
-        manifest, notes = optimum.describe(folder)
-        return GeneratingLoader(request, config, manifest), notes
-    others = sorted(path.name for path in folder.glob("*") if path.suffix in (".onnx", ".pt", ".pt2", ".pth"))
-    fix = f"rename {others[0]}" if others else "copy the whole model there, or run `seqserve export`"
-    raise ModelError(f"Version {folder.name} has no {FILE_NAME}, {', '.join(_BARE_FILES)} or Optimum export; {fix}.")
+    manifest, notes = optimum.describe(folder)
+    return GeneratingLoader(request, config, manifest), notes

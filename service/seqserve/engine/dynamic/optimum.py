@@ -13,8 +13,7 @@ from seqserve.contracts.messages import Source
 from seqserve.engine.dynamic.pool import Extent, Fork, Indices
 from seqserve.engine.sources import encoder_inputs
 from seqserve.errors import ModelError
-from seqserve.families import checkpoint
-from seqserve.families.files import read_json
+from seqserve.families.optimum import graph_files
 from seqserve.runtimes.arrays import arrays_on
 from seqserve.runtimes.graph import Array, Graph, OpenGraph
 from seqserve.store.manifest import Manifest
@@ -23,59 +22,6 @@ _PASS_TOKENS = 512  # padded tokens in one pass over whole sequences, which boun
 _PAST, _PRESENT = "past_key_values.", "present."
 _MASK, _MEMORY = "encoder_attention_mask", "encoder_hidden_states"
 _INPUTS = ("input_ids", "attention_mask", _MASK, _MEMORY, "use_cache_branch", "cache_position")
-# Each way to decode, best first: the graph of the first step, then that of the others if it is another.
-_DECODERS = (("decoder_model_merged",), ("decoder_model", "decoder_with_past_model"), ("decoder_model",))
-_INTEGER_SUFFIXES = ("quant", "int8", "q4", "bnb4")
-
-
-def is_export(folder: Path) -> bool:
-    return bool(_encoders(folder))
-
-
-def graph_files(folder: Path) -> list[Path]:
-    """The encoder and only those decoders that are needed. Raises ModelError."""
-    for encoder in _encoders(folder):
-        for names in _DECODERS:
-            paths = [encoder.with_name(encoder.name.replace("encoder_model", name)) for name in names]
-            if all(path.is_file() for path in paths):
-                return [encoder, *paths]
-    raise ModelError(
-        "This Optimum export has an encoder but neither decoder_model_merged.onnx nor decoder_model.onnx, "
-        "one of which must take the first step; copy the whole folder."
-    )
-
-
-def describe(folder: Path) -> tuple[Manifest, list[str]]:
-    """The export as a manifest, and warnings about it. Raises ModelError."""
-    encoder, *decoders = graph_files(folder)
-    home = folder if (folder / "config.json").is_file() else encoder.parent
-    manifest, warnings = checkpoint.describe(home, any_family=True), checkpoint.warnings(home)
-    if manifest.audio:
-        raise ModelError("Optimum's exports of speech models are not served; run `seqserve export` on the checkpoint.")
-    for field in ("file", "target_file", "vocabulary", "target_vocabulary"):
-        if name := getattr(manifest.tokenizer, field):
-            setattr(manifest.tokenizer, field, (home / name).relative_to(folder).as_posix())
-    stated = read_json(home / "config.json")
-    if any(suffix in encoder.name for suffix in _INTEGER_SUFFIXES):
-        manifest.precision = "int8"
-        warnings.append(
-            "Optimum's quantised graphs may take one scale for a whole batch, so a result may depend on other "
-            "requests; `seqserve export --precision int8` does not."
-        )
-    elif "fp16" in encoder.name or "float16" in (stated.get("dtype"), stated.get("torch_dtype")):
-        manifest.precision = "float16"
-    if len(decoders) == 1 and "merged" not in decoders[0].name:
-        warnings.append(
-            "The decoder has no cache, so each token costs more than the last; "
-            "export with --task text2text-generation-with-past."
-        )
-    return manifest, warnings
-
-
-def _encoders(folder: Path) -> list[Path]:
-    """The plain name before variants such as encoder_model_quantized.onnx."""
-    found = [path for place in (folder, folder / "onnx") for path in sorted(place.glob("encoder_model*.onnx"))]
-    return sorted(found, key=lambda path: path.stem != "encoder_model")
 
 
 class OptimumDecoder:

@@ -11,9 +11,9 @@ import psutil
 import uvloop
 
 from benchmarks import harness
+from benchmarks.server import wait_for
 from seqserve.bench.http import HttpClient
 from seqserve.bench.load import Measurement, closed_loop
-from tests.support.server import wait_for
 
 CLIENTS = 64
 

@@ -13,7 +13,7 @@ import psutil
 from rich.console import Console
 from rich.table import Table
 
-from tests.support.server import Server, serve
+from benchmarks.server import Server, serve
 
 MODEL = "google-t5/t5-small"
 PREFIX = "translate English to German: "
@@ -58,7 +58,7 @@ def converted(source: str) -> Path:
 
 def serving(store: Path, *flags: str) -> AbstractContextManager[Server]:
     """A server with its default settings."""
-    return serve(store, *flags, env={"SEQSERVE_WORKERS": ""})
+    return serve(store, *flags)
 
 
 def pss(process: psutil.Process) -> int:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import harness
-from tests.support import optimum_exports
+from benchmarks.peers import optimum_export
 
 CAP = 256
 
@@ -23,7 +23,7 @@ def main() -> None:
     store = harness.WORK / f"{Path(arguments.model).name}-optimum"
     folder = store / "model" / "1"
     if not (folder / "decoder_model_merged.onnx").exists():
-        optimum_exports.export({arguments.model: folder})
+        optimum_export.export({arguments.model: folder})
     outputs: dict[str, list[list[int]]] = {}
 
     def ours() -> float:
@@ -35,7 +35,7 @@ def main() -> None:
     def theirs(name: str, batch_size: int) -> float:
         command = [sys.executable, "-m", "benchmarks.peers.optimum_generate", folder, harness.cores(), batch_size, CAP]
         printed = subprocess.check_output(
-            [str(part) for part in command], input=json.dumps(texts).encode(), env=optimum_exports.environment()
+            [str(part) for part in command], input=json.dumps(texts).encode(), env=optimum_export.environment()
         )
         result = json.loads(printed)
         outputs[name] = result["outputs"]

@@ -27,12 +27,12 @@ import psutil
 import uvloop
 
 from benchmarks import harness
+from benchmarks.balancer import free_ports
 from benchmarks.peers.batch_decoders import Setting, isolated, with_ctranslate2
+from benchmarks.server import wait_for
 from seqserve.bench import report
 from seqserve.bench.http import HttpClient
 from seqserve.bench.load import Call, Measurement, closed_loop, random_arrivals
-from tests.support.balancer import free_ports
-from tests.support.server import wait_for
 
 Side = Callable[[], AbstractContextManager[str]]  # runs a server, and gives its URL
 Load = Callable[[list[Call]], Awaitable[Measurement]]

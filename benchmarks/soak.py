@@ -17,9 +17,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks import harness
-from tests.support.balancer import HOSTS, Balancer, balance
-from tests.support.server import wait_for
-from tests.support.traffic import WAYS, Client, Question, Tally, traffic
+from benchmarks.balancer import HOSTS, Balancer, balance
+from benchmarks.server import wait_for
+from benchmarks.traffic import WAYS, Client, Question, Tally, traffic
 
 # Shares of the run. New processes would hide a leak, so the faults are followed by a calm in which one can show, and
 # memory is read before the restart as well as after it.

@@ -11,7 +11,7 @@ from pathlib import Path
 import sacrebleu
 
 from benchmarks import harness
-from tests.support.server import Server
+from benchmarks.server import Server
 
 
 def raw(server: Server, lines: list[str], target: str) -> list[str]:

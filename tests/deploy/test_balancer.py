@@ -13,10 +13,10 @@ import pytest
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
-from tests.support.balancer import HOSTS, balance
+from benchmarks.balancer import HOSTS, balance
+from benchmarks.traffic import WAYS, Client, Question, traffic
 from tests.support.checkpoints import SENTENCES, add_model
 from tests.support.server import wait_for
-from tests.support.traffic import WAYS, Client, Question, traffic
 
 pytestmark = pytest.mark.deployment
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.balancer import ROOT
 from seqserve.contracts.settings import Settings
-from tests.support.balancer import ROOT
 
 pytestmark = pytest.mark.deployment
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 import trustme
 
-from tests.support.balancer import ROOT
+from benchmarks.balancer import ROOT
 from tests.support.checkpoints import add_model
 from tests.support.server import serve, wait_for
 

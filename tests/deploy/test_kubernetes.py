@@ -8,8 +8,8 @@ import subprocess
 import pytest
 import yaml
 
+from benchmarks.balancer import ROOT, free_ports, running
 from seqserve.contracts.settings import Settings
-from tests.support.balancer import ROOT, free_ports, running
 from tests.support.server import wait_for
 
 pytestmark = pytest.mark.deployment

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.balancer import ROOT
+from benchmarks.balancer import ROOT
 from tests.support.checkpoints import add_model
 from tests.support.server import serve
 

@@ -15,11 +15,11 @@ from pathlib import Path
 import grpc
 import httpx
 
+from benchmarks.server import Server, serve, wait_for
 from seqserve.v1.inference_pb2 import GenerateRequest
 from seqserve.v1.inference_pb2_grpc import InferenceStub
-from tests.support.server import Server, serve, wait_for
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 HOSTS = ("127.0.0.2", "127.0.0.3")
 
 
@@ -53,7 +53,7 @@ class Balancer:
     def replica(self, host: str, store: Path, *flags: str) -> AbstractContextManager[Server]:
         """A server on one of `HOSTS`, with the drain delay that it would have in a container."""
         ports = ("--http-port", str(self.http_port), "--grpc-port", str(self.grpc_port))
-        return serve(store, "--host", host, *ports, "--require", "all", "--drain-delay", "5", *flags)
+        return serve(store, "--host", host, *ports, "--workers", "1", "--require", "all", "--drain-delay", "5", *flags)
 
     def answers(self, path: str = "/health/ready") -> httpx.Response | None:
         with suppress(httpx.TransportError):

@@ -13,7 +13,7 @@ import pytest
 import seqserve
 from seqserve import errors
 from seqserve.client import fields
-from seqserve.contracts import schema
+from seqserve.contracts import schema, speech
 from tests.serving.support import ENDLESS, multiplier, put
 from tests.support.checkpoints import add_model, checkpoint
 from tests.support.server import serve, wait_for
@@ -142,6 +142,7 @@ def test_importing_the_package_imports_no_library():
     [
         (fields.TranslateFields, schema.TranslateRequest, {"text", "target", "stream"}),
         (fields.GenerateFields, schema.GenerateRequest, {"input", "stream"}),
+        (fields.TranscribeFields, speech.TranscribeRequest, {"file", "stream"}),
         (fields.ScoreFields, schema.ScoreRequest, {"input", "target"}),
     ],
 )

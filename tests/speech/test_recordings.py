@@ -1,10 +1,8 @@
 """The real whisper-tiny on recorded speech, where SEQSERVE_TEST_DATA has some."""
 
-import os
 import re
 import wave
 from difflib import SequenceMatcher
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,21 +10,18 @@ import pytest
 from tests.support.server import serve
 from tests.support.whisper import encoded, exported, reference
 
-DATA = Path(os.environ.get("SEQSERVE_TEST_DATA", "unset"), "data", "speech")
-pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="needs SEQSERVE_TEST_DATA")
-
 
 @pytest.fixture(scope="module")
-def clips():
-    found = []
-    for name, text in (line.split("\t") for line in (DATA / "transcripts.tsv").read_text().splitlines()):
-        with wave.open(str(DATA / name)) as file:
+def clips(shared_data):
+    folder, found = shared_data / "data" / "speech", []
+    for name, text in (line.split("\t") for line in (folder / "transcripts.tsv").read_text().splitlines()):
+        with wave.open(str(folder / name)) as file:
             found.append((np.frombuffer(file.readframes(-1), np.int16) / np.float32(32768), text))
     return found
 
 
 @pytest.fixture(scope="module")
-def transcribe():
+def transcribe(shared_data):
     with serve(exported("whisper-tiny").parents[1]) as server:
         yield lambda file: server.http.post("/v1/transcribe", files={"file": file}).raise_for_status().json()
 

@@ -1,14 +1,16 @@
 """`transcribe` through a real server: tiny checkpoints against transformers, beside a text model."""
 
+import io
 import json
 
 import grpc
 import numpy as np
 import pytest
 
+import seqserve
 from seqserve.v1 import inference_pb2 as pb
 from seqserve.v1.inference_pb2_grpc import InferenceStub
-from tests.support import checkpoints, whisper
+from tests.support import checkpoints, warm, whisper
 from tests.support.server import serve, wait_for
 from tests.support.whisper import encoded, reference, sound
 
@@ -79,6 +81,36 @@ def test_grpc_answers_as_http_does(server):
         *deltas, last = InferenceStub(channel).TranscribeStream(request)
     assert [each.token_ids for each in reply.segments] == [each["token_ids"] for each in wanted["segments"]]
     assert [each.delta for each in deltas] == list(reply.segments) and last.result == reply
+
+
+def test_python_takes_a_path_bytes_or_an_open_file(server, tmp_path):
+    (path := tmp_path / "talk.wav").write_bytes(encoded(LONG))
+    wanted = post(server, LONG, timestamps=False).json()
+    with seqserve.connect(server.url) as models:
+        for file in (path, path.read_bytes(), io.BytesIO(path.read_bytes())):
+            assert models.transcribe(file, model="whisper", timestamps=False).model_dump() == wanted
+        *deltas, reply = models.stream(file=str(path), model="whisper", timestamps=False)
+        assert "".join(each.text for each in deltas) == reply.text == wanted["text"]
+        with pytest.raises(seqserve.errors.InvalidRequest, match=r"Cannot read .*absent"):
+            models.transcribe(tmp_path / "absent.wav")
+
+
+def test_the_command_writes_what_the_name_of_its_output_says(server, tmp_path):
+    (path := tmp_path / "talk.wav").write_bytes(encoded(SOUND))
+    wanted = post(server).json()
+    lines = [" ".join(each["text"].split()) for each in wanted["segments"]]
+    whisper.add_model(tmp_path / "store")
+    remote = ["transcribe", path, "--url", server.url, "--model", "whisper"]
+    assert warm.run(*remote).stdout.split("\n")[:-1] == lines
+    warm.run(*remote, "--output", tmp_path / "talk.SRT")
+    assert (
+        (tmp_path / "talk.SRT")
+        .read_text()
+        .startswith(f"1\n00:00:0{wanted['segments'][0]['start']:.3f}".replace(".", ","))
+    )
+    warm.run("transcribe", path, "--model-store", tmp_path / "store", "-o", tmp_path / "talk.json")
+    assert json.loads((tmp_path / "talk.json").read_text()) == wanted
+    assert "--format" in warm.run(*remote, "-o", path).stderr
 
 
 def test_silence_gives_no_text_and_takes_no_worker(server):

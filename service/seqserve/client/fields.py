@@ -55,3 +55,10 @@ class GenerateFields(DecodingFields, ScoreFields, total=False):
     bad_words: list[str] | None
     skip_special_tokens: bool
     truncate: bool
+
+
+class TranscribeFields(DecodingFields, total=False):
+    language: str | None
+    task: Literal["transcribe", "translate"] | None
+    timestamps: bool
+    prompt: str | None

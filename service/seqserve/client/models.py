@@ -1,27 +1,32 @@
 """The methods that `seqserve.open` and `seqserve.connect` give."""
 
+import os
 import weakref
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar, Unpack, overload
+from pathlib import Path
+from typing import IO, Any, Self, TypeVar, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
-from seqserve.client.fields import GenerateFields, ModelFields, ScoreFields, TranslateFields
+from seqserve.client.fields import GenerateFields, ModelFields, ScoreFields, TranscribeFields, TranslateFields
 from seqserve.client.transport import Task, Transport
 from seqserve.contracts import schema, tensors
 from seqserve.contracts.schema import Delta, GenerateReply, ModelList, ScoreReply, TranslateReply
+from seqserve.contracts.speech import SegmentDelta, TranscribeReply, TranscribeRequest
 from seqserve.contracts.validation import validate
 from seqserve.errors import InvalidRequest, Unavailable
 
 Request = TypeVar("Request", bound=BaseModel)
 Texts = str | Sequence[str]
+File = str | os.PathLike[str] | bytes | IO[bytes]  # a path, the content, or an open file
 
 _TRANSLATE = Task("translate", "/v1/translate", TranslateReply, {"delta": Delta})
 _GENERATE = Task("generate", "/v1/generate", GenerateReply, {"delta": Delta})
 _SCORE = Task("score", "/v1/score", ScoreReply)
+_TRANSCRIBE = Task("transcribe", "/v1/transcribe", TranscribeReply, {"delta": SegmentDelta})
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,10 @@ class Models:
         """Give the log-probability of each target, given its input, or given the only input."""
         return self._transport.call(_SCORE, _request(schema.ScoreRequest, fields, input=input, target=target))
 
+    def transcribe(self, file: File, **fields: Unpack[TranscribeFields]) -> TranscribeReply:
+        """Write down the speech in a sound file, or translate it into English."""
+        return self._transport.call(_TRANSCRIBE, _request(TranscribeRequest, fields, file=_content(file)))
+
     def predict(self, inputs: Mapping[str, ArrayLike], **fields: Unpack[ModelFields]) -> Prediction:
         """Run a tensor model. An array is converted to the model's datatype, if that can hold its values."""
         if not isinstance(inputs, Mapping):
@@ -71,11 +80,19 @@ class Models:
         self, input: Texts | None = None, **fields: Unpack[GenerateFields]
     ) -> Generator[Delta | GenerateReply, None, None]: ...
 
+    @overload
+    def stream(
+        self, *, file: File, **fields: Unpack[TranscribeFields]
+    ) -> Generator[SegmentDelta | TranscribeReply, None, None]: ...
+
     def stream(self, *texts: Texts | None, **fields: Any) -> Generator[BaseModel, None, None]:
-        """`translate` if there is a `target`, and otherwise `generate`: deltas, and last the whole reply.
+        """`transcribe` if there is a `file`, `translate` if a `target`, or else `generate`: deltas, and last the reply.
 
         Closing the iterator ends the work.
         """
+        if "file" in fields:
+            request = _request(TranscribeRequest, fields, file=_content(fields["file"]), stream=True)
+            return self._stream(_TRANSCRIBE, request)
         translates = "target" in fields or "text" in fields
         if texts:
             [fields["text" if translates else "input"]] = texts
@@ -115,6 +132,20 @@ def _request(kind: type[Request], fields: Mapping[str, Any], **arguments: Any) -
     if type(given.get("version")) is int:
         given["version"] = str(given["version"])
     return validate(kind, given)
+
+
+def _content(file: File) -> bytes:
+    content: Any
+    try:
+        content = Path(file).read_bytes() if isinstance(file, str | os.PathLike) else file
+        content = content.read() if hasattr(content, "read") else content
+    except OSError as error:
+        raise InvalidRequest(f"Cannot read {error.filename or 'the file'}: {error.strerror or error}.") from None
+    except ValueError:  # a closed file, one in text mode, or a null in a path
+        content = None
+    if not isinstance(content, bytes | bytearray):
+        raise InvalidRequest("Give a file as its path, as bytes, or open in binary mode.")
+    return bytes(content)
 
 
 def _plain(value: Any) -> Any:

@@ -237,6 +237,7 @@ class ModelInfo(BaseModel):
     providers: list[str] = Field([], description="Those really in use.")
     optimization: str | None = Field(None, description="The level really in use.")
     optimization_reason: str | None = None
+    engine: str | None = Field(None, description="`static` or `dynamic`, for a model that generates.")
     operators: str | None = Field(None, description="`stock`, or seqserve's own for a CPU, such as `native-avx2`.")
     max_batch_size: int = Field(0, description="Of a tensor model; 0 where requests are not batched.")
     languages: list[LanguagePairs] = []

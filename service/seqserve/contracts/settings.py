@@ -69,7 +69,11 @@ class Settings(BaseSettings):
     max_json_depth: int = Field(32, ge=1, description="How deep JSON may nest.")
     max_values: int = Field(MAX_VALUES, ge=1, description="Numbers in JSON or gRPC; a string, list or object is four.")
     max_beams: int = Field(16, ge=1, description="Beams, or returned sequences, for an input.")
-    max_queue: int = Field(1024, ge=1, description="Segments that may wait for a model before requests get a 429.")
+    max_queue: int = Field(
+        1024,
+        ge=1,
+        description="Segments that may wait for a model before a 429. Unset, it rises to twice the workers' rows.",
+    )
 
     stall_timeout: float = Field(60, gt=0, description="Seconds without progress that fail a request with no timeout.")
     slow_reader_timeout: float = Field(30, gt=0, description="Seconds that a stream's reader may block it.")

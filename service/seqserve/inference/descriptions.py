@@ -32,7 +32,7 @@ def _add_details(info: ModelInfo, version: VersionSnapshot) -> None:
     if loaded := version.loaded:
         info.runtime, info.providers = loaded.runtime, loaded.providers
         info.optimization, info.optimization_reason = loaded.verified.optimization, loaded.verified.reason
-        info.operators = loaded.operators
+        info.engine, info.operators = loaded.engine, loaded.operators
         info.max_batch_size = loaded.max_batch_size
         info.inputs = [TensorInfo(**asdict(spec)) for spec in loaded.inputs]
         info.outputs = [TensorInfo(**asdict(spec)) for spec in loaded.outputs]

@@ -218,7 +218,7 @@ class SessionManager:
         session.queue.last_used = time.monotonic()
         session.metrics.loaded(seconds)
         facts = {"providers": loaded.providers, "optimization": loaded.verified.optimization, "workers": session.size}
-        logs.log("info", "model ready", **session.labels, **facts, seconds=round(seconds, 2))
+        logs.log("info", "model ready", **session.labels, **facts, engine=loaded.engine, seconds=round(seconds, 2))
         for warning in entry.stored.warnings + loaded.warnings:
             logs.log("warning", "model warning", **session.labels, warning=warning)
 

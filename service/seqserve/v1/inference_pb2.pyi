@@ -1063,6 +1063,7 @@ class ModelInfo(_message.Message):
     WARNINGS_FIELD_NUMBER: _builtins.int
     VERSIONS_FIELD_NUMBER: _builtins.int
     OPERATORS_FIELD_NUMBER: _builtins.int
+    ENGINE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     version: _builtins.str
     state: _builtins.str
@@ -1076,6 +1077,8 @@ class ModelInfo(_message.Message):
     max_batch_size: _builtins.int
     operators: _builtins.str
     """"stock", or seqserve's own for a CPU, such as "native-avx2"."""
+    engine: _builtins.str
+    """"static" or "dynamic", for a model that generates."""
     @_builtins.property
     def providers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -1107,10 +1110,11 @@ class ModelInfo(_message.Message):
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         versions: _abc.Iterable[Global___VersionInfo] | None = ...,
         operators: _builtins.str = ...,
+        engine: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "inputs", b"inputs", "kind", b"kind", "languages", b"languages", "max_batch_size", b"max_batch_size", "name", b"name", "operators", b"operators", "optimization", b"optimization", "optimization_reason", b"optimization_reason", "outputs", b"outputs", "providers", b"providers", "runtime", b"runtime", "state", b"state", "version", b"version", "versions", b"versions", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["engine", b"engine", "error", b"error", "inputs", b"inputs", "kind", b"kind", "languages", b"languages", "max_batch_size", b"max_batch_size", "name", b"name", "operators", b"operators", "optimization", b"optimization", "optimization_reason", b"optimization_reason", "outputs", b"outputs", "providers", b"providers", "runtime", b"runtime", "state", b"state", "version", b"version", "versions", b"versions", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -92,6 +92,8 @@ def _request(message: Message, model: type[Request]) -> Request:
     fields = {field.name: list(value) if field.is_repeated else value for field, value in message.ListFields()}
     if fields.pop("never_stop_early", False):
         fields["early_stopping"] = "never"
+    if "input_ids" in fields:
+        fields["input_ids"] = [list(row.ids) for row in fields["input_ids"]]
     if "glossary" in fields:
         fields["glossary"] = dict(cast(pb.TranslateRequest, message).glossary)
     if "glossary_id" in fields and fields.setdefault("glossary", stored := fields.pop("glossary_id")) != stored:

@@ -3,9 +3,10 @@
 import re
 from asyncio import CancelledError
 from contextlib import suppress
+from importlib import import_module
 
 from seqserve.api.allowance import Allowance
-from seqserve.api.http import cors, deepl, files, glossaries, libretranslate, native, open_inference, openapi, speech
+from seqserve.api.http import cors, files, glossaries, native, openapi, speech
 from seqserve.api.http.connection import Request
 from seqserve.api.http.endpoint import Endpoint, HttpExchange, Response, Route
 from seqserve.contracts.validation import quote
@@ -13,11 +14,15 @@ from seqserve.errors import NotFound
 from seqserve.inference.facade import Inference
 
 OWN_ROUTES = [*native.ROUTES, *files.ROUTES, *glossaries.ROUTES, *speech.ROUTES]  # those of the OpenAPI document
-ROUTES = [
-    *OWN_ROUTES,
-    *open_inference.ROUTES,
-    *libretranslate.ROUTES,
-    *deepl.ROUTES,
+PROTOCOLS = [  # other people's, each a module beside this one
+    "open_inference",
+    "libretranslate",
+    "deepl",
+    "openai",
+    "huggingface",
+]
+ROUTES: list[Route] = OWN_ROUTES + [
+    route for name in PROTOCOLS for route in import_module(f"{__package__}.{name}").ROUTES
 ]
 
 

@@ -83,7 +83,7 @@ class Dialect:
     key_field: str | None = None  # of the body or the query, as well as the Authorization header
     error_event: str | None = "error"
 
-    def describe(self, error: SeqserveError) -> dict[str, str]:
+    def describe(self, error: SeqserveError) -> dict[str, Any]:
         return {self.message_field: str(error).encode(errors="replace").decode(), "code": error.code}
 
     def refuse(self, error: SeqserveError) -> Response:

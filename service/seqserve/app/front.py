@@ -49,6 +49,7 @@ class Front:
 
         addresses = await (listeners := Listeners(self.inference)).start()
         self._listeners = listeners
+        self._documents = asyncio.create_task(self.inference.documents.maintain())
         return addresses
 
     async def drain(self, hurry: asyncio.Event, is_server_stopping: bool = True) -> None:
@@ -61,6 +62,7 @@ class Front:
         await asyncio.wait([impatience], timeout=settings.pause_before_drain)
         stopping = asyncio.create_task(self._listeners.stop(settings.drain_timeout + _LAST_WORDS))
         await asyncio.wait([stopping, impatience], timeout=settings.drain_timeout, return_when=asyncio.FIRST_COMPLETED)
+        self._documents.cancel()  # another process takes over the unfinished ones
         self.inference.abort()
         await stopping
 

@@ -30,6 +30,9 @@ class Settings(BaseSettings):
     data_dir: Path | None = Field(
         None, description="The folder of stored glossaries and documents; by default ~/.local/share/seqserve."
     )
+    document_lifetime: float = Field(
+        3600, gt=0, le=1e9, description="Seconds for which a DeepL or LibreTranslate document waits to be fetched."
+    )
     poll_interval: float = Field(2, ge=0, description="Seconds between looks at the store; 0 looks only at start-up.")
     grace_period: float = Field(10, ge=0, description="Seconds that a model serves on while its folder is away.")
     require: CommaSeparated = Field(["any"], description="The models that readiness needs: any, all, or names.")
@@ -60,6 +63,7 @@ class Settings(BaseSettings):
     max_file_bytes: ByteSize = Field(ByteSize(32 << 20), gt=0, description="The largest upload of a file to translate.")
     max_audio_bytes: ByteSize = Field(ByteSize(120 << 20), gt=0, description="The largest upload to transcribe.")
     max_audio_seconds: float = Field(4 * 3600, gt=0, description="The longest recording.")
+    max_stored_bytes: ByteSize = Field(ByteSize(1 << 30), gt=0, description="Disk space for all stored documents.")
     max_held_bytes: ByteSize = Field(ByteSize(1 << 30), gt=0, description="Bodies in memory before a 429.")
     max_texts: int = Field(4096, ge=1, description="Texts in a request.")
     max_characters: int = Field(1_000_000, ge=1, description="Characters in a request.")

@@ -30,6 +30,7 @@ from seqserve.errors import SeqserveError, Unavailable
 from seqserve.inference import files, generation, prediction, transcription, translation
 from seqserve.inference.call import Call, Calls, code, internal
 from seqserve.inference.catalog import Catalog
+from seqserve.inference.documents import Documents
 from seqserve.inference.glossaries import Glossaries
 from seqserve.inference.model import GeneratingListing, Listing
 
@@ -46,6 +47,7 @@ class Inference:
         self.settings = settings
         self.draining = False
         self.glossaries = Glossaries(settings)
+        self.documents = Documents(settings, self.translate_file)
         self._backend = backend
         self._catalog = Catalog(backend, settings)
         self._calls = Calls(settings, backend, self._catalog)

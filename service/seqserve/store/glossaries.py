@@ -3,13 +3,11 @@
 A file is two lines of JSON: the format with what a listing shows, and then the terms.
 """
 
-import fcntl
 import json
-import os
 import re
 import uuid
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -18,6 +16,7 @@ from pydantic import TypeAdapter
 from seqserve.contracts.glossaries import Dictionary, DictionaryInfo, Glossary, GlossaryInfo
 from seqserve.contracts.validation import quote
 from seqserve.errors import NotFound, TooLarge, Unavailable
+from seqserve.store import folders
 
 FORMAT = 1
 MOST_GLOSSARIES = 1000
@@ -84,13 +83,8 @@ class GlossaryFolder:
             DictionaryInfo(source=own.source, target=own.target, entry_count=len(own.entries)) for own in dictionaries
         ]
         info = GlossaryInfo(id=id, name=name, created=created, pairs=pairs)
-        staging = self._folder / ".writing"
-        with staging.open("wb") as file:
-            file.write(json.dumps({"format": FORMAT, **info.model_dump(mode="json")}).encode() + b"\n")
-            file.write(_DICTIONARIES.dump_json(list(dictionaries)) + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-        staging.replace(self._path(id))
+        header = json.dumps({"format": FORMAT, **info.model_dump(mode="json")}).encode()
+        folders.write(self._path(id), b"%s\n%s\n" % (header, _DICTIONARIES.dump_json(list(dictionaries))))
         return info
 
     @contextmanager
@@ -107,22 +101,8 @@ class GlossaryFolder:
         except (OSError, ValueError):
             raise Unavailable(f"The file of the glossary {id} cannot be read; delete it and store it again.") from None
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with (self._folder / ".lock").open("a") as lock:  # NFS locks only what is open for writing
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                yield
-            folder = os.open(self._folder, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
-        except OSError as error:
-            raise Unavailable(
-                f"Glossaries cannot be stored ({error.strerror}); start the server with a --data-dir that it may write."
-            ) from None
+    def _locked(self) -> AbstractContextManager[None]:
+        return folders.locked(self._folder, "Glossaries")
 
 
 class _OtherFormat(Exception):

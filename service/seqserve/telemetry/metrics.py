@@ -47,6 +47,7 @@ _EVICTIONS = _counter("model_evictions_total", "On-demand versions that left, by
 _CACHE_HITS = _counter("result_cache_hits_total", "Segments that the result cache answered.")
 _CACHE_MISSES = _counter("result_cache_misses_total", "Repeatable segments that the result cache lacked.")
 FRONTEND_RESTARTS = Counter("seqserve_frontend_restarts_total", "Front ends that died or hung.", registry=_registry)
+DEEPL_CHARACTERS = Counter("seqserve_deepl_characters_total", "The usage of DeepL's API.", registry=_registry)
 CACHE_BYTES = Gauge("seqserve_result_cache_bytes", "What the result cache holds.", registry=_registry)
 
 

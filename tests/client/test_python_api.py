@@ -13,7 +13,7 @@ import pytest
 import seqserve
 from seqserve import errors
 from seqserve.client import fields
-from seqserve.contracts import schema, speech
+from seqserve.contracts import files, schema, speech
 from tests.serving.support import ENDLESS, multiplier, put
 from tests.support.checkpoints import add_model, checkpoint
 from tests.support.server import serve, wait_for
@@ -141,6 +141,7 @@ def test_importing_the_package_imports_no_library():
     ("typed", "request_kind", "arguments"),
     [
         (fields.TranslateFields, schema.TranslateRequest, {"text", "target", "stream"}),
+        (fields.TranslateFileFields, files.TranslateFileRequest, {"file", "target", "existing", "stream"}),
         (fields.GenerateFields, schema.GenerateRequest, {"input", "stream"}),
         (fields.TranscribeFields, speech.TranscribeRequest, {"file", "stream"}),
         (fields.ScoreFields, schema.ScoreRequest, {"input", "target"}),

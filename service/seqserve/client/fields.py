@@ -42,6 +42,13 @@ class TranslateFields(TranslateOptionFields, total=False):
     format: Literal["text", "html", "markdown", "xml"]
 
 
+class TranslateFileFields(TranslateOptionFields, total=False):
+    name: str
+    format: str | None
+    columns: str | None
+    encoding: str | None
+
+
 class ScoreFields(ModelFields, total=False):
     source_language: str | None
     target_language: str | None

@@ -2,7 +2,8 @@
 
 import os
 import weakref
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar, Unpack, overload
@@ -11,9 +12,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
-from seqserve.client.fields import GenerateFields, ModelFields, ScoreFields, TranscribeFields, TranslateFields
+from seqserve.client.fields import (
+    GenerateFields,
+    ModelFields,
+    ScoreFields,
+    TranscribeFields,
+    TranslateFields,
+    TranslateFileFields,
+)
 from seqserve.client.transport import Task, Transport
 from seqserve.contracts import schema, tensors
+from seqserve.contracts.files import Progress, TranslateFileReply, TranslateFileRequest
 from seqserve.contracts.schema import Delta, GenerateReply, ModelList, ScoreReply, TranslateReply
 from seqserve.contracts.speech import SegmentDelta, TranscribeReply, TranscribeRequest
 from seqserve.contracts.validation import validate
@@ -24,6 +33,7 @@ Texts = str | Sequence[str]
 File = str | os.PathLike[str] | bytes | IO[bytes]  # a path, the content, or an open file
 
 _TRANSLATE = Task("translate", "/v1/translate", TranslateReply, {"delta": Delta})
+_TRANSLATE_FILE = Task("translate_file", "/v1/translate/file", TranslateFileReply, {"progress": Progress})
 _GENERATE = Task("generate", "/v1/generate", GenerateReply, {"delta": Delta})
 _SCORE = Task("score", "/v1/score", ScoreReply)
 _TRANSCRIBE = Task("transcribe", "/v1/transcribe", TranscribeReply, {"delta": SegmentDelta})
@@ -46,6 +56,31 @@ class Models:
     def translate(self, text: Texts, target: str, **fields: Unpack[TranslateFields]) -> TranslateReply:
         """Translate one text or a list of texts, each of any length."""
         return self._transport.call(_TRANSLATE, _request(schema.TranslateRequest, fields, text=text, target=target))
+
+    def translate_file(
+        self,
+        file: File,
+        target: str,
+        *,
+        existing: File | None = None,
+        progress: Callable[[int, int], object] | None = None,
+        **fields: Unpack[TranslateFileFields],
+    ) -> TranslateFileReply:
+        """Translate a file into the reply's `content`. For bytes, give a `name` or a `format`.
+
+        `progress` is told the characters that are done, and their total.
+        """
+        path = file if isinstance(file, str | os.PathLike) else getattr(file, "name", "")
+        given = {"name": Path(str(path)).name, **fields, "existing": None if existing is None else _content(existing)}
+        request = _request(TranslateFileRequest, given, file=_content(file), target=target)
+        if not progress:
+            return self._transport.call(_TRANSLATE_FILE, request)
+        with closing(self._stream(_TRANSLATE_FILE, request.model_copy(update={"stream": True}))) as events:
+            while isinstance(event := next(events), Progress):
+                progress(event.done, event.total)
+            next(events, None)  # so that the stream ends by itself, and is not counted as cancelled
+        assert isinstance(event, TranslateFileReply)
+        return event
 
     def generate(self, input: Texts | None = None, **fields: Unpack[GenerateFields]) -> GenerateReply:
         """Run a generating model on its inputs as they are."""

@@ -49,6 +49,7 @@ class TranslateFileReply(Reply):
     media_type: str
     source: str = Field(description="The language that was stated or detected; empty if nothing needed translating.")
     units: int = Field(description="The paragraphs, messages or cells that were translated.")
+    characters: int = Field(description="In those units, with each different unit counted once.")
     flagged: list[FlaggedUnit]
     warnings: list[str] = Field(description="About the file as a whole.")
     usage: Usage

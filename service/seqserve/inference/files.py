@@ -113,6 +113,7 @@ async def _events(
         media_type=format.media_type,
         source=reply.translations[0].source if texts else "",
         units=file.count,
+        characters=file.characters,
         flagged=await call.compute(_flagged, file, reply),
         warnings=file.warnings,
         usage=reply.usage,

@@ -1644,6 +1644,7 @@ class TranslateFileReply(_message.Message):
     FLAGGED_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    CHARACTERS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     version: _builtins.str
     name: _builtins.str
@@ -1651,6 +1652,8 @@ class TranslateFileReply(_message.Message):
     media_type: _builtins.str
     source: _builtins.str
     units: _builtins.int
+    characters: _builtins.int
+    """In the units, with each different one counted once."""
     @_builtins.property
     def flagged(self) -> _containers.RepeatedCompositeFieldContainer[Global___FlaggedUnit]: ...
     @_builtins.property
@@ -1672,10 +1675,11 @@ class TranslateFileReply(_message.Message):
         flagged: _abc.Iterable[Global___FlaggedUnit] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         usage: Global___Usage | None = ...,
+        characters: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "flagged", b"flagged", "media_type", b"media_type", "model", b"model", "name", b"name", "source", b"source", "units", b"units", "usage", b"usage", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["characters", b"characters", "content", b"content", "flagged", b"flagged", "media_type", b"media_type", "model", b"model", "name", b"name", "source", b"source", "units", b"units", "usage", b"usage", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

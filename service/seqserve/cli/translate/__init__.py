@@ -1,0 +1,73 @@
+"""`seqserve translate`: files or standard input, through a server or with a store of its own."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import seqserve
+from seqserve.cli import client
+
+# The limits protect a server's other callers, and here there are none.
+_ALONE: dict[str, Any] = {"max_file_units": 10**7, "max_file_characters": 10**9}
+_ALONE |= {"max_text_bytes": 1 << 30, "max_file_bytes": 1 << 30, "load": "on_demand"}
+
+
+class Split(StrEnum):
+    sentences = "sentences"
+    paragraphs = "paragraphs"
+    none = "none"
+
+
+class Checks(StrEnum):
+    repair = "repair"
+    warn = "warn"
+    off = "off"
+
+
+def command(
+    target: Annotated[str, typer.Option("--target", "--to", "-t", help="One or more languages, such as de or de,fr.")],
+    files: Annotated[list[Path] | None, typer.Argument(allow_dash=True, help="By default, standard input.")] = None,
+    source: Annotated[str | None, typer.Option("--source", "--from", "-s", help="By default it is detected.")] = None,
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", help="A path, which may have {target}, {name}, {stem}, {suffix} and {parent}."),
+    ] = None,
+    format: Annotated[str | None, typer.Option(help="Such as text, po or json. By default, that of the name.")] = None,
+    keep_existing: Annotated[
+        bool, typer.Option("--keep-existing", help="Translate only what the output lacks.")
+    ] = False,
+    glossary: Annotated[str | None, typer.Option(help="A CSV or TSV file of terms, or a stored glossary's id.")] = None,
+    columns: Annotated[str | None, typer.Option(help="The columns of a table to translate, with commas.")] = None,
+    ignore_tags: Annotated[str | None, typer.Option(help="XML elements to leave alone, with commas.")] = None,
+    split: Annotated[Split, typer.Option(help="Use paragraphs for text with wrapped lines.")] = Split.sentences,
+    checks: Annotated[Checks | None, typer.Option(help="For a translation that fails a check.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="If not UTF-8, UTF-16 or Windows-1252.")] = None,
+    model: Annotated[str | None, typer.Option(help="By default the languages choose it.")] = None,
+    num_beams: Annotated[int | None, typer.Option(min=1, help="4 is better and slower than 1.")] = None,
+    model_store: Annotated[
+        Path | None, typer.Option(exists=True, file_okay=False, help="Run this store's models here, with no server.")
+    ] = None,
+    url: client.Url = client.DEFAULT_URL,
+    api_key: client.ApiKey = None,
+) -> None:
+    """Translate files or standard input, changing only their text for people."""
+    from seqserve.cli.translate import glossary_file, jobs, runner
+
+    targets = list(dict.fromkeys(each.strip() for each in target.split(",") if each.strip())) or [target]
+    planned = jobs.plan(files or [jobs.STANDARD], targets, output, keep_existing)
+    glossaries = {each: glossary and glossary_file.read(glossary, source, each) for each in targets}
+    fields = {"source": source, "model": model, "num_beams": num_beams, "split": split.value}
+    fields |= {"checks": checks and checks.value}
+    options = runner.Options(
+        fields | {"ignore_tags": ignore_tags and [tag.strip() for tag in ignore_tags.split(",")]},
+        glossaries,
+        format,
+        columns,
+        encoding,
+        keep_existing,
+    )
+    with seqserve.open(model_store, **_ALONE) if model_store else seqserve.connect(url, api_key) as models:
+        if not runner.run(models, planned, options):
+            raise typer.Exit(1)

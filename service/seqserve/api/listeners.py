@@ -6,7 +6,7 @@ import ssl
 from seqserve.api import ports
 from seqserve.api.allowance import Allowance
 from seqserve.api.grpc.server import GrpcServer
-from seqserve.api.http.app import App
+from seqserve.api.http.app import create_app
 from seqserve.api.http.server import HttpServer
 from seqserve.contracts.settings import Settings
 from seqserve.errors import Unavailable
@@ -29,7 +29,7 @@ class Listeners:
             ports.bind(settings.host, settings.grpc_port, "--grpc-port").close()
         self._grpc = GrpcServer(self._inference, allowance, is_shared)
         grpc_port = await self._grpc.start(ports.addresses(listening, settings.grpc_port, settings).grpc)
-        self._http = HttpServer(App(self._inference, allowance), settings.slow_reader_timeout)
+        self._http = HttpServer(create_app(self._inference, allowance), settings.slow_reader_timeout)
         await self._http.start(listening, tls)
         return ports.addresses(listening, grpc_port, settings)
 

@@ -1,12 +1,14 @@
-"""The HTTP application: every protocol's routes, and the choice of one for a request."""
+"""The HTTP application: every protocol's routes, and CORS."""
 
-import re
-from asyncio import CancelledError
-from contextlib import suppress
 from importlib import import_module
 
+from fastapi import FastAPI
+from starlette import routing
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import Receive, Scope, Send
+
 from seqserve.api.allowance import Allowance
-from seqserve.api.http import cors, files, glossaries, native, openapi, speech
+from seqserve.api.http import files, glossaries, native, openapi, speech
 from seqserve.api.http.connection import Request
 from seqserve.api.http.endpoint import Endpoint, HttpExchange, Response, Route
 from seqserve.contracts.validation import quote
@@ -24,45 +26,54 @@ PROTOCOLS = [  # other people's, each a module beside this one
 ROUTES: list[Route] = OWN_ROUTES + [
     route for name in PROTOCOLS for route in import_module(f"{__package__}.{name}").ROUTES
 ]
+_EXPOSED = [
+    "X-Request-ID",
+    "Retry-After",
+    "Inference-Header-Content-Length",
+    "Content-Disposition",
+    "X-Seqserve-Flagged",
+    "X-Seqserve-Warning",
+]
 
 
-class App:
-    """A path may have a route for each verb, and a slash at its end. `{name}` is one segment, `{name:path}` several."""
+def create_app(inference: Inference, allowance: Allowance) -> FastAPI:
+    paths: dict[str, _Path] = {}
+    for route in [*ROUTES, *openapi.routes(OWN_ROUTES), Route("", "/{unknown:path}", _not_found, "open")]:
+        paths.setdefault(route.path, _Path()).endpoints.append(Endpoint(route, inference, allowance))
+    app = FastAPI(
+        routes=[routing.Route(name, path) for name, path in paths.items()],
+        openapi_url=None,  # ours is among the routes
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # an address may hold a user's text or key
+    )
+    if origins := inference.settings.cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=[origin.rstrip("/") for origin in origins],
+            allow_methods=sorted({verb for route in ROUTES for verb in route.verbs.split()}),
+            allow_headers=["*"],
+            expose_headers=_EXPOSED,
+        )
+    return app
 
-    def __init__(self, inference: Inference, allowance: Allowance) -> None:
-        self._endpoints: dict[str, list[Endpoint]] = {}
-        for route in [*ROUTES, *openapi.routes(OWN_ROUTES), Route("", "{unknown:path}", _not_found, "open")]:
-            self._endpoints.setdefault(route.path, []).append(Endpoint(route, inference, allowance))
-        self._patterns = {path: _pattern(path) for path in self._endpoints}
-        origins = inference.settings.cors_origins
-        self._cors = origins and cors.Cors(origins, {verb for route in ROUTES for verb in route.verbs.split()})
 
-    async def __call__(self, request: Request) -> None:
-        if self._cors:
-            request.reply_headers = self._cors.headers(request)
-            if cors.is_preflight(request):
-                with suppress(CancelledError):
-                    await request.reply(200, (), b"")
-                return
-        path, parameters = self._match(request.path)
-        endpoints = self._endpoints[path]
-        for endpoint in endpoints:
+class _Path:
+    """The routes of one path as a plain ASGI application, which costs a fraction of a FastAPI path operation."""
+
+    def __init__(self) -> None:
+        self.endpoints: list[Endpoint] = []
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, parameters = Request(scope, receive, send), scope["path_params"]
+        for endpoint in self.endpoints:
             if request.verb in endpoint.verbs or not endpoint.verbs:
                 await endpoint.answer(request, parameters)
-                return
-        await endpoints[0].answer(request, parameters, [verb for endpoint in endpoints for verb in endpoint.verbs])
-
-    def _match(self, path: str) -> tuple[str, dict[str, str]]:
-        if path in self._endpoints and "{" not in path:
-            return path, {}
-        matches = ((known, pattern.fullmatch(path)) for known, pattern in self._patterns.items())
-        return next((known, match.groupdict()) for known, match in matches if match)  # the last matches any path
-
-
-def _pattern(path: str) -> re.Pattern[str]:
-    path = re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", path.replace(".", r"\."))
-    return re.compile(re.sub(r"\{(\w+):path\}", r"(?P<\1>.*)", path) + "/?", re.DOTALL)
+                break
+        else:
+            await self.endpoints[0].answer(
+                request, parameters, [verb for each in self.endpoints for verb in each.verbs]
+            )
+        await request.finish()
 
 
 async def _not_found(exchange: HttpExchange) -> Response:
-    raise NotFound(f"There is no route {quote(exchange.path['unknown'])}; /docs lists the routes.")
+    raise NotFound(f"There is no route {quote('/' + exchange.path['unknown'])}; /docs lists the routes.")

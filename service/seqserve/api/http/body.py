@@ -37,8 +37,10 @@ async def read(request: Request, limit: int, hold: Callable[[int], None]) -> byt
     """
     if int(request.headers.get("content-length", "").lstrip("0") or 0) > limit:
         raise _too_large(limit)
-    body = await request.read()
-    while len(body) <= limit and (request.unread or not request.is_whole):
+    body: bytes | bytearray = await request.read()
+    if not request.is_whole:
+        body = bytearray(body)
+    while len(body) <= limit and not request.is_whole:
         hold(len(body))
         body += await request.read()
     if len(body) > limit:

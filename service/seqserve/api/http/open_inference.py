@@ -247,6 +247,7 @@ _MODEL_ROUTES = [
 ROUTES = [
     *_MODEL_ROUTES,
     Route("GET", "/v2", server_metadata),
+    Route("GET", "/v2/", server_metadata),
     Route("GET", "/v2/health/live", server_live, "open", is_probe=True),
     Route("GET", "/v2/health/ready", server_ready, "open", is_probe=True),
     Route("POST", "/v2/repository/index", repository_index),

@@ -1,43 +1,64 @@
-"""The HTTP listener: its connections, the watch on those that stall, and draining."""
+"""The HTTP listener: uvicorn, with a guard on each connection."""
 
 import asyncio
 import socket
 import ssl
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 
-from seqserve.api.http.connection import Connection, Handler
+import uvicorn
+from starlette.types import ASGIApp
+
+from seqserve.api.http.guard import KEEP_ALIVE, Guard, guarded
 from seqserve.api.ports import BACKLOG
 
 
-class HttpServer:
-    def __init__(self, handler: Handler, patience: float) -> None:
-        self._handler = handler
-        self._patience = patience
-        self._connections: set[Connection] = set()
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """They are for whoever runs us, who drains both listeners together."""
+        yield
 
-    async def start(self, listening: socket.socket, tls: ssl.SSLContext | None) -> None:
-        self._server = await asyncio.get_running_loop().create_server(
-            lambda: Connection(self._handler, self._patience, self._connections),
-            sock=listening,
-            ssl=tls,
+
+class HttpServer:
+    def __init__(self, app: ASGIApp, patience: float) -> None:
+        """`patience` is the seconds for which a client may stop sending a request, or reading a reply."""
+        self._patience = patience
+        self._guards: set[Guard] = set()
+        self._config = uvicorn.Config(
+            guarded(app),
+            http=partial(Guard, self._guards),  # type: ignore[arg-type]
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=KEEP_ALIVE,
             backlog=BACKLOG,
         )
+
+    async def start(self, listening: socket.socket, tls: ssl.SSLContext | None) -> None:
+        """The socket already listens, so a connection that comes before uvicorn has started only waits."""
+        self._config.load()
+        self._config.ssl = tls
+        self._server = _Server(self._config)
+        self._serving = asyncio.create_task(self._server.serve([listening]))
         self._watching = asyncio.create_task(self._watch())
 
     async def stop(self, timeout: float) -> None:
         """Accept nothing more. Requests that are still running after `timeout` seconds are cancelled."""
-        self._server.close()
-        deadline = time.monotonic() + timeout
-        while self._connections and time.monotonic() < deadline:
-            for connection in list(self._connections):
-                connection.close_when_answered()
-            await asyncio.sleep(0.05)
-        if late := [connection.task for connection in self._connections if connection.task]:
+        self._server.should_exit = True
+        await asyncio.wait([self._serving], timeout=timeout)
+        if late := [guard.task for guard in self._guards if guard.task]:
             for task in late:
                 task.cancel()
             await asyncio.wait(late, timeout=1)  # for their last words
-        for connection in list(self._connections):
-            connection.transport.abort()
+        for guard in list(self._guards):
+            guard.outlet.abort()
+        self._serving.cancel()
         self._watching.cancel()
 
     async def _watch(self) -> None:
@@ -45,5 +66,5 @@ class HttpServer:
         while True:
             await asyncio.sleep(min(self._patience / 4, 1))
             now = time.monotonic()
-            for connection in list(self._connections):
-                connection.check(now)
+            for guard in list(self._guards):
+                guard.check(now, self._patience)

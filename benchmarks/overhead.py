@@ -1,0 +1,83 @@
+"""The CPU time that the server's own processes spend on a one-sentence request, with 64 clients.
+
+Workers are not counted. With --baseline, the `service` folder of another checkout, that one runs in the same turns.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+from contextlib import ExitStack, aclosing
+from pathlib import Path
+
+import psutil
+import uvloop
+
+from benchmarks import harness
+from benchmarks.server import serve
+from seqserve.bench.grpc import GrpcClient
+from seqserve.bench.http import HttpClient
+from seqserve.bench.load import closed_loop
+
+CLIENTS = 64
+
+
+def cost(server, protocol: str, route: str, requests: list[dict]) -> tuple[float, float]:
+    """Milliseconds for each request: in the first process and its front ends together, and in the first alone."""
+    first = psutil.Process(server.process.pid)
+    processes = [first, *(child for child in first.children() if "seqserve.app.frontends.process" in child.cmdline())]
+
+    def spent() -> list[float]:
+        return [sum(process.cpu_times()[:2]) for process in processes]
+
+    async def run() -> list[float]:
+        client = HttpClient(server.url) if protocol == "http" else GrpcClient(f"grpc://{server.grpc_address}")
+        async with aclosing(client):
+            calls = [client.prepare(route, request) for request in requests]
+            before = spent()
+            measured = await closed_loop(calls, CLIENTS)
+            assert not measured.failures, measured.failures
+            return [1000 * (now - then) / len(calls) for then, now in zip(before, spent(), strict=True)]
+
+    each = uvloop.run(run())
+    return sum(each), each[0]
+
+
+def main() -> None:
+    parser = harness.arguments(__doc__)
+    parser.add_argument("--baseline", type=Path, help="the `service` folder of another checkout")
+    parser.add_argument("--store", type=Path, help="a store that both can read; by default --model is exported in int8")
+    parser.add_argument("--cases", default="http:translate,http:generate,grpc:translate")
+    parser.set_defaults(lines=500)
+    arguments = parser.parse_args()
+    older = {"PYTHONPATH": str(arguments.baseline)} if arguments.baseline else {}
+    if not (store := arguments.store):
+        store = harness.WORK / f"{Path(arguments.model).name}-int8-{'baseline' if older else 'requests'}"
+        export = ["export", arguments.model, "--store", store, "--precision", "int8"]
+        subprocess.run([sys.executable, "-m", "seqserve", *export], env=os.environ | older, check=True)
+
+    # Each run has sentences of its own, so that nothing is gained by remembering one.
+    lines = harness.lines(arguments.source, (arguments.runs + 1) * arguments.lines)
+    warming, *runs = (lines[start :: arguments.runs + 1] for start in range(arguments.runs + 1))
+    forms = {
+        "translate": lambda line: {"text": [line], "source": "en", "target": "de"},
+        "generate": lambda line: {"input": [arguments.prefix + line]},
+    }
+    sides = {"baseline": older} if older else {}
+    sides |= {"one process": {"SEQSERVE_FRONTENDS": "1"}, "two front ends": {"SEQSERVE_FRONTENDS": "2"}}
+    rows = []
+    with ExitStack() as stack:
+        servers = {name: stack.enter_context(serve(store, env=env)) for name, env in sides.items()}
+        for protocol, route in (case.split(":") for case in arguments.cases.split(",")):
+            costs = {name: [] for name in servers}
+            for sample in [warming[:CLIENTS], *runs]:
+                for name, server in servers.items():
+                    costs[name].append(cost(server, protocol, route, [*map(forms[route], sample)]))
+            totals = [statistics.median(total for total, _ in each[1:]) for each in costs.values()]
+            supervisor = statistics.median(first for _, first in costs["two front ends"][1:])
+            rows.append([f"{route}, {protocol}", *(f"{ms:.3f}" for ms in [*totals, supervisor])])
+    harness.show(["ms of CPU a request", *sides, "of which the supervisor"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -12,7 +12,9 @@ class Dictionary(BaseModel):
 
     source: str | None = Field(None, description="The language of the terms; by default any.")
     target: str | None = Field(None, description="The language of their translations; by default any.")
-    entries: dict[str, str] = Field(description="Each term's translation. A term mapped to itself is not translated.")
+    entries: dict[str, str] = Field(
+        fail_fast=True, description="Each term's translation. A term mapped to itself is not translated."
+    )
 
 
 class NewGlossary(Dictionary):

@@ -35,7 +35,7 @@ from tests.formats.support import HOSTILE, asked, package, saying, shout, transl
         ("import Tabs from '@theme/Tabs';\n\n1. First\n   goes on\n\t- Second", ["First goes on", "Second"]),
     ],
 )
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_only_markdowns_prose_is_translated(page, units, newline):
     page = page.replace("\n", newline)
     assert asked("a.md", page) == units

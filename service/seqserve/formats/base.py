@@ -11,6 +11,7 @@ from seqserve.text.marked import Marked
 from seqserve.text.units import Syntax, Unit
 
 LONGEST_UNIT = 1_000_000  # characters
+MOST_MARKS = 20_000  # inline elements and the like, in one unit
 NEWLINE = regex.compile(r"\r\n?|\n")
 
 Key = tuple[str | int, ...]

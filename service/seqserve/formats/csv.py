@@ -26,6 +26,7 @@ class _Cell(NamedTuple):
 
 
 def read(text: str, options: Options) -> Parts:
+    limit(max(text.count("\n"), text.count("\r"), text.count('""')), 500_000, "lines or doubled quotes")
     separator, header, columns = _header(text, [name for name in (options.columns or "").split(",") if name.strip()])
     # An existing translation's rows are known by the first column that is not translated.
     identifier = next((index for index, cell in enumerate(header) if cell.text and index not in columns), None)

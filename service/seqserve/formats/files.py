@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from io import StringIO
 from pathlib import PurePosixPath
+from sys import intern
 from typing import NamedTuple
 
 import regex
@@ -13,8 +14,10 @@ from seqserve.contracts.validation import quote
 from seqserve.errors import InvalidRequest, SeqserveError
 from seqserve.formats import FORMATS, encodings, markup
 from seqserve.formats.base import Entry, Format, Key, Opened, Options, limit
+from seqserve.text.marked import Marked
 from seqserve.text.units import Unit
 
+_MOST_SEEN = 500_000
 _MOST_KEYS = 100_000
 _WORD = regex.compile(r"\p{L}\p{M}*+\p{L}|\p{Lo}")
 
@@ -70,8 +73,10 @@ class File:
                 known = yield from self._known(options.earlier or "")
             except SeqserveError as error:
                 raise type(error)(str(error).replace("The input", "The existing translation")) from None
-        line, used, kept = 1, set(), StringIO()
+        line, seen, used, kept = 1, 0, set(), StringIO()
         for part in self._format.read(text, options):
+            seen += isinstance(part, Unit) and bool(part.marked.text.strip())
+            limit(seen, _MOST_SEEN, "paragraphs, messages or cells, with or without words")
             if isinstance(part, Entry) and part.key in known:
                 used.add(part.key)
                 part = part.finish(known[part.key])
@@ -80,7 +85,7 @@ class File:
             if isinstance(part, Unit):
                 written = str(part)
                 line += written.count("\n", 0, len(written) - len(written.lstrip()))
-                self._parts += [kept.getvalue(), _Place(part, self._place(part), line)]
+                self._parts += [kept.getvalue(), self._place(part, line)]
                 line, kept = line + written.lstrip().count("\n"), StringIO()
             elif part:
                 line += part.count("\n")
@@ -131,13 +136,16 @@ class File:
             raise InvalidRequest("The input has an entry without a key; a table needs a column of them, such as an id.")
         return texts
 
-    def _place(self, unit: Unit) -> int:
+    def _place(self, unit: Unit, line: int) -> _Place:
         self.count += 1
-        index = self._places.setdefault((unit.marked.text, str(unit), unit.syntax), len(self.units))
+        text, written = unit.marked.text, unit.marked.written
+        index = self._places.setdefault((text, str(unit), unit.syntax), len(self.units))
         if index == len(self.units):
-            self.units.append(unit)
-            self.characters += len(unit.marked.text)
-        return index
+            # A letter beyond Latin-1 is otherwise an object of eighty bytes wherever it stands.
+            shared = written if isinstance(written, str) else list(map(intern, written))
+            self.units.append(Unit(Marked(text, shared), unit.syntax))
+            self.characters += len(text)
+        return _Place(replace(unit, marked=self.units[index].marked), index, line)
 
 
 def _finished(unit: Unit, translation: str) -> str:

@@ -29,11 +29,12 @@ _STEPS_FOR_A_LINE = 30  # some nestings make the parser read the same lines agai
 _LINES_AT_A_TIME = 200
 
 _FRONT_MATTER = regex.compile(
-    r"(?s)(---|\+\+\+)[ \t]*+[\r\n]++(?=[\w#\"'\[-]).*?(?<=[\r\n])(?:\1|\.\.\.)[ \t]*+(?![^\r\n])"
+    r"(?s)\s*+(---|\+\+\+)[ \t]*+[\r\n]++(?=[\w#\"'\[-]).*?(?<=[\r\n])(?:\1|\.\.\.)[ \t]*+(?![^\r\n])"
 )
 _FOR_PEOPLE = regex.compile(
-    r"(?m)^(?:title|subtitle|description|summary|excerpt|linkTitle|sidebar_label)[ \t]*+[:=][ \t]*+"
-    r"(?P<value>[^\s|>&*!\[{#][^\r\n]{0,5000}?)(?:(?<![ \t])[ \t]++#[^\r\n\"']*+)?(?<![ \t])[ \t]*+\r?\n(?![ \t])"
+    r"(?<=[\r\n])(?:title|subtitle|description|summary|excerpt|linkTitle|sidebar_label)[ \t]*+[:=][ \t]*+"
+    r"(?P<value>[^\s|>&*!\[{#][^\r\n]{0,5000}?)"
+    r"(?:(?<![ \t])[ \t]++#[^\r\n\"']*+)?(?<![ \t])[ \t]*+(?>\r\n?|\n)(?![ \t])"
 )
 _IN_QUOTES = Escaping({'"': '\\"', "\\": "\\\\"})
 # Lines that stay: an alert's marker, a container's fence, a template's or a plug-in's directive.

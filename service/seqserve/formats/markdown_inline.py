@@ -8,6 +8,7 @@ from html import unescape
 import regex
 from markdown_it.common.utils import normalizeReference
 
+from seqserve.formats.base import MOST_MARKS, limit
 from seqserve.text.marked import CLOSE, OPEN, POINT, SPAN, Marked
 from seqserve.text.units import Syntax
 
@@ -59,8 +60,9 @@ def _marks(text: str, labels: Collection[str]) -> Iterator[_Mark]:
         ticks[len(run[0])].append(run.end())
     brackets: list[tuple[int, int]] = []
     runs: list[tuple[int, int]] = []  # those that may begin emphasis
-    done = 0
+    done = count = 0
     while token := _TOKEN.search(text, done):
+        limit(count := count + 1, MOST_MARKS, "marks in one paragraph")
         start, done = token.span()
         if token["ticks"]:
             ends = ticks[done - start]

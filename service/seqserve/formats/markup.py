@@ -11,8 +11,8 @@ from xml.parsers import expat
 
 import regex
 
-from seqserve.errors import InvalidRequest
-from seqserve.formats.base import LONGEST_UNIT, NEWLINE, Escaping, broken, limit
+from seqserve.errors import InvalidRequest, TooLarge
+from seqserve.formats.base import LONGEST_UNIT, MOST_MARKS, NEWLINE, Escaping, broken, limit
 from seqserve.text.marked import CLOSE, OPEN, POINT, SPAN, Marked
 
 ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
@@ -31,7 +31,7 @@ _DOCTYPE = regex.compile(
     rf"""(?s)<!DOCTYPE(?:[^\[>"']++|{_QUOTED}){{0,99}}+(?:\[(?:[^\]"'<]++|{_QUOTED}|{_REMARK}|<){{0,50000}}+\]\s*+)?>"""
 )
 _TOKEN = regex.compile(
-    rf"""(?s){_REMARK}|<!\[CDATA\[.*?\]\]>|<(?P<end>/)?(?P<tag>[^\s/>]++)(?:[^>"']++|{_QUOTED})*+>"""
+    rf"""(?s){_REMARK}|<!\[CDATA\[.*?\]\]>|<(?P<end>/)?(?P<tag>[^\s/>]++)(?:[^>"']++|{_QUOTED}){{0,2001}}+>?"""
 )
 _ATTRIBUTE = regex.compile(rf"(?<!\s)\s++(?P<name>[^\s=]++)\s*+=\s*+(?P<value>{_QUOTED})")
 _OWN_ENTITY = regex.compile(r"&(?=[\w.:-]{1,200}+;)")
@@ -114,6 +114,7 @@ class Tree:
     def content(self, element: Element, role: Role, keeps_lines: bool = False) -> Marked:
         """The element's text, with its children as inline elements."""
         limit(element.closed - element.opened, LONGEST_UNIT, "characters in one element of text")
+        limit(len(element.children), MOST_MARKS, "inline elements in one text")
         gaps = [prose(self.text[start:end], keeps_lines) for start, end in element.gaps()]
         if not element.children:
             return gaps[0]
@@ -139,6 +140,8 @@ def parse(text: str, is_fragment: bool = False) -> Generator[str, None, Tree]:
         if count % 100 == 0:
             yield ""
         start, end = token.span()
+        if text[end - 1] != ">":
+            raise TooLarge("The input has more than the limit of 1,000 attributes in one tag; remove some.")
         if token["end"]:
             element = stack.pop()
             element.closed, element.end = start, end

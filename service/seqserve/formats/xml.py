@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import regex
 
 from seqserve.formats import html, markup, messages
-from seqserve.formats.base import LONGEST_UNIT, Escaping, Format, Options, Parts, limit
+from seqserve.formats.base import LONGEST_UNIT, MOST_MARKS, Escaping, Format, Options, Parts, limit
 from seqserve.formats.markup import Element, Tree
 from seqserve.text.marked import SPAN, Marked
 from seqserve.text.units import Unit
@@ -53,6 +53,7 @@ class _Reader:
             limit(end - first, LONGEST_UNIT, "characters in one element of text")
             if child and self._is_inline(child, has_text):
                 run.append(tree.inline(child, self._role))
+                limit(len(run) // 2, MOST_MARKS, "inline elements in one text")
                 yield ""
                 continue
             yield Unit(messages.mark(Marked.join(run) if run[1:] else run[0]), markup.SYNTAX)

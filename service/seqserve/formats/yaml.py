@@ -14,6 +14,7 @@ from seqserve.formats.base import NEWLINE, Format, Options, Parts, broken, limit
 from seqserve.formats.nested import Scalar, String
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_MOST_EVENTS = 500_000
 _RESOLVER = yaml.resolver.Resolver()
 _STRING = "tag:yaml.org,2002:str"
 _PROPERTIES = regex.compile(r"(?:[&!]\S*+\s++(?:#[^\r\n]*+\s++)*+){0,2}")
@@ -41,7 +42,8 @@ def read(text: str, options: Options) -> Parts:
     roots: list[Scalar] = []
     levels, newline = [_Level(False, False, False)], newline_of(text)  # the first is that of the documents
     try:
-        for event in yaml.parse(text, _LOADER):
+        for count, event in enumerate(yaml.parse(text, _LOADER)):
+            limit(count, _MOST_EVENTS, "keys and values")
             level = levels[-1]
             if isinstance(event, yaml.CollectionStartEvent):
                 is_mapping = isinstance(event, yaml.MappingStartEvent)

@@ -10,13 +10,15 @@ import pytest
 
 from seqserve.contracts.messages import Failed, GenerateJob, Load, Search
 from seqserve.engine.dynamic import cells
+from seqserve.engine.dynamic.continuous import ContinuousEngine
 from seqserve.runtimes import native
 from seqserve.runtimes.native.rewrite import Packer, rewrite
+from seqserve.store.manifest import Manifest
 from seqserve.worker.loading import load
 from tests.engine.test_batching import crowd, steady
 from tests.export.compare import our_log_probs
 from tests.support.checkpoints import add_model, exported
-from tests.support.engine import answers, engine, reports
+from tests.support.engine import answers, decoder, engine, reports
 from tests.support.server import serve, wait_for
 
 BEST = next((f"native-{path}" for path in native.paths() if path != "portable"), "stock")
@@ -80,6 +82,14 @@ def test_state_stays_inside_its_budget():
     seen = list(reports(engine(exported(), "native", state_bytes=600_000), jobs))
     assert max(report.state_bytes for report in seen) <= 600_000
     assert {each.id: each for report in seen for each in report.answers} == answers(engine(exported(), "native"), jobs)
+
+
+def test_a_worker_wants_fewer_rows_while_its_sources_are_long():
+    folder = exported()
+    for length, wanted in ((10, 64), (50, 40), (200, 32)):
+        running = ContinuousEngine(decoder(folder, "native"), Manifest.read(folder).generation, 1 << 30, full_at=2000)
+        running.add(steady(0, 5, length))
+        assert running.step().capacity == wanted
 
 
 def test_a_token_beyond_the_vocabulary_fails_its_own_job():

@@ -87,7 +87,8 @@ class GeneratingLoader:
             engine = ContinuousEngine(decoder, manifest.generation, budget, _GPU_ROWS)
         else:
             budget = self._config.memory or request.state_bytes
-            engine = ContinuousEngine(decoder, manifest.generation, budget, spare_cores=options.spare_cores)
+            cores, full_at = options.spare_cores, getattr(decoder, "full_at", None)
+            engine = ContinuousEngine(decoder, manifest.generation, budget, spare_cores=cores, full_at=full_at)
         loaded = self._loaded(candidate, engine, decoder.providers, "dynamic")
         if self._wants_static(options) and (reason := static.ruled_out(manifest, options, self._config.engine)):
             loaded.warnings.append(f"The dynamic engine serves, since the static engine {reason}")

@@ -26,6 +26,7 @@ from seqserve.store.manifest import Graphs, Manifest, State
 
 _NONE = -1  # in a table, past a row's end
 _FIRST_BYTES = 64 << 20  # of address space, which takes memory only where it is written
+_SMALL_BYTES = 44 << 20  # of cells, which are worth having beside the smallest model
 _IDLE_BYTES = 16 << 20  # of free cells, which are kept for the next jobs
 
 
@@ -36,7 +37,7 @@ class NativeDecoder:
         assert options.native
         kernels = Kernels(options.native)
         image = Image(folder, [fused.encode, fused.step], kernels)
-        options = replace(options, weights_folder=folder)
+        options = replace(options, weights_folder=folder, arena=False)  # an arena for each session would add up
         self.encode, self.step = OnnxGraph(image.encode, options), OnnxGraph(image.step, options)
         self.weights = image.weights
         self.arrays: ArrayOps = NativeOps(kernels)
@@ -47,6 +48,11 @@ class NativeDecoder:
 
     def pool(self, width: int) -> "CellPool":
         return CellPool(self, width)
+
+    @property
+    def full_at(self) -> int:
+        """A step reads all weights and all cells. Once the cells are half as large, more rows add little speed."""
+        return 256 * max(self.weights.nbytes // 2, _SMALL_BYTES) // self.pool(1).reserved(Extent(1, 256, 256))
 
     def outputs(self, rows: int) -> dict[str, Array]:
         """Buffers for a step's logits and any shifts. They serve all pools, since those take turns."""

@@ -29,7 +29,9 @@ class ContinuousEngine:
         state_bytes: int,
         max_rows: int = 64,
         spare_cores: SpareCores | None = None,
+        full_at: int | None = None,
     ) -> None:
+        self._full_at = full_at  # source tokens at which it wants no more rows, once it has half of them
         self._spare_cores = spare_cores  # those with which the decoder's graphs were opened
         self._decoder = decoder
         self._generation = generation
@@ -45,7 +47,13 @@ class ContinuousEngine:
 
     @property
     def capacity(self) -> int:
-        return min(self._rows + 1, self._limit.rows) if self._blocked else self._limit.rows
+        most = self._limit.rows
+        if self._blocked:
+            return min(self._rows + 1, most)
+        if self._full_at and self._rows:
+            tokens = sum(len(each.job.source) for batch in self._batches for each in batch.searchers)
+            return min(max(self._rows * self._full_at // tokens, most // 2, 1), most)
+        return most
 
     @property
     def busy(self) -> bool:

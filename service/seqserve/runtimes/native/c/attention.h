@@ -28,10 +28,10 @@ static float softmax(const Heads *heads, Size head, Size position, float *scores
 INLINE void score(Type type, int beams, Size size, const float *queries, Size stride, const char *const keys[4],
                   Size offset, float *scores, Size room) {
   Floats sums[2][4] = {0};
-  for (Size i = 0; i < size; i += LANES) UNROLL(t, 4) {
-      Floats key = load_as(type, keys[t] + offset + i * bytes_of(type), size - i);
-      UNROLL(b, beams) sums[b][t] = fused(key, load(queries + b * stride + i, size - i), sums[b][t]);
-    }
+  EACH_VECTOR(i, n, size, UNROLL(t, 4) {
+    Floats key = load_as(type, keys[t] + offset + i * bytes_of(type), n);
+    UNROLL(b, beams) sums[b][t] = fused(key, load(queries + b * stride + i, n), sums[b][t]);
+  });
   UNROLL(b, beams) *(Four *)(scores + b * room) = sums_of(sums[b]);
 }
 
@@ -56,8 +56,19 @@ INLINE void mix_head(Type type, int beams, Size size, const float *weights, Size
     mix(type, beams, 1, size - i, weights, room, values, count, offset + i * each, results + i, stride);
 }
 
-INLINE void fetch_head(const char *const cells[RUN], Size offset, Size bytes) {
-  for (Size at = offset; at < offset + bytes; at += LINE) UNROLL(t, RUN) prefetch(cells[t], at);
+// Fetches the cells of a stream in order, a few lines at a time, so that they arrive while earlier ones are used.
+typedef struct {
+  const char **cell, **end;
+  Size at, bytes;
+} Fetcher;
+
+INLINE void fetch(Fetcher *it, Size bytes) {
+  for (; bytes > 0 && it->cell < it->end; bytes -= 2 * LINE) {
+    prefetch(*it->cell, it->at), prefetch(*it->cell, it->at + LINE);
+    if ((it->at += 2 * LINE) < it->bytes) continue;
+    if (it->end - it->cell > RUN) prefetch(it->cell[RUN], 0);  // finding a page takes longer than fetching a line
+    it->cell++, it->at = 0;
+  }
 }
 
 typedef struct {
@@ -78,17 +89,18 @@ INLINE void attend_cells(Type type, Size size, const Step *it, Size group, Size 
     Size offset = (cells[least(t, length - 1)] * inner + first * size) * each;
     stream[t] = (const char *)it->keys + offset, stream[runs + t] = (const char *)it->values + offset;
   }
-  UNROLL(t, RUN) stream[2 * runs + t] = stream[2 * runs - 1];
-  fetch_head(stream, 0, heads * size * each);
-  for (Size i = 0; it->appends && i < heads * size; i += LANES) UNROLL(part, 2) {
-      Size left = heads * size - i;
-      store_as(type, (char *)stream[part * runs + length - 1] + i * each, load(queries + (part + 1) * inner + i, left), left);
-    }
+  Fetcher fetcher = {stream, stream + runs + length, 0, heads * size * each};
+  UNROLL(t, RUN) prefetch(stream[t], 0);
+  fetch(&fetcher, RUN * fetcher.bytes);
+  for (Size part = 0; it->appends && part < 2; part++) {
+    char *cell = (char *)stream[part * runs + length - 1];
+    EACH_VECTOR(i, n, heads * size, store_as(type, cell + i * each, load(queries + (part + 1) * inner + i, n), n));
+  }
 
   for (Size t = 0; t < length; t += RUN)
     for (Size head = 0; head < heads; head++) {
       Size offset = head * size * each;
-      fetch_head(stream + t + RUN, offset, size * each);
+      fetch(&fetcher, RUN * size * each);
       for (Size at = t; at < least(t + RUN, length); at += 4)
         for (Size b = 0; b < beams; b += 2) {
           const float *query = queries + b * stride + head * size;
@@ -99,14 +111,15 @@ INLINE void attend_cells(Type type, Size size, const Step *it, Size group, Size 
             score(type, 1, size, query, stride, stream + at, offset, to, room);
         }
     }
-  for (Size i = 0; i < heads * beams; i++)
-    factors[i] = softmax(&it->heads, first + i / beams, length - 1, scores + i * room, length);
+  for (Size head = 0; head < heads; head++)
+    for (Size i = head * beams; i < (head + 1) * beams; i++)
+      factors[i] = softmax(&it->heads, first + head, length - 1, scores + i * room, length);
 
   for (Size b = 0; b < beams; b++) memset(results + b * inner, 0, 4 * heads * size);
   for (Size t = 0; t < length; t += RUN)
     for (Size head = 0; head < heads; head++) {
       Size offset = head * size * each, count = least(RUN, length - t);
-      fetch_head(stream + runs + t + RUN, offset, size * each);
+      fetch(&fetcher, RUN * size * each);
       for (Size b = 0; b < beams; b += 2) {
         const float *weights = scores + (head * beams + b) * room + t;
         float *to = results + b * inner + head * size;
@@ -116,8 +129,11 @@ INLINE void attend_cells(Type type, Size size, const Step *it, Size group, Size 
           mix_head(type, 1, size, weights, room, stream + runs + t, count, offset, to, inner);
       }
     }
-  for (Size i = 0; i < heads * beams; i++)
-    for (Size j = 0; j < size; j++) results[i % beams * inner + i / beams * size + j] *= factors[i];
+  for (Size head = 0; head < heads; head++)
+    for (Size b = 0; b < beams; b++) {
+      float *result = results + b * inner + head * size, factor = factors[head * beams + b];
+      EACH_VECTOR(i, n, size, store(result + i, load(result + i, n) * factor, n));
+    }
 }
 
 static void attend_group(void *data, size_t task) {
@@ -125,7 +141,7 @@ static void attend_group(void *data, size_t task) {
   const Step *it = &stepping->it;
   Size group = task / stepping->splits, split = task % stepping->splits, length = it->lengths[group] + it->appends;
   Size first = it->heads.heads * split / stepping->splits, heads = it->heads.heads * (split + 1) / stepping->splits - first;
-  const char **stream = malloc(sizeof *stream * (2 * length + 3 * RUN));
+  const char **stream = malloc(sizeof *stream * (2 * (length + RUN)));
   float *scores = malloc(4 * heads * it->beams * (length + RUN + LANES + 1));
   // Nearly every model has heads of 64, so those get loops of their own.
 #define ATTEND(type)                                                        \

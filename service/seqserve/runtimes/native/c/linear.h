@@ -17,27 +17,28 @@ typedef struct {
 
 // A layer norm; without a bias, a root-mean-square norm.
 static void normalize(const Linear *it, const float *x, float *y) {
-  Size width = it->matrix.inputs, whole = width / LANES * LANES;
+  Size width = it->matrix.inputs;
+  const float *weight = it->norm_weight, *bias = it->norm_bias;
   Floats sums = {0}, squares[2] = {0};
-  for (Size i = 0; it->norm_bias && i < width; i += LANES) sums += load(x + i, width - i);
-  float mean = sum_of(sums) / width, rest = 0;
-  for (Size i = 0; i < whole; i += LANES) {
-    Floats centred = load(x + i, LANES) - mean, sum = fused(centred, centred, squares[0]);
+  if (bias) EACH_VECTOR(i, n, width, sums += load(x + i, n));
+  float mean = sum_of(sums) / width;
+  EACH_VECTOR(i, n, width, {
+    store(y + i, load(x + i, n) - mean, n);
+    Floats centred = load(y + i, n), sum = fused(centred, centred, squares[0]);
     squares[0] = squares[1], squares[1] = sum;  // two chains, so that neither waits for the other
-  }
-  for (Size i = whole; i < width; i++) rest += (x[i] - mean) * (x[i] - mean);
-  float factor = 1 / sqrtf((sum_of(squares[0] + squares[1]) + rest) / width + it->epsilon);
-  for (Size i = 0; i < width; i += LANES) {
-    Floats scaled = (load(x + i, width - i) - mean) * factor * load(it->norm_weight + i, width - i);
-    if (it->norm_bias) scaled += load(it->norm_bias + i, width - i);
-    store(y + i, scaled, LANES);
-  }
+  });
+  float factor = 1 / sqrtf(sum_of(squares[0] + squares[1]) / width + it->epsilon);
+  EACH_VECTOR(i, n, width, {
+    Floats scaled = load(y + i, n) * factor * load(weight + i, n);
+    if (bias) scaled += load(bias + i, n);
+    store(y + i, scaled, n);
+  });
 }
 
 // The step between `levels` that reach the largest magnitude. Comparing bits lets NaN win, so that it is not lost.
 static float scale_of(const float *x, Size count, float levels) {
   Ints peaks = {0};
-  for (Size i = 0; i < count; i += LANES) peaks = larger_ints(peaks, (Ints)magnitude(load(x + i, count - i)));
+  EACH_VECTOR(i, n, count, peaks = larger_ints(peaks, (Ints)magnitude(load(x + i, n))));
   union {
     int32_t bits;
     float value;
@@ -50,15 +51,17 @@ static float scale_of(const float *x, Size count, float levels) {
 static void round_row(Product *product, Size row, const float *x) {
   Size width = product->it.matrix.inputs;
   float factor = 1 / (product->scales[row] = scale_of(x, width, 127));
-  Chunk *chunk = product->chunks + row / TILE * product->layout.chunks;
-  for (Size at = 0; at < width; at += CHUNK, chunk++) {
-    UNROLL(i, CHUNK / LANES) {
-      Size from = least(at + i * LANES, width);
-      store_as(INT8, (int8_t *)chunk->bytes[row % TILE] + i * LANES, load(x + from, width - from) * factor, LANES);
-    }
-    if (row % TILE == 0) chunk->energy = 0;
+  Chunk *chunks = product->chunks + row / TILE * product->layout.chunks;
+  Size place = row % TILE, count = product->layout.chunks;
+  memset(chunks[count - 1].bytes[place], 0, CHUNK);
+  EACH_VECTOR(i, n, width, {
+    int8_t *bytes = (int8_t *)chunks[(size_t)i / CHUNK].bytes[place] + (size_t)i % CHUNK;
+    store_as(INT8, bytes, load(x + i, n) * factor, LANES);
+  });
+  for (Size i = 0; i < count; i++) {
+    if (!place) chunks[i].energy = 0;
+    describe_chunk(chunks + i, place);
   }
-  for (Size i = product->layout.chunks; i; i--) describe_chunk(chunk - i, row % TILE);
 }
 
 // Lists the inputs that are positive, or NaN.
@@ -68,19 +71,14 @@ static void rectify_row(Product *product, Size row, const float *x) {
   float *values = kept->values;
   for (Size at = 0; at < width; at += 64) {
     uint64_t bits = 0;
-    for (Size i = at; i < least(at + 64, width); i += LANES)
-      bits |= (uint64_t)mask_bits(~(load(x + i, width - i) <= 0)) << (i - at);
+    EACH_VECTOR(i, n, least(64, width - at), bits |= (uint64_t)mask_bits(~(load(x + at + i, n) <= 0)) << i);
     for (; bits; bits &= bits - 1, count++) values[count] = x[kept->places[count] = at + __builtin_ctzll(bits)];
   }
   if (product->it.matrix.in_bytes) {
     float factor = 1 / (product->scales[row] = scale_of(values, count, 255));
-    Size before = count;
-    uint8_t *bytes = kept->values;
-    for (Size i = count = 0; i < before; i++) {
-      int32_t level = nearest(all(values[i] * factor))[0];
-      kept->places[count] = kept->places[i], bytes[count] = level;
-      count += level != 0;
-    }
+    int8_t *bytes = kept->values;  // unsigned, but stored as signed bytes that are 128 less
+    EACH_VECTOR(i, n, count, store_as(INT8, bytes + i, load(values + i, n) * factor - 128, n));
+    for (Size i = 0; i < count; i++) bytes[i] ^= INT8_MIN;
     for (; count % 4; count++) kept->places[count] = bytes[count] = 0;
   }
   kept->count = count;
@@ -232,13 +230,12 @@ static bool linear(const Linear *it, void *threads) {
 // Bytes with one scale for each column.
 static void quantize_columns(const float *x, Size rows, Size width, int8_t *bytes, float *scales) {
   memset(scales, 0, 4 * width);
-  for (Size row = 0; row < rows; row++)
-    for (Size i = 0; i < width; i += LANES) {
-      Ints size = (Ints)magnitude(load(x + row * width + i, width - i));
-      store(scales + i, (Floats)larger_ints(size, (Ints)load(scales + i, width - i)), width - i);
-    }
+  for (const float *row = x; row < x + rows * width; row += width)
+    EACH_VECTOR(i, n, width, {
+      Ints peaks = larger_ints((Ints)magnitude(load(row + i, n)), (Ints)load(scales + i, n));
+      store(scales + i, (Floats)peaks, n);
+    });
   for (Size i = 0; i < width; i++) scales[i] = (scales[i] < 1e-12f ? 1e-12f : scales[i]) * (1.0f / 127);
-  for (Size row = 0; row < rows; row++)
-    for (Size i = 0; i < width; i += LANES)
-      store_as(INT8, bytes + row * width + i, load(x + row * width + i, width - i) / load(scales + i, width - i), width - i);
+  for (Size at = 0; at < rows * width; at += width)
+    EACH_VECTOR(i, n, width, store_as(INT8, bytes + at + i, load(x + at + i, n) / load(scales + i, n), n));
 }

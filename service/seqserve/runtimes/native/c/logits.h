@@ -12,7 +12,7 @@ static void log_softmax(float *row, Size size) {
     prefetch(row, 4 * (size + i));  // the next row
   }
   float log_total = logf(sum_of(total + exponential(rest - peak)));
-  for (Size i = 0; i < size; i += LANES) store(row + i, load(row + i, size - i) - peak - log_total, size - i);
+  EACH_VECTOR(i, n, size, store(row + i, load(row + i, n) - peak - log_total, n));
 }
 
 // The `count` highest values, highest first, and their columns. Of equals the earliest wins, and NaN beats all.

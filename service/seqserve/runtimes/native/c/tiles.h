@@ -109,8 +109,8 @@ INLINE void byte_loop(int rows, const Chunk *x, Size chunks, const Ints *panel, 
           "vpbroadcastd %[x], %[input]\n"
           "vpmaddubsw %[input], %[left], %[product]\n"
           "vpmaddubsw %[input], %[right], %[input]\n"
-          "vpaddw %[product], %[a], %[a]\n"
-          "vpaddw %[input], %[b], %[b]"
+          "vpaddw %[input], %[b], %[b]\n"
+          "vpaddw %[product], %[a], %[a]"
           : [a] "+x"(sums[row][0]), [b] "+x"(sums[row][1]), [input] "=&x"(input), [product] "=&x"(product)
           : [x] "m"(x->bytes[row][i]), [left] "x"(left), [right] "x"(right));
     }

@@ -138,6 +138,15 @@ INLINE void store_as(Type type, void *at, Floats x, Size count) {
   count < LANES ? store_part(type, at, x, count) : store_whole(type, at, x);
 }
 
+// Runs a statement for each vector of `count` numbers, where `n` of them start at `i`. Whole vectors get a loop of
+// their own, in which `n` is a constant.
+#define EACH_VECTOR(i, n, count, ...)                                                                   \
+  do {                                                                                                  \
+    Size i = 0, total_ = (count);                                                                       \
+    _Pragma("GCC unroll 2") for (const Size n = LANES; i + LANES <= total_; i += LANES) { __VA_ARGS__; } \
+    for (const Size n = total_ - i; i < total_; i += LANES) { __VA_ARGS__; }                            \
+  } while (0)
+
 INLINE Floats load(const float *at, Size count) { return load_as(FLOAT, at, count); }
 INLINE void store(float *at, Floats x, Size count) { store_as(FLOAT, at, x, count); }
 

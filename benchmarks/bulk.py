@@ -3,14 +3,14 @@
 Both sides get the same model, inputs, precision, cores and decoding options, and both tokenise and detokenise.
 """
 
+import argparse
 import json
 import statistics
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import psutil
 import sacrebleu
 
 from benchmarks import harness
@@ -20,13 +20,20 @@ HEADER = ["Precision", "Beams", "Decoder", "Inputs/s", "Tokens/s", "BLEU", "Our 
 _INPUTS_A_REQUEST = 4096
 
 
-def through_http(server, texts: list[str], options: dict) -> Run:
-    began, outputs = time.perf_counter(), []
-    for start in range(0, len(texts), _INPUTS_A_REQUEST):
-        request = {"input": texts[start : start + _INPUTS_A_REQUEST], **options}
-        outputs += server.http.post("/v1/generate", json=request, timeout=None).raise_for_status().json()["outputs"]
-    seconds, ids = time.perf_counter() - began, [each["token_ids"] for each in outputs]
-    return Run([each["text"] for each in outputs], ids, seconds, harness.pss(psutil.Process(server.process.pid)))
+def through_http(store: Path, texts: list[str], options: dict) -> Run:
+    """On a fresh server, with its peak memory."""
+
+    def send() -> tuple[list[dict], float]:
+        began, outputs = time.perf_counter(), []
+        for start in range(0, len(texts), _INPUTS_A_REQUEST):
+            request = {"input": texts[start : start + _INPUTS_A_REQUEST], **options}
+            response = server.http.post("/v1/generate", json=request, timeout=None)
+            outputs += response.raise_for_status().json()["outputs"]
+        return outputs, time.perf_counter() - began
+
+    with harness.serving(store) as server:
+        (outputs, seconds), peak = harness.with_peak_memory(server, send)
+    return Run([each["text"] for each in outputs], [each["token_ids"] for each in outputs], seconds, peak)
 
 
 def best_setting(peer, texts: list[str], options: dict, batches: list[int]) -> Setting:
@@ -55,7 +62,20 @@ def _has_avx512() -> bool:
     return __cpu_features__.get("AVX512_SKX", False)
 
 
-def compare(args, server, store, precision: str, beams: int) -> list[list[str]]:
+@dataclass
+class Result:
+    """One decoder's figures, with the median of its times."""
+
+    inputs_per_second: float
+    tokens_per_second: float
+    bleu: float | None
+    same_as_ours: int  # outputs
+    memory: int
+    settings: str
+
+
+def compare(args: argparse.Namespace, precision: str, beams: int) -> dict[str, Result]:
+    store = harness.exported(args.model, precision)
     texts = [args.prefix + line for line in harness.lines(args.source, args.lines)]
     options = {"num_beams": beams, "max_new_tokens": 256, "early_stopping": beams > 1} | args.options
     peer = partial(with_ctranslate2, harness.converted(args.model), max(store.glob("*/*/tokenizer.json")), precision)
@@ -66,7 +86,7 @@ def compare(args, server, store, precision: str, beams: int) -> list[list[str]]:
         remembered.write_text(json.dumps(vars(best_setting(peer, texts, options, batches))))
     settings = {"seqserve": "defaults", "CTranslate2": Setting(**json.loads(remembered.read_text()))}
     sides = {
-        "seqserve": partial(through_http, server, texts, options),
+        "seqserve": partial(through_http, store, texts, options),
         "CTranslate2": partial(isolated, peer, settings["CTranslate2"], texts, options),
     }
     if args.transformers and precision == "float32":
@@ -76,24 +96,31 @@ def compare(args, server, store, precision: str, beams: int) -> list[list[str]]:
         )
     rounds = [{name: run() for name, run in sides.items()} for _ in range(args.runs)]
 
-    seconds = {name: statistics.median(each[name].seconds for each in rounds) for name in sides}
     references = [harness.lines(args.references, args.lines)] if args.references else None
-    return [
+    results = {}
+    for name, run in rounds[-1].items():
+        seconds = statistics.median(each[name].seconds for each in rounds)
+        bleu = sacrebleu.corpus_bleu(run.texts, references).score if references else None
+        same = sum(map(list.__eq__, run.ids, rounds[-1]["seqserve"].ids))
+        speeds = len(texts) / seconds, sum(map(len, run.ids)) / seconds
+        results[name] = Result(*speeds, bleu, same, run.memory, str(settings[name]))
+    rows = [
         [
-            *(precision, str(beams), name),
-            f"{len(texts) / seconds[name]:.3g}",
-            f"{sum(map(len, run.ids)) / seconds[name]:.0f}",
-            f"{sacrebleu.corpus_bleu(run.texts, references).score:.2f}" if references else "",
-            f"{sum(map(list.__eq__, run.ids, rounds[-1]['seqserve'].ids))}/{len(texts)}",
-            f"{run.memory / 1e6:.0f}",
-            f"{seconds['CTranslate2'] / seconds[name]:.2f}",
-            str(settings[name]),
+            *(precision, str(beams), name, f"{each.inputs_per_second:.3g}", f"{each.tokens_per_second:.0f}"),
+            *(
+                f"{each.bleu:.2f}" if references else "",
+                f"{each.same_as_ours}/{len(texts)}",
+                f"{each.memory / 1e6:.0f}",
+            ),
+            *(f"{each.tokens_per_second / results['CTranslate2'].tokens_per_second:.2f}", each.settings),
         ]
-        for name, run in rounds[-1].items()
+        for name, each in results.items()
     ]
+    harness.show(HEADER, rows)
+    return results
 
 
-def main() -> None:
+def arguments() -> argparse.ArgumentParser:
     parser = harness.arguments(__doc__)
     parser.add_argument("references", nargs="?", type=Path, help="the right output for each line, for BLEU")
     parser.add_argument("--precision", nargs="+", default=["int8", "float32"])
@@ -102,12 +129,14 @@ def main() -> None:
     parser.add_argument("--tune", action="store_true", help="search CTranslate2's settings again")
     parser.add_argument("--batches", nargs="+", type=int, help="the batch sizes to search")
     parser.add_argument("--transformers", action="store_true", help="measure transformers.generate too, in float32")
-    args = parser.parse_args()
+    return parser
+
+
+def main() -> None:
+    args = arguments().parse_args()
     for precision in args.precision:
-        store = harness.exported(args.model, precision)
-        with harness.serving(store) as server:
-            for beams in args.beams:
-                harness.show(HEADER, compare(args, server, store, precision, beams))
+        for beams in args.beams:
+            compare(args, precision, beams)
 
 
 if __name__ == "__main__":

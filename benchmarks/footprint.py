@@ -3,7 +3,6 @@
 import statistics
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from pathlib import Path
 
@@ -37,17 +36,13 @@ async def send(url: str, route: str, requests: list[dict], clients: int) -> Meas
 def run(store: Path, route: str, requests: list[dict], clients: int) -> tuple[float, float, float, float]:
     """On a fresh server: the seconds until it is ready and for the work, and its bytes when idle and at most."""
     began = time.perf_counter()
-    with harness.serving(store) as server, ThreadPoolExecutor(1) as thread:
+    with harness.serving(store) as server:
         wait_for(lambda: server.http.get("/health/ready").is_success)
         ready = time.perf_counter() - began
-        process = psutil.Process(server.process.pid)
-        readings = [harness.pss(process)]
-        work = thread.submit(uvloop.run, send(server.url, route, requests, clients))
-        while not work.done():
-            time.sleep(0.5)
-            readings.append(harness.pss(process))
-    assert not work.result().failures, work.result().failures
-    return ready, work.result().seconds, readings[0], max(readings)
+        idle = harness.pss(psutil.Process(server.process.pid))
+        result, peak = harness.with_peak_memory(server, lambda: uvloop.run(send(server.url, route, requests, clients)))
+    assert not result.failures, result.failures
+    return ready, result.seconds, idle, peak
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import psutil
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.server import Server, serve
+from benchmarks.server import Server, T, serve
 
 MODEL = "google-t5/t5-small"
 PREFIX = "translate English to German: "
@@ -68,6 +69,17 @@ def pss(process: psutil.Process) -> int:
         with suppress(psutil.NoSuchProcess):
             total += each.memory_full_info().pss
     return total
+
+
+def with_peak_memory(server: Server, work: Callable[[], T]) -> tuple[T, int]:
+    """What `work` returns, and the server's highest `pss` meanwhile, read twice a second."""
+    process, peak = psutil.Process(server.process.pid), 0
+    with ThreadPoolExecutor(1) as thread:
+        result = thread.submit(work)
+        while not result.done():
+            wait([result], 0.5)
+            peak = max(peak, pss(process))
+    return result.result(), peak or pss(process)
 
 
 def alternate(runs: int, sides: Mapping[str, Callable[[], float]]) -> dict[str, float]:

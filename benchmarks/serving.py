@@ -36,6 +36,7 @@ from seqserve.bench.load import Call, Measurement, closed_loop, random_arrivals
 
 Side = Callable[[], AbstractContextManager[str]]  # runs a server, and gives its URL
 Load = Callable[[list[Call]], Awaitable[Measurement]]
+Figures = dict[str, tuple[float, float]]  # ours and the peer's
 
 CLIENTS = 64
 
@@ -83,21 +84,22 @@ def measure(url: str, route: str, requests: list[dict], load: Load) -> Measureme
     return result
 
 
-def compare(sides: Mapping[str, Side], route: str, requests: list[dict], load: Load, runs: int) -> None:
+def compare(sides: Mapping[str, Side], route: str, requests: list[dict], load: Load, runs: int) -> Figures:
     """The sides take turns. Only the one being measured is running, since an idle server may poll."""
     results = {name: [] for name in sides}
     for _ in range(runs):
         for name, side in sides.items():
             with side() as url:
                 results[name].append(measure(url, route, requests, load))
-    rows = []
+    rows, figures = [], {}
     for figure in ("requests_per_second", "tokens_per_second", "p50_ms", "p99_ms"):
         series = [[getattr(run, figure) for run in each] for each in results.values()]
-        mine, theirs = map(statistics.median, series)
+        mine, theirs = figures[figure] = tuple(map(statistics.median, series))
         if mine:
             cells = [f"{statistics.median(each):,.1f} ({min(each):,.0f} to {max(each):,.0f})" for each in series]
             rows.append([figure, *cells, f"{theirs / mine if figure.endswith('_ms') else mine / theirs:.2f}"])
     harness.show([f"{len(requests):,} requests", *sides, "Our advantage"], rows)
+    return figures
 
 
 class Benchmarks:
@@ -110,18 +112,20 @@ class Benchmarks:
             print("CTranslate2 has not been tuned for this machine. For a fair result, run benchmarks.bulk first.")
         self._setting = Setting(**json.loads(tuned.read_text())) if tuned.exists() else Setting(32, harness.cores(), 1)
 
-    def clients(self) -> None:
+    def clients(self) -> Figures:
         load = partial(closed_loop, clients=CLIENTS)
-        compare(self._sides(CLIENTS), "generate", self._requests(1), load, self._args.runs)
+        return compare(self._sides(CLIENTS), "generate", self._requests(1), load, self._args.runs)
 
-    def arrivals(self) -> None:
+    def arrivals(self) -> Figures:
         rate = 0.6 * (self._args.peer_bulk or self._peer_bulk())
         print(f"{rate:.1f} arrivals a second")
         load = partial(random_arrivals, rate=rate)
-        compare(self._sides(CLIENTS), "generate", self._requests(0.6), load, self._args.runs)
+        return compare(self._sides(CLIENTS), "generate", self._requests(0.6), load, self._args.runs)
 
-    def single(self) -> None:
-        compare(self._sides(1), "generate", self._requests(0.05), partial(closed_loop, clients=1), self._args.runs)
+    def single(self) -> Figures:
+        return compare(
+            self._sides(1), "generate", self._requests(0.05), partial(closed_loop, clients=1), self._args.runs
+        )
 
     def tensor(self) -> None:
         rows = np.random.default_rng(0).standard_normal((256, 1, 16)).round(4).tolist()

@@ -1,6 +1,8 @@
 """The CPU time that the server's own processes spend on a one-sentence request, with 64 clients.
 
-Workers are not counted. With --baseline, the `service` folder of another checkout, that one runs in the same turns.
+Workers are not counted. They replay the model's answers at a GPU's pace (replay/), unless --real is given: a CPU model
+leaves the server mostly asleep, and waking then costs more than the requests. With --baseline, another checkout runs
+in the same turns.
 """
 
 import os
@@ -47,35 +49,49 @@ def main() -> None:
     parser = harness.arguments(__doc__)
     parser.add_argument("--baseline", type=Path, help="the `service` folder of another checkout")
     parser.add_argument("--store", type=Path, help="a store that both can read; by default --model is exported in int8")
+    parser.add_argument("--real", action="store_true", help="let the model do its work")
     parser.add_argument("--cases", default="http:translate,http:generate,grpc:translate")
     parser.set_defaults(lines=500)
     arguments = parser.parse_args()
-    older = {"PYTHONPATH": str(arguments.baseline)} if arguments.baseline else {}
+    baseline = [str(arguments.baseline)] if arguments.baseline else []
     if not (store := arguments.store):
-        store = harness.WORK / f"{Path(arguments.model).name}-int8-{'baseline' if older else 'requests'}"
-        export = ["export", arguments.model, "--store", store, "--precision", "int8"]
-        subprocess.run([sys.executable, "-m", "seqserve", *export], env=os.environ | older, check=True)
+        store = harness.WORK / f"{Path(arguments.model).name}-int8-overhead{len(baseline)}"
+        export = [sys.executable, "-m", "seqserve", "export", arguments.model, "--store", store, "--precision", "int8"]
+        subprocess.run(export, env=os.environ | {"PYTHONPATH": "".join(baseline)}, check=True)
+    recording = harness.WORK / f"{Path(arguments.model).name}-answers.jsonl"
+    recording.parent.mkdir(parents=True, exist_ok=True)
+    recording.touch()
 
-    # Each run has sentences of its own, so that nothing is gained by remembering one.
-    lines = harness.lines(arguments.source, (arguments.runs + 1) * arguments.lines)
-    warming, *runs = (lines[start :: arguments.runs + 1] for start in range(arguments.runs + 1))
+    def server(path: list[str], frontends: int, workers: str = "1"):
+        env = {"PYTHONPATH": os.pathsep.join(path), "SEQSERVE_FRONTENDS": str(frontends)}
+        if not arguments.real:
+            env |= {"REPLAY": str(recording), "SEQSERVE_WORKERS": workers}
+            env["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).with_name("replay")), *path])
+        return serve(store, env=env)
+
+    # Each run has sentences of its own, so that a server gains nothing by remembering one.
+    lines = harness.lines(arguments.source, CLIENTS + arguments.runs * arguments.lines)
+    warming, runs = lines[:CLIENTS], [lines[CLIENTS + run :: arguments.runs] for run in range(arguments.runs)]
     forms = {
         "translate": lambda line: {"text": [line], "source": "en", "target": "de"},
         "generate": lambda line: {"input": [arguments.prefix + line]},
     }
-    sides = {"baseline": older} if older else {}
-    sides |= {"one process": {"SEQSERVE_FRONTENDS": "1"}, "two front ends": {"SEQSERVE_FRONTENDS": "2"}}
+    sides = {"baseline": (baseline, 1)} if baseline else {}
+    sides |= {"one process": ([], 1), "two front ends": ([], 2)}
     rows = []
-    with ExitStack() as stack:
-        servers = {name: stack.enter_context(serve(store, env=env)) for name, env in sides.items()}
-        for protocol, route in (case.split(":") for case in arguments.cases.split(",")):
-            costs = {name: [] for name in servers}
-            for sample in [warming[:CLIENTS], *runs]:
-                for name, server in servers.items():
-                    costs[name].append(cost(server, protocol, route, [*map(forms[route], sample)]))
-            totals = [statistics.median(total for total, _ in each[1:]) for each in costs.values()]
-            supervisor = statistics.median(first for _, first in costs["two front ends"][1:])
-            rows.append([f"{route}, {protocol}", *(f"{ms:.3f}" for ms in [*totals, supervisor])])
+    for protocol, route in (case.split(":") for case in arguments.cases.split(",")):
+        for path in [] if arguments.real else [[], baseline][: 1 + len(baseline)]:
+            with server(path, 1, workers="") as recorder:
+                cost(recorder, protocol, route, [*map(forms[route], lines)])
+        costs = {name: [] for name in sides}
+        with ExitStack() as stack:
+            servers = {name: stack.enter_context(server(*side)) for name, side in sides.items()}
+            for sample in [warming, *runs]:
+                for name, running in servers.items():
+                    costs[name].append(cost(running, protocol, route, [*map(forms[route], sample)]))
+        totals = [statistics.median(total for total, _ in each[1:]) for each in costs.values()]
+        supervisor = statistics.median(first for _, first in costs["two front ends"][1:])
+        rows.append([f"{route}, {protocol}", *(f"{ms:.2f}" for ms in [*totals, supervisor])])
     harness.show(["ms of CPU a request", *sides, "of which the supervisor"], rows)
 
 

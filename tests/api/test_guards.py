@@ -46,7 +46,7 @@ def status_of(method, *arguments, **keywords):
 
 @pytest.mark.parametrize("route", ROUTES, ids=lambda route: route.path)
 def test_every_route_needs_a_key_but_health_metrics_and_what_clients_open_without_one(guarded, route):
-    verb, path = route.verbs.split()[0], route.path.format(name="absent", version="1", file="absent")
+    verb, path = route.verbs.split()[0], route.path.format(name="absent", version="1", file="absent", id="absent")
     is_open = route.path in OPEN_PATHS or path.endswith(("/live", "/ready"))
     refusal = 403 if path in ("/translate", "/detect", "/v2/translate", "/v2/languages", "/v2/usage") else 401
     for key in (None, "Bearer wrong", "Bearer user-ke", "Bearer ", "Basic user-key"):

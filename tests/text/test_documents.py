@@ -3,8 +3,9 @@
 import pytest
 
 from seqserve.text.document import Document
-from seqserve.text.segment import Output
+from seqserve.text.faults import Fault
 from seqserve.text.sentences import sentences
+from seqserve.text.steps import Output
 
 
 @pytest.mark.parametrize(
@@ -89,8 +90,15 @@ def test_a_long_sentence_that_the_model_loses_its_way_in_is_translated_in_halves
         "The old baker opened his shop in {village} at six,",
         "and the teacher drove to school with her old dog.",
     )
-    result = pipeline.translate(f"{first} {second}", lambda text: Output([text[:70].upper()], astray=len(text) > 70))
-    assert result == f"{first} {second}".upper().replace("{VILLAGE}", "{village}")
+    model = {
+        "The old baker opened his shop in X1 at six,": "Der alte Bäcker öffnete um sechs seinen Laden in X1.",
+        second: ", und die Lehrerin fuhr mit ihrem alten Hund zur Schule.",
+    }
+    result = pipeline.translate(f"{first} {second}", lambda text: model.get(text, "Der Laden in X1."), checks="repair")
+    assert result == (
+        "Der alte Bäcker öffnete um sechs seinen Laden in {village}, "
+        "und die Lehrerin fuhr mit ihrem alten Hund zur Schule."
+    )
 
 
 def test_a_cut_sentence_gains_no_full_stops(pipeline):
@@ -116,7 +124,7 @@ def test_a_million_characters_with_no_end_in_sight_are_split(pipeline, format, u
 
 def test_an_empty_translation_gives_way_to_its_source_with_a_warning(pipeline):
     document = pipeline.document("We won. It rained. We left.", lambda source: "" if "rained" in source else "Wort.")
-    assert document.result() == Output(["Wort. It rained. Wort."], empty=True)
+    assert (document.texts(), document.faults) == (["Wort. It rained. Wort."], {Fault.EMPTY: 1})
     [warning] = document.warnings()
     assert "segment 2 of 3 was empty" in warning
 

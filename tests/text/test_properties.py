@@ -8,7 +8,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from seqserve.text.segment import Output
+from seqserve.text.faults import Fault
+from seqserve.text.steps import Output
 
 seeded = settings(max_examples=120, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 
@@ -38,7 +39,7 @@ MODELS = {
     "reverses": lambda text: " ".join(reversed(text.split())),
     "forgets": lambda text: "Wort",
     "stutters": lambda text: f"{text} {text}",
-    "strays": lambda text: Output(["Wort"], astray=True),
+    "never ends": lambda text: Output(["Wort"], frozenset([Fault.CUT])),
     "is silent": lambda text: "",
     "writes markup": lambda text: f"<script>{text}</p> & <!--",
 }
@@ -68,14 +69,14 @@ trees = st.recursive(
 @given(text=anything, split=splits)
 def test_an_identity_translator_returns_any_text_unchanged(pipeline, format, text, split):
     assert "".join(map(str, pipeline.parts(text, format=format, split=split))) == text
-    assert pipeline.translate(text, lambda source: source, format=format, split=split) == text
+    assert pipeline.translate(text, lambda source: source, format=format, split=split, checks="warn") == text
 
 
 @pytest.mark.parametrize("format", ["text", "html"])
 @seeded
 @given(text=anything, model=models, split=st.sampled_from(["sentences", "none"]))
 def test_line_breaks_and_outer_white_space_survive_any_model(pipeline, format, text, model, split):
-    result = pipeline.translate(text, MODELS[model], format=format, split=split)
+    result = pipeline.translate(text, MODELS[model], format=format, split=split, checks="repair")
     assert Counter(re.findall("[\r\n\u2028\t]", result)) == Counter(re.findall("[\r\n\u2028\t]", text))
     assert result.startswith(text[: len(text) - len(text.lstrip())])
     assert result.endswith(text[len(text.rstrip()) :])
@@ -84,7 +85,7 @@ def test_line_breaks_and_outer_white_space_survive_any_model(pipeline, format, t
 @seeded
 @given(words=st.lists(st.sampled_from([*WORDS, *PROTECTED, ".", ",", "\n"])), model=models, split=splits)
 def test_protected_spans_come_back_once_each_from_any_model(pipeline, words, model, split):
-    result = pipeline.translate(" ".join(words), MODELS[model], split=split)
+    result = pipeline.translate(" ".join(words), MODELS[model], split=split, checks="repair")
     assert {span: result.count(span) for span in PROTECTED} == {span: words.count(span) for span in PROTECTED}
 
 

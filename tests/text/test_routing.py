@@ -58,7 +58,13 @@ def test_a_text_in_the_target_language_comes_back_with_a_warning(translate):
 
 
 @pytest.mark.parametrize(
-    "fields", [{"target": "ja"}, {"source": "fr", "target": "it"}, {"target": "fr", "model": "marian"}, {"target": ""}]
+    "fields",
+    [
+        {"target": "ja"},
+        {"source": "fr", "target": "it", "pivot": False},
+        {"target": "fr", "model": "marian"},
+        {"target": ""},
+    ],
 )
 def test_an_unserved_pair_is_refused_with_those_that_are_served(translate, fields):
     reply = translate(**fields)

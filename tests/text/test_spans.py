@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.checkpoints import exported
-from tests.text.conftest import Pipeline
+from tests.support.pipeline import Pipeline
 
 SPANS = {
     "placeholders": [
@@ -22,7 +22,7 @@ SPANS = {
             "[NAME]",
             ":name",
         ),
-        *("$(pwd)", "__NAME__", "<0>", "&nbsp;", "{n, plural, one {# {unit}} other {# more}}"),
+        *("$(pwd)", "__NAME__", "<0>", "&nbsp;"),
     ],
     "links": ["https://a.org/x_(y)?b=1&c=2#d", "www.a.de/b", "example.com", "ftp://10.0.0.1:21/a", "mailto:a@b.org"],
     "addresses": ["first.last+tag@mail.example.co.uk", "@anna", "#topic", "192.168.0.1"],

@@ -122,7 +122,7 @@ def test_a_stream_gives_segments_in_order_that_add_up_to_the_reply(server):
 
 
 def test_a_short_request_is_answered_while_a_million_characters_are_translated(server):
-    text = ("The old house by the river is very big and the garden is full of trees. " * 14000)[:1_000_000]
+    text = "".join(f"The old house by the river has {n} rooms and a garden. " for n in range(18000))[:1_000_000]
     request = {"text": text, "target": "de", "stream": True}
     with server.http.stream("POST", "/v1/translate", json=request) as document:
         events = document.iter_lines()

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache
+from pathlib import Path
 
 from seqserve.contracts.glossaries import Dictionary, Glossary, GlossaryInfo, GlossaryList
 from seqserve.contracts.settings import Settings
@@ -29,10 +30,6 @@ class Termbase:
         fitting = (terms for *pair, terms in self._dictionaries if all(map(_fits, pair, (source, target))))
         return next(fitting, None)
 
-    def sources(self, target: str) -> list[str]:
-        """The languages that it names as sources for `target`."""
-        return [source for source, own, _ in self._dictionaries if source and _fits(own, target)]
-
     def require(self, source: str | None, target: str) -> Terms:
         if (terms := self.terms(source, target)) is not None:
             return terms
@@ -46,8 +43,8 @@ class Glossaries:
 
     def __init__(self, settings: Settings) -> None:
         self._most_terms = settings.max_glossary_terms
-        self._folder = GlossaryFolder(settings.data_folder / "glossaries")
-        self._loaded = lru_cache(maxsize=8)(self._load)
+        self._path = settings.data_folder / "glossaries"
+        self._folder = GlossaryFolder(self._path)
 
     async def create(self, name: str, dictionaries: Sequence[Dictionary]) -> GlossaryInfo:
         await asyncio.to_thread(self._check, name, dictionaries)
@@ -77,14 +74,11 @@ class Glossaries:
     async def open(self, glossary: Mapping[str, str] | str) -> Termbase:
         """A request's `glossary`."""
         if isinstance(glossary, str):
-            return await asyncio.to_thread(lambda: self._loaded(glossary, self._folder.revision(glossary)))
+            return await asyncio.to_thread(lambda: _loaded(self._path, glossary, self._folder.revision(glossary)))
         dictionaries = [Dictionary.model_construct(entries=dict(glossary))]
         if len(glossary) > _INLINE_TERMS:
             return await asyncio.to_thread(self._check, "", dictionaries)
         return self._check("", dictionaries)
-
-    def _load(self, id: str, revision: Hashable) -> Termbase:
-        return Termbase(self._folder.read(id).dictionaries)
 
     def _check(self, name: str, dictionaries: Sequence[Dictionary]) -> Termbase:
         entries = [own.entries for own in dictionaries]
@@ -101,6 +95,11 @@ class Glossaries:
             if not languages.is_language(code):
                 raise InvalidRequest(f"{quote(code)} is not a language's code; give one such as 'de' or 'pt-BR'.")
         return Termbase(dictionaries)
+
+
+@lru_cache(maxsize=8)
+def _loaded(folder: Path, id: str, revision: Hashable) -> Termbase:
+    return Termbase(GlossaryFolder(folder).read(id).dictionaries)
 
 
 def _fits(own: str | None, asked: str | None) -> bool:

@@ -1,7 +1,8 @@
-"""Which of the languages on offer a text is in."""
+"""Which language a text is in."""
 
-from collections.abc import Sequence
-from functools import cache
+import re
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache, lru_cache
 from threading import Lock
 from typing import TYPE_CHECKING
 
@@ -12,29 +13,75 @@ from seqserve.text.languages import parse
 if TYPE_CHECKING:
     from py3langid.langid import LanguageIdentifier
 
-_SAMPLE = 1000  # characters; more do not change the answer
-_NOT_PROSE = regex.compile(r"<[^<>]*>|\{[^{}]*\}|&#?\w+;|(?<!\S)\S*(?:://|@)\S*")
+SAMPLE = 1000  # characters; more do not change the answer
+WORD = re.compile(r"[^\W\d_]+")
+
+_NOT_PROSE = regex.compile(r"<[^<>]*>|\{[^{}]*\}|&#?\w+;|(?<!\S)\S*(?:://|@)\S*|\bX\d+|\p{M}{8,}|[\ufdd0-\ufdef]")
 _NATIONAL_ENCODINGS = {"Hans": "gb2312", "Hant": "big5"}
+_EXPECTED_ODDS = 10  # before a text is read, of a language that is served against one that is not
+_MOST_OTHERS = 3
+_SHORT_WORD = 3  # letters
+# A language's probability, among some 140, given one word.
+_TYPICAL = 0.04
+_TELLING = 0.1
 _loading = Lock()
 
 
-def detect(text: str, candidates: Sequence[str]) -> list[tuple[str, float]]:
-    """The candidates, likeliest first, with confidences that add up to 1.
+def detect(text: str, expected: Sequence[str]) -> list[tuple[str, float]]:
+    """The expected languages and the likeliest others, likeliest first, with their probabilities among all.
 
-    The first call with several candidates loads the detector, which takes a second and 75 MB: use a thread.
+    The first call loads the detector, which takes a second and 75 MB: use a thread.
     """
-    candidates = list(dict.fromkeys(candidates))
-    if len(candidates) < 2:
-        return [(candidate, 1.0) for candidate in candidates]
-    sample = " ".join(_NOT_PROSE.sub(" ", text[: 4 * _SAMPLE]).split())[:_SAMPLE]
-    likelihoods = {parse(language).language: likelihood for language, likelihood in load().rank(sample)}
+    sample = " ".join(_NOT_PROSE.sub(" ", text[: 4 * SAMPLE]).split())[:SAMPLE]
+    others = likelihoods(sample)
+    codes = {code: parse(code) for code in expected}
     # The detector knows languages, not scripts, so the script decides between zh-Hans and zh-Hant.
-    scores = [
-        likelihoods.get(code.language, 0.0) * (0.01 + _share_in_script(sample, code.script)) + 1e-30
-        for code in map(parse, candidates)
-    ]
-    ranking = [(candidate, score / sum(scores)) for candidate, score in zip(candidates, scores, strict=True)]
-    return sorted(ranking, key=lambda entry: -entry[1])
+    shares = {script: 0.01 + _share_in_script(sample, script) for script in {code.script for code in codes.values()}}
+    totals: dict[str, float] = {}
+    for code in codes.values():
+        totals[code.language] = totals.get(code.language, 0) + shares[code.script]
+    scores = {
+        tag: _EXPECTED_ODDS * others.get(code.language, 0.0) * shares[code.script] / totals[code.language]
+        for tag, code in codes.items()
+    }
+    rest = [(language, likelihood) for language, likelihood in others.items() if language not in totals]
+    total = sum(scores.values()) + max(1 - sum(others.get(language, 0) for language in totals), 1e-30)
+    ranking = sorted([*scores.items(), *rest[:_MOST_OTHERS]], key=lambda entry: -entry[1])
+    return [(code, score / total) for code, score in ranking]
+
+
+def likelihoods(text: str) -> dict[str, float]:
+    """Of every language that the detector knows, likeliest first."""
+    languages = _languages()
+    found: dict[str, float] = {}
+    for label, likelihood in load().rank(text):
+        if label in languages:
+            found.setdefault(languages[label], likelihood)
+    return found
+
+
+def knows(language: str) -> bool:
+    return language in _known()
+
+
+def words(text: str) -> set[str]:
+    """In lower case."""
+    return set(WORD.findall(text.lower()))
+
+
+def is_plainly(language: str, found: Iterable[str], rival: str) -> bool:
+    """Whether a sentence's short words, in lower case, settle it. That costs a twentieth of `likelihoods`."""
+    own = other = 0
+    for word in found:
+        if len(word) <= _SHORT_WORD:
+            typical, possible = _profile(word)
+            own += 1 if language in typical else -2 if possible and language not in possible else 0
+            other += rival in typical and language not in typical
+    return own > other
+
+
+def is_loaded() -> bool:
+    return bool(_identifier.cache_info().currsize)
 
 
 def load() -> "LanguageIdentifier":
@@ -42,11 +89,31 @@ def load() -> "LanguageIdentifier":
         return _identifier()
 
 
+@lru_cache(maxsize=1 << 13)
+def _profile(word: str) -> tuple[Collection[str], Collection[str]]:
+    """The languages that a word is typical of, and all that it may be in, unless it rules out none."""
+    found = likelihoods(f" {word} ")
+    best = max(found.values())
+    typical = tuple(language for language, own in found.items() if own > max(_TYPICAL, best / 3))
+    return typical, {language for language, own in found.items() if own >= best / 20} if best > _TELLING else ()
+
+
 @cache
 def _identifier() -> "LanguageIdentifier":
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+
+
+@cache
+def _languages() -> dict[str, str]:
+    """By the detector's labels, without the one for no language."""
+    return {label: parse(label).language for label in load().labels if label != "zxx"}
+
+
+@cache
+def _known() -> Collection[str]:
+    return frozenset(_languages().values())
 
 
 def _share_in_script(sample: str, script: str | None) -> float:

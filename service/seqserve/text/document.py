@@ -1,64 +1,105 @@
 """A text's translation, put together in order as its segments finish in any order."""
 
+from collections import deque
+from dataclasses import dataclass
+from io import StringIO
+
 import regex
 
+from seqserve.contracts.schema import FlaggedSpan
+from seqserve.text.faults import Fault, flags
 from seqserve.text.marked import UNSPACED
-from seqserve.text.segment import Output, join
+from seqserve.text.steps import Output
 
 # Chinese sentences follow each other without a space, and their English translations must not.
 _UNSPACED_END = regex.compile(rf"[{UNSPACED}。！？，、；：」』）]")
 _SPACED_END = regex.compile(rf"(?V1)[\w.!?,;:\"”’)--{UNSPACED}]")
+_MOST_LISTED = 10
+
+
+@dataclass(slots=True)
+class Place:
+    """For a segment's result."""
+
+    ending: str  # its source's last character
+    result: Output | None = None
 
 
 class Document:
-    def __init__(self) -> None:
-        self._parts: list[Output | None] = []
-        self._sources: dict[int, str] = {}  # each segment's last character, by its place in `_parts`
-        self._given = 0
+    """It holds only text for what is final, so that its size is that of the translation."""
+
+    def __init__(self, ranks: int = 1, most_flagged: int = 1000) -> None:
+        """`ranks` counts the translation and its alternatives."""
+        self._texts = [StringIO() for _ in range(ranks)]
+        self._pending: deque[str | Place] = deque()
+        self._segments = self._given = 0
+        self._needs_space = False
+        self._most_flagged = most_flagged
+        self._numbers: dict[Fault, list[int]] = {}  # of each fault's first segments
+        self.faults: dict[Fault, int] = {}  # how many segments have each
+        self.flagged: list[FlaggedSpan] = []
 
     def keep(self, text: str) -> None:
         if text:
-            self._parts.append(Output([text]))
+            self._pending.append(text)
+            self._settle()
 
-    def reserve(self, source: str) -> int:
-        """A place for a segment's result."""
-        self._sources[len(self._parts)] = source[-1:]
-        self._parts.append(None)
-        return len(self._parts) - 1
+    def reserve(self, source: str) -> Place:
+        self._pending.append(place := Place(source[-1:]))
+        return place
 
-    def fill(self, place: int, result: Output) -> None:
-        """Call it only once the whole text has been kept or reserved."""
-        ending = result.texts[0][-1:]
-        touches_next = place + 1 in self._sources and ending != self._sources[place]
-        if touches_next and _UNSPACED_END.match(self._sources[place]) and _SPACED_END.match(ending):
-            result = result._replace(texts=[text + " " for text in result.texts])
-        self._parts[place] = result
+    def fill(self, place: Place, result: Output) -> None:
+        place.result = result
+        self._settle()
 
     def delta(self) -> str:
         """The text that has become final since the last call."""
-        settled = []
-        while self._given < len(self._parts) and (part := self._parts[self._given]):
-            settled.append(part.texts[0])
-            self._given += 1
-        return "".join(settled)
+        best = self._texts[0]
+        if best.tell() == self._given:
+            return ""
+        best.seek(self._given)
+        text = best.read()
+        self._given += len(text)
+        return text
 
-    def result(self) -> Output:
-        return join([part for part in self._parts if part])
+    def texts(self) -> list[str]:
+        """The best first. A segment with fewer alternatives than the others repeats its best."""
+        return [text.getvalue() for text in self._texts]
 
     def warnings(self) -> list[str]:
-        """They name segments by number, and never quote them."""
-        results = [self._parts[place] for place in self._sources]
-        cut = [number for number, result in enumerate(results, 1) if result and result.cut]
-        empty = [number for number, result in enumerate(results, 1) if result and result.empty]
-        faults = (
-            (cut, "was cut at its length limit; raise max_new_tokens, or try num_beams if it repeats itself"),
-            (empty, "was empty, so the source stands in its place; rephrase it, or try num_beams"),
+        return [fault.warning(self._listed(fault)) for fault in Fault if fault in self.faults] if self.faults else []
+
+    def _settle(self) -> None:
+        pending = self._pending
+        while pending and (isinstance(part := pending[0], str) or part.result):
+            pending.popleft()
+            if isinstance(part, str):
+                self._write([part])
+                self._needs_space = False
+            elif part.result:
+                self._add(part.ending, part.result)
+
+    def _add(self, source_ending: str, result: Output) -> None:
+        if self._needs_space:
+            self._write([" "])
+        start, ending = self._texts[0].tell(), result.texts[0][-1:]
+        self._write(result.texts)
+        self._needs_space = ending != source_ending and bool(
+            _UNSPACED_END.match(source_ending) and _SPACED_END.match(ending)
         )
-        return [
-            f"The translation of {_listed(numbers)} of {len(results)} {fault}." for numbers, fault in faults if numbers
-        ]
+        self._segments += 1
+        for fault in result.faults:
+            self.faults[fault] = self.faults.get(fault, 0) + 1
+            if self.faults[fault] <= _MOST_LISTED:
+                self._numbers.setdefault(fault, []).append(self._segments)
+        if result.faults and len(self.flagged) < self._most_flagged:
+            self.flagged.append(FlaggedSpan(start=start, end=self._texts[0].tell(), flags=flags(result.faults)))
 
+    def _write(self, texts: list[str]) -> None:
+        for rank, text in enumerate(self._texts):
+            text.write(texts[rank if rank < len(texts) else 0])
 
-def _listed(numbers: list[int]) -> str:
-    rest = f" and {len(numbers) - 10} more" if numbers[10:] else ""
-    return f"segment{'s' if numbers[1:] else ''} {', '.join(map(str, numbers[:10]))}{rest}"
+    def _listed(self, fault: Fault) -> str:
+        numbers, count = self._numbers[fault], self.faults[fault]
+        rest = f" and {count - len(numbers)} more" if count > len(numbers) else ""
+        return f"segment{'s' if count > 1 else ''} {', '.join(map(str, numbers))}{rest} of {self._segments}"

@@ -1,7 +1,7 @@
 """Finding a glossary's terms in a text, at a cost that does not depend on how many there are."""
 
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -9,14 +9,14 @@ import regex
 
 from seqserve.contracts.validation import quote
 from seqserve.errors import InvalidRequest, TooLarge
-from seqserve.text.marked import MARKS, SPAN, SPANS, UNSPACED, Marked
+from seqserve.text.marked import MARKS, SPAN, SPANS, UNKNOWN, UNSPACED, Marked
 
 LONGEST_TERM = 1024  # characters
 _MOST_TOKENS = 48  # words and punctuation marks in a term
 
 _LETTER = rf"[\w--{UNSPACED}]"
 _TOKEN = regex.compile(rf"(?V1){_LETTER}+|\S")
-_IS_LETTER = regex.compile(rf"(?V1){_LETTER}")
+_INSIDE_WORD = regex.compile(rf"(?V1)(?<={_LETTER}){_LETTER}")
 _UNUSABLE = regex.compile(rf"[\x00-\x08\x0a-\x1f\x85\u2028\u2029\p{{Cs}}{SPANS}{MARKS}]")
 _MARK_RUN = regex.compile(r"\p{M}{32}")  # normalising a long one takes quadratic time
 _LOOSE_SPACE = regex.compile(r"[^\S\n ]|  | \n|\n |\A | \Z")
@@ -49,7 +49,7 @@ class Terms:
         terms, keys = spelt.split("\n"), spelt.casefold().split("\n")
         self._translations = dict(zip(terms, entries.values(), strict=False))
         self._spellings = dict(zip(keys, terms, strict=True))
-        self._lengths = set(map(len, keys))
+        self._longest = max(map(len, keys))
 
     def __len__(self) -> int:
         return len(self._translations)
@@ -60,11 +60,11 @@ class Terms:
         # Most texts keep their positions when they are folded.
         folded = text.casefold().replace("’", "'")
         is_aligned = len(folded) == len(text) and text.isprintable() and "  " not in text
-        longest, found = max(self._lengths), []
+        found = []
         for index, (start, _) in enumerate(tokens):
             for _, end in tokens[index : index + _MOST_TOKENS]:
                 key = folded[start:end] if is_aligned else _plain(text[start:end]).casefold()
-                if len(key) > longest:
+                if len(key) > self._longest:
                     break
                 if key in self._spellings and (translation := self._translation(_plain(text[start:end]), key)):
                     found.append(Term(start, end, translation))
@@ -78,16 +78,17 @@ class Terms:
 
     def replace_protected(self, marked: Marked, write: Callable[[str], str]) -> Marked:
         """With its translation for each term that holds a protected span, which no model will see."""
-        if SPAN not in marked.text:
+        if SPAN not in marked.text and UNKNOWN not in marked.text:
             return marked
         shown = [
-            own if character == SPAN else character for character, own in zip(marked.text, marked.written, strict=True)
+            own if character in SPAN + UNKNOWN else character
+            for character, own in zip(marked.text, marked.written, strict=True)
         ]
         places = {offset: at for at, offset in enumerate(accumulate(map(len, shown), initial=0))}
         parts, done = [], 0
         for term in self.find("".join(shown)):
             start, end = places.get(term.start), places.get(term.end)
-            if start is not None and end is not None and SPAN in marked.text[start:end]:
+            if start is not None and end is not None and {SPAN, UNKNOWN} & set(marked.text[start:end]):
                 parts += [marked[done:start], Marked(SPAN, [write(term.translation)])]
                 done = end
         return Marked.join([*parts, marked[done:]]) if parts else marked
@@ -103,15 +104,16 @@ class Terms:
         return written if is_kept else translation
 
 
-def uses(text: str, translation: str) -> Iterator[bool]:
-    """For each word of `text` that begins with the term's translation, whether it ends there too."""
-    text = text.replace("’", "'")
-    translation = translation.replace("’", "'")
+def is_used(translation: str, text: str, times: int = 1) -> bool:
+    """Whether `text` has a term's translation as whole words, so many times. It may begin a sentence."""
+    text, translation = text.replace("’", "'"), translation.replace("’", "'")
+    found = 0
     for spelling in {translation, translation[0].upper() + translation[1:]}:
         start = -1
         while (start := text.find(spelling, start + 1)) >= 0:
-            if not (start and _IS_LETTER.match(text, start - 1) and _IS_LETTER.match(spelling)):
-                yield not (_IS_LETTER.match(text, start + len(spelling)) and _IS_LETTER.match(spelling[-1]))
+            end = start + len(spelling)
+            found += not any(edge and _INSIDE_WORD.match(text, edge) for edge in (start, end))
+    return found >= times
 
 
 def _plain(text: str) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 import langcodes
@@ -107,12 +107,26 @@ def describe(table: Mapping[str, Sequence[str]]) -> str:
     return ", ".join(pairs[:_MOST_LISTED]) + rest or "none"
 
 
-def merged(offers: Iterable["Pairs"]) -> dict[str, list[str]]:
-    """Each source's targets, over several models."""
-    table: dict[str, list[str]] = {}
+def merged(offers: Iterable["Pairs"], pivots: bool = True) -> Mapping[str, Sequence[str]]:
+    """Each source's targets over several models, with those that it reaches through one other language."""
+    return _merged(tuple(offers), pivots)
+
+
+@lru_cache(maxsize=8)
+def _merged(offers: tuple["Pairs", ...], pivots: bool) -> dict[str, list[str]]:
+    direct: dict[str, dict[str, None]] = {}
     for pairs in offers:
         for source, targets in pairs.table().items():
-            table[source] = list(dict.fromkeys([*table.get(source, ()), *targets]))
+            direct.setdefault(source, {}).update(dict.fromkeys(targets))
+    every = {target for targets in direct.values() for target in targets}
+    onward = {via: direct.get(closest(via, direct) or "", {}).keys() for via in every} if pivots else {}
+    table = {}
+    for source, own in direct.items():
+        table[source] = list(own)
+        missing = {target for target in every - own.keys() if parse(target).language != parse(source).language}
+        for via in own if pivots else ():
+            table[source] += sorted(reached := missing & onward[via])
+            missing -= reached
     return table
 
 
@@ -136,6 +150,11 @@ class Pairs:
 
     def __len__(self) -> int:
         return self._count
+
+    @cached_property
+    def sources(self) -> list[str]:
+        """In BCP 47."""
+        return [self._tag(source) for source, targets in self._prefixes.items() if targets]
 
     def table(self) -> dict[str, list[str]]:
         """Each source's targets, in BCP 47."""

@@ -11,13 +11,16 @@ EMOJI = "\ufdd1"  # a span that the sentence can do without when it stands at an
 OPEN = "\ufdd2"  # an inline element's start tag
 CLOSE = "\ufdd3"
 POINT = "\ufdd4"  # holds on to a word and is not read: a comment, a footnote number, a direction mark
+UNKNOWN = "\ufdd5"  # a span that is a word which the model lacks; in a model's own text, its unknown token
+MESSAGE = "\ufdd6"  # a span with prose of its own inside: ICU's plural or select
+ACCELERATOR = "\ufdd7"  # the & or _ before a menu's shortcut letter
 
-SPANS = SPAN + EMOJI
+SPANS = SPAN + EMOJI + UNKNOWN + MESSAGE
 MARKS = OPEN + CLOSE + POINT
 LINE_BREAKS = "\n\r\v\f\x85\u2028\u2029"
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"  # scripts that run words together
 
-_RESERVED = regex.compile(f"[{SPANS}{MARKS}]")
+_RESERVED = regex.compile(f"[{SPANS}{MARKS}{ACCELERATOR}]")
 _TAG = regex.compile(f"[{OPEN}{CLOSE}]")
 _TAG_NAME = regex.compile(r"(?<=\A</?)[^\s/>]+")  # Markdown's have none
 
@@ -48,11 +51,15 @@ class Marked:
 
     def shrink(self, ranges: Iterable[tuple[int, int, str]]) -> "Marked":
         """Put one character in the place of each (start, end, character). The ranges are in order and apart."""
-        parts, done = [], 0
+        text: list[str] = []
+        written: list[str] = []
+        done = 0
         for start, end, character in ranges:
-            parts += [self[done:start], Marked(character, [str(self[start:end])])]
+            text += [self.text[done:start], character]
+            written += self.written[done:start]
+            written.append("".join(self.written[start:end]))
             done = end
-        return Marked.join([*parts, self[done:]]) if parts else self
+        return Marked("".join([*text, self.text[done:]]), [*written, *self.written[done:]]) if text else self
 
     def elements(self) -> dict[int, int]:
         """From each start tag's position to its end tag's, where the two nest properly."""

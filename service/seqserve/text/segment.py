@@ -1,42 +1,33 @@
-"""One segment's translation, as a generator that yields texts for the model and is sent the model's outputs.
+"""One segment's translation.
 
 It first asks for the whole sentence, with stand-ins for protected spans. If those do not come through, it tries
-another style of stand-in, and then the words around the spans. A long sentence that the model loses its way in is
-asked for again in halves.
+another style of stand-in, and then the words around the spans. What comes through is checked and repaired.
 """
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import regex
 
-from seqserve.text import placement, sentences, standins
-from seqserve.text.marked import LINE_BREAKS, MARKS, SPANS, Marked
+from seqserve.text import mends, placement, sentences, standins, steps
+from seqserve.text.checks import Checker
+from seqserve.text.faults import Fault
+from seqserve.text.marked import ACCELERATOR, LINE_BREAKS, MARKS, MESSAGE, SPAN, SPANS, UNKNOWN, Marked
+from seqserve.text.repairs import Repair
 from seqserve.text.spans import Protector
+from seqserve.text.steps import Output, Steps
 from seqserve.text.units import Syntax
 
 _PROSE = regex.compile(r"\p{L}\P{L}*+\p{L}|\p{Lo}")
+_HAS_WORDS = regex.compile(rf"[{UNKNOWN}{MESSAGE}]|{_PROSE.pattern}")
 _SPAN = regex.compile(f"[{SPANS}]+")
-NOT_READ = str.maketrans(SPANS, " " * len(SPANS), MARKS)
+NOT_READ = str.maketrans(SPANS, " " * len(SPANS), MARKS + ACCELERATOR)
 _WRAP = regex.compile(rf"(?<!\s)[^\S{LINE_BREAKS}]*+[{LINE_BREAKS}]\s*+")
-_WORDS_TO_HALVE = 20
 _FRAGMENT = regex.compile(r"(?s)[\w¿¡](?:.*[\w.!?])?")
-
-
-class Output(NamedTuple):
-    texts: list[str]  # best first
-    cut: bool = False
-    empty: bool = False  # the model wrote nothing, so the source stands in its place
-    astray: bool = False  # far too short for its source, or it never ended
 
 
 class Fragment(Marked):
     """Part of a sentence that goes on. A model ends it like a whole one, and that is undone."""
-
-
-Steps = Generator[list[str], list[Output], Output]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,11 +38,16 @@ class Style:
     syntax: Syntax
     unwraps: bool  # a line break inside a sentence is a space
     stand_ins: Sequence[str]
+    checker: Checker
+    split_message: Callable[[Marked, "Style"], Iterable[str | Marked]]
+
+    def without_repairs(self) -> "Style":
+        return replace(self, checker=replace(self.checker, mode="warn")) if self.checker.mode == "repair" else self
 
 
 def parts(marked: Marked, start: int, end: int, kind: type[Marked] = Marked) -> list[str | Marked]:
     """The text as marked[start:end] to translate, if that has words, between strings to keep."""
-    if not _PROSE.search(marked.text, start, end):
+    if not _HAS_WORDS.search(marked.text, start, end):
         return [str(marked)]
     inner = marked[start:end]
     written = inner.text if str(inner) == inner.text else inner.written  # a string is the fast path
@@ -67,44 +63,73 @@ def cut(sentence: Marked, ranges: Iterable[tuple[int, int]]) -> Iterator[str | M
 
 def translate(source: Marked, style: Style) -> Steps:
     """The result is the source itself wherever the model leaves its words as they are."""
-    original, goes_on = str(source), isinstance(source, Fragment) and not source.text.endswith(".")
-    source = style.syntax.prepare(source)
+    faults: set[Fault] = set()
+    if MESSAGE in source.text:
+        source = yield from _with_messages(source, style, faults)
+    if UNKNOWN in source.text and style.checker.mode != "off":
+        faults.add(Fault.UNKNOWN_WORD)
+    if not _PROSE.search(source.text):
+        return Output([str(source)], frozenset(faults))
+    if fault := style.checker.misplaced(source.text):
+        faults.add(fault)
+        if fault is Fault.ALREADY:
+            return Output([str(source)], frozenset(faults - {Fault.UNKNOWN_WORD}))
+        style = style.without_repairs()  # none can help
+    result = yield from _translate(source, style)
+    return result._replace(faults=result.faults | faults) if faults else result
+
+
+def _translate(given: Marked, style: Style) -> Steps:
+    original, checker = str(given), style.checker
+    source, put_accelerator = mends.take_accelerator(style.syntax.prepare(given))
     if style.unwraps:
         source = Marked.join(_unwrapped(source))
     has_marks = placement.has_marks(source)
     elements = source.elements().items() if has_marks else ()
     inner = {start: style.protector.readable(source.text[start:end].translate(NOT_READ)) for start, end in elements}
     phrases = {start: text for start, text in inner.items() if _PROSE.search(text)}
-    asked = list(phrases.values())
+    asked = [checker.lexicon.without_capitals(text) for text in phrases.values()]
 
     def write(text: str) -> Sequence[str]:
         return style.syntax.write(text, source)
 
     for masked in _attempts(source, style):
-        text = style.protector.readable(masked.text)
+        readable = style.protector.readable(masked.text)
+        text = checker.lexicon.without_capitals(readable)
         output, *translated = yield [text, *asked]
-        if output.astray and len(source.text.split()) >= _WORDS_TO_HALVE:
-            return (yield from _in_halves(source, style))
         if asked:
-            phrases, asked = {start: phrase.texts[0] for start, phrase in zip(phrases, translated, strict=True)}, []
-        candidates = [" ".join(candidate.split()) for candidate in output.texts]
-        if not any(map(str.isalnum, candidates[0])):
-            return Output([original], output.cut, empty=True)
+            texts = (phrase.texts[0].replace(UNKNOWN, "") for phrase in translated)
+            phrases, asked = dict(zip(phrases, texts, strict=True)), []
+        output = output._replace(texts=[" ".join(candidate.split()) for candidate in output.texts])
+        if masked.is_carried(output.texts[0]):
+            output = yield from Repair(text, masked, checker).run(output)
+        if not any(map(str.isalnum, output.texts[0].replace(UNKNOWN, "x" * (UNKNOWN in text)))):
+            return Output([original], output.faults & {Fault.CUT} | {Fault.EMPTY})
+        if Fault.ORDER in output.faults and checker.mode == "repair":
+            break
         results: list[str] = []
-        for candidate in candidates:
-            if goes_on and candidate.endswith("."):
-                candidate = candidate[:-1] + (text[-1] if text[-1] in ",;:" else "")
+        for candidate in output.texts:
+            candidate = sentences.as_piece(" ".join(candidate.split()), text, goes_on=isinstance(given, Fragment))
             if candidate == text:
                 results.append(original)
-            elif candidate and (target := masked.restore(candidate, write)):
+                continue
+            if text != readable and readable.isupper():
+                candidate = checker.target.upper(candidate)
+            if candidate and (target := masked.restore(candidate, write, style.protector.unknown)):
+                target = put_accelerator(target)
                 results.append(placement.place(source, target, phrases) if has_marks else str(target))
             elif results:
                 results.append(results[0])
             else:
                 break
         if results:
-            return Output(results, output.cut)
-    return (yield from _around(standins.without_symbols(source), style))
+            return Output(results, output.faults)
+    source = style.syntax.prepare(given)
+    return (
+        yield from _around(
+            standins.without_symbols(Marked.join(_unwrapped(source)) if style.unwraps else source), style
+        )
+    )
 
 
 def _attempts(source: Marked, style: Style) -> Iterator[standins.Masked]:
@@ -112,8 +137,8 @@ def _attempts(source: Marked, style: Style) -> Iterator[standins.Masked]:
         yield standins.Masked(source)
     elif style.stand_ins and standins.symbols(source):
         yield standins.Masked(source, style.stand_ins[0])
-    for stand_in in style.stand_ins:
-        yield standins.Masked(standins.without_symbols(source), stand_in)
+    if _SPAN.search((source := standins.without_symbols(source)).text):
+        yield from (standins.Masked(source, stand_in) for stand_in in style.stand_ins)
 
 
 def _unwrapped(source: Marked) -> Iterator[Marked]:
@@ -125,7 +150,20 @@ def _unwrapped(source: Marked) -> Iterator[Marked]:
     yield source[done:]
 
 
+def _with_messages(source: Marked, style: Style, faults: set[Fault]) -> Generator[list[str], list[Output], Marked]:
+    """With each ICU message translated, as a span like any other."""
+    places = [at for at, character in enumerate(source.text) if character == MESSAGE]
+    messages = [_together(style.split_message(Marked.of(source.written[at]), style), style) for at in places]
+    written = list(source.written)
+    for at, result in zip(places, (yield from steps.side_by_side(messages)), strict=True):
+        written[at] = result.texts[0]
+        faults |= result.faults
+    return type(source)(source.text.replace(MESSAGE, SPAN), written)
+
+
 def _around(source: Marked, style: Style) -> Steps:
+    if not _SPAN.search(source.text):  # nothing is left of what the model wrote
+        return Output([str(source)], frozenset([Fault.EMPTY]))
     pieces: list[str | Marked] = []
     done = 0
     for start, end in [*(span.span() for span in _SPAN.finditer(source.text)), (len(source.text),) * 2]:
@@ -136,36 +174,9 @@ def _around(source: Marked, style: Style) -> Steps:
     return (yield from _together(pieces, style))
 
 
-def _in_halves(source: Marked, style: Style) -> Steps:
-    pieces = cut(source, sentences.clauses(source.text, len, len(source.text) * 3 // 4))
-    return (yield from _together(list(pieces), style))
-
-
-def _together(pieces: list[str | Marked], style: Style) -> Steps:
-    """Translate the pieces side by side, a step of each at a time."""
-    running = {index: translate(piece, style) for index, piece in enumerate(pieces) if isinstance(piece, Marked)}
-    states = [next(running[index]) if index in running else Output([str(piece)]) for index, piece in enumerate(pieces)]
-    while asking := {index: state for index, state in enumerate(states) if isinstance(state, list)}:
-        outputs = iter((yield list(chain(*asking.values()))))
-        for index, texts in asking.items():
-            states[index] = advance(running[index], list(islice(outputs, len(texts))))
-    return join([state for state in states if isinstance(state, Output)])
-
-
-def advance(steps: Steps, outputs: list[Output]) -> list[str] | Output:
-    """The next texts for the model, or the result."""
-    try:
-        return steps.send(outputs)
-    except StopIteration as stop:
-        result: Output = stop.value
-        return result
-
-
-def join(results: Sequence[Output]) -> Output:
-    """The results end to end; one with fewer alternatives than the others repeats its best."""
-    ranks = range(max((len(result.texts) for result in results), default=1))
-    return Output(
-        ["".join(result.texts[rank if rank < len(result.texts) else 0] for result in results) for rank in ranks],
-        any(result.cut for result in results),
-        any(result.empty for result in results),
+def _together(pieces: Iterable[str | Marked], style: Style) -> Steps:
+    listed = list(pieces)
+    results = iter(
+        (yield from steps.side_by_side([translate(each, style) for each in listed if isinstance(each, Marked)]))
     )
+    return steps.join([next(results) if isinstance(piece, Marked) else Output([piece]) for piece in listed])

@@ -6,7 +6,7 @@ from itertools import pairwise
 import regex
 import sentencex
 
-from seqserve.text.marked import CLOSE, EMOJI, LINE_BREAKS, MARKS, OPEN, POINT, SPAN, Marked
+from seqserve.text.marked import CLOSE, EMOJI, LINE_BREAKS, MARKS, MESSAGE, OPEN, POINT, SPAN, UNKNOWN, Marked
 
 _WINDOW = 2000  # the splitter is superlinear, so it sees this many characters at a time
 _MARGIN = 100  # and is not believed this close to a window's end
@@ -42,13 +42,16 @@ _AFTER_HEADLINE = regex.compile(
     r"""(?<!(?i:vitamin|type|class|plan|grade) A)) \p{Ll})"""
     r"""(?<!\b(?:said|says|asked|asks|wrote|that|of|the|and|or|to|in|is|as|with|called|titled))"""
 )
-_AS_PROSE = str.maketrans({SPAN: "X"} | dict.fromkeys(EMOJI + MARKS + LINE_BREAKS + "\t\xa0", " "))
+_AS_PROSE = str.maketrans(
+    dict.fromkeys(SPAN + UNKNOWN + MESSAGE, "X") | dict.fromkeys(EMOJI + MARKS + LINE_BREAKS + "\t\xa0", " ")
+)
 _CLOSERS = regex.compile(
     rf"""(?:[\p{{Quotation_Mark}}\p{{Pe}}*{CLOSE}{POINT}]|\s»(?!\w))*+(?=\s)|[\p{{Pe}}\p{{Pf}}{CLOSE}{POINT}]*+"""
 )
 _GOES_ON = regex.compile(rf"[\s{MARKS}]*+[\p{{Ll}},;:]")
 _STARTS_UNSPACED = regex.compile(rf"\s|{OPEN}|(?<![\x00-\x7f…])|(?<=[!?])[\p{{Lu}}\p{{Lo}}]")
 
+_JOINTS = ",;:"
 _CUTS = [  # the best kind first; each is searched from the right
     regex.compile(pattern, regex.REVERSE)
     for pattern in (
@@ -115,6 +118,18 @@ def clauses(text: str, size: Callable[[str], int], limit: int) -> Iterator[tuple
             end = start + next((cut.end() for cut in cuts if cut), len(window))
         yield start, end
         start = end
+
+
+def as_piece(translation: str, source: str, goes_on: bool = True) -> str:
+    """A translation without the punctuation that its neighbours bring: a model ends a piece like a whole."""
+    if translation == source:
+        return translation
+    if translation[:1] in _JOINTS and source[:1] not in _JOINTS:
+        translation = translation.lstrip(_JOINTS + " ")
+    if goes_on and not source.endswith(".") and translation[-1:] in _JOINTS + ".":
+        ending = source[-1] if source[-1] in _JOINTS else ""
+        translation = translation.removesuffix(".").rstrip(_JOINTS + " " * (not ending or ending == ",")) + ending
+    return translation
 
 
 def trim(marked: Marked) -> tuple[int, int]:

@@ -6,7 +6,9 @@ from functools import lru_cache
 
 import regex
 
-from seqserve.text.marked import CLOSE, EMOJI, MARKS, OPEN, POINT, SPAN, SPANS, UNSPACED, Marked
+from seqserve.text import mends
+from seqserve.text.lexicon import Lexicon
+from seqserve.text.marked import ACCELERATOR, CLOSE, EMOJI, MARKS, OPEN, POINT, SPAN, SPANS, UNKNOWN, UNSPACED, Marked
 from seqserve.text.tokenizers import Tokenizer
 
 # Each pattern is anchored or bounded, so that a search takes linear time on any text.
@@ -27,7 +29,6 @@ def _braces(depth: int) -> str:
 
 
 _PATTERNS = [
-    r"(?m:^[ ]{0,3}(?P<fence>```|~~~)[^`\n]*\n(?s:.*?)^[ ]{0,3}(?P=fence))",
     rf"(?<!`)(?P<ticks>`{{1,3}})[^`\n\r{MARKS}]{{1,300}}(?P=ticks)",
     # Links, addresses and paths.
     rf"(?<![a-zA-Z0-9+])(?:[a-zA-Z][a-zA-Z0-9+]{{1,20}}://|www\.|mailto:|tel:(?=[+\d])|data:(?=\w+/)){_LINK_REST}",
@@ -50,9 +51,12 @@ _PATTERNS = [
     r"(?<![\w-])(?:[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|(?=[a-f]*+\d)[0-9a-f]{12,}+)\b",
     r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}\b",
     rf"(?<![^\W{UNSPACED}])[^\W{UNSPACED}]{{64,}}",
+    r"\p{M}{32,}+",  # normalising so many takes quadratic time
 ]
+# Not \X, which counts all the flags before each flag.
+_JOINED = r"[\p{Grapheme_Extend}\p{Mc}\p{Emoji_Modifier}\u200d]*+"
 _EMOJI = (
-    r"(?:(?=[\p{Extended_Pictographic}\p{Regional_Indicator}\p{Emoji_Modifier}]|[\d#*]\ufe0f?\u20e3)\X)+"
+    rf"(?:(?:[\p{{Extended_Pictographic}}\p{{Regional_Indicator}}\p{{Emoji_Modifier}}]|[\d#*]\ufe0f?\u20e3){_JOINED})++"
     r"|(?<!\S)(?:[:;]-?[()DP]|<3)(?![^\s.,!?])"
 )
 _POINT = r"\x1b\[[\d;]{0,40}[mK]|[[\p{Cf}\p{Cc}]--[\s\xad\u200c\u200d]]+|(?<=\w)[®™]\ufe0f?"
@@ -64,7 +68,9 @@ _MARKDOWN = [
 # No pattern above can match a text without one of these, and most sentences have none.
 _SUSPECT = regex.compile(r"[^\p{L}\d ,.;?!'’\"“”()\n-]|\.\w|;-?[()DP]|--|[0-9a-fA-F]{12}|\w{64}|\u2139")
 
-_WORD = regex.compile(rf"(?V1)[\w\p{{No}}\xad--{UNSPACED}]+(?:['’][\w--{UNSPACED}]+)*|\X")
+_LONGEST_SPACED_SPAN = 1000
+
+_WORD = regex.compile(rf"(?V1)[\w\p{{No}}\xad--{UNSPACED}]+(?:['’][\w--{UNSPACED}]+)*|(?s:.){_JOINED}")
 _SURROGATE = regex.compile(r"\p{Cs}")
 _OTHER_SCRIPT = regex.compile(r"(?V1)[\p{L}--\p{Latin}--\p{Common}]")
 _PLAIN_FORMS = {"'": "‘’‚‛ʼ", '"': "“”„‟«»", "-": "‐‑‒–—―−", "...": "…"}
@@ -77,8 +83,9 @@ class Protector:
     With `latin_only` it takes every other script as unknown: a few Cyrillic letters in a vocabulary are not Russian.
     """
 
-    def __init__(self, tokenizer: Tokenizer, latin_only: bool) -> None:
-        self._tokenizer, self._latin_only = tokenizer, latin_only
+    def __init__(self, tokenizer: Tokenizer, lexicon: Lexicon, latin_only: bool) -> None:
+        self._tokenizer, self._lexicon, self._latin_only = tokenizer, lexicon, latin_only
+        self.unknown = tokenizer.unknown if tokenizer.is_word_list else ""  # what a translation has for that token
         self._knows = lru_cache(maxsize=1 << 16)(self._round_trips)
         # A model that lacks curly quotes reads "don’t" well enough with a straight one.
         self._plain = {
@@ -97,14 +104,25 @@ class Protector:
     def mark(self, marked: Marked) -> Marked:
         """Shrink everything that must come back exactly."""
         if _SUSPECT.search(marked.text):
+            marked = mends.before_protecting(marked, self._lexicon.pieces)
             marked = marked.shrink(
                 (*match.span(), POINT if match["point"] else EMOJI if match["emoji"] else SPAN)
                 for match in self._pattern.finditer(marked.text)
             )
+            if SPAN in marked.text:
+                marked = mends.pair_tags(marked)
             for pattern in _MARKDOWN:
                 pairs = pattern.finditer(marked.text)
                 marked = marked.shrink(end for pair in pairs for end in ((*pair.span(1), OPEN), (*pair.span(2), CLOSE)))
         return marked.shrink(self._unknown_words(marked.text))
+
+    def span_end(self, text: str, start: int, at: int) -> int:
+        """The end of the span that `at` is inside, in a text that is marked from `start` on; or else `at`."""
+        for match in self._pattern.finditer(text, start, at + _LONGEST_SPACED_SPAN):
+            if match.end() > at:
+                whole = match.start() < at and self._pattern.match(text, match.start())
+                return max(whole.end(), at) if whole else at
+        return at
 
     def readable(self, prose: str) -> str:
         """The prose as the model should be given it."""
@@ -123,10 +141,16 @@ class Protector:
             if whole_words or not doubtful.isdisjoint(word[0]):
                 units = [self.readable(word[0])] if whole_words else self.readable(word[0])
                 if not all(map(self._is_safe, units)) and word[0][0] not in SPANS + MARKS and not word[0].isspace():
-                    yield *word.span(), SPAN
+                    yield *word.span(), UNKNOWN if self._is_ordinary(word[0], word.start() == 0) else SPAN
+
+    def _is_ordinary(self, word: str, is_first: bool) -> bool:
+        """Whether it should have been translated, as a name, a symbol or a foreign word need not be."""
+        if not word.isalpha() or (self._latin_only and _OTHER_SCRIPT.search(word)):
+            return False
+        return (word.islower() and len(word) > 1) or (self._tokenizer.is_word_list and is_first)
 
     def _is_safe(self, unit: str) -> bool:
-        return unit in SPANS + MARKS + "\u200c\u200d" or unit.isspace() or self._knows(unit)
+        return unit in SPANS + MARKS + ACCELERATOR + "\u200c\u200d" or unit.isspace() or self._knows(unit)
 
     def _round_trips(self, unit: str) -> bool:
         if _SURROGATE.search(unit) or (self._latin_only and _OTHER_SCRIPT.search(unit)):

@@ -1,14 +1,18 @@
 """A unit as the segments that a model should translate, between strings that are kept as they are."""
 
 from collections.abc import Iterator
+from functools import lru_cache, partial
 
-from seqserve.text import segment, sentences, standins
+from seqserve.text import blocks, icu, mends, segment, sentences, standins
+from seqserve.text.checks import Checker
 from seqserve.text.languages import Pair, parse
-from seqserve.text.marked import MARKS, SPANS, Marked
+from seqserve.text.letters import Letters
+from seqserve.text.lexicon import Lexicon
+from seqserve.text.marked import MARKS, SPANS, UNKNOWN, Marked
 from seqserve.text.segment import Style
 from seqserve.text.spans import Protector
 from seqserve.text.tokenizers import Tokenizer
-from seqserve.text.units import Unit
+from seqserve.text.units import Syntax
 
 # Models are trained on sentences. Past this many tokens they begin to drop clauses, so a longer segment is cut into
 # pieces of an ordinary sentence's size.
@@ -22,30 +26,30 @@ class Splitter:
     """Splits texts for one model. Building one takes a moment, and it may be shared between threads."""
 
     def __init__(self, tokenizer: Tokenizer, max_source_tokens: int) -> None:
+        self.lexicon, self.letters = Lexicon(tokenizer), Letters(tokenizer)
         self._tokenizer = tokenizer
+        self._overhead = lru_cache(maxsize=1024)(lambda pair: len(tokenizer.source("", pair)))
         self._max_source_tokens = min(max_source_tokens, _LONGEST_SEGMENT)
-        self._protectors = {latin_only: Protector(tokenizer, latin_only) for latin_only in (False, True)}
+        self._protectors = {each: Protector(tokenizer, self.lexicon, latin_only=each) for each in (False, True)}
         self._stand_ins = [style for style in standins.STYLES if tokenizer.can_copy(style.format(12))]
+        if tokenizer.is_word_list and tokenizer.unknown:
+            self._stand_ins.append(UNKNOWN)
 
-    def style(self, unit: Unit, pair: Pair, split: str) -> Style:
-        unwraps = unit.syntax.has_lines and split == "paragraphs"
-        return Style(self._protector(pair), unit.syntax, unwraps, self._stand_ins)
+    def style(self, syntax: Syntax, pair: Pair, split: str, checker: Checker) -> Style:
+        unwraps = syntax.has_lines and split == "paragraphs"
+        split_message = partial(self._message, pair=pair, split=split, depth=icu.DEEPEST)
+        return Style(self._protector(pair), syntax, unwraps, self._stand_ins, checker, split_message)
 
-    def split(self, unit: Unit, pair: Pair, split: str = "sentences") -> Iterator[str | Marked]:
-        """The parts of `unit` in order. Their strings add up to it."""
-        if not unit.marked.text.strip():
-            yield str(unit)
+    def split(self, marked: Marked, style: Style, pair: Pair, split: str = "sentences") -> Iterator[str | Marked]:
+        """The parts of a unit in order, none of which takes long to find.
+
+        Their strings add up to the unit, but for a glossary's terms that no model will see.
+        """
+        if not marked.text.strip():
+            yield str(marked)
             return
-        room = max(self._max_source_tokens - len(self._tokenizer.source("", pair)) - 1, 1)
-        limit = room if split == "none" else min(room, _LONGEST_SENTENCE)
-        block = self._protector(pair).mark(unit.marked)
-        for sentence in self._sentences(block, pair, split, has_lines=unit.syntax.has_lines):
-            for part in segment.parts(sentence, *sentences.trim(sentence)):
-                if isinstance(part, str) or self._fits(part, limit, room):
-                    yield part
-                    continue
-                hidden = standins.without_symbols(part).text
-                yield from segment.cut(part, sentences.clauses(hidden, self._size, min(limit, _CLAUSE)))
+        for block in blocks.without_code(marked):
+            yield from [block] if isinstance(block, str) else self._prose(block, style, pair, split, icu.DEEPEST)
 
     def is_foreign(self, text: str, pair: Pair) -> bool:
         """Whether most of the text's letters are unknown to the model."""
@@ -54,23 +58,63 @@ class Splitter:
     def _protector(self, pair: Pair) -> Protector:
         return self._protectors[parse(pair.source).script == "Latn"]
 
-    def _sentences(self, block: Marked, pair: Pair, split: str, *, has_lines: bool) -> Iterator[Marked]:
-        if split == "none":
-            yield block
-            return
-        for first, last in sentences.lines(block.text, split) if has_lines else [(0, len(block.text))]:
-            line = block[first:last]
-            for start, end in sentences.sentences(line.text, parse(pair.source).language):
-                yield line[start:end]
+    def _message(self, message: Marked, style: Style, pair: Pair, split: str, depth: int) -> Iterator[str | Marked]:
+        for part in icu.branches(message):
+            yield from [part] if isinstance(part, str) else self._prose(part, style, pair, split, depth - 1)
+
+    def _prose(self, marked: Marked, style: Style, pair: Pair, split: str, depth: int) -> Iterator[str | Marked]:
+        """`depth` is how many more ICU messages may be inside each other."""
+        room = max(self._max_source_tokens - self._overhead(pair) - 1, 1)
+        limit = room if split == "none" else min(room, _LONGEST_SENTENCE)
+        for block, is_message in icu.blocks(marked) if depth and "{" in marked.text else [(marked, False)]:
+            if is_message:
+                yield from self._message(block, style, pair, split, depth)
+                continue
+            for sentence in self._sentences(block, style, parse(pair.source).language, split):
+                for part in segment.parts(sentence, *sentences.trim(sentence)):
+                    if isinstance(part, str) or self._fits(part, limit, room):
+                        yield part
+                        continue
+                    hidden = standins.without_symbols(part).text
+                    yield from segment.cut(part, sentences.clauses(hidden, self._size, min(limit, _CLAUSE)))
+
+    def _sentences(self, block: Marked, style: Style, language: str, split: str) -> Iterator[Marked]:
+        last = None  # of the window before, which this one may continue
+        for window in blocks.windows(block, style.protector.span_end):
+            window = style.protector.mark(window)
+            if style.checker.terms:
+                window = style.checker.terms.replace_protected(window, partial(_written, style.syntax, window[:0]))
+            if style.unwraps and ">" in window.text:
+                window = mends.join_quotations(window)
+            if last is not None and len(last.text) < blocks.WINDOW:
+                window, last = Marked.join([last, window]), None
+            for start, end in _ranges(window.text, language, split, style.syntax.has_lines):
+                if last is not None:
+                    yield last
+                last = window[start:end]
+        if last is not None:
+            yield last
 
     def _fits(self, part: Marked, limit: int, room: int) -> bool:
         if len(part.text) > 12 * limit:
             return False
         # Most sentences are too short to be worth counting.
-        is_short = isinstance(part.written, str) and len(part.text.encode()) < min(room // 2, 2 * limit)
+        is_short = isinstance(part.written, str) and self._tokenizer.weigh(part.text) < min(room // 2, 2 * limit)
         return is_short or self._size(standins.without_symbols(part).text) <= limit
 
     def _size(self, text: str) -> int:
         spans, marks = sum(map(text.count, SPANS)), sum(map(text.count, MARKS))
         prose = self._protectors[False].readable(text.translate(segment.NOT_READ))
-        return len(self._tokenizer.encode(prose)) + _STAND_IN_TOKENS * spans + marks
+        return self._tokenizer.count(prose) + _STAND_IN_TOKENS * spans + marks
+
+
+def _ranges(text: str, language: str, split: str, has_lines: bool) -> Iterator[tuple[int, int]]:
+    if split == "none":
+        yield 0, len(text)
+        return
+    for first, last in sentences.lines(text, split) if has_lines else [(0, len(text))]:
+        yield from ((first + start, first + end) for start, end in sentences.sentences(text[first:last], language))
+
+
+def _written(syntax: Syntax, source: Marked, text: str) -> str:
+    return "".join(syntax.write(text, source))

@@ -5,15 +5,21 @@ from itertools import count, islice
 
 import regex
 
-from seqserve.text.marked import MARKS, SPAN, SPANS, UNSPACED, Marked
+from seqserve.text.marked import ACCELERATOR, MARKS, SPAN, SPANS, UNKNOWN, UNSPACED, Marked
 
 STYLES = ("X{}", "[{}]")  # the first reads as a name, and is the one that models carry best
 
 _RUN = regex.compile(rf"[{SPANS}](?:[ .,:;/+=|-]{{0,3}}[{SPANS}])*")
 _TOUCHES = regex.compile(rf"(?V1)[\w--{UNSPACED}]")
 _LOOSE_STOP = regex.compile(r" [.,](?!\S)")
-_IS_ADDRESS = regex.compile(r"\A[^<{][^/\\@.]*+.++(?<=\w)\Z")
+_STANDS_ALONE = regex.compile(r"\A(?:[^<{][^/\\@.]*+.++(?<=\w)|#|%[\d$]*+l*+[diu])\Z")  # an address or a count
 _COMPOUND = regex.compile(r"-?(?=\p{Latin})")
+_UNNUMBERED = regex.compile(
+    r"[\u2066-\u2068]?(?:%[-+#0]?[\d*]*(?:\.[\d*]+)?[lhz]{0,2}[a-zA-Z@]|\{(?:[:!][^{}]*)?\})\u2069?"
+)
+_MARK = regex.compile(f"[{MARKS}]")
+_BETWEEN_NAMES = regex.compile(rf"(?<=[\d\]])[{MARKS}]+(?=X\d|\[\d)")
+_IN_WORD = regex.compile(rf"[\w\s\xad{SPANS}{MARKS}{ACCELERATOR}]|(?<=\w)['’]\w")
 _UNMARKED = str.maketrans("", "", MARKS)
 # What a model may write for a symbol without having lost it.
 _ALIKE = [
@@ -29,7 +35,7 @@ def symbols(source: Marked) -> list[int]:
     return [
         at
         for at, (character, written) in enumerate(zip(text, source.written, strict=True))
-        if character != written and not regex.match(rf"[\w\s\xad{SPANS}{MARKS}]|(?<=\w)['’]\w", text, pos=at)
+        if character != written and not _IN_WORD.match(text, at)
     ]
 
 
@@ -38,10 +44,14 @@ def without_symbols(source: Marked) -> Marked:
 
 
 class Masked:
-    """`text` is for the model. Spans with only a little punctuation between them share a stand-in."""
+    """`text` is for the model. Spans with only a little punctuation between them share a stand-in.
+
+    In the style UNKNOWN each is the model's unknown token, and they are taken to keep their order.
+    """
 
     def __init__(self, source: Marked, style: str = STYLES[0]) -> None:
-        self._source = source
+        self._source, self._is_anonymous = source, style == UNKNOWN
+        style = STYLES[0] if self._is_anonymous else style
         runs = list(_RUN.finditer(source.text))
         self._pattern = regex.compile("(?i)" + regex.escape(style).replace(r"\{\}", r"\d+")) if runs else None
         self._typed = {found.upper() for found in self._pattern.findall(source.text)} if self._pattern else set()
@@ -55,32 +65,65 @@ class Masked:
             parts += [source.text[done : run.start()], " " * left, name, " " * right]
             self._spans[name] = source[run.start() : run.end()], left, right
             done = run.end()
-        text = "".join([*parts, source.text[done:]])
-        self.text = regex.sub(rf"(?<=[\d\]])[{MARKS}]+(?=X\d|\[\d)", " ", text).translate(_UNMARKED)
+        self.text = "".join([*parts, source.text[done:]])
+        if _MARK.search(self.text):
+            self.text = _BETWEEN_NAMES.sub(" ", self.text).translate(_UNMARKED)
+        if self._is_anonymous and self._pattern:
+            self.text = self._pattern.sub(lambda name: UNKNOWN if name[0] in self._spans else name[0], self.text)
 
-    def restore(self, output: str, write: Callable[[str], Sequence[str]]) -> Marked | None:
-        """The translation with the spans in it, or None unless each came through exactly once."""
+    def is_carried(self, output: str) -> bool:
+        """Whether each stand-in came through exactly once."""
+        return not self._spans or sorted(self._names(output)) == sorted(self._spans)
+
+    def is_in_order(self, output: str) -> bool:
+        """Whether the placeholders that a program fills one after another still are so."""
+        unnumbered = [
+            name for name, (span, _, _) in self._spans.items() if any(map(_UNNUMBERED.fullmatch, span.written))
+        ]
+        return not unnumbered[1:] or [name for name in self._names(output) if name in unnumbered] == unnumbered
+
+    def restore(self, output: str, write: Callable[[str], Sequence[str]], unknown: str = "") -> Marked | None:
+        """The translation with the spans in it, or None unless it carries them. `unknown` spells that token."""
+        if not self.is_carried(output):
+            return None
+        output = self._named(output)
+        if UNKNOWN in output:
+            output = " ".join(output.replace(UNKNOWN, unknown).split())
         target: Marked | None = Marked(Marked.of(output).text, write(output))
         if target and (positions := symbols(self._source)):
             target = self._restore_symbols(target, set(positions))
         if target is None or self._pattern is None:
             return target
         found = [name for name in self._pattern.finditer(output) if name[0].upper() not in self._typed]
-        if sorted(name[0].upper() for name in found) != sorted(self._spans):
+        if len(found) != len(self._spans):
             return None
         parts, done = [], 0
         for name in found:
             span, left, right = self._spans[name[0].upper()]
             start = name.start() - (left and output[: name.start()].endswith(" "))
-            parts += [target[done:start], span]
+            before = target[done:start]
+            # In a message format, an apostrophe before a brace would quote it.
+            if before.text.endswith("'") and before.text[-2:-1].isalpha() and span.written[0][:1] in ("{", "#"):
+                before = Marked.join([before[:-1], Marked.of("’")])
+            parts += [before, span]
             done = name.end() + bool(
                 (right and output.startswith(" ", name.end())) or _LOOSE_STOP.match(output, name.end())
             )
             # A model may make a compound of a stand-in, and "https://a.org-Seite" is another address.
-            if not right and _IS_ADDRESS.search(str(span)) and (compound := _COMPOUND.match(output, done)):
+            if not right and _STANDS_ALONE.search(str(span)) and (compound := _COMPOUND.match(output, done)):
                 parts.append(Marked.of(" "))
                 done = compound.end()
         return Marked.join([*parts, target[done:]])
+
+    def _names(self, output: str) -> list[str]:
+        found = map(str.upper, self._pattern.findall(self._named(output)) if self._pattern else ())
+        return [name for name in found if name not in self._typed]
+
+    def _named(self, output: str) -> str:
+        if not self._is_anonymous or output.count(UNKNOWN) != len(self._spans):
+            return output
+        names = iter(self._spans)
+        return regex.sub(UNKNOWN, lambda _: next(names), output)
 
     def _restore_symbols(self, target: Marked, positions: set[int]) -> Marked | None:
         source, written = self._source, list(target.written)

@@ -2,13 +2,15 @@
 
 import re
 import unicodedata
+from collections import Counter
 from pathlib import Path
 
-from seqserve.errors import InvalidRequest, ModelError
+from seqserve.errors import InvalidRequest, ModelError, TooLarge
 from seqserve.store.manifest import Manifest
 from seqserve.text import vocabularies
 from seqserve.text.language_tokens import TypedLanguages
 from seqserve.text.languages import RAW, Pair
+from seqserve.text.marked import UNKNOWN
 
 # transformers' `clean_up_tokenization_spaces`, in its order.
 _CLEAN_UP = [(" " + end, end.strip()) for end in (".", "?", "!", ",", "' ", "n't", "'m", "'s", "'ve", "'re")]
@@ -16,6 +18,10 @@ _CLEAN_UP = [(" " + end, end.strip()) for end in (".", "?", "!", ",", "' ", "n't
 _UNSETTLED = re.compile(r"(?:\s[\s'nvr\ufffd]*|\ufffd+)\Z")
 # transformers parts these families' words at any white space, whatever their tokenizer.json says.
 _SPLIT_AT_WHITE_SPACE = ("t5", "mt5", "mbart")
+_UNKNOWN_SPELLINGS = ["<unk>", "[UNK]"]
+_CHARACTERS_A_TOKEN = 64
+_MOST_CHARACTERS = 1 << 14, 1 << 18  # whatever the model takes
+_LONGEST_EXPANSION = 18  # U+FDFA
 
 
 class Tokenizer:
@@ -25,7 +31,7 @@ class Tokenizer:
         self.languages = TypedLanguages(manifest)
         files = manifest.tokenizer
         self._files = files = files.model_copy(update={"added": files.added | self.languages.source_tokens})
-        self._generation = manifest.generation
+        self._generation, self._size = manifest.generation, manifest.vocabulary_size
         size, has_two_sides = manifest.vocabulary_size, files.target_file or files.target_vocabulary
         try:
             source_size = None if has_two_sides else size
@@ -43,6 +49,13 @@ class Tokenizer:
         is_bpe = isinstance(self._target, vocabularies.TokenizerJson) and self._target.is_bpe
         self._cleans_up = files.clean_up and not is_bpe
         self.is_word_list = files.kind == "words"
+        spelling = None if files.unknown is None else self._source.piece(files.unknown)
+        unknowns = (token for token in (files.unknown, *range(8)) if token is not None)
+        spellings = [spelling] if spelling else _UNKNOWN_SPELLINGS
+        self._unknown = next((token for token in unknowns if self._target.piece(token) in spellings), None)
+        self.unknown = "" if self._unknown is None else self._target.piece(self._unknown) or ""  # how it is spelt
+        longest = max(manifest.max_source_tokens, manifest.max_target_tokens)
+        self.most_characters = min(max(_CHARACTERS_A_TOKEN * longest, _MOST_CHARACTERS[0]), _MOST_CHARACTERS[1])
 
     def encode(self, text: str) -> list[int]:
         """The ids of a source text alone."""
@@ -51,6 +64,22 @@ class Tokenizer:
     def encode_target(self, text: str) -> list[int]:
         """The ids of a target text alone, as for `target_prefix`."""
         return self._target.encode(self._normalized(text))
+
+    def count(self, text: str) -> int:
+        """A source text's tokens; or, for one that is too long to be tokenised, its characters."""
+        size = _normalized_size(text)
+        return size if size > self.most_characters else len(self.encode(text))
+
+    def weigh(self, text: str) -> int:
+        """At least as many as a text has tokens, without tokenising it."""
+        return len(text) if text.isascii() else len(unicodedata.normalize("NFKD", text).encode())
+
+    def head(self, text: str) -> str:
+        """As much of a text as may be tokenised, which is more than a model takes of any real one."""
+        text = text[: self.most_characters // 2]
+        while (size := _normalized_size(text)) > self.most_characters // 2:
+            text = text[: len(text) * (self.most_characters // 2) // (size + 1)]
+        return text
 
     def source(self, text: str, pair: Pair = RAW) -> list[int]:
         """Everything that the encoder is given: task prefix, language tokens and end token included."""
@@ -71,6 +100,13 @@ class Tokenizer:
 
     def decode(self, ids: list[int], skip_special: bool = True) -> str:
         return self._cleaned(self.spell(ids, skip_special))
+
+    def decode_marked(self, ids: list[int]) -> str:
+        """With UNKNOWN for each unknown token, which `decode` may leave out."""
+        if self._unknown not in ids:
+            return self.decode(ids)
+        kept = [token for token in ids if token == self._unknown or token not in self._special]
+        return self.decode(kept, skip_special=False).replace(self.unknown, UNKNOWN)
 
     def settled(self, ids: list[int], skip_special: bool = True) -> str:
         """As much of the decoded text as no further token can change."""
@@ -100,7 +136,21 @@ class Tokenizer:
         """Whether the model can both read and write `text`, whatever its case."""
         return text.lower() == self.read_back(text).lower() == self.decode(self.encode_target(text)).strip().lower()
 
+    def target_pieces(self) -> list[str]:
+        return list(filter(None, map(self._target.piece, range(self._size))))
+
+    def can_write(self, text: str) -> bool:
+        return self.decode_marked(self.encode_target(text)).strip() == text
+
     def _normalized(self, text: str) -> str:
+        # A tokenizer holds the interpreter while it works, and takes some 150 bytes a character.
+        if len(text) * _LONGEST_EXPANSION > self.most_characters and (
+            len(text) > self.most_characters or _normalized_size(text) > self.most_characters
+        ):
+            raise TooLarge(
+                f"A text has over {self.most_characters} characters once it is normalised, which is far more than "
+                "this model takes; shorten it, or use translate, which splits long texts."
+            )
         if self._files.lowercase:
             text = text.lower()
         if self._files.strip_accents:
@@ -121,6 +171,13 @@ class Tokenizer:
             for spaced, joined in _CLEAN_UP:
                 text = text.replace(spaced, joined)
         return text
+
+
+def _normalized_size(text: str) -> int:
+    """In characters, at most. It does not normalise the text, which can take quadratic time."""
+    if text.isascii():
+        return len(text)
+    return sum(times * len(unicodedata.normalize("NFKC", character)) for character, times in Counter(text).items())
 
 
 class Stream:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from seqserve.text import mends
 from seqserve.text.marked import Marked
 
 
@@ -17,7 +18,7 @@ class Syntax:
 
     def write(self, text: str, source: Marked) -> Sequence[str]:
         """Each character of a model's translation of `source`, as the document must have it."""
-        return text
+        return mends.with_entities(text, source)
 
 
 PLAIN = Syntax()

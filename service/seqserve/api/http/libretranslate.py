@@ -1,10 +1,12 @@
 """LibreTranslate's API."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from seqserve.api import work
 from seqserve.api.http.endpoint import Dialect, HttpExchange, Response, Route, to_json
 from seqserve.contracts.schema import Texts, TranslateRequest, Translation
 from seqserve.contracts.validation import validate
@@ -13,7 +15,7 @@ from seqserve.text import detection, languages
 
 _DIALECT = Dialect(statuses={"unauthenticated": 403}, key_field="api_key")
 _OWN_CODES = {"zt": "zh-Hant", "pb": "pt-BR"}
-_SOURCE_ODDS = 10
+_DETECTION_BYTES = 8 << 10  # parsing so many takes as long as detecting one text's language
 
 
 class _Translate(BaseModel):
@@ -38,32 +40,36 @@ async def translate(exchange: HttpExchange) -> Response:
 
     columns: dict[str, list[Any]] = {"translatedText": [translation.text for translation in translations]}
     if source.lower() == "auto":
-        offered = [code for model in exchange.inference.generating() for code in model.pairs.into(target)]
-        columns["detectedLanguage"] = await asyncio.to_thread(_detected, request.texts, translations, offered)
+        size = _DETECTION_BYTES * len(translations)
+        columns["detectedLanguage"] = await work.run(size, _detected, request.texts, translations, _sources(exchange))
     if given.alternatives:
         columns["alternatives"] = [translation.alternatives for translation in translations]
     if any(translation.warnings for translation in translations):
         columns["warnings"] = [translation.warnings for translation in translations]
+        columns["flags"] = [translation.flags for translation in translations]
     return Response(to_json({name: rows[0] if isinstance(given.q, str) else rows for name, rows in columns.items()}))
 
 
 def _detected(texts: list[str], translations: list[Translation], offered: list[str]) -> list[dict[str, Any]]:
-    return [
-        _guess(translation.source, dict(detection.detect(text, offered)).get(translation.source, 0))
-        for text, translation in zip(texts, translations, strict=True)
-    ]
+    guesses = []
+    for text, translation in zip(texts, translations, strict=True):
+        work.checkpoint()
+        confidences = dict(detection.detect(text, [*offered, translation.source]))
+        guesses.append(_guess(translation.source, confidences[translation.source]))
+    return guesses
 
 
 async def detect(exchange: HttpExchange) -> Response:
-    """Among all that /languages lists. A doubtful text goes to a language that can be translated from."""
+    """Among all languages, served or not. A doubtful text goes to one that can be translated from."""
     text = validate(_Detect, exchange.fields).q
-    if not (table := _targets(exchange)):
+    if not (sources := _sources(exchange)):
         raise Unavailable("No translation model is ready, so there are no languages to choose among; see /v1/models.")
-    ranking = await asyncio.to_thread(detection.detect, text, list(table))
-    weights = {code: likelihood * (_SOURCE_ODDS if table[code] else 1) for code, likelihood in ranking}
-    total = sum(weights.values())
-    guesses = [_guess(code, weights[code] / total) for code in sorted(weights, key=lambda code: -weights[code])]
+    guesses = [_guess(*entry) for entry in await asyncio.to_thread(detection.detect, text, sources)]
     return Response(to_json(guesses[:1] + [guess for guess in guesses[1:] if guess["confidence"]]))
+
+
+def _sources(exchange: HttpExchange) -> list[str]:
+    return list(dict.fromkeys(code for model in exchange.inference.generating() for code in model.pairs.sources))
 
 
 def _guess(language: str, confidence: float) -> dict[str, Any]:
@@ -75,10 +81,10 @@ async def list_languages(exchange: HttpExchange) -> Response:
     return Response(to_json([{"code": code, "name": languages.name(code), "targets": table[code]} for code in table]))
 
 
-def _targets(exchange: HttpExchange) -> dict[str, list[str]]:
+def _targets(exchange: HttpExchange) -> dict[str, Sequence[str]]:
     """Clients look a target's name up among the languages, so one that is only a target is listed too, last."""
     table = languages.merged(model.pairs for model in exchange.inference.generating())
-    return table | {code: [] for code in sorted(set().union(*table.values())) if code not in table}
+    return {**table} | {code: [] for code in sorted(set().union(*table.values())) if code not in table}
 
 
 ROUTES = [

@@ -1,0 +1,122 @@
+"""Comparing a sentence with its translation. Both are as the model has them, with stand-ins for protected spans.
+
+Every sentence is checked, so each check first rules out most of them at a glance.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from seqserve.text import amounts, detection, glossary
+from seqserve.text.detection import WORD
+from seqserve.text.faults import Edit, Fault
+from seqserve.text.glossary import Term, Terms
+from seqserve.text.lexicon import Lexicon
+from seqserve.text.locales import Locale
+from seqserve.text.marked import UNKNOWN
+
+Mode = Literal["repair", "warn", "off"]
+
+_DIGIT = re.compile(r"\d")
+_STAND_IN = re.compile(r"\bX\d+")
+_SHORTEST_MEASURED = 30  # characters of English; shorter sentences differ too much between languages
+_LEAST_SHARE = {True: 0.62, False: 0.5}  # of the source's size, by whether both are in Latin letters
+_MOST_SHARE = 2.2
+_SURE = 0.8
+_LIKELY = 0.2  # enough for a language that there is other cause to expect
+_ODDS = 50  # against the language that a text should be in
+
+
+@dataclass(slots=True)
+class Review:
+    """What is wrong with one translation, a fault for each instance."""
+
+    faults: list[Fault] = field(default_factory=list)
+    edits: list[Edit] = field(default_factory=list)  # of the translation, which put faults right
+    stand_ins: list[Edit] = field(default_factory=list)  # ranges of the source, with what the translation must have
+
+
+@dataclass(frozen=True, slots=True)
+class Checker:
+    """For one text. A glossary's terms are checked in every mode, since the request asks for them."""
+
+    mode: Mode
+    source: Locale
+    target: Locale
+    lexicon: Lexicon
+    terms: Terms | None = None
+    expects_target: bool = False  # the text as a whole is in the target language
+    is_length_set: bool = False  # by the request, so that a translation is not made again for its length
+
+    def misplaced(self, text: str) -> Fault | None:
+        """ALREADY or FOREIGN, for a sentence that is not in the source language."""
+        source, target = self.source.language, self.target.language
+        if (self.mode == "off" and not self.expects_target) or source == target or not detection.knows(source):
+            return None
+        if detection.is_plainly(source, detection.words(text), target):
+            return None
+        found = detection.likelihoods(_STAND_IN.sub("", text))
+        language, likelihood = next(iter(found.items()))
+        if self.expects_target and found.get(target, 0) > max(found[source], likelihood / _ODDS):
+            return Fault.ALREADY
+        if likelihood < _ODDS * found[source] or self._is_names(text):
+            return None
+        if language == target and likelihood > _LIKELY:
+            return Fault.ALREADY
+        return Fault.FOREIGN if likelihood > _SURE else None
+
+    def review(self, text: str, output: str, terms: list[Term]) -> Review:
+        """`terms` are those of `text`."""
+        review = Review()
+        for term in terms:
+            if not glossary.is_used(term.translation, output, sum(other[2] == term[2] for other in terms)):
+                review.faults.append(Fault.TERM)
+                review.stand_ins.append(Edit(*term))
+        if self.mode == "off":
+            return review
+        if UNKNOWN in output:
+            review.faults += [Fault.UNKNOWN_TOKEN] * (output.count(UNKNOWN) - text.count(UNKNOWN))
+        own, written = detection.words(text), detection.words(output)
+        review.faults += self._language_faults(text, output, own, written, terms)
+        review.faults += self._length_faults(text, output)
+        swapped = amounts.swapped_words(own, written, text, output, self.source, self.target)
+        if _DIGIT.search(text) or _DIGIT.search(output):
+            compared = amounts.Amounts(text, output, self.source, self.target)
+            review.faults += compared.faults
+            review.edits += compared.edits
+            review.stand_ins += compared.stand_ins()
+        review.faults += [fault for fault in swapped if fault not in review.faults]
+        return review
+
+    def _language_faults(
+        self, text: str, output: str, own: set[str], written: set[str], terms: list[Term]
+    ) -> Iterator[Fault]:
+        source, target = self.source.language, self.target.language
+        if source == target:
+            return
+        if own <= written:
+            kept = {word for term in terms for word in detection.words(term.translation)}
+            words = (word for word in WORD.findall(text) if word[1:] and word.lower() not in kept)
+            if any(map(self.lexicon.is_word, words)):
+                yield Fault.ECHO
+                return
+        if own != written and detection.knows(target) and not detection.is_plainly(target, written, source):
+            # Names are the same in every language.
+            names = {word for word in WORD.findall(text) if word[0].isupper()} | {"X"}
+            found = detection.likelihoods(WORD.sub(lambda word: "" if word[0] in names else word[0], output))
+            language, likelihood = next(iter(found.items()))
+            if likelihood > max(_LIKELY if language == source else _SURE, _ODDS * found[target]):
+                yield Fault.WRONG_LANGUAGE
+
+    def _length_faults(self, text: str, output: str) -> Iterator[Fault]:
+        size, written = self.source.size(text), self.target.size(output)
+        if size >= _SHORTEST_MEASURED and written < size * _LEAST_SHARE[self.source.is_latin and self.target.is_latin]:
+            yield Fault.SHORT
+        elif written > size * _MOST_SHARE + _SHORTEST_MEASURED:
+            yield Fault.LONG
+
+    def _is_names(self, text: str) -> bool:
+        """Whether the only words that are not capitalised are the source language's, as in a list of names."""
+        words = {word for word in WORD.findall(text) if word.islower()}
+        return bool(words) and detection.is_plainly(self.source.language, words, self.target.language)

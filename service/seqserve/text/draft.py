@@ -1,0 +1,60 @@
+"""One text on its way through a model: its segments, what each asks for next, and the translation so far."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from seqserve.text import segment, steps
+from seqserve.text.checks import Checker
+from seqserve.text.document import Document, Place
+from seqserve.text.languages import Pair
+from seqserve.text.splitter import Splitter
+from seqserve.text.steps import Output, Steps
+from seqserve.text.units import Unit
+
+
+@dataclass(slots=True)
+class Segment:
+    document: Document
+    place: Place
+    steps: Steps
+    is_first: bool
+    asks: list[str] = field(default_factory=list)  # the texts for the model; none once the document has its result
+
+    def answer(self, outputs: list[Output] | None) -> None:
+        step = steps.advance(self.steps, outputs)
+        if isinstance(step, Output):
+            self.document.fill(self.place, step)
+        self.asks = [] if isinstance(step, Output) else step
+
+
+@dataclass(slots=True)
+class Draft:
+    splitter: Splitter
+    pair: Pair
+    checker: Checker
+    document: Document
+    split: str = "sentences"
+    has_prefix: bool = False  # the request has chosen how it begins, which a second attempt could not honour
+    is_unreadable: bool = False  # its first prose is in a script that the model does not know
+
+    def segments(self, parts: Iterable[str | Unit]) -> Iterator[Segment | None]:
+        """Those that need the model, with None after each other small piece of work."""
+        is_first = is_unread = True
+        for unit in parts:
+            if isinstance(unit, str):
+                self.document.keep(unit)
+                yield None
+                continue
+            if is_unread and unit.marked.text.strip():
+                self.is_unreadable, is_unread = self.splitter.is_foreign(unit.marked.text, self.pair), False
+            style = self.splitter.style(unit.syntax, self.pair, self.split, self.checker)
+            for part in self.splitter.split(unit.marked, style, self.pair, self.split):
+                if isinstance(part, str):
+                    self.document.keep(part)
+                    yield None
+                    continue
+                running = segment.translate(part, style.without_repairs() if is_first and self.has_prefix else style)
+                new = Segment(self.document, self.document.reserve(part.text), running, is_first)
+                new.answer(None)
+                is_first = False
+                yield new if new.asks else None

@@ -1,0 +1,47 @@
+"""A translation as a generator: it yields texts for the model, is sent the model's outputs, and returns the result."""
+
+from collections.abc import Generator, Sequence
+from itertools import chain, islice
+from typing import NamedTuple
+
+from seqserve.text.faults import Fault
+
+
+class Output(NamedTuple):
+    texts: list[str]  # best first
+    faults: frozenset[Fault] = frozenset()  # of the best
+
+
+class Beams(str):
+    """A text of which the model is to give several translations, whatever the request's options."""
+
+
+Steps = Generator[list[str], list[Output], Output]
+
+
+def advance(steps: Steps, outputs: list[Output] | None = None) -> list[str] | Output:
+    """The next texts for the model, or the result. The first call is given no outputs."""
+    try:
+        return next(steps) if outputs is None else steps.send(outputs)
+    except StopIteration as stop:
+        result: Output = stop.value
+        return result
+
+
+def side_by_side(running: Sequence[Steps]) -> Generator[list[str], list[Output], list[Output]]:
+    """The results of several translations, which take a step each at a time."""
+    states = [advance(steps) for steps in running]
+    while asking := {index: state for index, state in enumerate(states) if isinstance(state, list)}:
+        outputs = iter((yield list(chain(*asking.values()))))
+        for index, texts in asking.items():
+            states[index] = advance(running[index], list(islice(outputs, len(texts))))
+    return [state for state in states if isinstance(state, Output)]
+
+
+def join(results: Sequence[Output]) -> Output:
+    """The results end to end; one with fewer alternatives than the others repeats its best."""
+    ranks = range(max((len(result.texts) for result in results), default=1))
+    return Output(
+        ["".join(result.texts[rank if rank < len(result.texts) else 0] for result in results) for rank in ranks],
+        frozenset().union(*(result.faults for result in results)),
+    )

@@ -34,9 +34,10 @@ def server(running):
 
 
 def fill_worker(server, streams: ExitStack) -> None:
-    """Open streams until one has to wait."""
-    while not server.metric("queue_depth"):
-        streams.enter_context(stream(server, WIDE))
+    """Open wide streams until one has to wait, and then narrow ones."""
+    for waiting, body in enumerate([WIDE, ENDLESS]):
+        while server.metric("queue_depth") == waiting:
+            streams.enter_context(stream(server, body))
 
 
 def test_overload_is_refused_at_once_while_health_and_metrics_answer(server, faults):
@@ -74,6 +75,17 @@ def test_a_short_request_does_not_wait_for_any_sentence_of_a_document(server, fa
         assert server.http.post("/v1/generate", json=SHORT).status_code == 200
         assert server.metric("batch_size_count") - steps < 250
         assert server.metric("output_tokens_total") - written <= SHORT["max_new_tokens"]
+
+
+def test_bulk_requests_with_wide_beams_leave_rows_for_others(server, faults):
+    def bulk(first):
+        return ENDLESS | {"input": [f"House {n}." for n in range(first, first + 200)], "num_beams": 16}
+
+    with faults.on("slow"), stream(server, bulk(0)), stream(server, bulk(200)):
+        wait_for(lambda: server.metric("active_rows") >= 64)
+        steps = server.metric("batch_size_count")
+        assert server.http.post("/v1/generate", json=SHORT | {"input": ["One.", "Two.", "Three."]}).status_code == 200
+        assert server.metric("batch_size_count") - steps < 100  # of the 500 that each of their jobs takes
 
 
 def test_a_client_that_leaves_frees_its_slot(server, faults):

@@ -1,6 +1,7 @@
 """The decisions that need no process: what to load, who goes next, and how much of the machine is ours."""
 
 import sys
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from seqserve.contracts.backend import LeaseRequest
 from seqserve.contracts.frames import Frames, frame
-from seqserve.contracts.messages import ScoreJob, Work
+from seqserve.contracts.messages import GenerateJob, ScoreJob, Search, Work
 from seqserve.contracts.settings import Settings
 from seqserve.errors import Overloaded
 from seqserve.scheduler.queue import Queue
@@ -90,6 +91,18 @@ def test_requests_take_turns():
 def test_a_steady_flow_of_short_requests_does_not_starve_a_document():
     queue = queue_of(1024, 100, *[1] * 100)
     assert [queue.take().job.source[0] for _ in range(100)].count(0) >= 50
+
+
+def test_requests_share_rows_and_not_turns():
+    queue = queue_of(1024)
+    for beams in (16, 1):
+        jobs = [GenerateJob(100 * beams + index, [beams], Search(num_beams=beams)) for index in range(99)]
+        queue.put(queue.enter(LeaseRequest("model"), None, None), jobs)
+    rows = Counter()
+    while rows.total() < 64:
+        job = queue.take().job
+        rows[job.source[0]] += job.rows
+    assert rows == {16: 32, 1: 32}
 
 
 def test_a_document_takes_only_a_window_of_the_queue():

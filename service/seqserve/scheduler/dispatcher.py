@@ -4,15 +4,18 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Iterable
+from functools import partial
 
 from seqserve.contracts.messages import Answer, Failed, Generated, Job, Report, Scored, Tokens, Work
 from seqserve.contracts.settings import Settings
 from seqserve.scheduler.activity import Activity
 from seqserve.scheduler.process import Worker
-from seqserve.scheduler.queue import Queue, Task, source_length
+from seqserve.scheduler.queue import Queue, Task, Ticket, source_length
 from seqserve.telemetry.metrics import VersionMetrics
 
-_HEADROOM = 1.25  # a request's first job may exceed a worker's capacity, so that it never waits for a document
+# A full worker takes extra rows of requests that hold few, so that none waits for a document's jobs to end.
+_EXTRA_ROWS = 0.5  # of its capacity
+_FEW_ROWS = 0.125  # the same, for one request
 _QUEUE_PER_ROW = 2  # unless its limit is stated, the queue holds this many segments for each row of the workers
 _SLOW_STEP = 1.0  # seconds after which a worker gets no more jobs until it reports
 _RUN_ALONE, _GIVE_UP = 2, 3  # strikes; a death is one and a hang two
@@ -112,7 +115,7 @@ class Dispatcher:
             task.ticket.receiver.receive(Tokens(task.job.id, new))
 
     def _deliver(self, task: Task, answer: Answer) -> None:
-        del task.ticket.running[answer.id]
+        task.ticket.release(answer.id)
         if task.sent and isinstance(answer, Generated) and answer.hypotheses[0].tokens[: len(task.sent)] != task.sent:
             answer = _diverged(task)
         elif isinstance(answer, Generated | Scored):
@@ -153,10 +156,13 @@ class Dispatcher:
             self._isolate(available, given)
         while available:
             worker = min(available, key=_load)
-            is_full, load = _load(worker)
-            if load >= _HEADROOM or not (task := self.queue.take(newcomers_only=is_full)):
+            is_full, _ = _load(worker)
+            if task := self.queue.take(partial(_fits_beside, worker) if is_full else None):
+                _assign(worker, task, given, is_extra=is_full)
+            elif is_full and self.queue.depth:
+                available.remove(worker)
+            else:
                 break
-            _assign(worker, task, given)
         for worker in given:
             worker.busy_since = worker.busy_since or now
             self._activity.note(worker, True)
@@ -177,14 +183,24 @@ class Dispatcher:
 
 def _load(worker: Worker) -> tuple[bool, float]:
     """Whether it is full, and the share of its rows that is taken."""
-    share = worker.rows / max(worker.last.capacity, 1)
-    return share >= 1 or worker.backlog >= worker.last.backlog, share
+    capacity = max(worker.last.capacity, 1)
+    is_full = worker.rows - worker.extra_rows >= capacity or worker.backlog >= worker.last.backlog
+    return is_full, worker.rows / capacity
 
 
-def _assign(worker: Worker, task: Task, given: dict[Worker, list[Job]]) -> None:
+def _fits_beside(worker: Worker, ticket: Ticket) -> bool:
+    """Whether a full worker takes the request's next job. A wide one leaves as many rows again for narrow ones."""
+    rows, capacity = ticket.waiting[0].job.rows, worker.last.capacity
+    has_room = worker.extra_rows + 2 * rows <= max(capacity * _EXTRA_ROWS, 2)
+    return has_room and (not ticket.rows or ticket.rows + rows <= capacity * _FEW_ROWS)
+
+
+def _assign(worker: Worker, task: Task, given: dict[Worker, list[Job]], is_extra: bool = False) -> None:
+    task.is_extra = is_extra
     worker.shared = bool(worker.tasks)
     worker.tasks[task.job.id] = task
     worker.rows += task.job.rows
+    worker.extra_rows += task.job.rows * is_extra
     if length := source_length(task.job):
         worker.unstarted[task.job.id] = length
         worker.backlog += length
@@ -194,6 +210,7 @@ def _assign(worker: Worker, task: Task, given: dict[Worker, list[Job]]) -> None:
 def _release(worker: Worker, job_id: int) -> Task:
     task = worker.tasks.pop(job_id)
     worker.rows -= task.job.rows
+    worker.extra_rows -= task.job.rows * task.is_extra
     worker.backlog -= worker.unstarted.pop(job_id, 0)
     return task
 

@@ -37,6 +37,7 @@ class Worker(asyncio.Protocol):
     def __init__(self, runtime: str, threads: int, on_report: Callable[["Worker", Report], None], **labels: str):
         self.tasks: dict[int, Task] = {}  # by job id
         self.rows = 0  # of those tasks
+        self.extra_rows = 0  # of those that it took when it was full
         self.unstarted: dict[int, int] = {}  # the source lengths of those that it has yet to encode
         self.backlog = 0  # their sum
         self.last = Report(0)
@@ -97,7 +98,7 @@ class Worker(asyncio.Protocol):
         self._output.read()
         self._output.withheld = any(spec.datatype in ("BYTES", ANY) for spec in outcome.inputs)
         self.last, self.load_seconds = Report(outcome.capacity), time.monotonic() - began
-        self.has_spare_threads = request.spare_threads > request.threads and outcome.manifest is not None
+        self.has_spare_threads = request.spare_threads > request.threads and outcome.engine is not None
         self.warm_bytes = system.private_memory(self.pid)
         self._offer_to_oom_killer(500)
         return outcome

@@ -5,12 +5,15 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
+from operator import attrgetter
 
 from seqserve.contracts.backend import LeaseRequest, Receiver, VersionLost, VersionSnapshot
 from seqserve.contracts.messages import Job, PredictJob
 from seqserve.errors import DeadlineExceeded, Overloaded, SeqserveError
 
 _LARGE_REQUESTS = 32  # as many large requests fill the queue
+_rows = attrgetter("rows")
 
 
 @dataclass(eq=False, slots=True)
@@ -26,6 +29,7 @@ class Ticket:
     places: int = 0
     waiting: deque["Task"] = field(default_factory=deque)
     running: dict[int, "Task"] = field(default_factory=dict)  # by job id; those that have left the queue
+    rows: int = 0  # of those
 
     def submit(self, jobs: Sequence[Job]) -> None:
         self.queue.put(self, jobs)
@@ -35,6 +39,12 @@ class Ticket:
 
     def close(self) -> None:
         self.queue.leave(self)
+
+    def release(self, job_id: int) -> bool:
+        """Note that a job runs no longer, and say whether it did."""
+        if task := self.running.pop(job_id, None):
+            self.rows -= task.job.rows
+        return task is not None
 
     def start(self, step_seconds: float) -> None:
         if not self.has_started:
@@ -53,6 +63,7 @@ class Task:
     job: Job
     ticket: Ticket
     strikes: int = 0  # from workers that died while they held it
+    is_extra: bool = False  # its worker took it although it was full
     sent: list[int] = field(default_factory=list)  # tokens that the client has been given
     streamed: int = 0  # how many tokens its present run has streamed
 
@@ -113,30 +124,33 @@ class Queue:
     def put_back(self, task: Task) -> None:
         """Return a job to the front, after its worker has died."""
         ticket = task.ticket
-        del ticket.running[task.job.id]
+        ticket.release(task.job.id)
         ticket.waiting.appendleft(task)
         self._turns.pop(ticket, None)
         self._newcomers = {ticket: None} | self._newcomers
         self._resize(ticket, max(ticket.places, 1))
 
-    def take(self, newcomers_only: bool = False) -> Task | None:
-        """The next job. Every other turn is a newcomer's, so that neither kind of request starves the other."""
-        is_due = self._newcomers and (newcomers_only or self._newcomer_is_next or not self._turns)
-        if not is_due and (newcomers_only or not self._turns):
+    def take(self, is_eligible: Callable[[Ticket], bool] | None = None) -> Task | None:
+        """The next job. Every other turn is a newcomer's, and the rest go to the request that has the fewest rows."""
+        for line in (self._newcomers, self._turns) if self._newcomer_is_next else (self._turns, self._newcomers):
+            candidates = filter(is_eligible, islice(line, _LARGE_REQUESTS))
+            ticket = next(candidates, None) if line is self._newcomers else min(candidates, key=_rows, default=None)
+            if ticket:
+                break
+        else:
             return None
-        self._newcomer_is_next = not is_due
-        line = self._newcomers if is_due else self._turns
-        ticket = next(iter(line))
+        self._newcomer_is_next = line is self._turns
         del line[ticket]
         task = ticket.waiting.popleft()
         ticket.running[task.job.id] = task
+        ticket.rows += task.job.rows
         if ticket.waiting:
             self._turns[ticket] = None
         self._resize(ticket, min(ticket.places, len(ticket.waiting)))
         return task
 
     def cancel(self, ticket: Ticket, job_ids: Collection[int]) -> None:
-        if running := [job_id for job_id in job_ids if ticket.running.pop(job_id, None)]:
+        if running := [job_id for job_id in job_ids if ticket.release(job_id)]:
             self._withdraw(running)
         if len(running) < len(job_ids) and ticket.waiting:
             cancelled = set(job_ids)

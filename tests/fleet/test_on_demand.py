@@ -12,7 +12,7 @@ from tests.support import warm
 from tests.support.checkpoints import add_model
 from tests.support.server import serve, wait_for
 
-BUDGET = 900 << 20
+BUDGET = 1000 << 20
 BALLAST = 200 << 20  # with it, two models fit the budget and three do not
 
 
@@ -126,11 +126,11 @@ def test_a_broken_version_is_tried_once_and_gives_way_to_the_one_before(server):
 
 def test_an_unused_model_leaves_after_its_time_and_returns_at_the_level_that_it_passed(tmp_path, shared_data):
     shutil.copytree(shared_data / "cases/models/optimizer_cast_div_mul", tmp_path / "model" / "1")
-    with serve(tmp_path, "--load", "on_demand", "--idle-unload", "0.2") as server:
+    with serve(tmp_path, "--load", "on_demand", "--idle-unload", "0.2", env={"SEQSERVE_ADMIN_KEYS": "admin"}) as server:
         assert server.http.get("/v2/models/model").json()["inputs"]  # which only a worker can tell
         wait_for(lambda: describe(server, "model")["state"] == "idle" and not server.workers())
         first = describe(server, "model")
-        again = server.http.post("/v1/models/model/load").json()
+        again = server.http.post("/v1/models/model/load", headers={"Authorization": "Bearer admin"}).json()
         assert (first["optimization"], again["optimization"]) == ("disabled", "disabled")
         assert server.metric("model_evictions_total", reason="idle") >= 1
 

@@ -78,18 +78,21 @@ class _CachingLease:
     def submit(self, jobs: Sequence[Job]) -> None:
         version, missing = self.version, []
         counters, digest = metrics.of(version.model, version.version), bytes.fromhex(version.digest)
+        hits = misses = 0
         for job in jobs:
             is_random = isinstance(job, GenerateJob) and job.search.do_sample and not self._is_seeded
             if is_random or isinstance(job, PredictJob):  # a tensor model may draw numbers of its own
                 missing.append(job)
             elif answer := self._cache.get(key := digest + fingerprint(job)):
-                counters.cache_hits.inc()
+                hits += 1
                 answer.id = job.id
                 self._receiver.receive(answer)
             else:
-                counters.cache_misses.inc()
+                misses += 1
                 self._keys[job.id] = key
                 missing.append(job)
+        counters.cache_hits.inc(hits)
+        counters.cache_misses.inc(misses)
         self.inner.submit(missing)
 
     def cancel(self, job_ids: Collection[int]) -> None:

@@ -45,18 +45,19 @@ class Budget:
     def load(self, entry: Entry, version: StoredVersion) -> Load:
         """What a version's first worker is to load, and with how much of the server."""
         config, size = entry.stored.config, footprint(entry, version)
-        load = Load(str(version.folder), config.model_dump(mode="json"), config.threads or 1, config.memory or 0)
+        stated = int(config.memory or 0)
+        load = Load(str(version.folder), config.model_dump(mode="json"), config.threads or 1, stated)
         if known := entry.experience(version):
             load.verified = known.loaded.verified
         if entry.on_demand:  # its state is reserved for as long as it is loaded, on a GPU too
             roomy = min(version.size, (self._workers_memory - size) // 2)
-            load.state_bytes = load.config["memory"] = config.memory or max(roomy, _LEAST_STATE_BYTES)
+            load.state_bytes = load.config["memory"] = stated or max(roomy, _LEAST_STATE_BYTES)
             return load
         memory, workers = self._memory(entry), self.workers(entry, version)
         # Spare threads take a second session, and so a second copy of the weights.
         has_spare = config.threads is None and self.cores > 1 and (workers + 1) * size <= memory / 2
         unused = (memory - (workers + has_spare) * size) / workers
-        load.state_bytes = config.memory or max(int(unused * _STATE_SHARE), _LEAST_STATE_BYTES)
+        load.state_bytes = stated or max(int(unused * _STATE_SHARE), _LEAST_STATE_BYTES)
         load.spare_threads = min(self.cores, _MOST_SPARE_THREADS) if has_spare else 0
         return load
 
@@ -68,7 +69,7 @@ class Budget:
 
     def _memory(self, entry: Entry) -> float:
         """Of each of the model's versions, in proportion to its cores."""
-        total = (self._workers_memory) / (2 if any(each.on_demand for each in self._entries.values()) else 1)
+        total = self._workers_memory / (2 if any(each.on_demand for each in self._entries.values()) else 1)
         return total * self._cores(entry) / max(sum(self._shares().values()), 1)
 
     def _shares(self) -> dict[str, int]:

@@ -99,6 +99,6 @@ class Entry:
         assert stored
         if self.on_demand and number in self.pending:
             return replace(self.describe(stored, "loading" if number == self.loading else "idle"), traffic=traffic)
-        if error and not self.unloaded:
+        if error and not self.unloaded and (self.stored.error or number in self.stored.candidates):
             return replace(self.describe(stored, "failed"), error=error)
         return self.describe(stored, "loading" if number in self.pending else "unloaded")

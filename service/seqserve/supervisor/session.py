@@ -77,7 +77,7 @@ class Session:
         followers = (self._follow(index, worker) for index, worker in enumerate(spawned) if index)
         outcomes = await asyncio.gather(*followers, return_exceptions=True)
         await preparing
-        self.snapshot = replace(self.snapshot, state="ready", loaded=replace(self.loaded, manifest=None))
+        self.snapshot = replace(self.snapshot, state="ready", loaded=self.loaded)
         for index, outcome in enumerate([spawned[0], *outcomes]):
             self._fill(index, outcome if isinstance(outcome, Worker) else None)
         self._task(self._watch())

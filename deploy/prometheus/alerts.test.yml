@@ -78,3 +78,19 @@ tests:
         exp_samples:
           - {labels: '{alertname="SeqserveOverloaded"}', value: 1}
           - {labels: '{alertname="SeqserveSlowQueue"}', value: 1}
+
+  - name: a fleet is too large for its memory, and no text comes twice
+    interval: 1m
+    input_series:
+      - {series: 'up{job="seqserve", instance="a"}', values: 1x80}
+      - {series: 'seqserve_model_loads_total{instance="a", model="m", outcome="failed"}', values: 0+1x80}
+      - {series: 'seqserve_model_evictions_total{instance="a", model="m", reason="memory"}', values: 0+20x80}
+      - {series: 'seqserve_result_cache_hits_total{instance="a", model="m"}', values: 0x80}
+      - {series: 'seqserve_result_cache_misses_total{instance="a", model="m"}', values: 0+500x80}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 75m
+        exp_samples:
+          - {labels: '{alertname="SeqserveCacheUseless"}', value: 1}
+          - {labels: '{alertname="SeqserveEvicting"}', value: 1}
+          - {labels: '{alertname="SeqserveLoadsFailing"}', value: 1}

@@ -62,3 +62,25 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Work for {{ $labels.model }} waits more than 2 s for a worker. Add replicas."
+
+      - alert: SeqserveLoadsFailing
+        expr: sum by (instance, model) (increase(seqserve_model_loads_total{outcome="failed"}[10m])) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} keeps failing to load on {{ $labels.instance }}. GET /v1/models says why."
+
+      - alert: SeqserveEvicting
+        expr: 60 * sum by (instance) (rate(seqserve_model_evictions_total{reason="memory"}[5m])) > 10
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Models on {{ $labels.instance }} keep displacing each other. Raise --memory, or divide the fleet."
+
+      - alert: SeqserveCacheUseless
+        expr: |
+          sum by (instance) (rate(seqserve_result_cache_hits_total[30m]))
+            < 0.01 * sum by (instance) (rate(seqserve_result_cache_misses_total[30m]))
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "The result cache on {{ $labels.instance }} answers under 1% of segments. Enlarge it, or turn it off."

@@ -9,6 +9,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.balancer import ROOT
+from tests.serving.support import ENDLESS, stream
 from tests.support.checkpoints import add_model
 from tests.support.server import serve
 
@@ -21,12 +22,15 @@ METRIC = re.compile(r"seqserve_\w+")
 
 @pytest.fixture(scope="module")
 def labels(tmp_path_factory):
-    """The label names of each series that a server shows after one request."""
+    """The label names of each series that a server shows after a load, a flag and an eviction."""
     store = tmp_path_factory.mktemp("store")
     add_model(store)
-    with serve(store) as server:
-        server.http.post("/v1/generate", json={"input": "Hello!"}).raise_for_status()
-        families = text_string_to_metric_families(server.http.get("/metrics").text)
+    with serve(store, "--load", "on_demand", "--idle-unload", "0.5", "--result-cache", "1MiB") as server:
+        server.http.post("/v1/translate", json={"text": "It costs 250 euros.", "target": "de"}).raise_for_status()
+        server.wait_for_event("model evicted")
+        with stream(server, ENDLESS) as events:
+            next(events)
+            families = text_string_to_metric_families(server.http.get("/metrics").text)
     found = {sample.name: set(sample.labels) for family in families for sample in family.samples}
     # These have no samples without a GPU.
     source = "".join(path.read_text() for path in (ROOT / "service/seqserve/telemetry").glob("*.py"))

@@ -16,7 +16,7 @@ import grpc
 import httpx
 
 from benchmarks.server import Server, serve, wait_for
-from seqserve.v1.inference_pb2 import GenerateRequest
+from seqserve.v1.inference_pb2 import ListModelsRequest
 from seqserve.v1.inference_pb2_grpc import InferenceStub
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -66,13 +66,13 @@ class Balancer:
         with grpc.insecure_channel(self.grpc_address, options) as channel:
 
             def over_http(mark: str) -> None:
-                body = {"input": "Hello!", "max_new_tokens": 1}
-                httpx.post(f"{self.url}/v1/generate", json=body, headers={"x-request-id": mark}, trust_env=False)
+                httpx.get(f"{self.url}/v1/models", headers={"x-request-id": mark}, trust_env=False)
 
             def over_grpc(mark: str) -> None:
-                request = GenerateRequest(input=["Hello!"], max_new_tokens=1)
                 with suppress(grpc.RpcError):
-                    InferenceStub(channel).Generate(request, timeout=60, metadata=[("x-request-id", mark)])
+                    InferenceStub(channel).ListModels(
+                        ListModelsRequest(), timeout=60, metadata=[("x-request-id", mark)]
+                    )
 
             for send in (over_http, over_grpc):
                 mark = uuid.uuid4().hex

@@ -24,10 +24,11 @@ TIMEOUT = 120
 class Question:
     text: str
     num_beams: int = 1
+    model: str | None = None
 
     @property
     def fields(self) -> dict:
-        return {"input": [self.text], "num_beams": self.num_beams, "max_new_tokens": 128}
+        return {"input": [self.text], "num_beams": self.num_beams, "max_new_tokens": 128, "model": self.model}
 
 
 class Client:

@@ -1,0 +1,121 @@
+"""Two replicas of one store behind HAProxy, and what the soak does to them."""
+
+import os
+import shutil
+import signal
+import statistics
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+
+from benchmarks.balancer import HOSTS, Balancer
+from benchmarks.server import Server, wait_for
+
+MAIN = "main"  # an eager model, whose odd versions are one export and whose even versions the other
+FLEET = [f"fleet-{number}" for number in range(8)]  # copies of the first export, on demand; they do not all fit
+_VICTIM = "victim"
+_FLAGS = ("--frontends", "2", "--load", "on_demand", "--memory", "2GiB")
+
+
+class Deployment:
+    def __init__(self, balancer: Balancer, store: Path, exports: list[Path]) -> None:
+        self._balancer, self._store, self._exports = balancer, store, exports
+        self._stacks = {host: ExitStack() for host in HOSTS}
+        self._replicas: dict[str, Server] = {}
+        self._version = 0
+        self.evictions = 0
+        for name in (*FLEET, _VICTIM):
+            shutil.copytree(exports[0], store / name / "1")
+        self._publish()
+        self._share({1: 100})
+
+    def start(self, host: str) -> None:
+        self._replicas[host] = self._stacks[host].enter_context(self._balancer.replica(host, self._store, *_FLAGS))
+        self._balancer.wait_for_traffic(self._replicas[host])
+
+    def close(self) -> None:
+        for stack in self._stacks.values():
+            stack.close()
+
+    def memory(self) -> float:
+        """Of the processes that stay, which the fleet's workers do not."""
+        readings = []
+        for _ in range(5):
+            readings.append(0)
+            for replica in self._replicas.values():
+                server, passing = psutil.Process(replica.process.pid), {*replica.workers()} - {*self._workers(replica)}
+                for process in {server, *server.children()} - passing:
+                    with suppress(psutil.Error):
+                        readings[-1] += process.memory_full_info().pss
+            time.sleep(0.5)
+        return statistics.median(readings)
+
+    def kill_worker(self, host: str, how: signal.Signals, model: str = MAIN) -> None:
+        """`model` may be the beginning of a name."""
+        with suppress(psutil.NoSuchProcess):
+            wait_for(lambda: self._workers(self._replicas[host], model), "a worker")[0].send_signal(how)
+
+    def swap_version(self) -> None:
+        """By way of a canary. The old files stay until their version is unloaded, since a restart needs them."""
+        old = self._version
+        self._publish()
+        self._share({old: 70, old + 1: 30})
+        self._wait_for("model ready", old + 1)
+        time.sleep(3)
+        self._share({old + 1: 100})
+        self._wait_for("model unloaded", old)
+        shutil.rmtree(self._store / MAIN / str(old))
+
+    def take_folder_away(self) -> None:
+        away = (self._store / MAIN).rename(self._store / ".away")
+        time.sleep(3)
+        away.rename(self._store / MAIN)
+
+    def add_looping_link(self) -> None:
+        (self._store / f"loop-{self._version}").symlink_to(f"loop-{self._version}")
+
+    def overwrite_weights(self) -> None:
+        """Of a model that no other client asks. Its answer must stay the same, or be an error."""
+        replica, body = self._replicas[HOSTS[0]], {"model": _VICTIM, "text": "The house is wonderful.", "target": "de"}
+
+        def ask() -> list[dict] | None:
+            return replica.http.post("/v1/translate", json=body).json().get("translations")
+
+        right = wait_for(ask, "the victim")
+        weights = max((self._store / _VICTIM / "1").iterdir(), key=lambda path: path.stat().st_size)
+        with weights.open("r+b") as file:
+            file.write(os.urandom(weights.stat().st_size))
+        assert ask() in (right, None), "overwritten weights gave another answer"
+        shutil.copy(self._exports[0] / weights.name, weights)
+
+    def restart(self, host: str) -> None:
+        self.evictions += len(self._replicas[host].events("model evicted"))
+        process = self._replicas[host].process
+        process.terminate()
+        assert process.wait(40) == 0, f"the replica exited with {process.returncode}"
+        self._stacks[host].close()
+        self.start(host)
+
+    def _workers(self, replica: Server, model: str = MAIN) -> list[psutil.Process]:
+        found = []
+        for worker in replica.workers():
+            with suppress(OSError):
+                if f"{self._store.resolve()}/{model}" in Path(f"/proc/{worker.pid}/maps").read_text():
+                    found.append(worker)
+        return found
+
+    def _wait_for(self, message: str, version: int) -> None:
+        def has_happened(replica: Server) -> bool:
+            return any((each["model"], each["version"]) == (MAIN, str(version)) for each in replica.events(message))
+
+        wait_for(lambda: all(map(has_happened, self._replicas.values())), message)
+
+    def _share(self, traffic: dict[int, int]) -> None:
+        (self._store / MAIN / "model.yaml").write_text(f"load: eager\ntraffic: {traffic}\n")
+
+    def _publish(self) -> None:
+        self._version += 1
+        copy = shutil.copytree(self._exports[(self._version - 1) % 2], self._store / MAIN / ".copying")
+        copy.rename(copy.with_name(str(self._version)))

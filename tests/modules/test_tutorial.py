@@ -26,7 +26,9 @@ def test_it_translates_text_as_people_type_it_and_names_a_word_that_it_lacks(exa
     with serve(example.version.parents[1]) as server:
         reply = server.http.post("/v1/translate", json={"text": texts, "source": "fr", "target": "en"}).json()
         refusal = server.http.post("/v1/generate", json={"input": "J'ai faim."})
-    assert [each["text"] for each in reply["translations"]] == ["i am cold.", "she is very kind.", "are you ready?"]
+        ids = server.http.post("/v1/generate", json={"input_ids": [example.sources[-1, :6].tolist()]}).json()
+    assert ids["outputs"][0]["text"] == "we are at home"  # the source's vocabulary is the larger
+    assert [each["text"] for each in reply["translations"]] == ["i am cold", "she is very kind", "are you ready?"]
     assert refusal.status_code == 400 and "lacks 'faim'" in refusal.text
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from itertools import pairwise
 
 import pytest
 import tokenizers
@@ -32,11 +33,11 @@ def test_text_becomes_the_same_ids_and_back(family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_streamed_deltas_add_up_to_the_text(family):
+def test_settled_text_only_grows(family):
     ours = tokenizer(family)
     for ids in map(ours.encode, TEXTS):
-        stream = ours.stream()
-        assert "".join([*(stream.add([token]) for token in ids), stream.finish(ids)]) == ours.decode(ids)
+        texts = [*(ours.settled(ids[:count]) for count in range(len(ids) + 1)), ours.decode(ids)]
+        assert all(later.startswith(earlier) for earlier, later in pairwise(texts))
 
 
 def test_an_added_token_that_the_model_has_no_embedding_for_is_read_as_text(tmp_path):

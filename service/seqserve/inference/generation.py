@@ -40,15 +40,9 @@ async def score(request: ScoreRequest, call: Call) -> ScoreReply:
             f"There are {count} inputs and {len(request.targets)} targets; give one target for each, or one input."
         )
     run, model = await call.lease_generating(call.catalog.generating(request.model, request.version))
-    sources, limit = await inputs.sources(request, model, call), model.manifest.max_target_tokens
+    sources = await inputs.sources(request, model, call)
     pair = sources[0].pair  # the inputs' pairs differ only on the source's side
-
-    def read_target(index: int, text: str) -> list[int]:
-        tokens = model.tokenizer.target(inputs.head(text, limit), pair)
-        inputs.check_length(f"Target {index}", text, tokens, limit, "shorten it")
-        return tokens
-
-    targets = await inputs.in_pieces(call, read_target, request.targets)
+    targets = await inputs.targets(request.targets, model, call, pair)
     rows = call.settings.max_beams if count == 1 else 1  # the most that a job may have
     jobs = [
         ScoreJob(0, sources[first % count].tokens, targets[first], pair.start, targets[first + 1 : first + rows])

@@ -1,4 +1,4 @@
-"""The inputs of `generate` and `score`, as sources within a model's limits."""
+"""The inputs and targets of `generate` and `score`, as tokens within a model's limits."""
 
 from collections.abc import Callable, Sequence, Sized
 from typing import NamedTuple, TypeVar
@@ -14,7 +14,6 @@ from seqserve.text.languages import RAW, Pair
 Item = TypeVar("Item", bound=Sized)
 Result = TypeVar("Result")
 
-_CHARACTERS_PER_TOKEN = 32  # no text is tokenised beyond this many for each token that the model takes
 _PIECE = 16_384  # characters or ids that are prepared before the caller is looked for again
 
 
@@ -36,7 +35,50 @@ def measure(request: RawRequest, settings: Settings, others: list[str]) -> Size:
     return sizes.of_texts(settings, request.inputs or [" " * len(row) for row in rows], others)
 
 
-async def in_pieces(call: Call, prepare: Callable[[int, Item], Result], items: Sequence[Item]) -> list[Result]:
+async def sources(request: RawRequest, model: GeneratingModel, call: Call, truncate: bool = False) -> list[Source]:
+    asked = model.pairs.require(request.source_language, request.target_language)
+    if request.input_ids and asked is not RAW and asked.start is None and asked.first is None:
+        raise InvalidRequest("This model takes its languages in its source; put them into input_ids instead.")
+    tokenizer, limit = model.tokenizer, model.manifest.max_source_tokens
+
+    def prepare(index: int, given: str | list[int]) -> Source:
+        if isinstance(given, str):
+            text, pair = tokenizer.languages.read(head := tokenizer.head(given), asked)
+            tokens = tokenizer.source(text, pair)
+            excess = _excess(tokens, limit, given, head)
+        else:
+            tokens, pair, excess = given, asked, _excess(given, limit)
+            if (wrong := tokenizer.foreign(tokens[:limit])) is not None:
+                raise InvalidRequest(f"Input {index} holds the id {wrong}, which is not in this model's vocabulary.")
+        if not tokens:
+            raise InvalidRequest(f"Input {index} has no tokens, and this model needs at least one.")
+        if not excess:
+            return Source(tokens, pair, [])
+        if not truncate:
+            raise TooLarge(
+                f"Input {index} has {excess} and the model takes at most {limit} tokens; shorten it, set truncate on "
+                "generate, or use translate, which splits long texts."
+            )
+        tokens = _truncated(tokens, [*model.manifest.tokenizer.after, *pair.after], limit)
+        return Source(tokens, pair, [f"The input has {excess}, and was truncated to its first {len(tokens)} tokens."])
+
+    given: Sequence[str | list[int]] = request.input_ids or request.inputs
+    return await _in_pieces(call, prepare, given)
+
+
+async def targets(texts: list[str], model: GeneratingModel, call: Call, pair: Pair) -> list[list[int]]:
+    limit = model.manifest.max_target_tokens
+
+    def prepare(index: int, text: str) -> list[int]:
+        tokens = model.tokenizer.target(head := model.tokenizer.head(text), pair)
+        if excess := _excess(tokens, limit, text, head):
+            raise TooLarge(f"Target {index} has {excess} and the model takes at most {limit} tokens; shorten it.")
+        return tokens
+
+    return await _in_pieces(call, prepare, texts)
+
+
+async def _in_pieces(call: Call, prepare: Callable[[int, Item], Result], items: Sequence[Item]) -> list[Result]:
     """`prepare` is given each item and its index."""
     results: list[Result] = []
 
@@ -44,43 +86,11 @@ async def in_pieces(call: Call, prepare: Callable[[int, Item], Result], items: S
         size = 0
         while size < _PIECE and (index := len(results)) < len(items):
             results.append(prepare(index, items[index]))
-            size += len(items[index]) + _CHARACTERS_PER_TOKEN
+            size += len(items[index]) + 32  # an empty one costs something too
 
     while len(results) < len(items):
         await call.compute(piece)
     return results
-
-
-async def sources(request: RawRequest, model: GeneratingModel, call: Call, truncate: bool = False) -> list[Source]:
-    asked, limit = (
-        model.pairs.require(request.source_language, request.target_language),
-        model.manifest.max_source_tokens,
-    )
-    if request.input_ids and asked is not RAW and asked.start is None and asked.first is None:
-        raise InvalidRequest("This model takes its languages in its source; put them into input_ids instead.")
-
-    def prepare(index: int, given: str | list[int]) -> Source:
-        if isinstance(given, str):
-            text, pair = model.tokenizer.languages.read(head(given, limit), asked)
-            tokens = model.tokenizer.source(text, pair)
-        else:
-            tokens, pair = given, asked
-            if (wrong := _foreign(model, tokens[:limit])) is not None:
-                raise InvalidRequest(f"Input {index} holds the id {wrong}, which is not in this model's vocabulary.")
-        if not truncate or not (excess := _excess(given, tokens, limit)):
-            advice = "shorten it, set truncate on generate, or use translate, which splits long texts"
-            check_length(f"Input {index}", given, tokens, limit, advice)
-            return Source(tokens, pair, [])
-        tokens = _truncated(tokens, [*model.manifest.tokenizer.after, *pair.after], limit)
-        check_length(f"Input {index}", tokens, tokens, limit, "shorten it")
-        return Source(tokens, pair, [f"The input has {excess}, and was truncated to its first {len(tokens)} tokens."])
-
-    given: Sequence[str | list[int]] = request.input_ids or request.inputs
-    return await in_pieces(call, prepare, given)
-
-
-def _foreign(model: GeneratingModel, tokens: list[int]) -> int | None:
-    return next((token for token in tokens if token >= model.manifest.vocabulary_size), None)
 
 
 def _truncated(tokens: list[int], closing: list[int], limit: int) -> list[int]:
@@ -90,20 +100,8 @@ def _truncated(tokens: list[int], closing: list[int], limit: int) -> list[int]:
     return tokens[: limit - len(closing)] + closing
 
 
-def head(text: str, limit: int) -> str:
-    """As much of a text as is worth tokenising."""
-    return text[: _CHARACTERS_PER_TOKEN * limit]
-
-
-def check_length(what: str, given: str | list[int], tokens: list[int], limit: int, advice: str) -> None:
-    """`tokens` are those of the `head` of a text."""
-    if excess := _excess(given, tokens, limit):
-        raise TooLarge(f"{what} has {excess} and the model takes at most {limit} tokens; {advice}.")
-    if not tokens:
-        raise InvalidRequest(f"{what} has no tokens, and this model needs at least one.")
-
-
-def _excess(given: str | list[int], tokens: list[int], limit: int) -> str | None:
-    if isinstance(given, str) and len(given) > _CHARACTERS_PER_TOKEN * limit:
-        return f"{len(given)} characters"
+def _excess(tokens: list[int], limit: int, text: str = "", head: str = "") -> str | None:
+    """The size of what is too long. Only the `head` of a `text` has been tokenised."""
+    if len(head) < len(text):
+        return f"{len(text)} characters"
     return f"{len(tokens)} tokens" if len(tokens) > limit else None

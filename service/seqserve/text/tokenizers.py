@@ -86,6 +86,12 @@ class Tokenizer:
         self._require_known(self._source, pair.prefix + text)
         return [*pair.before, *self._files.before, *self.encode(pair.prefix + text), *self._files.after, *pair.after]
 
+    def foreign(self, source: list[int]) -> int | None:
+        """The first id that is not in the source's vocabulary."""
+        if self._source is self._target:  # the model may have more ids than its tokenizer
+            return next((token for token in source if token >= self._size), None)
+        return next((token for token in source if self._source.piece(token) is None), None)
+
     def target(self, text: str, pair: Pair = RAW) -> list[int]:
         """Every token that the decoder generates to write `text`, as for scoring."""
         self._require_known(self._target, text)
@@ -117,9 +123,6 @@ class Tokenizer:
         kept = [token for token in ids if token not in self._special] if skip_special else ids
         return self._target.decode(kept, skip_special)
 
-    def stream(self, skip_special: bool = True) -> "Stream":
-        return Stream(self, skip_special)
-
     def special_tokens(self) -> list[str]:
         """The spellings that the model would take for an instruction if they were typed."""
         return sorted(filter(None, map(self._source.piece, self._special)))
@@ -127,10 +130,11 @@ class Tokenizer:
     def read_back(self, text: str) -> str:
         """What is left of a source text once it is tokens. The cleaning that a model was trained with loses nothing."""
         back = self._source.decode([token for token in self.encode(text) if token != self._files.unknown]).strip()
-        is_cleaned = self._files.strip_accents or self._files.replacements
-        return (
-            text if is_cleaned and back and "".join(back.split()) == "".join(self._normalized(text).split()) else back
-        )
+        if not (self._files.strip_accents or self._files.replacements):
+            return back
+        is_whole = "".join(back.split()) == "".join(self._normalized(text).split())
+        is_punctuation = all(unicodedata.category(each).startswith("P") for each in text)
+        return text if is_whole and (back or is_punctuation) else back  # a number that is cleaned away is still lost
 
     def can_copy(self, text: str) -> bool:
         """Whether the model can both read and write `text`, whatever its case."""
@@ -178,24 +182,3 @@ def _normalized_size(text: str) -> int:
     if text.isascii():
         return len(text)
     return sum(times * len(unicodedata.normalize("NFKC", character)) for character, times in Counter(text).items())
-
-
-class Stream:
-    """Decodes one output as it grows. The deltas, any of which may be empty, add up to `Tokenizer.decode`."""
-
-    def __init__(self, tokenizer: Tokenizer, skip_special: bool) -> None:
-        self._tokenizer, self._skip_special = tokenizer, skip_special
-        self._ids: list[int] = []
-        self._sent = 0
-
-    def add(self, ids: list[int]) -> str:
-        self._ids += ids
-        return self._delta(self._tokenizer.settled(self._ids, self._skip_special))
-
-    def finish(self, all_ids: list[int]) -> str:
-        return self._delta(self._tokenizer.decode(all_ids, self._skip_special))
-
-    def _delta(self, text: str) -> str:
-        delta = text[self._sent :]
-        self._sent += len(delta)
-        return delta

@@ -1,22 +1,20 @@
 """Whether the static engine, behind two front ends and over both protocols, gives the dynamic engine's tokens.
 
-Both run the same float32 export. The exit status is 1 if a line differs.
+Both run the same float32 export, and requests take HTTP and gRPC in turn. The exit status is 1 if a line differs.
 """
 
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import grpc
-import sacrebleu
 
 from benchmarks import harness
 from seqserve.export import export_checkpoint
 from seqserve.v1 import inference_pb2, inference_pb2_grpc
 
-_INPUTS_A_REQUEST, _CALLERS = 100, 4
+_INPUTS_A_REQUEST, _CALLERS = 50, 4
 
 
 def over_http(server, options: dict, texts: list[str]) -> list[tuple[str, list[int]]]:
@@ -34,7 +32,7 @@ def over_grpc(server, options: dict, texts: list[str]) -> list[tuple[str, list[i
 
 def main() -> None:
     parser = harness.arguments(__doc__)
-    parser.add_argument("references", nargs="?", type=Path, help="the right output for each line, for BLEU")
+    parser.add_argument("--workers", type=int)
     parser.add_argument("--beams", type=int, default=1)
     parser.add_argument("--format", choices=["onnx", "torchscript"], default="onnx")
     args = parser.parse_args()
@@ -42,26 +40,21 @@ def main() -> None:
     parts = [texts[start : start + _INPUTS_A_REQUEST] for start in range(0, len(texts), _INPUTS_A_REQUEST)]
     store = harness.WORK / f"{Path(args.model).name}-{args.format}-engines"
     settings = export_checkpoint(args.model, store, format=args.format).folder.parent / "model.yaml"
-    options, rows, expected = {"num_beams": args.beams, "max_new_tokens": 256}, [], None
-    for engine, protocols in (("dynamic", {"HTTP": over_http}), ("static", {"HTTP": over_http, "gRPC": over_grpc})):
-        settings.write_text(f"engine: {engine}\n")
+    options, outputs = {"num_beams": args.beams, "max_new_tokens": 256}, {}
+    for engine in ("dynamic", "static"):
+        settings.write_text(f"engine: {engine}\nworkers: {args.workers or 'null'}\n")
         with harness.serving(store, "--frontends", "2") as server, ThreadPoolExecutor(_CALLERS) as callers:
             [info] = server.http.get("/v1/models").json()["models"]
             assert info["engine"] == engine, info
-            for protocol, call in protocols.items():
-                began = time.perf_counter()
-                outputs = [each for part in callers.map(partial(call, server, options), parts) for each in part]
-                seconds, expected = time.perf_counter() - began, expected or outputs
-                references = args.references and [harness.lines(args.references, args.lines)]
-                bleu = (
-                    f"{sacrebleu.corpus_bleu([text for text, _ in outputs], references).score:.2f}"
-                    if references
-                    else ""
-                )
-                same = sum(ours == theirs for ours, theirs in zip(outputs, expected, strict=True))
-                rows.append([engine, protocol, f"{same} of {len(texts)}", bleu, f"{seconds:.0f}"])
-    harness.show(["Engine", "Protocol", "Same tokens", "BLEU", "Seconds"], rows)
-    sys.exit(len({row[2] for row in rows}) > 1)
+            calls = zip(cycle([over_http, over_grpc]), parts)
+            replies = [callers.submit(call, server, options, part) for call, part in calls]
+            outputs[engine] = [each for reply in replies for each in reply.result()]
+    pairs = zip(texts, outputs["static"], outputs["dynamic"], strict=True)
+    differing = [(text, ours[0], theirs[0]) for text, ours, theirs in pairs if ours != theirs]
+    for text, static, dynamic in differing:
+        print(f"{text}\n  static:  {static}\n  dynamic: {dynamic}")
+    print(f"{len(texts) - len(differing)} of {len(texts)} lines have the same tokens.")
+    sys.exit(bool(differing))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from seqserve.runtimes.options import RuntimeOptions, require
@@ -52,6 +53,7 @@ class _Onnx:
 
         session, on_cuda = self._session, self._on_cuda
         binding, settings = session.io_binding(), ort.RunOptions()
+        inputs = {each.name: inputs[each.name] for each in session.get_inputs()}
         for bind, tensors in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
             for name, tensor in tensors.items():
                 assert tensor.is_contiguous(), name
@@ -73,6 +75,8 @@ class _TorchScript:
     def __init__(self, path: Path, options: RuntimeOptions, recorder: Recorder) -> None:
         from seqserve.runtimes.torchscript import load_module
 
+        if recorder.on_cuda:
+            torch.backends.cuda.enable_cudnn_sdp(False)  # it compiles a kernel for each shape, and there are hundreds
         self._module = load_module(path, options).to(recorder.device)
         self._recorder = recorder
         self.providers = [options.provider]

@@ -10,9 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqserve.runtimes.graph import failure
+from seqserve.runtimes.graph import OutOfMemory, failure
 
 Run = Callable[[], None]
+
+_SPOILT = "A recording failed, and this worker can no longer use its GPU: {}"
 
 
 class Recorder:
@@ -45,7 +47,7 @@ class Recorder:
 
     def download(self, tensors: list[Tensor]) -> Callable[[], list[NDArray[Any]]]:
         """Queue a copy to the host. The result waits for that copy alone, and not for what was queued after it."""
-        copies = [tensor.to("cpu", non_blocking=True, copy=True) for tensor in tensors]  # pinned, from a GPU
+        copies = [each.contiguous().to("cpu", non_blocking=True, copy=True) for each in tensors]  # pinned, from a GPU
         event = torch.cuda.current_stream(self.device).record_event() if self.on_cuda else None
 
         def wait() -> list[NDArray[Any]]:
@@ -67,10 +69,10 @@ class Recorder:
         try:
             with torch.no_grad():
                 yield
-        except (RuntimeError, torch.jit.Error) as error:
+        except (RuntimeError, OutOfMemory) as error:
             fault = failure(str(error), self.on_cuda)
             if self.on_cuda and not isinstance(fault, SystemExit) and torch.cuda.is_current_stream_capturing():
-                fault = SystemExit(f"A recording failed, and this worker can no longer use its GPU: {error}")
+                fault = SystemExit(_SPOILT.format(error))
             raise fault from error
 
 
@@ -98,7 +100,10 @@ def _capture(function: Callable[[], object], pool: Any) -> torch.cuda.CUDAGraph:
     finally:
         if collecting:
             gc.enable()
-        graph.capture_end()
+        try:
+            graph.capture_end()
+        except RuntimeError as error:  # torch's allocator would go on as if the recording were open
+            raise SystemExit(_SPOILT.format(error)) from error
     return graph
 
 

@@ -81,7 +81,7 @@ class StaticGraphs(_Part):
 
     A slot's rows write their keys and values side by side into the "target.N", in place, from `first_columns` to
     `filled`. A row attends to the columns that are `visible`; `distances` is a column's position less the row's own.
-    An ONNX step also has an output "next.target.N" for each, to be bound to the same buffer.
+    An ONNX step lacks the inputs that it does not read, and has outputs "next.target.N" to bind to the same buffers.
     """
 
     encode: File

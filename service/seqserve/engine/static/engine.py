@@ -14,7 +14,7 @@ from seqserve.engine.static.encoder import Encoder
 from seqserve.engine.static.jobs import Part, Progress
 from seqserve.engine.static.model import Kind, StaticModel, rung
 from seqserve.engine.static.pool import Pool
-from seqserve.errors import InvalidRequest
+from seqserve.errors import InvalidRequest, Overloaded, SeqserveError, TooLarge
 from seqserve.runtimes import brief
 from seqserve.runtimes.graph import OutOfMemory
 
@@ -220,8 +220,10 @@ class StaticEngine:
             self._limit.halve(rows)
             waiting.extendleft(reversed(parts))
             return
+        refusal: SeqserveError = TooLarge("This input does not fit in memory.")
+        if fault:
+            refusal = SeqserveError(f"The model failed: {fault}")
+        elif self._pools:
+            refusal = Overloaded("Other requests have taken the device's memory; try again in a moment.")
         for progress in dict.fromkeys(part.progress for part in parts or waiting if part.progress.parts):
-            if fault:
-                self._answer(Failed(progress.job.id, "internal", f"The model failed: {fault}"))
-            else:
-                self._answer(Failed(progress.job.id, "too_large", "This input does not fit in memory."))
+            self._answer(Failed(progress.job.id, refusal.code, str(refusal)))

@@ -61,7 +61,6 @@ class Pool:
             self._step(count, extras)
 
     def admit(self, parts: list[Part], encoder: Encoder) -> None:
-        self._clear()
         slots = [heapq.heappop(self._free) for _ in parts]
         for slot, part in zip(slots, parts, strict=True):
             self.parts[slot], part.slot = part, slot
@@ -69,6 +68,7 @@ class Pool:
             if isinstance(job := part.progress.job, GenerateJob) and job.stream and not part.number:
                 self._streams.add(slot)
         self._held[slots], self._ages[slots] = True, 0
+        self._clear()
         upload, kind = self._recorder.upload, self.kind
         places = upload(np.array(slots))
         self._slots.begin(places, upload(np.array([part.options for part in parts], np.float64)))

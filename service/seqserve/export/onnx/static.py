@@ -126,16 +126,17 @@ class StaticStep(_Layers):
         super().__init__(model, model.decoder, weights, precision)
         op, declare = self.op, self.graph.input
         self.tokens = declare("tokens", "int64", ["slots", "width"])
-        self.positions = declare("positions", "int64", ["slots", 1])
+        if self.stack.positions is not None:
+            self.positions = declare("positions", "int64", ["slots", 1])
         for name in ("lengths", "first_columns", "filled"):
             declare(name, "int64", ["slots"])
-        distances = declare("distances", "int64", ["slots", "columns"])
         visible = declare("visible", "bool", ["slots", "width", "columns"])
         for kind, columns in (("source", "capacity"), ("target", "columns")):
             for number in range(2 * len(self.stack.layers)):
                 declare(f"{kind}.{number}", precision, ["slots", columns, self.inner])
         bias: str | NDArray[Any] = self.number(0)
         if self.stack.relative_bias is not None:
+            distances = declare("distances", "int64", ["slots", "columns"])
             bias = op("Unsqueeze", op("Transpose", self.relative_bias(distances), perm=[1, 0, 2]), [2])
         # Attention broadcasts its mask over heads, but not over queries or columns.
         self.bias = op("Where", op("Unsqueeze", visible, [1]), bias, self.number(_HIDDEN))

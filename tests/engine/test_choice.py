@@ -13,6 +13,7 @@ from seqserve.store.manifest import Manifest
 from seqserve.worker.generating import GeneratingLoader
 from tests.support.checkpoints import exported
 from tests.support.engine import answers, engine
+from tests.support.static import need_cuda
 from tests.tensor.models import started, version_folder
 
 JOB = GenerateJob(0, [7, 12, 30, 9, 1], Search(max_new_tokens=8, num_beams=2))
@@ -68,8 +69,6 @@ def test_the_dynamic_engine_serves_where_the_static_one_cannot_and_says_so(tmp_p
 @pytest.mark.parametrize("format", ["onnx", "torchscript"])
 @pytest.mark.parametrize(("crashes", "form"), [(0, "recorded"), (1, "unrecorded"), (2, "standard")])
 def test_auto_records_on_cuda_and_each_fallback_works(tmp_path, format, precision, crashes, form):
-    from tests.support.static import need_cuda
-
     need_cuda(format)
     running, loaded = started(model(tmp_path, format, precision, providers=["cuda"], memory="1GiB"), crashes=crashes)
     assert (loaded.verified.form, len(loaded.warnings)) == (form, crashes), loaded.warnings

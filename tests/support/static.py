@@ -51,8 +51,11 @@ class Imitation(Recorder):
 
 def need_cuda(format):
     assert torch.cuda.is_available(), "the GPU checks need a GPU and a CUDA build of torch"
-    if format == "onnx" and "CUDAExecutionProvider" not in pytest.importorskip("onnxruntime").get_available_providers():
-        pytest.skip("this ONNX Runtime has no CUDA")
+    if format == "onnx":
+        onnxruntime = pytest.importorskip("onnxruntime")
+        if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+            pytest.skip("this ONNX Runtime has no CUDA")
+        onnxruntime.preload_dlls()
 
 
 def new_model(folder, place="cpu", recorder=None, **changes):

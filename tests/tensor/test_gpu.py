@@ -1,4 +1,4 @@
-"""The GPU path, offline, on randomly initialised models. `pytest -m gpu` runs it on CUDA.
+"""The dynamic and tensor engines on a GPU, offline, on randomly initialised models. `pytest -m gpu` runs it on CUDA.
 
 The other cases run the same code on a CPU: the standard-operator graphs, on torch tensors that are bound by pointer.
 """
@@ -19,6 +19,7 @@ from tests.support.checkpoints import SENTENCES, add_model, exported, reference
 from tests.support.engine import answers, reports
 from tests.support.engine import engine as dynamic_engine
 from tests.support.server import serve, wait_for
+from tests.support.static import need_cuda
 from tests.tensor.models import exported_model, onnx_model, predict, script_model, started, version_folder
 
 devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -26,11 +27,8 @@ formats = pytest.mark.parametrize("format", ["onnx", "torchscript"])
 
 
 def need(device, format):
-    if device == "cpu":
-        return
-    assert torch.cuda.is_available(), "the GPU checks need a GPU and a CUDA build of torch"
-    if format == "onnx" and "CUDAExecutionProvider" not in pytest.importorskip("onnxruntime").get_available_providers():
-        pytest.skip("this ONNX Runtime has no CUDA")
+    if device == "cuda":
+        need_cuda(format)
 
 
 def engine_on(device, tmp_path, family, format, precision="float32", **settings):
@@ -38,7 +36,9 @@ def engine_on(device, tmp_path, family, format, precision="float32", **settings)
     folder = exported(family, format, precision)
     if device == "cpu":
         return dynamic_engine(folder, form=-1, torch_tensors=True)
-    shutil.copytree(folder, version_folder(tmp_path, {"providers": ["cuda"], **settings}), dirs_exist_ok=True)
+    shutil.copytree(
+        folder, version_folder(tmp_path, {"providers": ["cuda"], "engine": "dynamic", **settings}), dirs_exist_ok=True
+    )
     engine, loaded = started(tmp_path / "1")
     assert (loaded.providers[0], loaded.verified.form, loaded.devices) == (
         "cuda",
@@ -167,5 +167,6 @@ def test_the_server_picks_cuda_and_runs_one_worker_per_gpu(tmp_path, format):
     with serve(tmp_path, env={"SEQSERVE_WORKERS": ""}) as server:
         reply = server.http.post("/v1/generate", json={"input": SENTENCES[0], "max_new_tokens": 10}).json()
         assert reply["outputs"][0]["token_ids"] == generated("t5", sources("t5")[0])
-        assert server.http.get("/v1/models/t5").json()["providers"][0] == "cuda"
+        info = server.http.get("/v1/models/t5").json()
+        assert (info["providers"][0], info["engine"], info["warnings"]) == ("cuda", "static", [])
         wait_for(lambda: len(server.workers()) == torch.cuda.device_count(), "one worker per GPU")

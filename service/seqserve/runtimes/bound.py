@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 
 from seqserve.runtimes.options import RuntimeOptions, require
-from seqserve.runtimes.replay import Recorder, Run
+from seqserve.runtimes.replay import Launch, Recorder
 
-Tensors = Mapping[str, Tensor]  # contiguous, and in the graph's order
+Bindings = Mapping[str, Tensor]  # contiguous, and in the graph's order
 
 
 class BoundGraph(Protocol):
     providers: list[str]
 
-    def bind(self, inputs: Tensors, outputs: Tensors) -> Run:
+    def bind(self, inputs: Bindings, outputs: Bindings) -> Launch:
         """A run on these tensors, queued on the recorder's stream. It keeps them alive.
 
         The first call may compute more than once, so no input may depend on an earlier output.
@@ -46,7 +46,7 @@ class _Onnx:
         self._place = ("cuda", options.device) if recorder.on_cuda else ("cpu", 0)
         self._ids = itertools.count(1)  # never used again, as an id stands for its addresses
 
-    def bind(self, inputs: Tensors, outputs: Tensors) -> Run:
+    def bind(self, inputs: Bindings, outputs: Bindings) -> Launch:
         import onnxruntime as ort
 
         from seqserve.runtimes.onnx import plain_errors
@@ -81,7 +81,7 @@ class _TorchScript:
         self._recorder = recorder
         self.providers = [options.provider]
 
-    def bind(self, inputs: Tensors, outputs: Tensors) -> Run:
+    def bind(self, inputs: Bindings, outputs: Bindings) -> Launch:
         from seqserve.runtimes.torchscript import running
 
         module, on_cuda = self._module, self._recorder.on_cuda

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from seqserve.runtimes.graph import OutOfMemory, failure
 
-Run = Callable[[], None]
+Launch = Callable[[], None]
 
 _SPOILT = "A recording failed, and this worker can no longer use its GPU: {}"
 
@@ -33,7 +33,7 @@ class Recorder:
         """The handle of the CUDA stream."""
         return int(_stream(self.device).cuda_stream)
 
-    def record(self, function: Run) -> Run:
+    def record(self, function: Launch) -> Launch:
         """`function` must touch only tensors whose addresses never change, and have no effect on the host.
 
         Its first call runs it and then records it, which runs nothing; later calls replay.
@@ -77,7 +77,7 @@ class Recorder:
 
 
 class _Recording:
-    def __init__(self, function: Run, device: torch.device) -> None:
+    def __init__(self, function: Launch, device: torch.device) -> None:
         self._function = function  # a CUDA graph holds addresses and keeps no tensor alive; this does
         self._device = device
         self._graph: torch.cuda.CUDAGraph | None = None

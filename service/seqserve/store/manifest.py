@@ -12,6 +12,7 @@ from seqserve.errors import ModelError
 
 FORMAT = 2  # every earlier one is read as it is
 FILE_NAME = "manifest.json"
+STATIC_MODULE = ".static.pt"  # ends the names of the static engine's TorchScript files
 LOGIT_BLOCK = 128  # a static step gives a multiple of this many logits
 
 

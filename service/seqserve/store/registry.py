@@ -11,7 +11,7 @@ from typing import NamedTuple
 from seqserve.errors import ModelError
 from seqserve.store import config
 from seqserve.store.config import ModelConfig
-from seqserve.store.manifest import FILE_NAME, Manifest, Runtime
+from seqserve.store.manifest import FILE_NAME, STATIC_MODULE, Manifest, Runtime
 
 BARE_FILES: dict[str, Runtime] = {"model.onnx": "onnx", "model.pt": "torchscript", "model.pt2": "torchscript"}
 
@@ -38,7 +38,8 @@ class StoredVersion:
 
     @property
     def size(self) -> int:
-        return sum(file.size for file in self.files)
+        """Without the static engine's TorchScript modules, which repeat the weights: a worker opens one set."""
+        return sum(file.size for file in self.files if not file.path.endswith(STATIC_MODULE))
 
     def is_intact(self) -> bool:
         """Whether its files are still there, with the sizes and times that they had."""

@@ -9,7 +9,7 @@ from torch import Tensor
 from seqserve.contracts.messages import Features, Source
 from seqserve.engine.sources import encoder_inputs
 from seqserve.engine.static.model import StaticModel, ladder, rung
-from seqserve.runtimes.replay import Run
+from seqserve.runtimes.replay import Launch
 
 _SHORTEST = 32
 
@@ -18,7 +18,7 @@ class _Bucket(NamedTuple):
     source: Tensor
     lengths: Tensor
     states: Tensor  # [caches, inputs, length, inner]
-    run: Run
+    run: Launch
 
 
 class Encoder:

@@ -11,9 +11,9 @@ from seqserve.contracts.messages import Answer, Failed, Job, Report, Tokens
 from seqserve.engine.limit import RowLimit
 from seqserve.engine.static import jobs
 from seqserve.engine.static.encoder import Encoder
-from seqserve.engine.static.jobs import Part, Progress
-from seqserve.engine.static.model import Kind, StaticModel, rung
-from seqserve.engine.static.pool import Pool
+from seqserve.engine.static.jobs import JobProgress, Part
+from seqserve.engine.static.model import SlotKind, StaticModel, rung
+from seqserve.engine.static.pool import StaticPool
 from seqserve.errors import InvalidRequest, Overloaded, SeqserveError, TooLarge
 from seqserve.runtimes import brief
 from seqserve.runtimes.graph import OutOfMemory
@@ -44,10 +44,12 @@ class StaticEngine:
         self._budget = max(state_bytes - self._encoder.nbytes, 0)
         self._usual = model.kind(width, 1, 1, 0)
         self._limit = RowLimit(sizes.rows)
-        self._jobs: dict[int, Progress] = {}
-        self._waiting: dict[Kind, deque[Part]] = {}  # the kind that has waited longest is first
-        self._pools: list[Pool] = []  # the one used longest ago is first
-        self._open: dict[Kind, Pool] = {}  # those that take jobs; one that a larger pool has replaced only drains
+        self._jobs: dict[int, JobProgress] = {}
+        self._waiting: dict[SlotKind, deque[Part]] = {}  # the kind that has waited longest is first
+        self._pools: list[StaticPool] = []  # the one used longest ago is first
+        self._open: dict[
+            SlotKind, StaticPool
+        ] = {}  # those that take jobs; one that a larger pool has replaced only drains
         self._answers: list[Answer] = []
 
     @property
@@ -117,7 +119,7 @@ class StaticEngine:
         report.seconds = time.perf_counter() - began
         return report
 
-    def _collect(self, pool: Pool, report: Report) -> None:
+    def _collect(self, pool: StaticPool, report: Report) -> None:
         for event in pool.collect():
             if isinstance(event, Tokens):
                 report.streamed.append(event)
@@ -144,7 +146,7 @@ class StaticEngine:
                     self._fill(pool, waiting, report)
                 self._waiting[kind] = self._waiting.pop(kind)
 
-    def _fill(self, pool: Pool, waiting: deque[Part], report: Report) -> None:
+    def _fill(self, pool: StaticPool, waiting: deque[Part], report: Report) -> None:
         parts, tokens = list[Part](), 0
         while waiting and len(parts) < pool.free and tokens < self._encoder.tokens:
             part = waiting.popleft()
@@ -158,7 +160,7 @@ class StaticEngine:
             self._pools.append(self._pools.pop(self._pools.index(pool)))
             pool.admit(parts, self._encoder)
 
-    def _pool_for(self, kind: Kind, waiting: int) -> Pool | None:
+    def _pool_for(self, kind: SlotKind, waiting: int) -> StaticPool | None:
         """A pool that is too small for its jobs is replaced, if one of twice the size fits. None where none fits."""
         pool = self._open.get(kind)
         if pool and pool.free >= waiting:
@@ -170,17 +172,17 @@ class StaticEngine:
         self._open.pop(kind, None)
         excess = size * self._model.slot_bytes(kind) + sum(each.nbytes for each in self._pools) - self._budget
         self._discard(self._unneeded(kind, excess))
-        self._open[kind] = Pool(self._model, kind, size)
+        self._open[kind] = StaticPool(self._model, kind, size)
         self._pools.append(self._open[kind])
         return self._open[kind]
 
-    def _size(self, kind: Kind, wanted: int, room: int) -> int:
+    def _size(self, kind: SlotKind, wanted: int, room: int) -> int:
         slot_bytes = self._model.slot_bytes(kind)
         fitting = max(int(_POOL_SHARE * room) // slot_bytes, min(room // slot_bytes, 1))
         most = min(self._sizes.slots, max(self._limit.rows // kind.width, 1), self._model.most_slots(kind))
         return min(wanted, fitting, most)
 
-    def _unneeded(self, kind: Kind, excess: int) -> list[Pool]:
+    def _unneeded(self, kind: SlotKind, excess: int) -> list[StaticPool]:
         """The idle pools of this kind, and enough other idle ones to free `excess` bytes."""
         found = []
         for pool in sorted((each for each in self._pools if not each.parts), key=lambda each: each.kind != kind):
@@ -189,7 +191,7 @@ class StaticEngine:
                 excess -= pool.nbytes
         return found
 
-    def _discard(self, pools: list[Pool]) -> None:
+    def _discard(self, pools: list[StaticPool]) -> None:
         for pool in pools:
             self._pools.remove(pool)
             if self._open.get(pool.kind) is pool:
@@ -199,7 +201,7 @@ class StaticEngine:
             self._model.recorder.release()
 
     @contextmanager
-    def _guard(self, kind: Kind) -> Iterator[None]:
+    def _guard(self, kind: SlotKind) -> Iterator[None]:
         """After a failure, the kind's pools are dropped. Their jobs run again in smaller ones if memory ran out."""
         try:
             with self._model.recorder.plain_errors():

@@ -19,7 +19,7 @@ from seqserve.contracts.messages import (
     Scored,
     ScoreJob,
 )
-from seqserve.engine.static.model import Kind, StaticModel
+from seqserve.engine.static.model import SlotKind, StaticModel
 from seqserve.engine.static.search import Extras
 from seqserve.engine.static.slots import LOG_PROB, NOTHING, TOKEN, SlotOptions
 from seqserve.errors import InvalidRequest
@@ -29,11 +29,11 @@ _IMPOSSIBLE = -1e9  # a score that JSON can carry, where the true one is minus i
 
 
 @dataclass(eq=False, slots=True)
-class Progress:
+class JobProgress:
     """A job, and what has come of it."""
 
     job: GenerateJob | ScoreJob
-    kind: Kind
+    kind: SlotKind
     extras: Extras
     bans: list[list[int]]  # those that the slot must hold
     parts: list["Part"] = field(default_factory=list)
@@ -46,7 +46,7 @@ class Progress:
 class Part:
     """What takes one slot: a beam search, a greedy search, one of a job's samples, or one of its targets."""
 
-    progress: Progress
+    progress: JobProgress
     number: int
     options: SlotOptions
     given: list[int]
@@ -61,7 +61,7 @@ class Part:
         return values
 
 
-def plan(job: Job, model: StaticModel) -> Progress:
+def plan(job: Job, model: StaticModel) -> JobProgress:
     """Raises InvalidRequest. An id or a position outside a table would break a GPU's context, so none gets there."""
     manifest = model.manifest
     if isinstance(job, PredictJob) or not len(job.source) or isinstance(job.source, Features) != bool(manifest.audio):
@@ -87,7 +87,7 @@ def plan(job: Job, model: StaticModel) -> Progress:
     _check_ids([start, *given, *chain(*bans)], manifest.vocabulary_size)
     if isinstance(job.source, list):
         _check_ids(job.source, model.source_vocabulary_size)
-    progress = Progress(job, model.kind(width, len(job.source), max(caps), sum(map(len, bans))), extras, bans)
+    progress = JobProgress(job, model.kind(width, len(job.source), max(caps), sum(map(len, bans))), extras, bans)
     progress.parts = [Part(progress, number, *part) for number, part in enumerate(parts)]
     return progress
 

@@ -14,7 +14,7 @@ _FIRST_SOURCE, _FIRST_TARGET, _FIRST_BANS = 128, 256, 64
 _WORKING_BYTES = 12, 40  # for each logit: of a beam, and of a row that may be sampled
 
 
-class Kind(NamedTuple):
+class SlotKind(NamedTuple):
     """The shape of a slot. Jobs of one kind share a pool."""
 
     width: int  # beams
@@ -37,7 +37,7 @@ class StaticModel:
         self.inner = states[0].shape[1] * states[0].shape[3]
         self.longest_source = round_up(manifest.max_source_tokens, 8)
 
-    def kind(self, width: int, source: int, target: int, bans: int) -> Kind:
+    def kind(self, width: int, source: int, target: int, bans: int) -> SlotKind:
         """Few kinds make large batches, so the two lengths share one class."""
         sources = self.longest_source if self.manifest.audio else _FIRST_SOURCE
         targets, room = _FIRST_TARGET, _FIRST_BANS
@@ -46,9 +46,9 @@ class StaticModel:
         while bans > room:
             room *= 16
         longest_target = round_up(self.manifest.max_target_tokens, 8)
-        return Kind(width, min(sources, self.longest_source), min(targets, longest_target), room)
+        return SlotKind(width, min(sources, self.longest_source), min(targets, longest_target), room)
 
-    def slot_bytes(self, kind: Kind) -> int:
+    def slot_bytes(self, kind: SlotKind) -> int:
         """Its caches, its search's state, and what a step needs beside them."""
         columns, heads = kind.width * kind.target, self.manifest.states[0].shape[1]
         caches = self.caches * (kind.source + columns) * self.inner * self.dtype.itemsize
@@ -56,7 +56,7 @@ class StaticModel:
         search = kind.width * (self.logits_size * _WORKING_BYTES[kind.width == 1] + 16 * kind.bans) + 100 * columns
         return caches + masks + search
 
-    def most_slots(self, kind: Kind) -> int:
+    def most_slots(self, kind: SlotKind) -> int:
         """Kernels index a tensor with 32 bits."""
         largest = max(kind.source * self.inner, kind.width * kind.target * self.inner, kind.width * self.logits_size)
         return max((2**31 - 1) // largest, 1)

@@ -14,10 +14,10 @@ from seqserve.contracts.messages import Answer, Failed, GenerateJob, ScoreJob, T
 from seqserve.engine.static import jobs
 from seqserve.engine.static.encoder import Encoder
 from seqserve.engine.static.jobs import Part
-from seqserve.engine.static.model import Kind, StaticModel, ladder, rung
+from seqserve.engine.static.model import SlotKind, StaticModel, ladder, rung
 from seqserve.engine.static.search import DeviceSearch, Extras
 from seqserve.engine.static.slots import BROKEN, RUNNING, Slots
-from seqserve.runtimes.replay import Run
+from seqserve.runtimes.replay import Launch
 
 _INPUTS = ("tokens", "positions", "lengths", "first_columns", "filled", "distances", "visible")
 
@@ -29,8 +29,8 @@ class _Copy(NamedTuple):
     wait: Callable[[], list[NDArray[Any]]]
 
 
-class Pool:
-    def __init__(self, model: StaticModel, kind: Kind, size: int) -> None:
+class StaticPool:
+    def __init__(self, model: StaticModel, kind: SlotKind, size: int) -> None:
         self.kind, self.size = kind, size
         self.nbytes = size * model.slot_bytes(kind)
         self.parts: dict[int, Part] = {}  # by slot
@@ -40,8 +40,8 @@ class Pool:
             torch.zeros(model.caches, size, columns, model.inner, dtype=model.dtype, device=model.device)
             for columns in (kind.source, kind.target * kind.width)
         )
-        self._models: dict[int, tuple[Run, Run]] = {}  # by the number of slots
-        self._searches: dict[tuple[int, Extras], Run] = {}
+        self._models: dict[int, tuple[Launch, Launch]] = {}  # by the number of slots
+        self._searches: dict[tuple[int, Extras], Launch] = {}
         self._free = list(range(size))  # a heap: jobs take the lowest, so that steps stay small
         self._held = np.zeros(size, bool)
         self._ages = np.zeros(size, np.int64)  # steps queued since each slot's job began
@@ -154,7 +154,7 @@ class Pool:
 
     def _encode(self, slots: list[int], encoder: Encoder) -> None:
         """Sources of like length share a pass, and a job's parts share its source."""
-        groups: dict[int, dict[jobs.Progress, list[int]]] = {}
+        groups: dict[int, dict[jobs.JobProgress, list[int]]] = {}
         for slot in slots:
             progress = self.parts[slot].progress
             groups.setdefault(encoder.padded(len(progress.job.source)), {}).setdefault(progress, []).append(slot)

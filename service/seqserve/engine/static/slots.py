@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from seqserve.engine.static.model import Kind, StaticModel
+from seqserve.engine.static.model import SlotKind, StaticModel
 
 IDLE, RUNNING, BROKEN = 0, 1, 2  # a slot's status
 TOKEN, LOG_PROB, WRITER = 0, 1, 2  # what a trail holds for each position
@@ -66,7 +66,7 @@ class Slots:
     no_speech: Tensor  # [slots]
 
     @classmethod
-    def allocate(cls, model: StaticModel, kind: Kind, count: int) -> "Slots":
+    def allocate(cls, model: StaticModel, kind: SlotKind, count: int) -> "Slots":
         def zeros(*shape: int, dtype: torch.dtype = torch.int64) -> Tensor:
             return torch.zeros(count, *shape, dtype=dtype, device=model.device)
 

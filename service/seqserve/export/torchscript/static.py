@@ -14,14 +14,16 @@ from torch.nn import functional
 from seqserve.export.torchscript.standard import ACTIVATIONS, Layers, save, scripted
 from seqserve.families import transformer
 from seqserve.families.transformer import FeedForward, Linear, Norm, Transformer
-from seqserve.store.manifest import LOGIT_BLOCK, StaticGraphs
+from seqserve.store.manifest import LOGIT_BLOCK, STATIC_MODULE, StaticGraphs
 
 
 def emit(model: Transformer, folder: Path, dtype: torch.dtype) -> StaticGraphs:
     def integers(*shape: int) -> Tensor:
         return torch.ones(shape, dtype=torch.int64)
 
-    graphs = StaticGraphs(encode="encode.static.pt", step="step.static.pt", source_size=len(model.encoder.embedding))
+    graphs = StaticGraphs(
+        encode=f"encode{STATIC_MODULE}", step=f"step{STATIC_MODULE}", source_size=len(model.encoder.embedding)
+    )
     source = integers(2, 1)
     if convolutions := model.encoder.convolutions:
         source = torch.zeros(2, convolutions[0].weight.shape[1], 2, dtype=dtype)
@@ -101,7 +103,7 @@ class _Step(_Layers):
     def __init__(self, model: Transformer, dtype: torch.dtype) -> None:
         super().__init__(model, model.decoder, dtype)
         size, width = model.head.weight.shape
-        zeros = np.zeros((-size % LOGIT_BLOCK, width), np.float32)
+        zeros = np.zeros((-size % LOGIT_BLOCK, STATIC_MODULE, width), np.float32)
         self.padding = Linear(zeros, None if model.head.bias is None else zeros[:, 0])  # of the head
 
     def forward(

@@ -47,9 +47,7 @@ class StaticEngine:
         self._jobs: dict[int, JobProgress] = {}
         self._waiting: dict[SlotKind, deque[Part]] = {}  # the kind that has waited longest is first
         self._pools: list[StaticPool] = []  # the one used longest ago is first
-        self._open: dict[
-            SlotKind, StaticPool
-        ] = {}  # those that take jobs; one that a larger pool has replaced only drains
+        self._open: dict[SlotKind, StaticPool] = {}  # those that take jobs; a replaced one only drains
         self._answers: list[Answer] = []
 
     @property

@@ -103,7 +103,7 @@ class _Step(_Layers):
     def __init__(self, model: Transformer, dtype: torch.dtype) -> None:
         super().__init__(model, model.decoder, dtype)
         size, width = model.head.weight.shape
-        zeros = np.zeros((-size % LOGIT_BLOCK, STATIC_MODULE, width), np.float32)
+        zeros = np.zeros((-size % LOGIT_BLOCK, width), np.float32)
         self.padding = Linear(zeros, None if model.head.bias is None else zeros[:, 0])  # of the head
 
     def forward(

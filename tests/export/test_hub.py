@@ -9,13 +9,15 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pytest
+from safetensors.numpy import save
 
 from seqserve.store.manifest import Manifest
-from tests.support.checkpoints import checkpoint
+from tests.support.checkpoints import checkpoint, exported
 
 TOKEN = "a-test-token"
-COMMITS = {"main": "a" * 40, "older": "b" * 40, "decoder-only": "c" * 40}
+COMMITS = {"main": "a" * 40, "older": "b" * 40, "decoder-only": "c" * 40, "adapter": "d" * 40}
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -35,6 +37,10 @@ class Hub(BaseHTTPRequestHandler):
         files = {path.name: path.read_bytes() for path in folder.glob("*.*")} | {"pytorch_model.bin": b"unwanted"}
         if commit == COMMITS["decoder-only"]:
             files["config.json"] = b'{"model_type": "llama"}'
+        if commit == COMMITS["adapter"]:
+            weights = {"base_model.model.decoder.final_layer_norm.weight": np.ones(32, np.float32)}
+            config = {"peft_type": "LORA", "base_model_name_or_path": "team/tiny", "revision": "main"}
+            files = {"adapter_config.json": json.dumps(config).encode(), "adapter_model.safetensors": save(weights)}
         if listing:
             siblings = [{"rfilename": name} for name in files]
             return self.answer(200, json.dumps({"id": "team/tiny", "sha": commit, "siblings": siblings}).encode())
@@ -76,6 +82,15 @@ def test_a_hub_id_is_fetched_by_revision_and_comes_from_the_cache_when_the_hub_i
     assert "cached copy" in hub.export().stderr
     assert [Manifest.read(model / version).family for version in "123"] == ["t5", "bart", "t5"]
     assert Manifest.read(model / "1").origin == Manifest.read(model / "3").origin
+
+
+def test_an_adapter_brings_its_base_from_the_hub_or_the_cache(hub, tmp_path):
+    assert hub.export("--revision", "adapter").stdout.startswith("Wrote")
+    manifest = Manifest.read(tmp_path / "model_store/tiny/1")
+    assert (manifest.origin["commit"], manifest.origin["base_commit"]) == (COMMITS["adapter"], COMMITS["main"])
+    assert manifest.probes != Manifest.read(exported()).probes
+    hub.down = True
+    assert "up to date" in hub.export("--revision", "adapter").stdout
 
 
 def test_another_architecture_is_refused_before_its_weights_are_fetched(hub):

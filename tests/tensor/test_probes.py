@@ -97,7 +97,7 @@ def test_an_exported_program_has_its_own_signature_is_batched_and_keeps_no_state
     module.calls.zero_()
     expected = module(tokens[:, :4], 2, weights=weights[:, :4])["mean"].detach()
     np.testing.assert_allclose([each["mean"][0] for each in results], expected, atol=1e-6)
-    assert (batches, loaded.warnings) == ([3], [])
+    assert (batches, loaded.warnings, loaded.runtime) == ([3], [], "torch.export")
 
 
 def test_another_file_under_that_name_is_refused(tmp_path):

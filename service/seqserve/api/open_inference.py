@@ -29,7 +29,7 @@ TEXT_INPUT = TensorSpec("text_input", "BYTES", [-1])
 TEXT_OUTPUT = TensorSpec("text_output", "BYTES", [-1])
 
 MAX_ITEMS = 4096
-_PLATFORMS = {"onnx": "onnxruntime_onnx", "torchscript": "pytorch_libtorch"}
+_PLATFORMS = {"onnx": "onnxruntime_onnx", "torchscript": "pytorch_libtorch", "torch.export": "pytorch_export"}
 _SERVING = ("ready", "idle")
 _STATES = {"ready": "READY", "idle": "READY", "loading": "LOADING"}
 _UNSUPPORTED = ("sequence_id", "classification", "shared_memory_region")

@@ -86,7 +86,7 @@ class TensorLoader:
         max_rows = (self._config.max_batch_size or _MAX_BATCH_SIZE) if verified.batching else 0
         engine = TensorEngine(model, verified.batching, max_rows, self._config.padding)
         return engine, Loaded(
-            self._runtime,
+            "torch.export" if self._path.name == "model.pt2" else self._runtime,
             model.providers,
             verified,
             engine.capacity,

@@ -1,30 +1,17 @@
 """seqserve's own routes. A handler's docstring is its description in the OpenAPI document."""
 
 from contextlib import aclosing
-from functools import cache
-from importlib.resources import files
 from typing import Literal
 
 from pydantic import BaseModel
 
 from seqserve.api import work
-from seqserve.api.http import forms, tensor_json
+from seqserve.api.http import forms, pages, tensor_json
 from seqserve.api.http.endpoint import Events, HttpExchange, Response, Route, event, to_json
 from seqserve.contracts import schema
-from seqserve.contracts.validation import quote, validate
-from seqserve.errors import InvalidRequest, NotFound, Unavailable
+from seqserve.contracts.validation import validate
+from seqserve.errors import InvalidRequest, Unavailable
 from seqserve.inference.facade import Streamable
-
-_MEDIA_TYPES = {
-    "html": b"text/html; charset=utf-8",
-    "css": b"text/css; charset=utf-8",
-    "js": b"text/javascript; charset=utf-8",
-    "svg": b"image/svg+xml",
-}
-_PAGE_HEADERS = (
-    (b"content-security-policy", b"default-src 'self'; frame-ancestors 'none'"),
-    (b"cache-control", b"no-cache"),
-)
 
 
 class Health(BaseModel):
@@ -117,18 +104,6 @@ async def metrics(exchange: HttpExchange) -> Response:
     return Response(await exchange.inference.metrics(), content_type=b"text/plain; version=0.0.4; charset=utf-8")
 
 
-async def playground(exchange: HttpExchange) -> Response:
-    name = exchange.path.get("file", "index.html")
-    if (content := _playground().get(name)) is None:
-        raise NotFound(f"The playground has no file {quote(name)}; open / instead.")
-    return Response(content, content_type=_MEDIA_TYPES[name.rpartition(".")[2]], headers=_PAGE_HEADERS)
-
-
-@cache
-def _playground() -> dict[str, bytes]:
-    return {file.name: file.read_bytes() for file in files(__package__).joinpath("playground").iterdir()}
-
-
 ROUTES = [
     Route("POST", "/v1/predict", predict, method="predict", request=schema.PredictRequest, reply=schema.PredictReply),
     Route(
@@ -150,6 +125,5 @@ ROUTES = [
     Route("GET", "/health/live", live, "open", is_probe=True, reply=Health),
     Route("GET", "/health/ready", ready, "open", is_probe=True, reply=Health),
     Route("GET", "/metrics", metrics, "open", is_probe=True),
-    Route("GET", "/", playground, "open"),
-    Route("GET", "/playground/{file}", playground, "open", is_probe=True),
+    *pages.ROUTES,
 ]

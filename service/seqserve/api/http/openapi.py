@@ -16,14 +16,6 @@ _DESCRIPTION = (
     "LibreTranslate's API at `/translate` and DeepL's at `/v2/translate`."
 )
 _EVENTS = "With `stream`: `delta` events of `{index, text}`, then one `result` (the whole reply) or one `error`."
-_PAGE = b"""<!doctype html>
-<html lang="en">
-<title>seqserve</title>
-<link rel="stylesheet" href="https://cdn.jsdelivr.net/npm/swagger-ui-dist@5/swagger-ui.css">
-<div id="api"></div>
-<script src="https://cdn.jsdelivr.net/npm/swagger-ui-dist@5/swagger-ui-bundle.js"></script>
-<script>SwaggerUIBundle({url: "/openapi.json", dom_id: "#api", deepLinking: true})</script>
-"""
 
 
 class Error(BaseModel):
@@ -32,16 +24,13 @@ class Error(BaseModel):
 
 
 def routes(documented: Sequence[Route]) -> list[Route]:
-    """The routes that give the document of `documented`, and show it."""
+    """The route that gives the document of `documented`."""
     encoded = cache(lambda: to_json(document(documented)))
 
     async def give(exchange: HttpExchange) -> Response:
         return Response(encoded())
 
-    async def show(exchange: HttpExchange) -> Response:
-        return Response(_PAGE, content_type=b"text/html; charset=utf-8")
-
-    return [Route("GET", "/openapi.json", give, "open", is_probe=True), Route("GET", "/docs", show, "open")]
+    return [Route("GET", "/openapi.json", give, "open", is_probe=True)]
 
 
 def document(routes: Sequence[Route]) -> dict[str, Any]:

@@ -1,177 +1,149 @@
-// Addresses are relative, so the page also works behind a proxy that adds a path.
-const ui = Object.fromEntries([...document.querySelectorAll("[id]")].map((element) => [element.id, element]));
-const names = new Intl.DisplayNames(["en"], { type: "language", languageDisplay: "standard" });
-const TASKS = {
-  translate: { label: "Translate", hint: "Type or paste a text", fits: (model) => model.languages.length > 0 },
-  generate: { label: "Generate", hint: "Type the model's input", fits: (model) => model.kind === "generating" },
-  predict: { label: "Predict", hint: "Type the inputs as JSON", fits: (model) => model.kind === "tensor" },
-};
+// Runs requests as the controls change, and watches the server.
+import { arrange, chosenModel, task, TASKS, wanted } from "./choices.js";
+import { counted, ui } from "./dom.js";
+import * as models from "./models.js";
+import { curl, drawSeed, fields } from "./request.js";
+import { clear, RUNNERS } from "./tasks.js";
+import { isRecording, onFiles } from "./uploads.js";
+
 const PAUSE = 400; // milliseconds without typing before a run
+const WATCH = 2000; // milliseconds between two looks at the server
+const LOOKS_A_LISTING = 15; // of those looks, one lists the models even if nothing is expected to change
+const AWAY = "The server is away. Your text is kept, and the page will go on when the server is back.";
 
-let models = [];
-let running, typing, reloading;
+const uploads = { file: [], transcribe: [] };
+let running, typing, keying;
+let trouble = "away"; // the code of the last look's error
+let isWaiting = false; // whether the request is to be sent again as soon as the server can take it
+let looks = 0;
 
-function headers() {
-  const key = ui.key.value.trim();
-  return { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
-}
-
-async function call(path, options) {
-  const response = await fetch(path, { headers: headers(), ...options });
-  if (response.ok) return response;
-  const reply = await response.json().catch(() => ({ error: `The server answered with status ${response.status}.` }));
-  throw new Error(response.status === 401 ? "Enter a valid API key at the top of the page." : reply.error);
-}
-
-async function* events(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", read; !(read = await reader.read()).done; ) {
-    const blocks = (rest + read.value).split("\n\n");
-    rest = blocks.pop();
-    for (const block of blocks) {
-      const field = (name) => block.split("\n").find((line) => line.startsWith(name))?.slice(name.length);
-      if (field("data:")) yield [field("event:").trim(), JSON.parse(field("data:"))];
-    }
-  }
-}
+const hasInput = () => Boolean(uploads[task()]?.length ?? ui.input.value.trim());
 
 function notify(text, isError = false) {
-  Object.assign(ui.notice, { textContent: text, hidden: !text, className: isError ? "error" : "" });
-}
-
-function offer(select, entries, wanted = select.value) {
-  select.replaceChildren(...entries.map(([value, label]) => new Option(label, value, false, value === wanted)));
-}
-
-function languageEntries(codes) {
-  const name = (code) => {
-    try {
-      return names.of(code);
-    } catch {
-      return code; // a model's own code need not be a language's
-    }
-  };
-  return [...new Set(codes)].map((code) => [code, name(code)]).sort((a, b) => a[1].localeCompare(b[1]));
-}
-
-const fitting = () => models.filter((model) => TASKS[ui.task.value]?.fits(model));
-const chosen = () => fitting().filter((model) => !ui.model.value || model.name === ui.model.value);
-
-function targetsOf(source) {
-  const groups = chosen().flatMap((model) => model.languages).filter((group) => !source || group.sources.includes(source));
-  return groups.flatMap((group) => group.targets).filter((code) => code !== source);
-}
-
-// Each list offers only what goes with the choices before it.
-function arrange(source = ui.source.value, target = ui.target.value || "de") {
-  const tasks = Object.entries(TASKS).filter(([, task]) => models.some(task.fits));
-  offer(ui.task, tasks.map(([name, task]) => [name, task.label]));
-  const task = ui.task.value || "translate";
-  const automatic = task === "translate" ? [["", "Best for the languages"]] : [];
-  offer(ui.model, [...automatic, ...fitting().map((model) => [model.name, model.name])]);
-  const sources = languageEntries(chosen().flatMap((model) => model.languages.flatMap((group) => group.sources)));
-  offer(ui.source, sources.length === 1 ? sources : [["", "Detect the language"], ...sources], source);
-  offer(ui.target, languageEntries(targetsOf(ui.source.value)), target);
-  ui.swap.disabled = !targetsOf(ui.target.value).includes(ui.source.value);
-  for (const element of document.querySelectorAll("[data-for]")) element.hidden = !element.dataset.for.includes(task);
-  const inputs = task === "predict" && chosen()[0].inputs.map((input) => `"${input.name}": [${input.shape ?? ""}]`);
-  ui.input.placeholder = TASKS[task].hint + (inputs ? `, as nested lists of these shapes: {${inputs.join(", ")}}` : "");
-  describe();
-}
-
-// The request's JSON. Tensors stay as they were typed, since JavaScript would round large integers.
-function body() {
-  const model = ui.model.value || undefined;
-  if (ui.task.value === "predict") return `{"model":${JSON.stringify(model)},"inputs":${ui.input.value.trim() || "{}"}}`;
-  const translation = {
-    text: ui.input.value,
-    source: ui.source.value || undefined,
-    target: ui.target.value,
-    format: ui.format.value === "html" ? "html" : undefined,
-  };
-  const fields = ui.task.value === "generate" ? { input: ui.input.value } : translation;
-  return JSON.stringify({ ...fields, model, ...JSON.parse(ui.search.value) });
+  Object.assign(ui.notice, { textContent: text, hidden: !text, className: isError ? "failed" : "warning" });
 }
 
 function describe() {
-  const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
-  ui.count.textContent = `${[...ui.input.value].length.toLocaleString("en")} characters`;
-  ui.curl.textContent = [
-    `curl ${quoted(new URL(`v1/${ui.task.value || "translate"}`, location.href).href)}`,
-    "-H 'Content-Type: application/json'",
-    ...(ui.key.value.trim() ? ['-H "Authorization: Bearer $SEQSERVE_API_KEY"'] : []),
-    `-d ${quoted(body())}`,
-  ].join(" \\\n  ");
+  const own = uploads[task()];
+  ui.count.textContent = !own ? counted([...ui.input.value].length, "character") : own.length === 1 ? own[0].path : counted(own.length, "file");
+  ui.termCount.textContent = ui.stored.value || ui.glossary.value.trim() ? "in use" : "";
+  try {
+    ui.curl.textContent = curl(fields(), own?.[0]?.file);
+  } catch {
+    ui.curl.textContent = ""; // a run says what is wrong
+  }
+  ui.copyCurl.disabled = !ui.curl.textContent || !hasInput();
 }
 
-async function run() {
+function setBusy(isBusy) {
+  if (!isBusy && document.activeElement === ui.stop) ui.run.focus();
+  ui.stop.disabled = !isBusy;
+  ui.output.ariaBusy = String(isBusy);
+  ui.copy.disabled = !ui.output.textContent;
+}
+
+function halt() {
   clearTimeout(typing);
   running?.abort();
-  if (!models.length) return;
-  const { signal } = (running = new AbortController());
-  for (const element of [ui.output, ui.timing, ui.served]) element.textContent = "";
+  isWaiting = false;
+  setBusy(false);
+}
+
+function stop() {
+  if (ui.stop.disabled) return;
+  halt();
+  ui.timing.textContent = "Stopped";
+}
+
+function reset() {
+  clear();
+  halt();
   notify("");
-  ui.output.ariaBusy = String(ui.input.value !== "");
-  if (!ui.input.value) return;
+}
+
+async function run(isRetry = false) {
+  if (isRetry && task() === "file") notify("");
+  else reset();
+  isWaiting = !models.serving.length;
+  drawSeed();
+  describe();
+  if (isWaiting || !hasInput()) return;
+  const { signal } = (running = new AbortController());
   const began = performance.now();
   const elapsed = () => Math.round(performance.now() - began);
-  const streams = ui.task.value !== "predict";
-  try {
-    const content = streams ? JSON.stringify({ ...JSON.parse(body()), stream: true }) : body();
-    const response = await call(`v1/${ui.task.value}`, { method: "POST", body: content, signal });
-    let first;
-    for await (const [name, event] of streams ? events(response) : [["result", await response.json()]]) {
-      if (signal.aborted) return;
-      if (name === "error") throw new Error(event.error);
-      if (name === "result") return finish(event, first, elapsed());
-      first ??= elapsed();
-      ui.output.append(event.text);
-    }
-    throw new Error("The answer ended early. Run it again.");
-  } catch (error) {
-    if (!signal.aborted) notify(error.message, true);
-  } finally {
-    if (!signal.aborted) ui.output.ariaBusy = "false";
+  let first;
+  function onText() {
+    first ??= elapsed();
+    ui.timing.textContent = "";
+    ui.copy.disabled = !ui.output.textContent;
   }
+  setBusy(true);
+  if (chosenModel()?.state === "idle") ui.timing.textContent = "Loading the model…";
+  try {
+    finish(await RUNNERS[task()](fields(), { signal, onText, uploads: uploads[task()] }), first, elapsed());
+  } catch (error) {
+    const mayPass = ["away", "unavailable", "unauthenticated"].includes(error.code);
+    if (mayPass && !signal.aborted) await look(true);
+    if (signal.aborted) return;
+    isWaiting = mayPass && Boolean(trouble || models.isLoading() || !isRetry);
+    ui.timing.textContent = "";
+    if (!trouble) notify(error.message, true);
+  }
+  setBusy(false);
 }
 
-function finish(reply, first, total) {
-  const result = reply.translations?.[0] ?? reply.outputs[0];
-  const tokens = reply.usage?.output_tokens;
-  if (!reply.usage) ui.output.textContent = JSON.stringify(reply.outputs);
-  const detected = reply.translations && !ui.source.value && `from ${languageEntries([result.source])[0][1]}`;
-  ui.served.textContent = [detected, `${reply.model}, version ${reply.version}`].filter(Boolean).join(" · ");
+function finish({ model, version, usage, warnings = [], facts = [] }, first, total) {
+  const tokens = usage?.output_tokens;
   const speed = tokens && `${tokens} tokens · ${Math.round((1000 * tokens) / Math.max(total, 1))} tokens/s`;
+  ui.served.textContent = [...facts, model && `${model}, version ${version}`].filter(Boolean).join(" · ");
   ui.timing.textContent = [first && `first text ${first} ms`, `total ${total} ms`, speed].filter(Boolean).join(" · ");
-  const cut = result?.finish_reason === "length" ? ["The output was cut at its length limit."] : [];
-  notify((result?.warnings ?? cut).join("\n"));
+  notify(warnings.join("\n"));
+  if (models.serving.some(({ state }) => state === "idle")) looks = 0;
 }
 
-async function load() {
-  clearTimeout(reloading);
+// Listing hundreds of models is not free, so most looks only ask whether the server is there.
+async function look(isListing) {
   const key = ui.key.value;
+  let message = "";
   try {
-    const reply = await (await call("v1/models")).json();
-    if (key !== ui.key.value) return;
-    models = reply.models.filter((model) => model.state === "ready");
-    notify(models.length ? "" : "No model is ready yet. `seqserve models` says why.");
-    if (!models.length) reloading = setTimeout(load, 2000);
+    if (!isListing) return void (await models.read("health/live"));
+    if (await models.load()) arrange();
+    trouble = null;
+    if (!models.serving.length) message = "No model takes requests yet. The list of models below says why.";
   } catch (error) {
     if (key !== ui.key.value) return;
-    models = [];
-    notify(error.message, true);
+    trouble = error.code ?? "internal";
+    message = trouble === "away" ? AWAY : error.message;
   }
-  arrange();
-  run();
+  if (ui.banner.textContent !== message) Object.assign(ui.banner, { textContent: message, hidden: !message });
+  if (ui.stop.disabled) describe();
+}
+
+async function refresh(isListing) {
+  await look(isListing);
+  if (isWaiting && !trouble) run(true);
+}
+
+async function watch() {
+  const mayChange = trouble ? trouble !== "unauthenticated" : isWaiting || models.isLoading() || ui.models.open;
+  if (!document.hidden || isWaiting || !looks) await refresh(looks++ % LOOKS_A_LISTING === 0 || mayChange);
+  setTimeout(watch, WATCH);
+}
+
+// A text follows its controls. Uploads and tensors wait for Run.
+function changed(pause) {
+  describe();
+  clearTimeout(typing);
+  if (task() === "translate" || task() === "generate") typing = setTimeout(run, pause);
 }
 
 async function copy(button) {
-  const element = ui[button.dataset.copy];
+  const source = ui[button.dataset.copy];
   try {
-    await navigator.clipboard.writeText(element.textContent);
+    await navigator.clipboard.writeText(source.querySelector(".segment") ? source.textContent.trim() : source.textContent);
   } catch {
     // Browsers keep the clipboard API from plain HTTP on any host but localhost.
-    getSelection().selectAllChildren(element);
+    getSelection().selectAllChildren(source);
     document.execCommand("copy");
   }
   button.textContent = "Copied";
@@ -180,29 +152,41 @@ async function copy(button) {
 
 for (const select of document.querySelectorAll("select")) {
   select.onchange = () => {
+    wanted[select.id] = select.value;
+    if (select === ui.task) reset();
     arrange();
-    run();
+    changed(0);
   };
 }
+for (const control of [ui.input, ui.glossary, ...document.querySelectorAll("input[name]")]) control.oninput = () => changed(PAUSE);
 for (const button of document.querySelectorAll("[data-copy]")) button.onclick = () => copy(button);
-ui.run.onclick = () => (models.length ? run() : load());
-ui.input.onkeydown = (event) => {
+ui.run.onclick = () => (TASKS[task()].isUpload && !hasInput() ? ui.files.click() : run());
+ui.stop.onclick = stop;
+document.onkeydown = (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) ui.run.click();
-};
-ui.input.oninput = () => {
-  describe();
-  clearTimeout(typing);
-  if (ui.task.value !== "predict") typing = setTimeout(run, PAUSE);
+  if (event.key === "Escape" && !event.isComposing) stop();
 };
 ui.swap.onclick = () => {
   ui.input.value = ui.output.textContent || ui.input.value;
-  arrange(ui.target.value, ui.source.value);
+  Object.assign(wanted, { source: ui.target.value, target: ui.source.value });
+  arrange();
   run();
 };
 ui.key.oninput = () => {
-  sessionStorage.setItem("key", ui.key.value);
-  clearTimeout(reloading);
-  reloading = setTimeout(load, PAUSE);
+  clearTimeout(keying);
+  keying = setTimeout(refresh, PAUSE, true);
 };
-ui.key.value = sessionStorage.getItem("key") ?? "";
-load();
+onFiles(
+  (given) => {
+    const name = given.every(({ file }) => isRecording(file)) ? "transcribe" : "file";
+    if (!given.length) return notify("The folder has no files.", true);
+    if (!models.serving.some(TASKS[name].fits)) return notify(`No model here can ${name === "file" ? "translate" : "transcribe"}.`, true);
+    if (name === "transcribe" && given.length > 1) return notify("Drop one recording at a time.", true);
+    [wanted.task, uploads[name]] = [name, given];
+    arrange();
+    run();
+  },
+  (error) => notify(error.message, true),
+);
+arrange();
+watch();

@@ -18,13 +18,23 @@ from libretranslatepy import LibreTranslateAPI
 from tritonclient.utils import InferenceServerException
 
 from seqserve.api.grpc import native, open_inference
+from seqserve.api.http import deepl as deepl_api
+from seqserve.api.http import libretranslate
 from seqserve.api.http.app import ROUTES
 from seqserve.v1 import inference_pb2 as pb
 from seqserve.v1.inference_pb2_grpc import InferenceStub
 from tests.support.server import wait_for
 
 USER, ADMIN = {"authorization": "Bearer user-key"}, {"authorization": "Bearer admin-key"}
-OPEN_PATHS = ("/", "/metrics", "/languages", "/playground/{file}")
+OPEN_PATHS = (
+    "/",
+    "/metrics",
+    "/languages",
+    "/playground/{file}",
+    "/docs",
+    "/frontend/settings",
+    "/download_file/{name}",
+)
 
 
 def padded(size, **fields):
@@ -47,8 +57,8 @@ def status_of(method, *arguments, **keywords):
 @pytest.mark.parametrize("route", ROUTES, ids=lambda route: route.path)
 def test_every_route_needs_a_key_but_health_metrics_and_what_clients_open_without_one(guarded, route):
     verb, path = route.verbs.split()[0], route.path.format(name="absent", version="1", file="absent", id="absent")
-    is_open = route.path in OPEN_PATHS or path.endswith(("/live", "/ready"))
-    refusal = 403 if path in ("/translate", "/detect", "/v2/translate", "/v2/languages", "/v2/usage") else 401
+    is_open = route.path in OPEN_PATHS or path.endswith(("/health", "/live", "/ready"))
+    refusal = 403 if route in (*libretranslate.ROUTES, *deepl_api.ROUTES) else 401
     for key in (None, "Bearer wrong", "Bearer user-ke", "Bearer ", "Basic user-key"):
         response = guarded.http.request(verb, path, headers={"Authorization": key.strip()} if key else {})
         assert response.status_code in ((200, 404) if is_open else (refusal,))

@@ -14,7 +14,6 @@ from typing import TypeVar, TypeVarTuple
 from seqserve.contracts.files import TranslateFileReply, TranslateFileRequest
 from seqserve.contracts.settings import Settings
 from seqserve.errors import Internal, Overloaded, SeqserveError, Unavailable
-from seqserve.formats import FORMATS
 from seqserve.formats.files import identify
 from seqserve.inference.call import internal
 from seqserve.store.documents import Document, DocumentFolder
@@ -22,8 +21,6 @@ from seqserve.telemetry import logs, metrics
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
-
-SUFFIXES = [suffix for format in FORMATS.values() for suffix in format.suffixes]
 
 _QUICK = 2  # seconds for which an upload waits for its outcome; DeepL's client sleeps for 5 between two looks
 _ATTEMPTS = 5

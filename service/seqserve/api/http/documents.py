@@ -1,0 +1,34 @@
+"""What DeepL's and LibreTranslate's routes for documents have in common."""
+
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from seqserve.api.http import files
+from seqserve.api.http.endpoint import Stream
+from seqserve.contracts.files import TranslateFileRequest
+from seqserve.contracts.validation import validate
+from seqserve.store.documents import Document
+
+
+class Upload(BaseModel):
+    """Besides the file, the fields of our own that a refusal may ask for."""
+
+    file: bytes = Field(repr=False)
+    format: str | None = None
+    columns: str | None = None
+    encoding: str | None = None
+
+    def request(self, name: str, **fields: Any) -> TranslateFileRequest:
+        own = {field: getattr(self, field) for field in Upload.model_fields}
+        return validate(TranslateFileRequest, own | fields | {"name": name[-1000:]})
+
+
+def findings(document: Document) -> dict[str, list[str]]:
+    return {"warnings": document.warnings, "flags": document.flags} if document.warnings else {}
+
+
+def download(document: Document, pieces: AsyncGenerator[bytes, None]) -> Stream:
+    empty = files.download(document.name, b"", document.media_type)
+    return Stream(pieces, ((b"content-type", empty.content_type), (b"cache-control", b"no-store"), *empty.headers))

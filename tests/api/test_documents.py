@@ -1,0 +1,127 @@
+"""Stored documents, through DeepL's real client and as LibreTranslate's clients send them."""
+
+import io
+import os
+import time
+
+import deepl
+import docx
+import httpx
+import pytest
+
+from seqserve.errors import NotFound, Overloaded, TooLarge
+from seqserve.store.documents import Document, DocumentFolder
+from tests.api.test_deepl import paused
+from tests.api.test_routes import HAUS, HOUSE
+from tests.support.server import serve, wait_for
+
+
+def client(server):
+    return deepl.DeepLClient("any key", server_url=server.url)
+
+
+def finished(translator, handle):
+    def status():
+        found = translator.translate_document_get_status(handle)
+        return found if found.done or not found.ok else None
+
+    return wait_for(status, "the document")
+
+
+def test_deepl_translates_a_word_document_with_a_glossary(server, tmp_path):
+    source, translator = docx.Document(), client(server)
+    source.add_paragraph().add_run(HOUSE).bold = True
+    source.save(tmp_path / "in.docx")
+    glossary = translator.create_glossary("Homes", "EN", "DE", {"house": "Gebäude"})
+    before = translator.get_usage().character.count
+    status = translator.translate_document_from_filepath(
+        tmp_path / "in.docx", tmp_path / "out.docx", source_lang="EN", target_lang="DE", glossary=glossary
+    )
+    [run] = docx.Document(tmp_path / "out.docx").paragraphs[0].runs
+    assert run.text.endswith("Gebäude ist wunderbar.") and run.bold
+    assert status.billed_characters == len(HOUSE) == translator.get_usage().character.count - before
+
+
+def test_a_deepl_document_needs_its_key_and_is_fetched_once(server):
+    translator = client(server)
+    handle = translator.translate_document_upload(HOUSE, filename="größe.txt", target_lang="DE")
+    assert finished(translator, handle).done
+    wrong = [(handle.document_id, "0" * 64), (handle.document_id, ""), ("0" * 32, handle.document_key), ("x", "y")]
+    for method in (translator.translate_document_get_status, translator.translate_document_download):
+        for each in wrong:
+            with pytest.raises(deepl.DeepLException, match="Not found"):
+                method(deepl.api_data.DocumentHandle(*each))
+    assert server.http.get(f"/download_file/{handle.document_id}").status_code == 404
+    response = translator.translate_document_download(handle)
+    assert (response.text, "gr%C3%B6%C3%9Fe.txt" in response.headers["content-disposition"]) == (HAUS, True)
+    with pytest.raises(deepl.DeepLException, match="Not found"):
+        translator.translate_document_download(handle)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "words"),
+    [
+        ("a.pdf", {}, "no known format"),
+        ("a.json", {}, "line 1"),
+        ("a.txt", {"target_lang": "JA"}, "en→de"),
+        ("a.txt", {"output_format": "docx"}, "output_format"),
+        ("a.txt", {"formality": "more"}, "formality"),
+    ],
+)
+def test_a_document_that_cannot_be_translated_is_refused_with_its_cause(server, name, options, words):
+    with pytest.raises(deepl.DeepLException, match=words):
+        client(server).translate_document(HOUSE, io.BytesIO(), filename=name, **{"target_lang": "DE"} | options)
+
+
+def test_libretranslate_translates_a_file_and_gives_its_address(server):
+    def upload(name, **keywords):
+        fields, file = {"source": "auto", "target": "de", "api_key": ""}, {"file": (name, f"<p>{HOUSE}</p>")}
+        return server.http.post("/translate_file", data=fields, files=file, **keywords)
+
+    address = upload("my page #1.html").json()["translatedFileUrl"]
+    assert address.startswith(f"{server.url}/download_file/") and address.endswith(".html")
+    for _ in range(2):
+        response = httpx.get(address, trust_env=False)
+        assert response.text == f"<p>{HAUS}</p>"
+        assert response.headers["content-disposition"].startswith("attachment")
+    proxy = {"Host": "example.org", "X-Forwarded-Proto": "https", "X-Forwarded-Prefix": "/mt/"}
+    assert (
+        upload("a.html", headers=proxy).json()["translatedFileUrl"].startswith("https://example.org/mt/download_file/")
+    )
+    refused = upload("a.pdf")
+    assert (refused.status_code, "no known format" in refused.json()["error"]) == (400, True)
+    assert server.http.get("/download_file/..%2Fglossaries%2F.lock").status_code == 404
+
+
+def test_another_replica_finishes_a_document_whose_server_died_and_lets_it_expire(small_store, tmp_path, monkeypatch):
+    monkeypatch.setattr(deepl.http_client, "max_network_retries", 0)
+    shared = "--data-dir", str(tmp_path)
+    with serve(small_store, *shared) as first, serve(small_store, *shared, "--document-lifetime", "3") as second:
+        with paused(first):
+            handle = client(first).translate_document_upload("Hello there.", filename="a.txt", target_lang="DE")
+            with pytest.raises(deepl.DocumentNotReadyException):
+                client(second).translate_document_download(handle)
+            assert client(second).translate_document_get_status(handle).status.value == "translating"
+            assert second.metric("requests_total", method="translate_file") == 0
+            first.process.kill()
+        assert finished(client(second), handle).done
+        wait_for(lambda: not list(tmp_path.glob("documents/[!.]*")), "its files to go")
+        with pytest.raises(deepl.DeepLException, match="expired"):
+            client(second).translate_document_get_status(handle)
+
+
+def test_documents_count_against_the_limit_until_they_expire_or_are_deleted(tmp_path):
+    folder = DocumentFolder(tmp_path, most_bytes=100_000, lifetime=3600)
+    with pytest.raises(TooLarge, match="--max-stored-bytes"):
+        folder.create(Document(), "key", bytes(100_001))
+    first, second = (folder.create(Document(), "key", bytes(40_000)) for _ in range(2))
+    with pytest.raises(Overloaded, match="--max-stored-bytes"):
+        folder.create(Document(), "key", bytes(40_000))
+    with pytest.raises(Overloaded):
+        folder.update(first, Document(state="done"), bytes(60_000))
+    os.utime(tmp_path / f"{first}.json", (past := time.time() - 1, past))
+    with pytest.raises(NotFound):
+        folder.read(first, "key")
+    folder.delete(second)
+    third = folder.create(Document(), "key", bytes(90_000))
+    assert {path.stem for path in tmp_path.glob("[!.]*")} == {third}

@@ -1,5 +1,7 @@
 """`source` and `target` choose the model."""
 
+import json
+
 import pytest
 
 from tests.support.checkpoints import add_model
@@ -70,3 +72,23 @@ def test_an_unserved_pair_is_refused_with_those_that_are_served(translate, field
     reply = translate(**fields)
     assert (reply.status_code, reply.json()["code"]) == (400, "invalid_request")
     assert "en→de" in reply.json()["error"]
+
+
+def test_a_pair_that_no_model_serves_goes_through_a_third_language(translate):
+    def one(text, **fields):
+        return translate(text, checks="off", split="none", **fields).json()["translations"][0]
+
+    english = one(FRENCH, source="fr", target="en")
+    direct, pivoted = one(english["text"], source="en", target="it"), one(FRENCH, target="it")
+    assert (direct["via"], pivoted["via"], pivoted["source"], pivoted["model"]) == (None, "en", "fr", "t5")
+    assert pivoted["text"] == direct["text"]
+
+
+def test_a_pivot_streams_every_segment_in_order_beside_texts_that_need_none(translate):
+    texts = [f"{FRENCH}\n{{a}} {FRENCH}\n" * 3, ENGLISH]
+    stream = translate(texts, target="it", stream=True).text
+    *deltas, result = (json.loads(line[5:]) for line in stream.split("\n") if line.startswith("data:"))
+    assert [each["via"] for each in result["translations"]] == ["en", None]
+    for index, translation in enumerate(result["translations"]):
+        assert "".join(delta["text"] for delta in deltas if delta["index"] == index) == translation["text"]
+    assert result["translations"][0]["text"].count("{a}") == 3

@@ -136,7 +136,7 @@ class Pairs:
     def __init__(self, manifest: Manifest, declared: Sequence[Languages] | None = None) -> None:
         self._tokens = manifest.language_tokens
         self._prefixes: dict[str, dict[str, str]] = {}  # by the model's own codes for source and target
-        self._group_names: dict[str, str] = {}  # a request may name a group as its source; it stands for a member
+        self._groups: dict[str, list[str]] = {}  # a request may name a group as its source; it stands for a member
         for group in manifest.languages:
             for source in self._sources(group):
                 targets = [target for target in group.targets if parse(target) != parse(source)]
@@ -178,7 +178,9 @@ class Pairs:
         return [self._tag(source) for source, targets in self._prefixes.items() if not alike.isdisjoint(targets)]
 
     def _find(self, source: str, target: str) -> Pair | None:
-        own_source = self._group_names.get(source.lower()) or closest(source, self._prefixes)
+        if group := self._groups.get(source.lower()):
+            return next(filter(None, (self.find(member, target) for member in group)), None)
+        own_source = closest(source, self._prefixes)
         own_target = own_source and closest(target, self._prefixes[own_source])
         return self._pair(own_source, own_target) if own_source and own_target else None
 
@@ -198,7 +200,8 @@ class Pairs:
     def _sources(self, group: Languages) -> Iterator[str]:
         for code in group.sources:
             if (found := members(code)) != [code] and not (self._tokens and self._tokens.source):
-                self._group_names[code.lower()] = found[0]
+                if code.lower() not in found:  # ZH is also zh
+                    self._groups[code.lower()] = found
                 yield from found
             else:
                 yield code

@@ -26,14 +26,18 @@ class Letters:
         return _WORD.sub(lambda word: word[1] + self._letter(word[1], word[2], locale) + word[2], text)
 
     def _guess(self, head: str, tail: str, locale: Locale) -> str:
+        if not head and (capital := self._capital(tail, locale)):
+            return capital
         for ligature, spelt in _LIGATURES.items():
-            if tail[1:] and f"{head}{spelt}{tail[:2]}".lower() in self._pieces:
+            if ligature in locale.letters and tail[1:] and f"{head}{spelt}{tail[:2]}".lower() in self._pieces:
                 return ligature
-        if head or not (letters := self._capitals(locale)):
-            return UNKNOWN
+        return UNKNOWN
+
+    def _capital(self, tail: str, locale: Locale) -> str | None:
+        letters = self._capitals(locale)
         if not tail:
             alone = [letter for letter in letters if f" {letter} " in locale.names]
-            return alone[0].upper() if len(alone) == 1 else UNKNOWN
+            return alone[0].upper() if len(alone) == 1 else None
         known = f"{self._pieces} {locale.names}"
         starts = {letter: _shared(f" {letter}{tail}\n", known) - 1 for letter in letters}
         insides = {letter: _shared(f"{letter}{tail}\n", known) for letter in letters}
@@ -41,6 +45,8 @@ class Letters:
             start, inside = (
                 max((own[each] for each in letters if each != letter), default=0) for own in (starts, insides)
             )
+            if insides[letter] < inside:
+                continue
             if starts[letter] > start and starts[letter] >= _TELLING - (insides[letter] > inside or not tail[1:]):
                 return letter.upper()
             # Inside a word, "öpfe" is no evidence for "Öpfel" unless the detector agrees.
@@ -50,7 +56,7 @@ class Letters:
                 and _is_likeliest(letter, tail, letters, locale)
             ):
                 return letter.upper()
-        return UNKNOWN
+        return None
 
     def _unwritable_capitals(self, locale: Locale) -> list[str]:
         writes = self._tokenizer.can_write

@@ -20,7 +20,7 @@ class Lexicon:
     def is_word(self, word: str) -> bool:
         """Whether a word of the source language is likelier to be an ordinary one than a name."""
         if word.isupper():
-            return len(word) > 1 and self._usual(word).islower()
+            return len(word) > 1 and (self.pieces(word.lower()) < self.pieces(word) or self._usual(word).islower())
         return len(self._ids(word.lower())) <= len(self._ids(word))
 
     def pieces(self, word: str) -> int:

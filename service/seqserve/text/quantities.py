@@ -67,7 +67,7 @@ def spell(text: str, quantity: Quantity, own: Locale, locale: Locale) -> str:
     digits = text[slice(*quantity.digits)]
     if not quantity.is_exact or not locale.is_known:
         return digits
-    return digits.translate({ord(own.group): locale.group.replace("\u202f", "\xa0"), ord(own.decimal): locale.decimal})
+    return digits.translate({ord(own.group): locale.group, ord(own.decimal): locale.decimal})
 
 
 def inflect(forms: Mapping[str, str], value: Decimal, locale: Locale) -> str:

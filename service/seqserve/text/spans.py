@@ -71,6 +71,7 @@ _SUSPECT = regex.compile(r"[^\p{L}\d ,.;?!'’\"“”()\n-]|\.\w|;-?[()DP]|--|[
 _LONGEST_SPACED_SPAN = 1000
 
 _WORD = regex.compile(rf"(?V1)[\w\p{{No}}\xad--{UNSPACED}]+(?:['’][\w--{UNSPACED}]+)*|(?s:.){_JOINED}")
+_OPENS = regex.compile(r"(?<=\A|[\n.!?]\W{0,3})")
 _SURROGATE = regex.compile(r"\p{Cs}")
 _OTHER_SCRIPT = regex.compile(r"(?V1)[\p{L}--\p{Latin}--\p{Common}]")
 _PLAIN_FORMS = {"'": "‘’‚‛ʼ", '"': "“”„‟«»", "-": "‐‑‒–—―−", "...": "…"}
@@ -141,13 +142,13 @@ class Protector:
             if whole_words or not doubtful.isdisjoint(word[0]):
                 units = [self.readable(word[0])] if whole_words else self.readable(word[0])
                 if not all(map(self._is_safe, units)) and word[0][0] not in SPANS + MARKS and not word[0].isspace():
-                    yield *word.span(), UNKNOWN if self._is_ordinary(word[0], word.start() == 0) else SPAN
+                    yield *word.span(), UNKNOWN if self._is_ordinary(word[0], text, word.start()) else SPAN
 
-    def _is_ordinary(self, word: str, is_first: bool) -> bool:
+    def _is_ordinary(self, word: str, text: str, start: int) -> bool:
         """Whether it should have been translated, as a name, a symbol or a foreign word need not be."""
         if not word.isalpha() or (self._latin_only and _OTHER_SCRIPT.search(word)):
             return False
-        return (word.islower() and len(word) > 1) or (self._tokenizer.is_word_list and is_first)
+        return (word.islower() and len(word) > 1) or (self._tokenizer.is_word_list and bool(_OPENS.match(text, start)))
 
     def _is_safe(self, unit: str) -> bool:
         return unit in SPANS + MARKS + ACCELERATOR + "\u200c\u200d" or unit.isspace() or self._knows(unit)

@@ -83,8 +83,9 @@ def test_a_broken_file_is_refused(data):
         decoded(data)
 
 
-def test_a_file_that_was_cut_short_gives_what_it_has_and_a_warning():
-    data = encoded(sound(6), "flac", "flac")
+@pytest.mark.parametrize("kind", [("flac", "flac"), ("wav", "pcm_s16le"), ("mp3", "libmp3lame"), ("webm", "libopus")])
+def test_a_file_that_was_cut_short_gives_what_it_has_and_a_warning(kind):
+    data = encoded(sound(6), *kind)
     _, recording = decoded(data[: len(data) // 2])
     assert 2 < recording.duration < 4
     assert "cut short" in recording.warnings[-1]
@@ -134,14 +135,14 @@ def test_windows_meet_in_pauses_and_hold_every_sample_once():
 
 
 def test_a_long_recording_is_never_in_memory_whole():
-    data = wav(bytes([128]) * 1000 * 900, rate=1000, width=1)  # 58 MB as samples
+    data = wav(bytes([128]) * 4000 * 600, rate=4000, width=1)  # 38 MB as samples
     tracemalloc.start()
     try:
         count = sum(len(each.samples) for each in cut(Recording(data, 16000, 3600).read(), 1500, 320) if each)
         assert tracemalloc.get_traced_memory()[1] < 15e6
     finally:
         tracemalloc.stop()
-    assert count == 900 * 16000
+    assert count == 600 * 16000
 
 
 def test_subtitles_keep_what_was_said_as_text():

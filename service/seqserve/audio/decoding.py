@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # Playlists and scripts, which name other files, are not among these. Nor is any picture or video decoded.
 _CONTAINERS = "wav,w64,aiff,caf,mp3,aac,flac,ogg,mov,matroska,amr"
 _CODECS = ("pcm_", "adpcm_", "mp2", "mp3", "aac", "flac", "alac", "vorbis", "opus", "libopus", "ac3", "eac3", "amr")
-_GUESSED_DURATION = ("mp3", "aac")  # by the bit rate
+_UNKNOWN_SIZE = 0x7FFF0000  # a WAV that was written to a pipe claims this or more
 _RATES = range(1000, 768001)
 _ADVICE = "send WAV, MP3, FLAC, Ogg, M4A or WebM"
 _NOTHING: Samples = np.zeros(0, np.float32)
@@ -49,7 +49,7 @@ class Recording:
                 self._count += len(samples)
                 self._check(self.duration)
                 yield samples
-            stated = 0 if stream.container.format.name in _GUESSED_DURATION else (stream.duration or 0) * tick
+            stated = self._stated_duration(stream)
         if not self._count:
             raise InvalidRequest(f"The file is empty, or too damaged to be decoded; {_ADVICE}.")
         if self.duration < min(stated - 1, 0.98 * stated):
@@ -66,6 +66,18 @@ class Recording:
                 if not self.warnings:
                     self.warnings.append(f"The file is damaged at {self.duration:.1f} s; words may be missing.")
                 yield None
+
+    def _stated_duration(self, stream: "AudioStream") -> float:
+        """What the header says, or 0."""
+        container: Any = stream.container
+        if container.format.name == "wav":  # FFmpeg goes by the file's size
+            size = int.from_bytes(self._data[4:8], "little")
+            return self.duration * size / len(self._data) if size < _UNKNOWN_SIZE and b"RIFF" in self._data[:4] else 0
+        if container.format.name in ("mp3", "aac") and not stream.start_time:  # no header, so a guess by the bit rate
+            return 0
+        if stream.duration and stream.time_base:
+            return float(stream.duration * stream.time_base)
+        return float(container.duration or 0) / 1e6 if len(container.streams) == 1 else 0
 
     def _check(self, seconds: float) -> None:
         if seconds > self._max_seconds:

@@ -11,6 +11,7 @@ from seqserve.store.manifest import Audio
 
 Samples = NDArray[np.float32]  # one channel, from -1 to 1
 
+_BLOCK = 256  # frames transformed at once, in double precision
 _RANGE = 8  # powers of ten kept below the loudest value
 
 
@@ -20,8 +21,11 @@ def log_mel(samples: Samples, audio: Audio, positions: int) -> Features:
     padded = np.pad(np.pad(samples, (0, frames * audio.hop - len(samples))), audio.frame // 2, "reflect")
     sounding = min((len(samples) + audio.frame) // audio.hop + 1, frames)  # later frames hold only zeros
     hann = np.hanning(audio.frame + 1)[:-1]
-    spectrum = np.fft.rfft(sliding_window_view(padded, audio.frame)[:: audio.hop][:sounding] * hann)
-    power = (spectrum.real**2 + spectrum.imag**2).T.astype(np.float32, order="C")  # [bins, frames]
+    stretches = sliding_window_view(padded, audio.frame)[:: audio.hop][:sounding]
+    power = np.empty((audio.frame // 2 + 1, sounding), np.float32)  # [bins, frames]
+    for start in range(0, sounding, _BLOCK):
+        spectrum = np.fft.rfft(stretches[start : start + _BLOCK] * hann)
+        power[:, start : start + _BLOCK] = (spectrum.real**2 + spectrum.imag**2).T
     mel = np.zeros((audio.mels, frames), np.float32)
     # A band has few bins, and one matrix product would wake BLAS's threads, which spin on the workers' cores.
     for band, (bins, weights) in zip(mel, _filters(audio.mels, audio.sample_rate, audio.frame), strict=True):

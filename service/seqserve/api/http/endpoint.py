@@ -112,6 +112,7 @@ class HttpExchange(Exchange):
     async def form(self, model: type[Model]) -> Model:
         """An upload as its route's `request`, whose `bytes` fields take the files. See also `file_name`."""
         fields = await work.run(len(self.body), forms.fit, model, self.fields, self.inference.settings)
+        self.body = b""  # or a large file would be held twice
         return validate(model, fields, strict=False)
 
     def file_name(self, field: str = "file") -> str:

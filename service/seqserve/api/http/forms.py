@@ -1,6 +1,7 @@
 """Forms, URL-encoded or multipart, and the files in them."""
 
 import math
+import io
 from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Any, NamedTuple, get_args, get_origin
@@ -135,8 +136,16 @@ def _parts(data: bytes, content_type: str, files: Collection[str], max_text: flo
         lines = (line.partition(b":") for line in data[start:content].split(b"\r\n"))
         headers = {header.lower(): value for header, _, value in lines}
         options = parse_options_header(headers.get(b"content-disposition"))[1]
-        name, value = options.get(b"name", b"").decode(), data[content:end]
+        name, value = options.get(b"name", b"").decode(), _copy(data, content, end)
         file_name = options.get(b"filename", b"").decode(errors="replace").replace("\\", "/").rpartition("/")[2]
         _check_text(text_bytes := text_bytes + (0 if name in files else len(value)), max_text)
         yield name, File(file_name, value) if name in files else value.decode()
         start = end + len(delimiter)
+
+
+def _copy(data: bytes, start: int, end: int) -> bytes:
+    """In pieces: one slice of a large upload would keep the GIL, and so the event loop, for all of its length."""
+    copy = io.BytesIO()
+    for place in range(start, end, 16 * _PIECE):
+        copy.write(data[place : min(place + 16 * _PIECE, end)])
+    return copy.getvalue()

@@ -1,6 +1,7 @@
 """A request's body: read within its limit, decompressed, and parsed as JSON."""
 
 import codecs
+import io
 import json
 import re
 import zlib
@@ -37,24 +38,26 @@ async def read(request: Request, limit: int, hold: Callable[[int], None]) -> byt
     """
     if int(request.headers.get("content-length", "").lstrip("0") or 0) > limit:
         raise _too_large(limit)
-    body: bytes | bytearray = await request.read()
+    body = await request.read()
     if not request.is_whole:
-        body = bytearray(body)
-    while len(body) <= limit and not request.is_whole:
-        hold(len(body))
-        body += await request.read()
+        received = io.BytesIO()  # it gives its bytes without a copy, which for an upload would stall the loop
+        received.write(body)
+        while received.tell() <= limit and not request.is_whole:
+            hold(received.tell())
+            received.write(await request.read())
+        body = received.getvalue()
     if len(body) > limit:
         raise _too_large(limit)
     hold(len(body))
     encoding = request.headers.get("content-encoding", "").lower()
     if encoding in ("", "identity") or not body:
-        return bytes(body)
+        return body
     if encoding not in ("gzip", "x-gzip", "deflate"):
         raise InvalidRequest(f"The Content-Encoding {quote(encoding)} is not supported; use gzip, deflate or none.")
     try:
-        data = await work.run(min(len(body) * _MAX_RATIO, _USUAL), decompress, bytes(body), min(limit, _USUAL))
+        data = await work.run(min(len(body) * _MAX_RATIO, _USUAL), decompress, body, min(limit, _USUAL))
     except TooLarge:  # only now is it known to belong with the large ones
-        data = await work.run(limit, decompress, bytes(body), limit)
+        data = await work.run(limit, decompress, body, limit)
     hold(len(data))
     return data
 

@@ -1,7 +1,7 @@
 """Forms, URL-encoded or multipart, and the files in them."""
 
-import math
 import io
+import math
 from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Any, NamedTuple, get_args, get_origin

@@ -169,6 +169,10 @@ def test_the_conventions_of_i18next_arb_and_browser_extensions():
     assert asked("messages.json", json.dumps(extension)) == ["Notes"]
 
 
+def test_settings_and_date_patterns_are_not_words():
+    assert asked("a.json", json.dumps(["true", "rtl", "en-US", "userName", "MMM d, yyyy", "%b %Y", "No"])) == ["No"]
+
+
 def test_existing_values_are_kept_by_key_and_those_that_are_left_out_are_named():
     source, existing = '{"a": {"b": "One", "c": "Two"}, "d": "Three"}', '{"d": "", "a": {"c": "Zwei"}, "e": "Vier"}'
     assert json.loads(translated("a.json", source, existing=existing)) == {"a": {"b": "ONE", "c": "Zwei"}, "d": "THREE"}

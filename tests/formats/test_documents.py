@@ -126,6 +126,12 @@ def test_a_sentence_over_lines_and_cues_is_translated_whole_and_shared_out_again
         )
 
 
+def test_a_sentence_stays_in_the_cues_in_which_it_is_spoken():
+    page = SRT % ("Ask Dr. Lee", "about it. We", "went home.")
+    assert asked("a.srt", page)[:2] == ["Ask Dr. Lee about it.", "We went home."]
+    assert translated("a.srt", page).startswith(SRT.split("\n\n")[0] % ("ASK DR. LEE", "ABOUT IT. WE"))
+
+
 def test_webvtt_keeps_all_but_the_words():
     page = (
         "WEBVTT - A film\nKind: captions\n\nSTYLE\n::cue { color: red }\n\nNOTE A remark\nof two lines\n\nintro\n"

@@ -17,7 +17,7 @@ HOUSE, HAUS = "The house is big.", "Das Haus ist groß."
 def test_many_files_and_targets_and_only_what_is_missing(server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     inputs = {"en.json": json.dumps({"a": HOUSE, "b": "Yes"}), "a.md": f"# {HOUSE}", "bad.po": "msgid", "a.pdf": "Text"}
-    for name, content in (inputs | {"terms.csv": "en;de;fr\ndog;Hund;chien\n"}).items():
+    for name, content in (inputs | {"terms.csv": "en;de;fr\nhouse;Gebäude;villa\n"}).items():
         (tmp_path / name).write_text(content)
     (german := tmp_path / "out" / "de").mkdir(parents=True)
     (german / "en.json").write_text('{"b": "Jawohl"}')
@@ -28,8 +28,8 @@ def test_many_files_and_targets_and_only_what_is_missing(server, tmp_path, monke
     assert "bad.po → de: The input is not valid PO: on line 1" in done.stderr and "a.pdf → fr" in done.stderr
     written = {str(file.relative_to(german.parent)): file.read_text() for file in german.parent.glob("*/*")}
     assert written.keys() == {"de/en.json", "de/a.md", "fr/en.json", "fr/a.md"}
-    assert json.loads(written["de/en.json"]) == {"a": HAUS, "b": "Jawohl"}
-    assert written["de/a.md"] == "Von Hand" and written["fr/a.md"].startswith("# La ")
+    assert json.loads(written["de/en.json"]) == {"a": "Das Gebäude ist groß.", "b": "Jawohl"}
+    assert written["de/a.md"] == "Von Hand" and written["fr/a.md"].startswith("# La villa")
 
 
 def test_a_store_needs_no_server(tmp_path):

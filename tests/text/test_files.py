@@ -68,7 +68,7 @@ def test_a_stream_tells_its_progress(server):
         ("a.txt", "Text", {"format": "word"}, 400, "is unknown"),
         ("a.txt", "Text", {"target": "ja"}, 400, "pairs served"),
         ("a.txt", "Text", {"num_return_sequences": 2}, 400, "one translation"),
-        ("a.csv", "a\n" + "ab\n" * 50_001, {"columns": "a"}, 413, "50,000 units"),
+        ("a.txt", "ab " * 700_000, {}, 413, "2,000,000 characters"),
         ("a.txt", " " * (9 << 20), {}, 413, "8.0MiB"),
     ],
     ids=range(7),

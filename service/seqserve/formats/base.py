@@ -78,7 +78,7 @@ class Escaping(Syntax):
         self.escapes = escapes
 
     def write(self, text: str, source: Marked) -> Sequence[str]:
-        return [self.escapes.get(character, character) for character in text]
+        return [self.escapes.get(*both) for both in zip(text, super().write(text, source), strict=True)]
 
 
 def line_of(text: str, position: int) -> int:

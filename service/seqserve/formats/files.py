@@ -19,7 +19,7 @@ from seqserve.text.units import Unit
 
 _MOST_SEEN = 500_000
 _MOST_KEYS = 100_000
-_WORD = regex.compile(r"\p{L}\p{M}*+\p{L}|\p{Lo}")
+_WORD = regex.compile(r"(\p{L})\p{M}*+(?!\1)\p{L}|\p{Lo}")  # a date's pattern, such as MMM d, yyyy, has none
 
 
 def identify(name: str, data: bytes, stated: str | None = None) -> str:

@@ -16,6 +16,7 @@ MOST_STRINGS = 100_000
 
 _LOCALE = regex.compile(r"([a-z]{2})(?:[-_](?:[A-Za-z]{2}|[A-Z][a-z]{3}|\d{3})){0,2}")
 _OTHER = regex.compile(r"(?s)(.*_|)other")  # i18next's `item_other`, and Rails's `other`
+_SETTING = regex.compile(r"true|false|null|ltr|rtl|[a-z]{2}[-_][A-Z]{2}|[a-z]++(?:[A-Z][a-z]++){1,9}")
 _DESCRIBED = {"message", "defaultMessage"}  # browser extensions and FormatJS keep notes beside these
 
 
@@ -49,7 +50,8 @@ def parts(text: str, strings: Sequence[String], roots: Sequence[Scalar], options
         if path == ("@@locale",):
             yield text[done : value.start] + value.quote(messages.tag(options.target, "_"))
             done = value.end
-        if _is_metadata(path) or (is_described and (path[2:] or path[-1] not in _DESCRIBED)):
+        is_note = _is_metadata(path) or (is_described and (path[2:] or path[-1] not in _DESCRIBED))
+        if is_note or _SETTING.fullmatch(value.text):
             yield ""
             continue
         marked = messages.mark(Marked.of(value.text))

@@ -76,6 +76,5 @@ def _cuts(text: str) -> list[_Cut]:
 
 def _cost(text: str, cut: _Cut, expected: float, begins_cue: bool) -> float:
     """In characters."""
-    ending = text[max(0, cut.start - 12) : cut.start]
-    pause = 14 if regex.search(r"[.!?。！？](?:</\w+>)?$", ending) else 8 * bool(regex.search(r"[,;:，、]$", ending))
+    pause = 8 if text[cut.start - 1] in ",;:!?，、。！？" else 0
     return abs(cut.start - expected) - pause + (1000 if cut.opened and begins_cue else 0)

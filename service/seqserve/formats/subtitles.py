@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import regex
 
-from seqserve.formats import markup, rewrapping
+from seqserve.formats import markup, messages, rewrapping
 from seqserve.formats.base import NEWLINE, Entry, Format, Options, Parts, broken, limit
+from seqserve.text import languages, sentences
 from seqserve.text.marked import CLOSE, OPEN, POINT, SPAN, Marked
 from seqserve.text.units import PLAIN
 
@@ -23,6 +24,7 @@ _MARKUP = regex.compile(
 _LEADING = regex.compile(rf"[\s{POINT}{OPEN}♪♫]*+(?P<speaker>[-–—](?!\d)\s*+|>>\s*+)?")
 _TRAILING = regex.compile(rf"(?r)[\s{POINT}{CLOSE}♪♫]*+")
 _ENDS = regex.compile(rf"(?r)(?:[\p{{Sentence_Terminal}}…\])♪♫][\"'”’»{CLOSE}]*+)")
+_ENDS_INSIDE = regex.compile(r"[.!?]\S{0,9} ")
 _NEW_SPEAKER = regex.compile(r"[\[(♪♫]|\p{Lu}[\p{Lu}\d .]{1,30}:")
 _GOES_ON = regex.compile(rf"[{OPEN}\"'“‘]*+(?:\p{{Ll}}|I\b)")
 
@@ -46,15 +48,16 @@ class _Line(NamedTuple):
     start: int
     end: int
     marked: Marked
-    is_new: bool  # another speaker's, or a sound's description
+    is_new: bool  # another speaker's, a sound's description, or a sentence that begins in mid-line
     is_fixed: bool  # it has marks that must stay in this cue
 
 
 def read(text: str, options: Options, is_vtt: bool) -> Parts:
-    lines = []
+    lines, language = [], languages.parse(messages.tag(options.source or "auto").replace("auto", "en")).language
     for cue, start, written in _cue_lines(text, is_vtt):
         if cue and (line := _line(cue, start, written)).marked.text:
-            lines.append(line)
+            lines += _divided(line, language)
+        limit(len(lines), _MOST_LINES, "lines and sentences")
         yield ""
     # Where sentences have no full stops, as in songs, only a small letter shows that one goes on.
     is_punctuated = 5 * sum(bool(_ENDS.match(line.marked.text)) for line in lines) > len(lines)
@@ -121,6 +124,21 @@ def _line(cue: _Cue, start: int, written: str) -> _Line:
     tags = sum(map(words.text.count, OPEN + CLOSE))
     is_fixed = POINT in words.text or tags > 2 * len(rewrapping.elements(words.text))
     return _Line(cue, start + len(before), start + len(before) + len(str(words)), words, is_new, is_fixed)
+
+
+def _divided(line: _Line, language: str) -> Iterator[_Line]:
+    """At the ends of sentences, so that each is shared only among the cues in which it is spoken."""
+    text, start, done = line.marked.text, line.start, 0
+    for _, end in sentences.sentences(text, language) if _ENDS_INSIDE.search(text) else ():
+        words, following = line.marked[done:end], len(text) - len(text[end:].lstrip())
+        if (
+            end < following < len(text)
+            and _ENDS.match(words.text)
+            and words.text.count(OPEN) == words.text.count(CLOSE)
+        ):
+            yield line._replace(start=start, end=start + len(str(words)), marked=words)
+            start, done, line = start + len(str(line.marked[done:following])), following, line._replace(is_new=True)
+    yield line._replace(start=start, marked=line.marked[done:])
 
 
 def _character(found: "regex.Match[str]") -> str:

@@ -14,15 +14,12 @@ from seqserve.contracts.schema import Delta, TranslateOptions, TranslateReply, T
 from seqserve.errors import InvalidRequest, TooLarge
 from seqserve.formats import FORMATS, Format, Options
 from seqserve.formats.files import File, identify
-from seqserve.inference import translation
+from seqserve.inference import slices, translation
 from seqserve.inference.call import Call, Size
-from seqserve.text import detection
 
-_SLICE = 0.02  # seconds of work after which a caller who has left is noticed
 _QUICK = 0.1  # seconds of reading after which a file waits for its turn
 _THREADED = Size(100)  # even a small file may unpack into a large one
 _SEGMENT_CHARACTERS = 200
-_SAMPLED_UNITS = 40
 
 # Reading takes many times a file's size in memory, so large ones are read one at a time.
 _turns: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
@@ -34,13 +31,11 @@ async def start(request: TranslateFileRequest, call: Call) -> AsyncIterator[Prog
         raise InvalidRequest(
             "A file has one translation of each unit; leave out target_prefix and num_return_sequences."
         )
-    router = call.catalog.router(request.model, request.version, request.source, request.target)
+    call.catalog.router(request.model, request.version, request.source, request.target)  # refuses before any work
     call.size = _THREADED
     format = FORMATS[await call.compute(identify, request.name, request.file, request.format)]
     file = await _read(request, format, call)
     options = {name: getattr(request, name) for name in TranslateOptions.model_fields}
-    if router.sources[1:]:  # units are too short to tell one by one
-        options["source"] = await call.compute(_language, file, router.sources)
     texts = await call.compute(lambda: [str(unit) for unit in file.units])
     call.size = Size(max(len(texts), file.characters // _SEGMENT_CHARACTERS, 1))
     listed = TranslateRequest.model_construct(text=texts or [""], **options)
@@ -64,22 +59,11 @@ async def _read(request: TranslateFileRequest, format: Format, call: Call) -> Fi
     reading, began = steps(), time.monotonic()
     async with AsyncExitStack() as stack:
         has_turn = False
-        while await call.compute(_advance, reading):
+        while not (await slices.advance(call, reading))[1]:
             if not has_turn and time.monotonic() - began > _QUICK:
                 has_turn = True
                 await stack.enter_async_context(_turns.setdefault(asyncio.get_running_loop(), asyncio.Lock()))
     return file
-
-
-def _advance(steps: Iterator[object]) -> bool:
-    """Whether steps remain after one slice of time."""
-    until = time.monotonic() + _SLICE
-    return any(time.monotonic() > until for _ in steps)
-
-
-def _language(file: File, sources: list[str]) -> str:
-    sample = file.units[:: len(file.units) // _SAMPLED_UNITS + 1]
-    return detection.detect(" ".join(unit.marked.text[:100] for unit in sample), sources)[0][0]
 
 
 async def _events(
@@ -101,9 +85,7 @@ async def _events(
             if ((done := done + step) - told) * 200 > total:
                 yield Progress(done=(told := done), total=total)
     call.size = _THREADED
-    writing = file.write([each.text for each in reply.translations])
-    while await call.compute(_advance, writing):
-        pass
+    await slices.collect(call, file.write([each.text for each in reply.translations]))
     name = PurePosixPath(request.name.replace("\\", "/")).name
     yield TranslateFileReply(
         model=reply.model,

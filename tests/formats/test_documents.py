@@ -180,6 +180,12 @@ def test_a_word_document_keeps_its_styles_and_every_other_part():
     assert old.namelist() == new.namelist() and len(changed) == 3
 
 
+def test_an_index_is_not_a_word_of_its_own():
+    two = '<w:r><w:rPr><w:vertAlign w:val="%sscript"/></w:rPr><w:t>2</w:t></w:r>'
+    body = f"<w:p><w:r><w:t>Our CO</w:t></w:r>{two % 'sub'}<w:r><w:t> per m</w:t></w:r>{two % 'super'}</w:p>"
+    assert asked("a.docx", package(body)) == ["Our CO◊ per m·"]
+
+
 def test_links_fields_notes_tracked_changes_and_text_boxes():
     def run(content, style=""):
         return f'<w:r>{style}<w:t xml:space="preserve">{content}</w:t></w:r>'

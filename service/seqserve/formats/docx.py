@@ -18,6 +18,8 @@ _PART_NAME = regex.compile(r"""PartName\s*=\s*["']/?([^"']+)""")
 _CONTAINERS = {"hyperlink", "ins", "moveTo", "smartTag", "customXml", "sdt", "sdtContent", "dir", "bdo"}
 _WORDS = {"drawing", "pict", "object", "sym", "oMath", "oMathPara", "fldSimple", "ruby", "pgNum"}
 _CHARACTERS = dict.fromkeys(("tab", "ptab", "br", "cr"), messages.BREAK) | {"noBreakHyphen": "-", "softHyphen": "\xad"}
+_RAISED = regex.compile(r'val="(sub|super)script"')
+_INDEX = regex.compile(r"(?!.*\p{L}{3})\S{1,20}")  # as in H₂O and m², it stays with its neighbour
 _STALE = {"proofErr", "lastRenderedPageBreak"}  # Word's notes to itself about the old words
 _MOST_COPIED = 60_000_000  # each run may come to have its paragraph's longest properties
 _MOST_ITEMS = 50_000  # in one paragraph
@@ -103,8 +105,11 @@ class _Part:
         if element.tag == f"{self._prefix}r":
             properties = element.first("rPr")
             style = tree.outer(properties) if properties else ""
+            index = _RAISED.search(style)
             for child in element.children:
-                if child.name == "t":
+                if child.name == "t" and index and _INDEX.fullmatch(tree.inner(child)):
+                    yield Item(SPAN if index[1] == "sub" else POINT, tree.outer(child), style)
+                elif child.name == "t":
                     yield Item("", tree.inner(child), style)
                 elif child is not properties and child.name not in _STALE:
                     field = tree.attributes(child).get(f"{self._prefix}fldCharType", "")

@@ -29,7 +29,7 @@ class Splitter:
         self.lexicon, self.letters = Lexicon(tokenizer), Letters(tokenizer)
         self._tokenizer = tokenizer
         self._overhead = lru_cache(maxsize=1024)(lambda pair: len(tokenizer.source("", pair)))
-        self._max_source_tokens = min(max_source_tokens, _LONGEST_SEGMENT)
+        self._max_source_tokens = min(max_source_tokens, _LONGEST_SEGMENT * tokenizer.fineness)
         self._protectors = {each: Protector(tokenizer, self.lexicon, latin_only=each) for each in (False, True)}
         self._stand_ins = [style for style in standins.STYLES if tokenizer.can_copy(style.format(12))]
         if tokenizer.is_word_list and tokenizer.unknown:
@@ -65,7 +65,7 @@ class Splitter:
     def _prose(self, marked: Marked, style: Style, pair: Pair, split: str, depth: int) -> Iterator[str | Marked]:
         """`depth` is how many more ICU messages may be inside each other."""
         room = max(self._max_source_tokens - self._overhead(pair) - 1, 1)
-        limit = room if split == "none" else min(room, _LONGEST_SENTENCE)
+        limit = room if split == "none" else min(room, _LONGEST_SENTENCE * self._tokenizer.fineness)
         for block, is_message in icu.blocks(marked) if depth and "{" in marked.text else [(marked, False)]:
             if is_message:
                 yield from self._message(block, style, pair, split, depth)
@@ -76,7 +76,8 @@ class Splitter:
                         yield part
                         continue
                     hidden = standins.without_symbols(part).text
-                    yield from segment.cut(part, sentences.clauses(hidden, self._size, min(limit, _CLAUSE)))
+                    clause = min(limit, _CLAUSE * self._tokenizer.fineness)
+                    yield from segment.cut(part, sentences.clauses(hidden, self._size, clause))
 
     def _sentences(self, block: Marked, style: Style, language: str, split: str) -> Iterator[Marked]:
         last = None  # of the window before, which this one may continue

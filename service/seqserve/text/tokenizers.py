@@ -49,6 +49,7 @@ class Tokenizer:
         is_bpe = isinstance(self._target, vocabularies.TokenizerJson) and self._target.is_bpe
         self._cleans_up = files.clean_up and not is_bpe
         self.is_word_list = files.kind == "words"
+        self.fineness = 4 if files.kind == "bytes" else 1  # about how many of its tokens make a usual one
         spelling = None if files.unknown is None else self._source.piece(files.unknown)
         unknowns = (token for token in (files.unknown, *range(8)) if token is not None)
         spellings = [spelling] if spelling else _UNKNOWN_SPELLINGS

@@ -7,7 +7,9 @@ import pytest
 
 from seqserve.contracts.messages import Failed, Generated, GenerateJob, ScoreJob, Search
 from seqserve.engine import probes
+from seqserve.engine.dynamic.batch import Batch
 from seqserve.engine.dynamic.continuous import ContinuousEngine
+from seqserve.engine.dynamic.search import searcher_for
 from seqserve.runtimes.graph import OutOfMemory
 from seqserve.store.manifest import Manifest
 from tests.support.checkpoints import exported
@@ -136,3 +138,19 @@ def test_probes_tell_a_model_from_a_changed_one(precision):
     for probe in manifest.probes:
         probe.log_probs = (np.array(probe.log_probs) - 2).tolist()
     assert "off by" in probes.check(decoder(folder), manifest)
+
+
+def test_a_narrow_job_overtakes_wide_ones_that_wait_for_memory_and_steps_more_often():
+    folder, wide = exported("t5"), [steady(job_id, 60, num_beams=16) for job_id in range(4)]
+    one_wide = Batch(decoder(folder, 0), 16, None).reserved([searcher_for(wide[0], Manifest.read(folder).generation)])
+    running = engine(folder, state_bytes=int(one_wide * 1.5))
+    for job in wide:
+        running.add(job)
+    assert [running.step().batch_size for _ in range(5)] == [16] * 5
+    running.add(steady(9, 20))
+    sizes = []
+    while not (report := running.step()).answers:
+        sizes.append(report.batch_size)
+    assert report.answers[0].id == 9
+    assert 3 <= sizes.count(16) <= 10
+    assert answers(running).keys() == {0, 1, 2, 3}

@@ -15,6 +15,7 @@ class Batch:
         self.pool = decoder.pool(width)
         self.searchers: list[Searcher] = []
         self.rows = 0
+        self.due = 0  # the batch with the lowest steps next
         self._arrays = decoder.arrays
         self._width = width
 

@@ -16,6 +16,7 @@ from seqserve.store.manifest import Generation
 _ENCODE_TOKENS = 512  # padded tokens encoded between two steps; a longer source is encoded alone
 _GATHER_STEPS = 4  # beside a large batch, how long a few newcomers wait for others to share an encoder pass
 _COHORT_STEPS = 32  # the same where they cannot join it, since every cohort's step reads all the weights
+_STEP_ROWS = 4  # a step costs about as much as this many more rows, for reading the weights
 _SHORT_SOURCE, _SHORT_TARGET = 256, 512  # the first length class; each further one is four times as long
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,8 @@ class ContinuousEngine:
         self._budget = state_bytes
         self._limit = RowLimit(max_rows)
         self._waiting: deque[Searcher] = deque()
-        self._batches: deque[Batch] = deque()  # in the order of their turns
+        self._batches: list[Batch] = []
+        self._clock = 0  # the `due` of the batch that ran last
         self._answers: list[Answer] = []
         self._streamed: dict[int, int] = {}  # by started job: how many tokens have been sent
         self._suspects: set[int] = set()  # jobs from a batch that failed, which run again alone
@@ -83,11 +85,7 @@ class ContinuousEngine:
         if self._should_admit():
             self._admit(report)
         if self._rows:
-            while not self._batches[0].rows:
-                self._batches.rotate(-1)
-            batch = self._batches[0]
-            self._batches.rotate(-1)
-            self._run(batch, report)
+            self._run(self._next_batch(), report)
         report.answers, self._answers = self._answers, []
         for answer in report.answers:
             self._forget(answer.id)
@@ -96,13 +94,22 @@ class ContinuousEngine:
         report.seconds = time.perf_counter() - began
         return report
 
+    def _next_batch(self) -> Batch:
+        """Batches share the time and not the steps, so a lone request steps several times for each step of a crowd."""
+        batch = min((each for each in self._batches if each.rows), key=lambda each: each.due)
+        self._clock = max(self._clock, batch.due)
+        batch.due = self._clock + _STEP_ROWS + batch.rows
+        return batch
+
     def _forget(self, job_id: int) -> None:
         self._streamed.pop(job_id, None)
         self._suspects.discard(job_id)
         self._blocked = False
 
     def _should_admit(self) -> bool:
-        if not self._waiting or self._blocked:
+        if self._blocked:
+            return self._may_overtake()
+        if not self._waiting:
             return False
         self._waited += 1
         waiting = sum(each.job.rows for each in self._waiting)
@@ -110,16 +117,31 @@ class ContinuousEngine:
             return self._waited >= _GATHER_STEPS or 8 * waiting >= self._rows
         return self._waited >= _COHORT_STEPS or waiting >= self._rows
 
+    def _may_overtake(self) -> bool:
+        """While the first job waits for its own kind to leave, put one of another kind first, if that fits now."""
+        blocked = self._kind(self._waiting[0])
+        if not self._decoder.continuous or not any(each.rows and each.kind == blocked for each in self._batches):
+            return False
+        for searcher in self._waiting:
+            if (kind := self._kind(searcher)) != blocked and self._fits(self._batch_for(kind), [searcher]):
+                self._waiting.remove(searcher)
+                self._waiting.appendleft(searcher)
+                self._blocked = False
+                return True
+        return False
+
+    def _batch_for(self, kind: tuple[int, int, int | None]) -> Batch:
+        joinable = (each for each in self._batches if self._decoder.continuous or not each.rows)
+        if (batch := next((each for each in joinable if each.kind == kind), None)) is None:
+            self._batches.append(batch := Batch(self._decoder, kind[0], kind))
+        return batch
+
     def _admit(self, report: Report) -> None:
         """Encode the first waiting job together with those of its kind that fit beside it."""
         self._waited = 0
         first = self._waiting[0]
         kind = self._kind(first)
-        joinable = (each for each in self._batches if self._decoder.continuous or not each.rows)
-        batch = next((each for each in joinable if each.kind == kind), None)
-        if batch is None:
-            batch = Batch(self._decoder, kind[0], kind)
-            self._batches.append(batch)
+        batch = self._batch_for(kind)
         if not self._fits(batch, [first]) and not self._make_room(batch, first):
             self._blocked = bool(self._rows)
             if not self._blocked:
@@ -159,7 +181,7 @@ class ContinuousEngine:
 
     def _make_room(self, batch: Batch, searcher: Searcher) -> bool:
         """Pools keep their buffers for the next jobs until the memory is needed."""
-        self._batches = deque(each for each in self._batches if each.rows or each is batch)
+        self._batches = [each for each in self._batches if each.rows or each is batch]
         for each in self._batches:
             each.pool.trim()
         return self._fits(batch, [searcher])

@@ -140,3 +140,15 @@ def test_check_loads_models_that_are_on_demand(tmp_path):
     (tmp_path / "broken" / "model.yaml").write_text("load: on_demand")
     checked = warm.run("check", "--store", tmp_path)
     assert (checked.returncode, "failed" in checked.stdout) == (1, True)
+
+
+def test_a_large_fleet_has_a_worker_on_standby(tmp_path):
+    for number in range(10):
+        put(tmp_path, f"model{number}", 1, multiplier(number))
+    with serve(tmp_path, "--load", "on_demand") as server:
+        [first] = server.workers()
+        assert product(server, "model3") == 3
+        [second] = set(server.workers()) - {first}
+        second.kill()
+        assert product(server, "model4") == 4
+        assert first.is_running()

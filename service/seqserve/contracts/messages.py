@@ -156,7 +156,6 @@ class Loaded(Struct, tag=True):
     providers: list[str]  # those really in use, by their short names
     verified: Verified
     capacity: int  # as in `Report`
-    manifest: dict[str, Any] | None = None  # a dumped `Manifest` for a generating model, None for a tensor model
     inputs: list[TensorSpec] = []
     outputs: list[TensorSpec] = []
     max_batch_size: int = 0  # 0 where requests are not batched

@@ -13,10 +13,10 @@ _LONGEST = 4000  # bytes, from the end
 class WorkerOutput:
     """Give `writer` to the process, and then close it."""
 
-    def __init__(self, labels: dict[str, str]) -> None:
+    def __init__(self) -> None:
         self.withheld = False  # because it may quote a request's strings
         self.last_words = ""
-        self._labels = labels
+        self.labels: dict[str, str] = {}
         self._gathered = b""
         self._loop = asyncio.get_running_loop()
         reader, self.writer = os.pipe()
@@ -45,5 +45,5 @@ class WorkerOutput:
     def _log(self) -> None:
         text, self._gathered = self._gathered.decode(errors="replace").strip(), b""
         if text:
-            logs.log("warning", "worker output", **self._labels, output=text)
+            logs.log("warning", "worker output", **self.labels, output=text)
             self.last_words = text.partition("Fatal Python error")[0].strip().rpartition("\n")[2][:300]

@@ -34,7 +34,7 @@ class Killed(ModelError):
 class Worker(asyncio.Protocol):
     """Creating one starts a fresh interpreter. It runs until `stop`, or until the server's process ends."""
 
-    def __init__(self, runtime: str, threads: int, on_report: Callable[["Worker", Report], None], **labels: str):
+    def __init__(self, runtime: str, threads: int):
         self.tasks: dict[int, Task] = {}  # by job id
         self.rows = 0  # of those tasks
         self.extra_rows = 0  # of those that it took when it was full
@@ -51,14 +51,13 @@ class Worker(asyncio.Protocol):
         self.load_seconds: float | None = None  # until it is warm
         self.warm_bytes = 0  # its own memory when it had loaded
         self.closed = asyncio.Event()
-        self._on_report = on_report
         self._frames: Frames[Report] = Frames(Report)
         self._first_frames: Frames[Loaded | LoadFailed] = Frames(Loaded | LoadFailed)
         self._outcome: asyncio.Future[Loaded | LoadFailed | None] = asyncio.get_running_loop().create_future()
         self._transport: asyncio.Transport | None = None
 
         self._socket, theirs = socket.socketpair()
-        self._output = WorkerOutput(labels)
+        self._output = WorkerOutput()
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "seqserve.worker.loop", str(theirs.fileno()), runtime],
@@ -78,6 +77,14 @@ class Worker(asyncio.Protocol):
             os.close(self._output.writer)
         self.pid = self._process.pid
         self._offer_to_oom_killer(1000)
+
+    def assign(self, on_report: Callable[["Worker", Report], None], labels: dict[str, str]) -> None:
+        """Say whose it is, before it loads."""
+        self._on_report, self._output.labels = on_report, labels
+
+    @property
+    def is_running(self) -> bool:
+        return self._process.poll() is None
 
     async def load(self, request: Load, timeout: float) -> Loaded:
         """Raises ModelError, after which the worker can only be stopped."""

@@ -14,6 +14,7 @@ from seqserve.contracts.settings import Settings
 from seqserve.errors import ModelError
 from seqserve.scheduler.activity import Activity
 from seqserve.scheduler.process import Killed
+from seqserve.scheduler.standby import Standby
 from seqserve.store.registry import StoredVersion
 from seqserve.supervisor import plan
 from seqserve.supervisor.budget import Budget, footprint
@@ -25,6 +26,7 @@ from seqserve.telemetry import logs, metrics, system
 
 _FIRST_WORKERS = 8  # any more start once the version serves
 _RETRY = 10  # seconds until a version is tried again, where its files were not at fault
+_FLEET = 10  # on-demand models that are worth a worker on standby
 _CALM = 30  # seconds without a request, after which an on-demand model gives back its added workers
 
 
@@ -39,6 +41,7 @@ class SessionManager:
         self._on_change = on_change
         self._watcher = Watcher(settings.store, settings.grace_period)
         self._activity = Activity()
+        self._standby = Standby(self.memory.process_ids)
         self._changing: dict[Entry, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._loads = asyncio.Semaphore(max(2, self._budget.cores))
@@ -83,7 +86,7 @@ class SessionManager:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await asyncio.gather(*map(self._close, self.memory.residents))
+        await asyncio.gather(*map(self._close, self.memory.residents), self._standby.keep(False))
 
     async def _poll(self) -> None:
         while True:
@@ -97,6 +100,7 @@ class SessionManager:
         """Do what time alone brings about."""
         idle_unload = self._settings.idle_unload or math.inf
         while True:
+            await self._standby.keep(sum(entry.on_demand for entry in self.entries.values()) >= _FLEET)
             await asyncio.sleep(min(1, idle_unload / 4))
             now = time.monotonic()
             for each in list(self.memory.residents.values()):
@@ -176,7 +180,7 @@ class SessionManager:
             if entry.on_demand and not entry.demand[version.number]:
                 return None
             snapshot, load = entry.describe(version, "loading"), self._budget.load(entry, version)
-            session = Session(version, snapshot, load, self._settings, self._activity, self._broken)
+            session = Session(version, snapshot, load, self._settings, self._activity, self._standby, self._broken)
             resident = self.memory.residents[session] = Resident(entry, session, footprint(entry, version))
             try:
                 async with self._allotting:

@@ -14,6 +14,7 @@ from seqserve.errors import ModelError
 from seqserve.scheduler.activity import Activity
 from seqserve.scheduler.dispatcher import Dispatcher
 from seqserve.scheduler.process import Crashed, Killed, Worker
+from seqserve.scheduler.standby import Standby
 from seqserve.store.registry import StoredVersion
 from seqserve.supervisor.mapped import MappedFiles
 from seqserve.telemetry import logs, metrics
@@ -35,6 +36,7 @@ class Session:
         load: Load,
         settings: Settings,
         activity: Activity,
+        standby: Standby,
         on_broken: Callable[["Session", str], None],
     ) -> None:
         """`load` is for the first worker, which alone gets spare threads."""
@@ -49,6 +51,7 @@ class Session:
         self.shortfall: str | None = None  # why it has fewer workers than it should
         self.is_yielding = False  # it takes no new requests, since another model waits for its room
         self._settings = settings
+        self._standby = standby
         self._on_broken = on_broken
         self._files = MappedFiles(version.files)
         self._restarters: dict[int, asyncio.Task[None]] = {}  # by worker index
@@ -111,7 +114,8 @@ class Session:
         return task
 
     def _spawn(self) -> Worker:
-        worker = Worker(self.version.runtime, self.load.threads, self._on_report, **self.labels)
+        worker = self._standby.take(self.version.runtime, self.load.threads)
+        worker.assign(self._on_report, self.labels)
         self.processes.add(worker)
         return worker
 

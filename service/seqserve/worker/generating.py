@@ -97,9 +97,7 @@ class GeneratingLoader:
     def _loaded(self, candidate: Candidate, engine: Engine, in_use: list[str], name: str) -> Loaded:
         manifest = self._manifest
         verified = candidate.verified(f"agrees with the {'stored probes' if manifest.probes else 'unoptimised graphs'}")
-        loaded = Loaded(
-            manifest.runtime, in_use, verified, engine.capacity, manifest.model_dump(mode="json"), engine=name
-        )
+        loaded = Loaded(manifest.runtime, in_use, verified, engine.capacity, engine=name)
         if manifest.precision == "float16" and not candidate.options.on_cuda:
             loaded.warnings = ["This float16 export is for GPUs; on a CPU, float32 or int8 is faster."]
         return loaded

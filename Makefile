@@ -47,7 +47,7 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
 
-.venv/%.installed: pyproject.toml constraints.txt | $(BIN)/uv
+.venv/%.installed: pyproject.toml constraints.txt $(wildcard service/seqserve/runtimes/native/c/*) | $(BIN)/uv
 	@echo "Installing seqserve[$*] into .venv"
 	@$(INSTALL) --python .venv --constraints constraints.txt --editable ".[$*]"
 	@touch $@

@@ -17,6 +17,8 @@ from seqserve.store.manifest import Manifest
 from seqserve.worker.loading import load
 from tests.engine.test_batching import crowd, steady
 from tests.export.compare import our_log_probs
+from tests.speech.test_engines import expected, generated
+from tests.support import whisper
 from tests.support.checkpoints import add_model, exported
 from tests.support.engine import answers, decoder, engine, reports
 from tests.support.server import serve, wait_for
@@ -82,6 +84,12 @@ def test_state_stays_inside_its_budget():
     seen = list(reports(engine(exported(), "native", state_bytes=600_000), jobs))
     assert max(report.state_bytes for report in seen) <= 600_000
     assert {each.id: each for report in seen for each in report.answers} == answers(engine(exported(), "native"), jobs)
+
+
+def test_whisper_has_the_tokens_of_transformers():
+    folder = whisper.exported("whisper")
+    found = generated(engine(folder, "native"), folder, True, 3)
+    assert [each.hypotheses[0].tokens for each in found] == expected("whisper", True, 3)
 
 
 def test_a_worker_wants_fewer_rows_while_its_sources_are_long():

@@ -35,15 +35,15 @@ def check(decoder: Decoder, manifest: Manifest) -> str | None:
     """Run the probes as a batch at every beam width. Returns what disagreed, if anything."""
     probes = manifest.probes or record(decoder, manifest)
     for width in decoder.widths:
-        if (worst := excess(_errors(decoder, probes, manifest, width), manifest)) is not None:
+        if (worst := excess(_errors(decoder, probes, manifest, width), manifest, decoder.slack)) is not None:
             return f"its probes' log-probabilities are off by up to {worst:.3g} at beam width {width}"
     return None
 
 
-def excess(errors: list[float], manifest: Manifest) -> float | None:
+def excess(errors: list[float], manifest: Manifest, slack: float = 1) -> float | None:
     """The largest of these errors in log-probabilities, unless rounding explains them."""
     sizes, (mean_limit, worst_limit) = np.abs(errors), _TOLERANCES[manifest.precision]
-    return None if sizes.mean() <= mean_limit and sizes.max() <= worst_limit else float(sizes.max())
+    return None if sizes.mean() <= slack * mean_limit and sizes.max() <= slack * worst_limit else float(sizes.max())
 
 
 def source_of(probe: Probe, manifest: Manifest) -> Source:

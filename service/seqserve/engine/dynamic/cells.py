@@ -44,15 +44,16 @@ class NativeDecoder:
         self.providers = self.step.providers
         self.widths = fused.beam_widths
         self.manifest = manifest
+        # In int8 the float16 cache soon rounds some activation otherwise than stock operators did. On bart-large-cnn's
+        # probes the two are then 0.4 apart on average, and each is 0.6 from float32.
+        self.slack = 3.0 if manifest.precision == "int8" else 1.0
+        # A step reads all weights and all cells. Once the cells are half as large, more rows add little speed.
+        worthwhile = max(self.weights.nbytes // 2, _SMALL_BYTES)
+        self.full_at: int | None = 256 * worthwhile // self.pool(1).reserved(Extent(1, 256, 256))
         self._outputs: dict[str, Array] = {}
 
     def pool(self, width: int) -> "CellPool":
         return CellPool(self, width)
-
-    @property
-    def full_at(self) -> int:
-        """A step reads all weights and all cells. Once the cells are half as large, more rows add little speed."""
-        return 256 * max(self.weights.nbytes // 2, _SMALL_BYTES) // self.pool(1).reserved(Extent(1, 256, 256))
 
     def outputs(self, rows: int) -> dict[str, Array]:
         """Buffers for a step's logits and any shifts. They serve all pools, since those take turns."""

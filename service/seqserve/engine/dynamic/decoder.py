@@ -19,6 +19,8 @@ _LONG_ROW = 64  # positions; a longer row gives its memory back when it leaves, 
 
 class GraphDecoder:
     continuous = True
+    slack = 1.0
+    full_at: int | None = None
 
     def __init__(self, folder: Path, manifest: Manifest, graphs: Graphs, open_graph: OpenGraph) -> None:
         self.encode = open_graph(folder / graphs.encode)

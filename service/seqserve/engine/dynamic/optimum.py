@@ -26,6 +26,8 @@ _INPUTS = ("input_ids", "attention_mask", _MASK, _MEMORY, "use_cache_branch", "c
 
 class OptimumDecoder:
     continuous = False
+    slack = 1.0
+    full_at: int | None = None
 
     def __init__(self, folder: Path, manifest: Manifest, open_graph: OpenGraph) -> None:
         self.paths = graph_files(folder)

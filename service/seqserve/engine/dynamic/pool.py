@@ -62,5 +62,7 @@ class Decoder(Protocol):
     providers: list[str]
     widths: list[int]  # the pool widths that it can run, always with 1
     continuous: bool  # whether a running pool can be joined; if not, `add` is called only on an empty one
+    slack: float  # multiplies the errors that its probes may have
+    full_at: int | None  # source tokens beyond which more rows are not worth their memory
 
     def pool(self, width: int) -> Pool: ...

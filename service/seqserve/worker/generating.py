@@ -87,7 +87,7 @@ class GeneratingLoader:
             engine = ContinuousEngine(decoder, manifest.generation, budget, _GPU_ROWS)
         else:
             budget = self._config.memory or request.state_bytes
-            cores, full_at = options.spare_cores, getattr(decoder, "full_at", None)
+            cores, full_at = options.spare_cores, decoder.full_at
             engine = ContinuousEngine(decoder, manifest.generation, budget, spare_cores=cores, full_at=full_at)
         loaded = self._loaded(candidate, engine, decoder.providers, "dynamic")
         if self._wants_static(options) and (reason := static.ruled_out(manifest, options, self._config.engine)):

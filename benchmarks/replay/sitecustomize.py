@@ -1,7 +1,7 @@
 """A worker at a GPU's pace, for `benchmarks.overhead`. Python imports this file when its folder is in PYTHONPATH.
 
 The real model answers a source once, and the tokens are kept in the file that REPLAY names. From then on the source
-gets them again, after one step of a millisecond for each.
+gets them again, after one step of REPLAY_STEP milliseconds for each.
 """
 
 import importlib
@@ -11,7 +11,7 @@ import sys
 import time
 from pathlib import Path
 
-ROWS, STEP_SECONDS = 512, 0.001
+ROWS, STEP_SECONDS = 512, float(os.environ.get("REPLAY_STEP", 1)) / 1000
 # Each worker's module, with those of its loading and its messages. The second is that of bd44e58.
 LAYOUTS = {
     "seqserve.worker.loop": ("seqserve.worker.loading", "seqserve.contracts.messages"),

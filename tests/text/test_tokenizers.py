@@ -3,10 +3,13 @@
 import json
 import re
 import shutil
+from functools import cache
 from itertools import pairwise
 
 import pytest
 import tokenizers
+from hypothesis import given
+from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from seqserve.errors import InvalidRequest
@@ -14,7 +17,7 @@ from seqserve.families.checkpoint import describe
 from seqserve.store.manifest import Manifest
 from seqserve.text.languages import RAW, Pairs
 from seqserve.text.tokenizers import Tokenizer
-from tests.support.checkpoints import FAMILIES, SENTENCES, checkpoint, exported, reference
+from tests.support.checkpoints import FAMILIES, SENTENCES, checkpoint, exported, reference, t5_small
 
 TEXTS = [*SENTENCES, "  Two  spaces , and don't stop !", "Köln 東京 🙂", "a </s> b"]
 
@@ -130,3 +133,16 @@ def test_a_typed_source_language_or_a_saved_one_takes_the_place_of_english(tmp_p
     settings = shutil.copytree(checkpoint(family), tmp_path / "copy") / "tokenizer_config.json"
     settings.write_text(json.dumps(json.loads(settings.read_text()) | {"src_lang": code}))
     assert raw_source(Tokenizer(settings.parent, describe(settings.parent)), "Hello!") == expected
+
+
+@given(st.lists(st.sampled_from([*" \t\u0301é“ĳ東.,1", "  ", "the", "</s>", "<extra_id_1>", "x" * 40])).map("".join))
+def test_remembered_words_give_the_ids_of_the_whole_text(text):
+    ours, theirs = _t5_small()
+    assert ours.encode(text) == theirs.encode(text, add_special_tokens=False).ids
+
+
+@cache
+def _t5_small():
+    folder = t5_small("float32")
+    manifest = Manifest.read(folder)
+    return Tokenizer(folder, manifest), tokenizers.Tokenizer.from_file(str(folder / manifest.tokenizer.file))

@@ -1,7 +1,7 @@
 """What every format is made of."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import regex
@@ -36,7 +36,8 @@ class Options:
 
     @classmethod
     def of(cls, request: object) -> "Options":
-        return cls(**{each.name: getattr(request, each.name) for each in fields(cls) if hasattr(request, each.name)})
+        given = vars(request)
+        return cls(**{name: given[name] for name in cls.__match_args__ if name in given})
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,14 +1,24 @@
 """The kinds of tokenizer, each as one side of a model: text to ids and back, with no ids added."""
 
 import json
+import re
+from collections.abc import Callable
+from functools import lru_cache, partial
 from itertools import groupby
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import regex
 
 from seqserve.store.manifest import TokenizerFiles
 
+if TYPE_CHECKING:
+    import tokenizers
+
+_REMEMBERED_WORDS = 1 << 14
+_PROBE = " The  two of them , 1 2 </s> é. "
+# A long word, or a character that a normaliser might read together with a space.
+_UNUSUAL = re.compile(r"[^ -~\xc0-\u024f\u2013-\u201e]|(?<![^ ])[^ ]{40}")
 _WORD = regex.compile(r"\w+(?:[-'’]\w+)*|\S")
 _NEEDLESS_SPACE = regex.compile(r" (?=[.,;:!?)])|(?<=\() ")
 
@@ -35,6 +45,7 @@ class TokenizerJson:
             self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(content))
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
+        self._word: Callable[[str], list[int]] | None = None
         self.is_bpe = isinstance(self._tokenizer.model, tokenizers.models.BPE)
 
     def split_at_white_space(self) -> None:
@@ -45,9 +56,16 @@ class TokenizerJson:
         if isinstance(self._tokenizer.model, models.Unigram) and isinstance(own, pre_tokenizers.Metaspace):
             steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(own.replacement)]
             self._tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+        word = lru_cache(_REMEMBERED_WORDS)(partial(_encode, self._tokenizer))
+        spans_words = any(" " in token.content for token in self._tokenizer.get_added_tokens_decoder().values())
+        if not spans_words and [token for each in _PROBE.split(" ") for token in word(each)] == self.encode(_PROBE):
+            self._word = word
 
     def encode(self, text: str) -> list[int]:
-        return self._tokenizer.encode(text, add_special_tokens=False).ids
+        """Where each word is tokenised by itself, remembering the words takes a fraction of the library's time."""
+        if self._word and not _UNUSUAL.search(text):
+            return [token for word in text.split(" ") for token in self._word(word)]
+        return _encode(self._tokenizer, text)
 
     def decode(self, ids: list[int], skip_special: bool = True) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=skip_special)
@@ -139,6 +157,11 @@ class Bytes:
 
     def piece(self, token: int) -> str | None:
         return self._spellings[token].decode("latin-1") if token in self._spellings else None
+
+
+def _encode(tokenizer: "tokenizers.Tokenizer", text: str) -> list[int]:
+    ids: list[int] = tokenizer.encode(text, add_special_tokens=False).ids
+    return ids
 
 
 def _splitter(tokens: set[str]) -> regex.Pattern[str]:

@@ -9,7 +9,7 @@ from seqserve.supervisor import resources
 from seqserve.telemetry import system
 
 _FOR_EACH_GPU = 4  # a GPU finishes about as many sentences as four front ends prepare
-_MEMORY_FOR_EACH = 1 << 30  # of the budget; a front end takes under a fifth of it
+_MEMORY_FOR_EACH = 1 << 30  # of the budget, so that most of that is left to the workers
 
 
 def default(snapshot: Snapshot, memory: int) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from seqserve.engine.dynamic.logits import Wanted, select
+from seqserve.engine.dynamic.logits import LogitsQuery, select
 from seqserve.engine.dynamic.pool import Decoder, Extent, Fork
 from seqserve.engine.dynamic.search import Searcher, positions_for
 
@@ -35,14 +35,14 @@ class Batch:
         self.searchers += newcomers
 
     def step(self) -> None:
-        tokens, positions, wanted = [0] * self.rows, [0] * self.rows, Wanted()
+        tokens, positions, query = [0] * self.rows, [0] * self.rows, LogitsQuery()
         for searcher in self.searchers:
             for row, history in zip(searcher.rows, searcher.histories, strict=True):
                 tokens[row], positions[row] = history[-1], len(history) - 1
-            searcher.ask(wanted)
-        penalized = [penalty.row for penalty in wanted.penalties]  # a penalty depends on a logit's sign and size
+            searcher.ask(query)
+        penalized = [penalty.row for penalty in query.penalties]  # a penalty depends on a logit's sign and size
         logits = self.pool.step(np.array(tokens, np.int64), np.array(positions, np.int64), penalized)
-        found = select(logits, wanted, self._arrays)
+        found = select(logits, query, self._arrays)
         forks: list[Fork] = []
         for searcher in self.searchers:
             searcher.advance(found, forks)

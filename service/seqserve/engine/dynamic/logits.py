@@ -27,7 +27,7 @@ class Draw(NamedTuple):
 
 
 @dataclass
-class Wanted:
+class LogitsQuery:
     """What the searches ask of one step's logits, by row."""
 
     readers: list[Visit] = field(default_factory=list)  # see the logits as the model gave them
@@ -44,14 +44,14 @@ class Wanted:
 
 
 @dataclass
-class Candidates:
+class Selection:
     """By row."""
 
     chosen: dict[int, tuple[int, float]] = field(default_factory=dict)  # token and value: best, drawn or given
     top: dict[int, tuple[list[int], list[float]]] = field(default_factory=dict)
 
 
-def select(logits: Array, wanted: Wanted, arrays: ArrayOps) -> Candidates:
+def select(logits: Array, query: LogitsQuery, arrays: ArrayOps) -> Selection:
     def rows_of(rows: list[int]) -> tuple[Array, list[int]]:
         if len(rows) == len(logits):
             return logits, list(range(len(logits)))
@@ -64,28 +64,28 @@ def select(logits: Array, wanted: Wanted, arrays: ArrayOps) -> Candidates:
             if part is not logits:
                 logits[arrays.upload(np.array(rows))] = part
 
-    found = Candidates()
-    for row, read in wanted.readers:
+    found = Selection()
+    for row, read in query.readers:
         read(logits[row], arrays)
-    normalize(wanted.normalized)
-    for row, tokens, factor in wanted.penalties:
+    normalize(query.normalized)
+    for row, tokens, factor in query.penalties:
         columns = arrays.upload(np.array(tokens))
         values = logits[row, columns]
         logits[row, columns] = arrays.xp.where(values < 0, values * factor, values / factor)
-    if wanted.banned:
-        logits[tuple(arrays.upload(np.array(wanted.banned).T))] = -math.inf
-    for row, rule in wanted.rules:
+    if query.banned:
+        logits[tuple(arrays.upload(np.array(query.banned).T))] = -math.inf
+    for row, rule in query.rules:
         rule(logits[row], arrays)
-    normalize(wanted.renormalized)
+    normalize(query.renormalized)
 
-    if wanted.top:
-        part, rows = rows_of(wanted.top)
-        values, columns = arrays.top(part, min(wanted.top_count, logits.shape[1]))
+    if query.top:
+        part, rows = rows_of(query.top)
+        values, columns = arrays.top(part, min(query.top_count, logits.shape[1]))
         found.top = dict(zip(rows, zip(columns.tolist(), values.tolist(), strict=True), strict=True))
-    chosen = wanted.given + [(draw.row, _sample(logits, draw, arrays)) for draw in wanted.draws]
-    if wanted.best:
+    chosen = query.given + [(draw.row, _sample(logits, draw, arrays)) for draw in query.draws]
+    if query.best:
         best = logits.argmax(1).tolist()
-        chosen += [(row, best[row]) for row in wanted.best]
+        chosen += [(row, best[row]) for row in query.best]
     if chosen:
         values = logits[tuple(arrays.upload(np.array(chosen).T))].tolist()
         found.chosen = {row: (token, value) for (row, token), value in zip(chosen, values, strict=True)}

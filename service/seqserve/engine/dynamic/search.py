@@ -9,7 +9,7 @@ from operator import itemgetter
 import numpy as np
 
 from seqserve.contracts.messages import DETECT, Answer, Failed, Generated, GenerateJob, Hypothesis, Scored, ScoreJob
-from seqserve.engine.dynamic.logits import Candidates, Draw, Penalty, Wanted
+from seqserve.engine.dynamic.logits import Draw, LogitsQuery, Penalty, Selection
 from seqserve.engine.dynamic.pool import Fork
 from seqserve.engine.dynamic.speech import read_start, restrict_timestamps
 from seqserve.runtimes.arrays import ArrayOps
@@ -29,10 +29,10 @@ class Searcher(ABC):
         self.answer: Answer | None = None
 
     @abstractmethod
-    def ask(self, wanted: Wanted) -> None: ...
+    def ask(self, query: LogitsQuery) -> None: ...
 
     @abstractmethod
-    def advance(self, found: Candidates, forks: list[Fork]) -> None:
+    def advance(self, found: Selection, forks: list[Fork]) -> None:
         """Add a token to every history, or set `answer`."""
 
     def settled(self) -> list[int]:
@@ -64,14 +64,14 @@ class _Scorer(Searcher):
         self._targets = job.targets
         self._log_probs: list[list[float]] = [[] for _ in self._targets]
 
-    def ask(self, wanted: Wanted) -> None:
+    def ask(self, query: LogitsQuery) -> None:
         position = len(self.histories[0]) - 1
         for row, target in zip(self.rows, self._targets, strict=True):
             if position < len(target):
-                wanted.normalized.append(row)
-                wanted.given.append((row, target[position]))
+                query.normalized.append(row)
+                query.given.append((row, target[position]))
 
-    def advance(self, found: Candidates, forks: list[Fork]) -> None:
+    def advance(self, found: Selection, forks: list[Fork]) -> None:
         for row, history, target, log_probs in zip(
             self.rows, self.histories, self._targets, self._log_probs, strict=True
         ):
@@ -107,11 +107,11 @@ class _Generator(Searcher):
         for words in chain(generation.banned, job.banned):
             self._banned.setdefault(words[-2] if len(words) > 1 else None, []).append(words)
 
-    def _force(self, wanted: Wanted) -> bool:
+    def _force(self, query: LogitsQuery) -> bool:
         """Note the tokens that this step must choose from, if there are any."""
         position = len(self.histories[0]) - 1
         if self._generation.speech and self._no_speech is None and self.histories[0][-1] == self._generation.start:
-            wanted.readers.append((self.rows[0], self._read_start))
+            query.readers.append((self.rows[0], self._read_start))
         if self._length + 1 == self._search.max_new_tokens and self._generation.forced_last:
             self._forced = self._generation.forced_last
         else:
@@ -124,10 +124,10 @@ class _Generator(Searcher):
         if self._forced == [DETECT]:
             self._forced = [language]
 
-    def _restrict(self, wanted: Wanted, row: int, history: list[int]) -> None:
+    def _restrict(self, query: LogitsQuery, row: int, history: list[int]) -> None:
         search, generation = self._search, self._generation
         if search.repetition_penalty != 1:
-            wanted.penalties.append(Penalty(row, list(set(history)), search.repetition_penalty))
+            query.penalties.append(Penalty(row, list(set(history)), search.repetition_penalty))
         banned = [words[0] for words in self._banned.get(None, ())]
         banned += [words[-1] for words in self._banned.get(history[-1], ()) if history[1 - len(words) :] == words[:-1]]
         if self._length < search.min_new_tokens:
@@ -141,9 +141,9 @@ class _Generator(Searcher):
                 for end in range(size - 1, len(history))
                 if not tail or (history[end - 1] == tail[-1] and history[end - size + 1 : end] == tail)
             ]
-        wanted.banned += [(row, token) for token in banned]
+        query.banned += [(row, token) for token in banned]
         if self.job.timestamps:
-            wanted.rules.append((row, partial(restrict_timestamps, history[len(self._lead) + 1 :], generation)))
+            query.rules.append((row, partial(restrict_timestamps, history[len(self._lead) + 1 :], generation)))
 
     def _is_last(self, token: int) -> bool:
         return self._length == self._search.max_new_tokens or (token in self._generation.ends and not self._forced)
@@ -172,21 +172,21 @@ class _Independent(_Generator):
         self._randoms = [np.random.default_rng([job.seed, i]) for i in range(job.rows)] if job.search.do_sample else []
         self._ended: dict[int, Hypothesis] = {}
 
-    def ask(self, wanted: Wanted) -> None:
-        if self._force(wanted):
+    def ask(self, query: LogitsQuery) -> None:
+        if self._force(query):
             return
         for index, row in enumerate(self.rows):
             if index in self._ended:
                 continue
-            self._restrict(wanted, row, self.histories[index])
+            self._restrict(query, row, self.histories[index])
             if self.job.scores:
-                wanted.renormalized.append(row)
+                query.renormalized.append(row)
             if self._randoms:
-                wanted.draws.append(Draw(row, self._search, self._randoms[index].random()))
+                query.draws.append(Draw(row, self._search, self._randoms[index].random()))
             else:
-                wanted.best.append(row)
+                query.best.append(row)
 
-    def advance(self, found: Candidates, forks: list[Fork]) -> None:
+    def advance(self, found: Selection, forks: list[Fork]) -> None:
         self._length += 1
         for index, (row, history) in enumerate(zip(self.rows, self.histories, strict=True)):
             if index in self._ended:
@@ -216,19 +216,19 @@ class _Beams(_Generator):
         self._considered = max(2, 1 + len(generation.ends)) * job.rows  # enough to go on, however many end
         self._agreed = 1  # all live histories start with this many equal tokens
 
-    def ask(self, wanted: Wanted) -> None:
-        if self._force(wanted):
+    def ask(self, query: LogitsQuery) -> None:
+        if self._force(query):
             return
         for row, history in zip(self.rows, self.histories, strict=True):
-            self._restrict(wanted, row, history)
+            self._restrict(query, row, history)
         if self._generation.renormalize:
-            wanted.renormalized += self.rows
+            query.renormalized += self.rows
         if not self._generation.renormalize or self._search.repetition_penalty != 1:
-            wanted.normalized += self.rows  # transformers penalises a beam's log-probabilities, a greedy row's logits
-        wanted.top += self.rows
-        wanted.top_count = max(wanted.top_count, self._considered)
+            query.normalized += self.rows  # transformers penalises a beam's log-probabilities, a greedy row's logits
+        query.top += self.rows
+        query.top_count = max(query.top_count, self._considered)
 
-    def advance(self, found: Candidates, forks: list[Fork]) -> None:
+    def advance(self, found: Selection, forks: list[Fork]) -> None:
         self._length += 1
         width = len(self.rows)
         candidates: list[tuple[float, int, int]] = []  # total, beam, token

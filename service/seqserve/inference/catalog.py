@@ -164,6 +164,6 @@ def _translates(model: GeneratingListing, source: str | None, target: str) -> bo
 def _only(models: Sequence[L]) -> L:
     if len(models) > 1:
         raise InvalidRequest(
-            f"Several models fit; set `model` to one of {lookup.listed(each.name for each in models)}."
+            f"Several models fit; set `model` to one of {lookup.listed(sorted(each.name for each in models))}."
         )
     return models[0]

@@ -17,7 +17,7 @@ from seqserve.engine import probes
 from seqserve.engine.dynamic.decoder import GraphDecoder
 from seqserve.errors import ExportError
 from seqserve.export.modules import graphs, tokens, verify, wrappers
-from seqserve.export.modules.calls import Calls, cause, explained
+from seqserve.export.modules.calls import ModuleCalls, cause, explained
 from seqserve.export.modules.given import FixedLength, Module, evaluating
 from seqserve.export.modules.tokens import Token, TokenizerSource
 from seqserve.store import versions
@@ -81,7 +81,7 @@ def export_modules(
 
     def fill(folder: Path, encoder: nn.Module, decoder: nn.Module) -> None:
         ids = tokens.write(folder, tokenizer, target_tokenizer, special, cleaning)
-        calls = Calls(FixedLength(encoder, pad_to, ids.pad) if pad_to else encoder, decoder, ids)
+        calls = ModuleCalls(FixedLength(encoder, pad_to, ids.pad) if pad_to else encoder, decoder, ids)
         max_source = _limit("max_source_tokens", max_source_tokens, lambda length: verify.row(calls, length, 1))
         max_target = _limit("max_target_tokens", max_target_tokens, lambda length: verify.row(calls, 2, length))
         calls.limit_sources(max_source)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from seqserve.errors import ExportError
-from seqserve.export.modules.tokens import Tokens
+from seqserve.export.modules.tokens import TokenScheme
 
 CONTRACT = """The modules must have one of these two forms, where tokens is [batch, length] and lengths is [batch]:
   encoder(tokens, lengths) -> memory, state
@@ -55,10 +55,10 @@ def with_tensors(tree: Any, values: Iterator[Tensor]) -> Any:
     return pytree.tree_map_only(Tensor, lambda _: next(values), tree)
 
 
-class Calls:
+class ModuleCalls:
     """Raises ExportError, saying what to change, for modules that have neither form of `CONTRACT`."""
 
-    def __init__(self, encoder: nn.Module, decoder: nn.Module, tokens: Tokens) -> None:
+    def __init__(self, encoder: nn.Module, decoder: nn.Module, tokens: TokenScheme) -> None:
         self.encoder, self.decoder, self.tokens = encoder, decoder, tokens
         self._takes_lengths = accepts(encoder, 2)
         self._has_step_axis = False  # a recurrent decoder may take its token as [batch, 1]

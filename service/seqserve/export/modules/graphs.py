@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from seqserve.errors import ExportError
 from seqserve.export.modules import capture, verify, wrappers
-from seqserve.export.modules.calls import SAMPLES, Calls, cause, explained
+from seqserve.export.modules.calls import SAMPLES, ModuleCalls, cause, explained
 from seqserve.runtimes import open_graph
 from seqserve.runtimes.graph import Graph
 from seqserve.runtimes.options import RuntimeOptions
@@ -34,7 +34,9 @@ def open_as_written(path: Path, runtime: Runtime) -> Graph:
     return open_graph(path, RuntimeOptions(runtime, optimization="disabled", torch_tensors=True))
 
 
-def write(folder: Path, calls: Calls, runtime: Runtime, batches: list[list[verify.Row]]) -> tuple[Graphs, list[str]]:
+def write(
+    folder: Path, calls: ModuleCalls, runtime: Runtime, batches: list[list[verify.Row]]
+) -> tuple[Graphs, list[str]]:
     """Also returns warnings for the user. Raises ExportError."""
     pads = _ignores_padding(calls, batches)
     _require_independent_rows(calls, batches)
@@ -58,7 +60,7 @@ def _alone(batches: list[list[verify.Row]]) -> list[list[verify.Row]]:
     return [[row] for row in {len(row.source): row for batch in batches for row in batch}.values()]
 
 
-def _ignores_padding(calls: Calls, batches: list[list[verify.Row]]) -> bool:
+def _ignores_padding(calls: ModuleCalls, batches: list[list[verify.Row]]) -> bool:
     encode = wrappers.Encode(calls, calls.encoder)
     with explained("The encoder is not repeatable", "Keep no state in it, and nothing that is random or NaN."):
         verify.check_encode(encode, batches[:2])
@@ -69,7 +71,7 @@ def _ignores_padding(calls: Calls, batches: list[list[verify.Row]]) -> bool:
     return True
 
 
-def _require_independent_rows(calls: Calls, batches: list[list[verify.Row]]) -> None:
+def _require_independent_rows(calls: ModuleCalls, batches: list[list[verify.Row]]) -> None:
     """Requests share a step, so a row's logits must not depend on its neighbours."""
     step = wrappers.Step(calls, calls.decoder)
     if not calls.recurrent:
@@ -83,7 +85,7 @@ def _write(
     path: Path,
     runtime: Runtime,
     wrap: type[wrappers.Encode | wrappers.Step],
-    calls: Calls,
+    calls: ModuleCalls,
     module: nn.Module,
     example: tuple[Tensor, ...],
     check: Callable[[verify.Run], None],

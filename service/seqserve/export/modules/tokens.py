@@ -31,7 +31,7 @@ _USUAL = {
 
 
 @dataclass
-class Tokens:
+class TokenScheme:
     files: TokenizerFiles
     source_size: int
     target_size: int
@@ -61,7 +61,7 @@ def write(
     target_tokenizer: TokenizerSource | None,
     given: dict[str, Token | None],
     cleaning: dict[str, Any],
-) -> Tokens:
+) -> TokenScheme:
     """Copy the tokenizers into `folder`. `given` holds the special tokens under the names of their arguments."""
     source = _Side(folder, "tokenizer", tokenizer)
     target = source if target_tokenizer is None else _Side(folder, "target_tokenizer", target_tokenizer)
@@ -81,7 +81,7 @@ def write(
         after=after,
         **cleaning,
     )
-    return Tokens(files, len(source.pieces), len(target.pieces), start, end, source.find("pad", given["pad"]) or 0)
+    return TokenScheme(files, len(source.pieces), len(target.pieces), start, end, source.find("pad", given["pad"]) or 0)
 
 
 def _listed(argument: str, table: Mapping[Any, Any]) -> list[str]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from seqserve.export.modules.calls import Calls, tensors
+from seqserve.export.modules.calls import ModuleCalls, tensors
 from seqserve.export.modules.wrappers import stored
 
 Run: TypeAlias = Callable[..., Sequence[Tensor]]  # `encode` or `step`, from its inputs to its outputs
@@ -30,7 +30,7 @@ class Row:
     logits: Tensor  # after each token for a recurrent decoder, and after the last for the other kind
 
 
-def batches(calls: Calls, max_source: int, max_target: int) -> list[list[Row]]:
+def batches(calls: ModuleCalls, max_source: int, max_target: int) -> list[list[Row]]:
     """Batches of other sizes and lengths than were traced, up to the longest that the server will accept."""
     shapes = [
         [(1, 1)],
@@ -46,7 +46,7 @@ def batches(calls: Calls, max_source: int, max_target: int) -> list[list[Row]]:
     return [[rows[pair] for pair in batch] for batch in lengths]
 
 
-def row(calls: Calls, source_length: int, target_length: int) -> Row:
+def row(calls: ModuleCalls, source_length: int, target_length: int) -> Row:
     """What the modules make of one made-up source and target."""
     source, lengths = calls.tokens.sources([source_length])
     target = calls.tokens.target(_STEPS if calls.recurrent else target_length, seed=source_length)
@@ -68,7 +68,7 @@ def check_encode(encode: Run, batches: list[list[Row]]) -> None:
                 _compare(output[index, : len(expected)] if expected.dim() else output[index], expected, batch)
 
 
-def check_step(step: Run, batches: list[list[Row]], calls: Calls) -> None:
+def check_step(step: Run, batches: list[list[Row]], calls: ModuleCalls) -> None:
     for batch in batches:
         columns = zip(calls.slots, zip(*(row.encoded for row in batch), strict=True), strict=True)
         states = [torch.stack(rows) if slot.length_axis is None else _roomy(rows, slot.room) for slot, rows in columns]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from seqserve.export.modules.calls import Calls, Slot, tensors, with_tensors
+from seqserve.export.modules.calls import ModuleCalls, Slot, tensors, with_tensors
 from seqserve.store.manifest import State
 
 _PREFIX = State(name="prefix", kind="target", shape=[-1, -1], length_axis=1, dtype="int64")
@@ -17,7 +17,7 @@ class Input(NamedTuple):
     dtype: str = "int64"
 
 
-def states(calls: Calls) -> list[State]:
+def states(calls: ModuleCalls) -> list[State]:
     """The memory, then the decoder's state or else the target so far."""
     memory = len(tensors(calls.memory))
     listed = []
@@ -37,7 +37,7 @@ def states(calls: Calls) -> list[State]:
 class Encode(nn.Module):
     role = "encoder"
 
-    def __init__(self, calls: Calls, encoder: nn.Module) -> None:
+    def __init__(self, calls: ModuleCalls, encoder: nn.Module) -> None:
         super().__init__()
         self.calls, self.encoder = calls, encoder
 
@@ -57,7 +57,7 @@ class Encode(nn.Module):
 class Step(nn.Module):
     role = "decoder"
 
-    def __init__(self, calls: Calls, decoder: nn.Module) -> None:
+    def __init__(self, calls: ModuleCalls, decoder: nn.Module) -> None:
         super().__init__()
         self.calls, self.decoder = calls, decoder
 

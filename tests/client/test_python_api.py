@@ -37,8 +37,9 @@ def server(store):
 
 
 @pytest.fixture(scope="module", params=["open", "connect"])
-def models(request, store, server):
-    with seqserve.open(store, workers=1) if request.param == "open" else seqserve.connect(server.url, "key") as models:
+def models(request, store, server, tmp_path_factory):
+    own = {"workers": 1, "data_dir": tmp_path_factory.mktemp("data")}
+    with seqserve.open(store, **own) if request.param == "open" else seqserve.connect(server.url, "key") as models:
         yield models
 
 
@@ -149,3 +150,15 @@ def test_importing_the_package_imports_no_library():
 )
 def test_every_field_of_a_route_is_typed(typed, request_kind, arguments):
     assert typing.get_type_hints(typed).keys() | arguments == request_kind.model_fields.keys()
+
+
+def test_a_glossary_is_stored_used_and_deleted(models):
+    made = models.create_glossary({"house": "Haus"}, name="Home", target="de")
+    assert (models.glossaries().glossaries, models.glossary(made.id).dictionaries[0].entries) == (
+        [made],
+        {"house": "Haus"},
+    )
+    assert "Haus" in models.translate(TEXTS[0], "de", glossary=made.id, max_new_tokens=4).translations[0].text
+    models.delete_glossary(made.id)
+    with pytest.raises(errors.NotFound):
+        models.glossary(made.id)

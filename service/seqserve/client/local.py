@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from seqserve import errors
 from seqserve.app import exporting, wiring
 from seqserve.client.transport import Reply, Task
+from seqserve.contracts.glossaries import Deleted, NewGlossary
 from seqserve.contracts.schema import ModelList, ModelRequest, PredictReply, PredictRequest
 from seqserve.contracts.settings import Settings, read_settings
 from seqserve.errors import SeqserveError, Unavailable
@@ -67,6 +68,21 @@ class Local:
 
     def predict(self, request: PredictRequest) -> PredictReply:
         return _result(self._submit(lambda: self._inference.predict(request)))
+
+    def glossaries(self, verb: str, given: NewGlossary | str | None, reply: type[Reply]) -> Reply:
+        async def work() -> Any:
+            stored = self._inference.glossaries
+            if isinstance(given, NewGlossary):
+                return await stored.create(given.name, [given.dictionary])
+            if given is None:
+                return await stored.all()
+            if verb == "GET":
+                return await stored.read(given)
+            await stored.delete(given)
+            return Deleted(id=given)
+
+        found: Reply = _result(self._submit(work))
+        return found
 
     def models(self) -> ModelList:
         async def describe() -> ModelList:

@@ -23,6 +23,7 @@ from seqserve.client.fields import (
 from seqserve.client.transport import Task, Transport
 from seqserve.contracts import schema, tensors
 from seqserve.contracts.files import Progress, TranslateFileReply, TranslateFileRequest
+from seqserve.contracts.glossaries import Deleted, Glossary, GlossaryInfo, GlossaryList, NewGlossary
 from seqserve.contracts.schema import Delta, GenerateReply, ModelList, ScoreReply, TranslateReply
 from seqserve.contracts.speech import SegmentDelta, TranscribeReply, TranscribeRequest
 from seqserve.contracts.validation import validate
@@ -134,6 +135,23 @@ class Models:
         if translates:
             return self._stream(_TRANSLATE, _request(schema.TranslateRequest, fields, stream=True))
         return self._stream(_GENERATE, _request(schema.GenerateRequest, fields, stream=True))
+
+    def create_glossary(
+        self, entries: Mapping[str, str], *, name: str = "", source: str | None = None, target: str | None = None
+    ) -> GlossaryInfo:
+        """Store a glossary, for `translate` to name by its `id`."""
+        new = validate(NewGlossary, {"entries": dict(entries), "name": name, "source": source, "target": target})
+        return self._transport.glossaries("POST", new, GlossaryInfo)
+
+    def glossaries(self) -> GlossaryList:
+        """The stored glossaries, without their terms."""
+        return self._transport.glossaries("GET", None, GlossaryList)
+
+    def glossary(self, id: str) -> Glossary:
+        return self._transport.glossaries("GET", id, Glossary)
+
+    def delete_glossary(self, id: str) -> None:
+        self._transport.glossaries("DELETE", id, Deleted)
 
     def models(self) -> ModelList:
         """Every model of the store, whatever its state."""

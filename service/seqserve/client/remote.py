@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from seqserve.client.transport import Reply, Task
 from seqserve.contracts import tensors
+from seqserve.contracts.glossaries import NewGlossary
 from seqserve.contracts.messages import Tensor
 from seqserve.contracts.schema import ModelList, ModelRequest, PredictReply, PredictRequest
 from seqserve.errors import InvalidRequest, Unauthenticated, Unavailable, from_code
@@ -71,6 +72,13 @@ class Remote:
                 start, end = end, end + each["parameters"]["binary_data_size"]
                 outputs[each["name"]] = Tensor(each["datatype"], each["shape"], content[start:end])
             return PredictReply(model=reply["model_name"], version=reply["model_version"], outputs=outputs)
+
+    def glossaries(self, verb: str, given: NewGlossary | str | None, reply: type[Reply]) -> Reply:
+        path = "/v1/glossaries" + (f"/{quote(given, safe='')}" if isinstance(given, str) else "")
+        with self._exchange(
+            verb, path, json=given.model_dump() if isinstance(given, NewGlossary) else None
+        ) as response:
+            return reply.model_validate_json(response.read())
 
     def models(self) -> ModelList:
         with self._exchange("GET", "/v1/models") as response:

@@ -6,6 +6,7 @@ from typing import Generic, Protocol, TypeVar
 
 from pydantic import BaseModel
 
+from seqserve.contracts.glossaries import NewGlossary
 from seqserve.contracts.schema import ModelList, ModelRequest, PredictReply, PredictRequest
 
 Reply = TypeVar("Reply", bound=BaseModel)
@@ -29,6 +30,9 @@ class Transport(Protocol):
 
     def predict(self, request: PredictRequest) -> PredictReply:
         """The inputs are numpy arrays."""
+
+    def glossaries(self, verb: str, given: NewGlossary | str | None, reply: type[Reply]) -> Reply:
+        """What `verb` does on /v1/glossaries: with a new glossary, an id, or nothing."""
 
     def models(self) -> ModelList: ...
 

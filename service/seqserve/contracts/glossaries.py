@@ -24,6 +24,10 @@ class NewGlossary(Dictionary):
 
     name: str = ""
 
+    @property
+    def dictionary(self) -> Dictionary:
+        return Dictionary.model_construct(source=self.source, target=self.target, entries=self.entries)
+
 
 class DictionaryInfo(BaseModel):
     source: str | None = None
@@ -44,3 +48,7 @@ class Glossary(GlossaryInfo):
 
 class GlossaryList(BaseModel):
     glossaries: list[GlossaryInfo]
+
+
+class Deleted(BaseModel):
+    id: str

@@ -1,20 +1,16 @@
 """The inputs and targets of `generate` and `score`, as tokens within a model's limits."""
 
-from collections.abc import Callable, Sequence, Sized
-from typing import NamedTuple, TypeVar
+from collections.abc import Sequence
+from itertools import starmap
+from typing import NamedTuple
 
 from seqserve.contracts.schema import RawRequest
 from seqserve.contracts.settings import Settings
 from seqserve.errors import InvalidRequest, TooLarge
-from seqserve.inference import sizes
+from seqserve.inference import sizes, slices
 from seqserve.inference.call import Call, Size
 from seqserve.inference.model import GeneratingModel
 from seqserve.text.languages import RAW, Pair
-
-Item = TypeVar("Item", bound=Sized)
-Result = TypeVar("Result")
-
-_PIECE = 16_384  # characters or ids that are prepared before the caller is looked for again
 
 
 class Source(NamedTuple):
@@ -63,7 +59,7 @@ async def sources(request: RawRequest, model: GeneratingModel, call: Call, trunc
         return Source(tokens, pair, [f"The input has {excess}, and was truncated to its first {len(tokens)} tokens."])
 
     given: Sequence[str | list[int]] = request.input_ids or request.inputs
-    return await _in_pieces(call, prepare, given)
+    return await slices.collect(call, starmap(prepare, enumerate(given)))
 
 
 async def targets(texts: list[str], model: GeneratingModel, call: Call, pair: Pair) -> list[list[int]]:
@@ -75,22 +71,7 @@ async def targets(texts: list[str], model: GeneratingModel, call: Call, pair: Pa
             raise TooLarge(f"Target {index} has {excess} and the model takes at most {limit} tokens; shorten it.")
         return tokens
 
-    return await _in_pieces(call, prepare, texts)
-
-
-async def _in_pieces(call: Call, prepare: Callable[[int, Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`prepare` is given each item and its index."""
-    results: list[Result] = []
-
-    def piece() -> None:
-        size = 0
-        while size < _PIECE and (index := len(results)) < len(items):
-            results.append(prepare(index, items[index]))
-            size += len(items[index]) + 32  # an empty one costs something too
-
-    while len(results) < len(items):
-        await call.compute(piece)
-    return results
+    return await slices.collect(call, starmap(prepare, enumerate(texts)))
 
 
 def _truncated(tokens: list[int], closing: list[int], limit: int) -> list[int]:

@@ -1,22 +1,15 @@
 """The routes of stored glossaries. A handler's docstring is its description in the OpenAPI document."""
 
-from pydantic import BaseModel
-
 from seqserve.api import work
 from seqserve.api.http.endpoint import HttpExchange, Response, Route, to_json
-from seqserve.contracts.glossaries import Dictionary, Glossary, GlossaryInfo, GlossaryList, NewGlossary
+from seqserve.contracts.glossaries import Deleted, Glossary, GlossaryInfo, GlossaryList, NewGlossary
 from seqserve.contracts.validation import validate
-
-
-class Deleted(BaseModel):
-    id: str
 
 
 async def create_glossary(exchange: HttpExchange) -> Response:
     """Store a glossary, for requests to name by its id."""
     new = await work.run(len(exchange.body), validate, NewGlossary, await exchange.json())
-    dictionary = Dictionary.model_construct(source=new.source, target=new.target, entries=new.entries)
-    return Response(to_json(await exchange.inference.glossaries.create(new.name, [dictionary])))
+    return Response(to_json(await exchange.inference.glossaries.create(new.name, [new.dictionary])))
 
 
 async def list_glossaries(exchange: HttpExchange) -> Response:

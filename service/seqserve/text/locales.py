@@ -14,10 +14,12 @@ from babel.core import get_global
 from unicode_rbnf import FormatPurpose, RbnfEngine
 
 from seqserve.text.languages import parse
+from seqserve.text.marked import UNSPACED
 
 Data = Mapping[str, Any]
 
 CURRENCY = "currency"
+TOKEN = regex.compile(rf"(?V1)[\p{{L}}\p{{M}}--{UNSPACED}]++[²³]?|\S")
 # Everyday language uses one word for each of these sets.
 _SYNONYMS = {
     "mass-ton": ["mass-tonne"],
@@ -94,6 +96,8 @@ class Locale:
             self._add_scales(each)
             self._add_units(each)
         self._add_currencies(data)
+        phrases = (phrase.lower() for phrase in (*self.scales, *self.measures))
+        self.beginnings = {each[: token.end()] for each in phrases for token in list(TOKEN.finditer(each))[:-1]}
         self._months = {number: name.lower() for number, name in data["months"]["format"]["wide"].items()}
         likeliest = langcodes.Language.make(script=code.script).maximize().language or "en"
         self._verbosity = _verbosity(data if self.is_known else _data(_name(likeliest, code.script, None)))

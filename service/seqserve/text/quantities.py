@@ -1,6 +1,6 @@
 """The numbers of a sentence by value, with their currencies and units."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import TypeVar
@@ -9,7 +9,6 @@ import regex
 
 from seqserve.text import locales
 from seqserve.text.locales import CURRENCY, Locale, Scale
-from seqserve.text.marked import UNSPACED
 
 T = TypeVar("T")
 
@@ -26,8 +25,7 @@ _SIGN_AFTER = regex.compile(r"(?:[A-Z]{1,3})?(?P<sign>\p{Sc})")
 _MINUS = regex.compile(r"(?r)(?<![^\s(])[-−–]")
 _GAP = regex.compile(r"[\s-]?")
 _LINK = regex.compile(r"\p{L}{1,3}[ '’-]")  # "millions de dollars", "US-Dollar"
-_ENDS = regex.compile(rf"(?V1)[\p{{L}}\p{{M}}--{UNSPACED}]++[²³]?|\S")
-_LONGEST_MEASURE = 32
+_SHORTEST_STEM = 5
 _LONGEST_ENDING = 2  # "Metern"
 
 
@@ -82,7 +80,7 @@ def _quantity(text: str, match: "regex.Match[str]", locale: Locale) -> Quantity:
     is_negative = bool(_MINUS.match(text, 0, start) or (before and _MINUS.match(text, 0, before.start())))
     found = Quantity((start, end), end, numbers, is_exact, _DIGITS.findall(match[0]), is_negative)
     at = _after_gap(text, end)
-    scale = _longest(text, at, locale.scales, str.lower)
+    scale = _longest(text, at, locale.scales, str.lower, locale)
     measure = _measure(text, at, locale)
     if scale and (not measure or scale[1] >= measure[1]):
         found.scale, found.end = scale
@@ -130,26 +128,24 @@ def _after_gap(text: str, at: int) -> int:
 def _measure(text: str, at: int, locale: Locale) -> tuple[set[str] | frozenset[str], int] | None:
     if sign := _SIGN_AFTER.match(text, at):
         return _signed(sign["sign"]), sign.end()
-    return _longest(text, at, locale.measures, locales.key)
+    return _longest(text, at, locale.measures, locales.key, locale)
 
 
 def _signed(sign: str) -> frozenset[str]:
     return locales.signs().get(sign, frozenset()) | {f"{CURRENCY}-{sign}"}
 
 
-def _longest(text: str, at: int, table: Mapping[str, T], key: Callable[[str], str]) -> tuple[T, int] | None:
+def _longest(
+    text: str, at: int, table: Mapping[str, T], key: Callable[[str], str], locale: Locale
+) -> tuple[T, int] | None:
     """The longest of the table's phrases that stands at `at` as whole words, and its end."""
-    for end, stem in reversed(list(_ends(text, at))):
-        if (found := table.get(key(text[at:stem]))) is not None:
-            return found, end
-    return None
-
-
-def _ends(text: str, at: int) -> Iterator[tuple[int, int]]:
-    """Where each of the next words ends, and where its stem may."""
-    for word in _ENDS.finditer(text, at):
-        if word.end() > at + _LONGEST_MEASURE:
-            return
-        shortest = max(word.end() - _LONGEST_ENDING, word.start() + 5)
-        yield from ((word.end(), stem) for stem in range(shortest, word.end()))
-        yield word.end(), word.end()
+    best = None
+    for word in locales.TOKEN.finditer(text, at):
+        start, end = word.span()
+        for stem in range(end, min(max(end - _LONGEST_ENDING, start + _SHORTEST_STEM), end) - 1, -1):
+            if (found := table.get(key(text[at:stem]))) is not None:
+                best = found, end
+                break
+        if text[at:end].lower() not in locale.beginnings:
+            break
+    return best

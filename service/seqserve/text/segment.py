@@ -23,7 +23,7 @@ _HAS_WORDS = regex.compile(rf"[{UNKNOWN}{MESSAGE}]|{_PROSE.pattern}")
 _SPAN = regex.compile(f"[{SPANS}]+")
 NOT_READ = str.maketrans(SPANS, " " * len(SPANS), MARKS + ACCELERATOR)
 _WRAP = regex.compile(rf"(?<!\s)[^\S{LINE_BREAKS}]*+[{LINE_BREAKS}]\s*+")
-_FRAGMENT = regex.compile(r"(?s)[\w¿¡](?:.*[\w.!?])?")
+_FRAGMENT = regex.compile(r"(?s)[¿¡]?\w(?:.*[\w.!?])?")
 
 
 class Fragment(Marked):

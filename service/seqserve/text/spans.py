@@ -93,6 +93,7 @@ class Protector:
             ord(own): plain for plain, forms in _PLAIN_FORMS.items() for own in forms if not self._knows(own)
         }
         self._plain[0xAD] = ""
+        self._safe_ascii = set(filter(self._is_safe, map(chr, range(0x20, 0x7F))))
         special = [token for token in tokenizer.special_tokens() if not token.isalpha()]
         patterns = [*_PATTERNS, r"\L<special>"] if special else _PATTERNS
         self._pattern = regex.compile(
@@ -135,7 +136,7 @@ class Protector:
 
     def _unknown_words(self, text: str) -> Iterator[tuple[int, int, str]]:
         whole_words = self._tokenizer.is_word_list
-        doubtful = {character for character in set(text) if not self._is_safe(character)}
+        doubtful = {character for character in set(text) - self._safe_ascii if not self._is_safe(character)}
         if not doubtful and not whole_words:
             return
         for word in _WORD.finditer(text):

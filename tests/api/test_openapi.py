@@ -51,7 +51,7 @@ def test_schemathesis_finds_no_server_error_and_nothing_undocumented(guarded, tm
     command += ["--suppress-health-check", "all", "--generation-database", "none"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-6000:] + result.stderr
-    paths = guarded.server.http.get("/openapi.json").json()["paths"]
+    paths = guarded.http.get("/openapi.json").json()["paths"]
     assert f"Tested: {sum(map(len, paths.values()))}" in result.stdout
     assert not guarded.server.events("unexpected exception") + guarded.server.events("request failed")
 

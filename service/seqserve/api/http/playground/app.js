@@ -25,14 +25,20 @@ function notify(text, isError = false) {
 
 function describe() {
   const own = uploads[task()];
-  ui.count.textContent = !own ? counted([...ui.input.value].length, "character") : own.length === 1 ? own[0].path : counted(own.length, "file");
+  ui.count.textContent = !own
+    ? counted([...ui.input.value].length, "character")
+    : own.length === 1
+      ? own[0].path
+      : counted(own.length, "file");
   ui.termCount.textContent = ui.stored.value || ui.glossary.value.trim() ? "in use" : "";
+  let command = "";
   try {
-    ui.curl.textContent = curl(fields(), own?.[0]?.file);
+    command = curl(fields(), own?.[0]?.file);
   } catch {
-    ui.curl.textContent = ""; // a run says what is wrong
+    // A run says what is wrong.
   }
-  ui.copyCurl.disabled = !ui.curl.textContent || !hasInput();
+  if (ui.curl.textContent !== command) ui.curl.textContent = command; // it may be selected
+  ui.copyCurl.disabled = !command || !hasInput();
 }
 
 function setBusy(isBusy) {
@@ -140,7 +146,9 @@ function changed(pause) {
 async function copy(button) {
   const source = ui[button.dataset.copy];
   try {
-    await navigator.clipboard.writeText(source.querySelector(".segment") ? source.textContent.trim() : source.textContent);
+    await navigator.clipboard.writeText(
+      source.querySelector(".segment") ? source.textContent.trim() : source.textContent,
+    );
   } catch {
     // Browsers keep the clipboard API from plain HTTP on any host but localhost.
     getSelection().selectAllChildren(source);
@@ -158,7 +166,8 @@ for (const select of document.querySelectorAll("select")) {
     changed(0);
   };
 }
-for (const control of [ui.input, ui.glossary, ...document.querySelectorAll("input[name]")]) control.oninput = () => changed(PAUSE);
+for (const control of [ui.input, ui.glossary, ...document.querySelectorAll("input[name]")])
+  control.oninput = () => changed(PAUSE);
 for (const button of document.querySelectorAll("[data-copy]")) button.onclick = () => copy(button);
 ui.run.onclick = () => (TASKS[task()].isUpload && !hasInput() ? ui.files.click() : run());
 ui.stop.onclick = stop;
@@ -180,7 +189,8 @@ onFiles(
   (given) => {
     const name = given.every(({ file }) => isRecording(file)) ? "transcribe" : "file";
     if (!given.length) return notify("The folder has no files.", true);
-    if (!models.serving.some(TASKS[name].fits)) return notify(`No model here can ${name === "file" ? "translate" : "transcribe"}.`, true);
+    if (!models.serving.some(TASKS[name].fits))
+      return notify(`No model here can ${name === "file" ? "translate" : "transcribe"}.`, true);
     if (name === "transcribe" && given.length > 1) return notify("Drop one recording at a time.", true);
     [wanted.task, uploads[name]] = [name, given];
     arrange();

@@ -13,7 +13,10 @@ export function offer(select, entries, wanted = select.value) {
   if (JSON.stringify(present) !== JSON.stringify(entries)) {
     select.replaceChildren(...entries.map(([value, label]) => new Option(label, value)));
   }
-  select.selectedIndex = Math.max(entries.findIndex(([value]) => value === wanted), 0);
+  select.selectedIndex = Math.max(
+    entries.findIndex(([value]) => value === wanted),
+    0,
+  );
 }
 
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;

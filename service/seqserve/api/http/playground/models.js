@@ -19,7 +19,8 @@ export async function load() {
   if (reply === lastReply) return false;
   const { models } = JSON.parse(reply);
   // After a restart the choices stay as they were, until their models are back.
-  const isReturning = (model) => model.state === "loading" && !model.kind && serving.some(({ name }) => name === model.name);
+  const isReturning = (model) =>
+    model.state === "loading" && !model.kind && serving.some(({ name }) => name === model.name);
   if (!models.some(isReturning)) {
     pairs = JSON.parse(await read("languages")).map(({ code, targets }) => ({ sources: [code], targets }));
     serving = models.filter((model) => model.kind);
@@ -33,14 +34,21 @@ export async function load() {
 function tabulate() {
   const having = (state) => listed.filter((model) => model.state === state);
   const present = STATES.filter((state) => having(state).length);
-  ui.states.replaceChildren(...present.map((state) => element("span", { className: state }, `${having(state).length} ${state}`)));
+  ui.states.replaceChildren(
+    ...present.map((state) => element("span", { className: state }, `${having(state).length} ${state}`)),
+  );
   const words = ui.filter.value.trim().toLowerCase();
   const found = STATES.flatMap(having).filter((model) => `${model.name} ${model.state}`.toLowerCase().includes(words));
   ui.table.replaceChildren(...found.map(row));
 }
 
 function row(model) {
-  const facts = [model.version && `version ${model.version}`, model.kind, model.runtime, model.state === "idle" && "loads when asked"];
+  const facts = [
+    model.version && `version ${model.version}`,
+    model.kind,
+    model.runtime,
+    model.state === "idle" && "loads when asked",
+  ];
   const others = model.versions.filter(({ version, error }) => error && version !== model.version);
   const faults = [model.error, ...others.map(({ version, error }) => `Version ${version}: ${error}`)];
   return element(
@@ -60,7 +68,11 @@ function row(model) {
 
 async function listGlossaries() {
   const { glossaries } = JSON.parse(await read("v1/glossaries"));
-  const label = ({ id, name, pairs }) => `${name || id} (${counted(pairs.reduce((sum, pair) => sum + pair.entry_count, 0), "term")})`;
+  const label = ({ id, name, pairs }) =>
+    `${name || id} (${counted(
+      pairs.reduce((sum, pair) => sum + pair.entry_count, 0),
+      "term",
+    )})`;
   offer(ui.stored, [["", "None"], ...glossaries.map((glossary) => [glossary.id, label(glossary)])]);
 }
 

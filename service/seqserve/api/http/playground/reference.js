@@ -8,7 +8,11 @@ const isFile = (schema) => schema.format === "binary" || schema.contentMediaType
 const prose = (text = "") => text.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
 
 function typeOf(schema) {
-  if (schema.anyOf) return schema.anyOf.filter((each) => each.type !== "null").map(typeOf).join(" or ");
+  if (schema.anyOf)
+    return schema.anyOf
+      .filter((each) => each.type !== "null")
+      .map(typeOf)
+      .join(" or ");
   if (schema.enum || "const" in schema) return (schema.enum ?? [schema.const]).map((each) => `"${each}"`).join(" | ");
   if (schema.$ref) return resolved(schema).title;
   if (schema.items) return `list of ${typeOf(schema.items)}`;
@@ -42,7 +46,9 @@ function tables(title, outermost, isRequest) {
 // The fields of a request that is tried: its parameters, and its body as JSON or as an upload's required fields.
 function controls(parameters, body, isUpload) {
   const labelled = (name, tag, properties) => element("label", {}, name, element(tag, { name, ...properties }));
-  const made = parameters.map(({ name, required, example }) => labelled(name, "input", { required, value: example ?? "" }));
+  const made = parameters.map(({ name, required, example }) =>
+    labelled(name, "input", { required, value: example ?? "" }),
+  );
   if (isUpload) {
     const type = (name) => (isFile(body.properties[name]) ? "file" : "text");
     made.push(...body.required.map((name) => labelled(name, "input", { required: true, type: type(name) })));
@@ -66,11 +72,18 @@ function route(verb, path, { operationId, description, parameters = [], requestB
   const [type, content] = Object.entries(requestBody?.content ?? {})[0] ?? [];
   const [body, isUpload] = [content && resolved(content.schema), type === "multipart/form-data"];
   const answer = element("pre", { role: "status", tabIndex: 0, hidden: true });
-  const form = element("form", {}, ...controls(parameters, body, isUpload), element("button", { className: "primary" }, "Send"));
+  const form = element(
+    "form",
+    {},
+    ...controls(parameters, body, isUpload),
+    element("button", { className: "primary" }, "Send"),
+  );
   form.onsubmit = async (event) => {
     event.preventDefault();
     Object.assign(answer, { textContent: "…", hidden: false });
-    answer.textContent = await send(verb, path, parameters, isUpload, new FormData(form)).catch((error) => error.message);
+    answer.textContent = await send(verb, path, parameters, isUpload, new FormData(form)).catch(
+      (error) => error.message,
+    );
   };
   const reply = responses[200];
   return element(
@@ -97,4 +110,11 @@ for (const tag of new Set(operations.map(([, , operation]) => operation.tags[0])
   const own = operations.filter(([, , operation]) => operation.tags[0] === tag);
   ui.routes.append(element("h2", {}, tag), ...own.map((each) => route(...each)));
 }
-ui.routes.append(element("h2", {}, "errors"), element("div", { className: "card route" }, element("div", {}, ...tables("Any status but 200", api.components.schemas.Error))));
+ui.routes.append(
+  element("h2", {}, "errors"),
+  element(
+    "div",
+    { className: "card route" },
+    element("div", {}, ...tables("Any status but 200", api.components.schemas.Error)),
+  ),
+);

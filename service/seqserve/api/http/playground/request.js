@@ -20,7 +20,8 @@ export function fields() {
     if (control.validity.badInput || (control === ui.seed && /\D/.test(value))) {
       throw new Error(`The option “${control.parentElement.firstChild.data.trim()}” must be a number.`);
     }
-    if (value) found[control.name] = control === ui.seed ? BigInt(value) : control.type === "number" ? Number(value) : value;
+    if (value)
+      found[control.name] = control === ui.seed ? BigInt(value) : control.type === "number" ? Number(value) : value;
   }
   if (!ui.settings.hidden) Object.assign(found, SEARCHES[ui.search.value]);
   if (found.do_sample) found.seed ??= seed;
@@ -34,11 +35,16 @@ function glossary() {
   const entries = new Map();
   for (const [index, line] of ui.glossary.value.split("\n").entries()) {
     const separator = ["\t", "=", ";", ","].find((each) => line.trim().includes(each));
-    const cells = line.trim().split(separator).map((cell) => cell.trim().replace(/^"(.*)"$/, "$1"));
+    const cells = line
+      .trim()
+      .split(separator)
+      .map((cell) => cell.trim().replace(/^"(.*)"$/, "$1"));
     const [term, translation] = cells;
     if (!cells.some(Boolean)) continue;
-    if (cells.length !== 2 || !term || !translation) throw new Error(`Line ${index + 1} of the glossary is not “term = translation”.`);
-    if ((entries.get(term) ?? translation) !== translation) throw new Error(`Line ${index + 1} of the glossary repeats “${term}”.`);
+    if (cells.length !== 2 || !term || !translation)
+      throw new Error(`Line ${index + 1} of the glossary is not “term = translation”.`);
+    if ((entries.get(term) ?? translation) !== translation)
+      throw new Error(`Line ${index + 1} of the glossary repeats “${term}”.`);
     entries.set(term, translation);
   }
   return Object.fromEntries(entries);
@@ -46,11 +52,13 @@ function glossary() {
 
 // Tensors and the seed stay as they were typed, since JavaScript would round large integers.
 export function json(given) {
-  const written = ([name, value]) => `"${name}":${name === "inputs" || name === "seed" ? value : JSON.stringify(value)}`;
+  const written = ([name, value]) =>
+    `"${name}":${name === "inputs" || name === "seed" ? value : JSON.stringify(value)}`;
   return `{${Object.entries(given).map(written)}}`;
 }
 
-const parts = (given) => Object.entries(given).map(([name, value]) => [name, typeof value === "object" ? JSON.stringify(value) : `${value}`]);
+const parts = (given) =>
+  Object.entries(given).map(([name, value]) => [name, typeof value === "object" ? JSON.stringify(value) : `${value}`]);
 
 export function form(given, file) {
   const made = new FormData();
@@ -73,7 +81,8 @@ export function curl(given, file) {
     const name = file?.name ?? "FILE";
     lines.push(`-F ${quoted(`file=@"${name.replace(/["\\]/g, "\\$&")}"`)}`);
     lines.push(...parts(given).map(([field, value]) => `--form-string ${quoted(`${field}=${value}`)}`));
-    if (task() === "file") lines.push(`--fail-with-body -o ${quoted(translatedName(name, given.source, given.target))}`);
+    if (task() === "file")
+      lines.push(`--fail-with-body -o ${quoted(translatedName(name, given.source, given.target))}`);
   } else {
     lines.push("-H 'Content-Type: application/json'", `-d ${quoted(json(given))}`);
   }

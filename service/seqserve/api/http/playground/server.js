@@ -37,7 +37,7 @@ export async function ask(path, body, signal) {
 // Gives the result, after calling `each` with every event before it.
 export async function stream(path, body, signal, each) {
   const reader = (await call(path, body, signal)).body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = ""; ; ) {
+  for (let rest = ""; ;) {
     const { done, value } = await reader.read().catch(() => ({ done: true }));
     if (done || signal.aborted) throw away();
     rest += value;
@@ -45,7 +45,12 @@ export async function stream(path, body, signal, each) {
     const blocks = rest.split("\n\n");
     rest = blocks.pop();
     for (const block of blocks) {
-      const field = (name) => block.split("\n").find((line) => line.startsWith(name))?.slice(name.length).trim();
+      const field = (name) =>
+        block
+          .split("\n")
+          .find((line) => line.startsWith(name))
+          ?.slice(name.length)
+          .trim();
       if (!field("data:")) continue;
       const data = JSON.parse(field("data:"));
       if (field("event:") === "error") throw failure(data.error, data.code);

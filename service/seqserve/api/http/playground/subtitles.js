@@ -5,7 +5,8 @@ export function clock(seconds, point = ".") {
   return hours + new Date(milliseconds).toISOString().slice(13, 23).replace(".", point);
 }
 
-const cue = ({ start, end }, point, text) => `${clock(start, point)} --> ${clock(end, point)}\n${text.trim().replace(/\s+/g, " ")}\n\n`;
+const cue = ({ start, end }, point, text) =>
+  `${clock(start, point)} --> ${clock(end, point)}\n${text.trim().replace(/\s+/g, " ")}\n\n`;
 
 // SRT has no escapes, so a word joiner, which has no width, breaks up what would be markup.
 export function srt(segments) {

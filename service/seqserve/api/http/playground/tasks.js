@@ -31,14 +31,15 @@ function flagged(text, flags) {
   return flags.length ? element("mark", { title: names }, text) : text;
 }
 
-const text = (name) => (fields, { signal, onText }) =>
-  stream(TASKS[name].path, json({ ...fields, stream: true }), signal, (delta) => {
+function streamText({ path }, fields, { signal, onText }) {
+  return stream(path, json({ ...fields, stream: true }), signal, (delta) => {
     ui.output.append(delta.text);
     onText();
   });
+}
 
 async function translate(fields, run) {
-  const reply = await text("translate")(fields, run);
+  const reply = await streamText(TASKS.translate, fields, run);
   const [result] = reply.translations;
   if (result.flagged.length) {
     const points = [...result.text];
@@ -51,12 +52,15 @@ async function translate(fields, run) {
     }
     ui.output.append(between(done));
   }
-  const route = [!fields.source && `from ${languageName(result.source)}`, result.via && `through ${languageName(result.via)}`];
+  const route = [
+    !fields.source && `from ${languageName(result.source)}`,
+    result.via && `through ${languageName(result.via)}`,
+  ];
   return { ...reply, warnings: result.warnings, facts: route };
 }
 
 async function generate(fields, run) {
-  const reply = await text("generate")(fields, run);
+  const reply = await streamText(TASKS.generate, fields, run);
   const [output] = reply.outputs;
   return { ...reply, warnings: [...(output.warnings ?? []), ...(output.finish_reason === "length" ? [CUT] : [])] };
 }
@@ -83,7 +87,10 @@ async function transcribe(fields, { signal, onText, uploads: [{ file }] }) {
   });
   const stem = file.name.replace(/\.[^.]*$/, "");
   if (reply.segments.length) {
-    ui.downloads.append(download("SRT", `${stem}.srt`, srt(reply.segments)), download("WebVTT", `${stem}.vtt`, vtt(reply.segments)));
+    ui.downloads.append(
+      download("SRT", `${stem}.srt`, srt(reply.segments)),
+      download("WebVTT", `${stem}.vtt`, vtt(reply.segments)),
+    );
   }
   const warnings = reply.segments.length || reply.warnings.length ? reply.warnings : ["No speech was found."];
   return { ...reply, warnings, facts: [reply.language && languageName(reply.language)] };
@@ -104,7 +111,11 @@ async function file(fields, { signal, uploads }) {
       const body = form({ ...fields, stream: true }, upload.file);
       reply = await stream(TASKS.file.path, body, signal, ({ done, total }) => (progress.value = done / total));
       const content = Uint8Array.from(atob(reply.content), (character) => character.charCodeAt(0));
-      show(upload, download("Download", translatedName(upload.file.name, reply.source, fields.target), content), ...findings(reply, fields));
+      show(
+        upload,
+        download("Download", translatedName(upload.file.name, reply.source, fields.target), content),
+        ...findings(reply, fields),
+      );
     } catch (error) {
       progress.remove();
       if (signal.aborted || !FILE_FAULTS.includes(error.code)) throw error;
@@ -116,11 +127,22 @@ async function file(fields, { signal, uploads }) {
 }
 
 function findings({ units, flagged: faulty, warnings }, { target }) {
-  const items = faulty.map(({ unit, flags, warnings }) => element("li", {}, flagged(unit, flags), ` ${warnings.join(" ")}`));
+  const items = faulty.map(({ unit, flags, warnings }) =>
+    element("li", {}, flagged(unit, flags), ` ${warnings.join(" ")}`),
+  );
   return [
     element("p", { className: "quiet" }, `${counted(units, "unit")} into ${languageName(target)}`),
     ...warnings.map((warning) => element("p", { className: "warning" }, warning)),
-    ...(items.length ? [element("details", { open: items.length <= 3 }, element("summary", {}, `${items.length} to check`), element("ul", {}, ...items))] : []),
+    ...(items.length
+      ? [
+          element(
+            "details",
+            { open: items.length <= 3 },
+            element("summary", {}, `${items.length} to check`),
+            element("ul", {}, ...items),
+          ),
+        ]
+      : []),
   ];
 }
 

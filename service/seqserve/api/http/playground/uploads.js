@@ -3,7 +3,8 @@ import { ui } from "./dom.js";
 
 const MOST_FILES = 1000;
 
-export const isRecording = (file) => /^(audio|video)\//.test(file.type) || /\.(wav|mp3|flac|og[ga]|opus|m4a|webm)$/i.test(file.name);
+export const isRecording = (file) =>
+  /^(audio|video)\//.test(file.type) || /\.(wav|mp3|flac|og[ga]|opus|m4a|webm)$/i.test(file.name);
 
 // `take` gets a list of { path, file }, and `refuse` an error.
 export function onFiles(take, refuse) {
@@ -32,12 +33,14 @@ export function onFiles(take, refuse) {
 async function walk(entries, found) {
   for (const entry of entries.filter(({ name }) => !name.startsWith("."))) {
     if (entry.isFile) {
-      if (found.length === MOST_FILES) throw new Error(`The page takes ${MOST_FILES} files at once; use \`seqserve translate\` for more.`);
+      if (found.length === MOST_FILES)
+        throw new Error(`The page takes ${MOST_FILES} files at once; use \`seqserve translate\` for more.`);
       found.push({ path: entry.fullPath.slice(1), file: await new Promise((done, fail) => entry.file(done, fail)) });
       continue;
     }
     const reader = entry.createReader();
-    for (let some; (some = await new Promise((done, fail) => reader.readEntries(done, fail))).length; ) await walk(some, found);
+    for (let some; (some = await new Promise((done, fail) => reader.readEntries(done, fail))).length;)
+      await walk(some, found);
   }
   return found.sort((a, b) => (a.path < b.path ? -1 : 1));
 }

@@ -19,7 +19,6 @@ _TOKEN = regex.compile(rf"(?V1){_LETTER}+|\S")
 _INSIDE_WORD = regex.compile(rf"(?V1)(?<={_LETTER}){_LETTER}")
 _UNUSABLE = regex.compile(rf"[\x00-\x08\x0a-\x1f\x85\u2028\u2029\p{{Cs}}{SPANS}{MARKS}]")
 _MARK_RUN = regex.compile(r"\p{M}{32}")  # normalising a long one takes quadratic time
-_LOOSE_SPACE = regex.compile(r"[^\S\n ]|  | \n|\n |\A | \Z")
 
 
 class Term(NamedTuple):
@@ -118,7 +117,8 @@ def is_used(translation: str, text: str, times: int = 1) -> bool:
 
 def _plain(text: str) -> str:
     """Lines, with one spelling for white space, apostrophes and accents."""
-    if _LOOSE_SPACE.search(text):
+    spaced = text.replace("\n", " ")
+    if not spaced.isprintable() or "  " in f" {spaced} ":
         text = "\n".join(" ".join(line.split()) for line in text.split("\n"))
     if text.isascii() or _MARK_RUN.search(text):
         return text

@@ -129,7 +129,11 @@ async def _translate(
         source = source or only_source
     request = validate(TranslateRequest, options | {"text": given.inputs, "source": source, "target": target})
     reply = await exchange.run(exchange.inference.translate, request)
-    results = [_result(text, each.warnings) for each in reply.translations for text in (each.text, *each.alternatives)]
+    results = [
+        _result(text, each.warnings) | ({"flags": each.flags} if each.flags else {})
+        for each in reply.translations
+        for text in (each.text, *each.alternatives)
+    ]
     return Response(to_json(results))
 
 

@@ -11,6 +11,7 @@ from seqserve.runtimes.options import RuntimeOptions
 from seqserve.store.config import ModelConfig
 from seqserve.store.manifest import Manifest
 from seqserve.worker.generating import GeneratingLoader
+from tests.support import whisper
 from tests.support.checkpoints import exported
 from tests.support.engine import answers, engine
 from tests.support.static import need_cuda
@@ -46,6 +47,15 @@ def test_static_serves_on_a_cpu_and_later_workers_follow(tmp_path, format):
     running, second = started(folder, index=1, verified=first.verified)
     assert (first.engine, second.engine, first.warnings) == ("static", "static", [])
     assert answers(running, [JOB]) == answers(engine(exported()), [JOB])
+
+
+@pytest.mark.parametrize("family", ["whisper", "marian", "mbart50"])
+@pytest.mark.parametrize("num_beams", [1, 3])
+def test_the_check_allows_for_a_checkpoints_bans_and_forced_tokens(tmp_path, family, num_beams):
+    folder = version_folder(tmp_path, {"engine": "static", "defaults": {"num_beams": num_beams}})
+    shutil.copytree(whisper.exported() if family == "whisper" else exported(family), folder, dirs_exist_ok=True)
+    _, loaded = started(folder)
+    assert (loaded.engine, loaded.warnings) == ("static", [])
 
 
 @pytest.mark.parametrize("fault", ["wrong numbers", "crash", "int8", "no graphs"])

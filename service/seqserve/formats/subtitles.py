@@ -53,7 +53,8 @@ class _Line(NamedTuple):
 
 
 def read(text: str, options: Options, is_vtt: bool) -> Parts:
-    lines, language = [], languages.parse(messages.tag(options.source or "auto").replace("auto", "en")).language
+    lines: list[_Line] = []
+    language = languages.parse(messages.tag(options.source or "auto").replace("auto", "en")).language
     for cue, start, written in _cue_lines(text, is_vtt):
         if cue and (line := _line(cue, start, written)).marked.text:
             lines += _divided(line, language)

@@ -8,7 +8,6 @@ import mmap
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,8 +68,10 @@ class CellPool:
         self._width = width
         states, in_bytes = decoder.manifest.states, decoder.manifest.precision == "int8"
         caches = [state for state in states if state.length_axis]
-        self._source = _Cells([each for each in caches if each.kind == "source"], "int8" if in_bytes else "float32")
-        self._target = _Cells([each for each in caches if each.kind == "target"], "uint16" if in_bytes else "float32")
+        self._source, self._target = (
+            _Cells([each for each in caches if each.kind == kind], compact if in_bytes else "float32", decoder.arrays)
+            for kind, compact in (("source", "int8"), ("target", "uint16"))  # the bits of float16
+        )
         self._scales = {each.name: np.zeros([0, *each.shape[1:]], each.dtype) for each in states if each not in caches}
         self._lengths = np.zeros(0, np.int64)  # of each slot's source
         self._into: dict[str, Array] = {}  # kept from step to step: binding the same objects again is cheaper
@@ -132,7 +133,8 @@ class CellPool:
 class _Cells:
     """The caches of one side, each as [cells, heads * head_size], and its table. A cell that no row lists is free."""
 
-    def __init__(self, states: list[State], dtype: str) -> None:
+    def __init__(self, states: list[State], dtype: str, ops: ArrayOps) -> None:
+        self._ops = ops
         self.arrays = {state.name: np.zeros((0, state.shape[1] * state.shape[3]), dtype) for state in states}
         self.cell_bytes = sum(each.itemsize * each.shape[1] for each in self.arrays.values())
         self.table = np.zeros((0, 0), np.int32)
@@ -178,8 +180,7 @@ class _Cells:
         """These cells become the first of new arrays. One cache moves at a time, so that few are ever held twice."""
         self._capacity = max(2 * room, _FIRST_BYTES // self.cell_bytes, 1)
         for name, old in self.arrays.items():
-            pages = mmap.mmap(-1, self._capacity * old.itemsize * old.shape[1], mmap.MAP_PRIVATE)
-            new: NDArray[Any] = np.ndarray((self._capacity, old.shape[1]), old.dtype, pages)
+            new = self._ops.zeros([self._capacity, old.shape[1]], old.dtype.name)
             new[: self.touched] = old[cells]
             self.arrays[name] = new
             if isinstance(old.base, mmap.mmap):  # the graph holds on to it until its next run

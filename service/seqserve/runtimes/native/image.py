@@ -12,7 +12,7 @@ import os
 import struct
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -30,7 +30,7 @@ _SIZES = struct.Struct("<3q")  # at the end: those of the weights and of the two
 
 class Image:
     def __init__(self, folder: Path, graphs: Sequence[str], kernels: Kernels) -> None:
-        stats = [(path.name, path.stat()) for path in sorted(folder.iterdir())]
+        stats = [(path.name, path.stat()) for path in sorted(folder.iterdir()) if path.is_file()]
         files = [(name, each.st_dev, each.st_ino, each.st_size, each.st_ctime_ns) for name, each in stats]
         name = "seqserve-" + hashlib.sha256(repr((files, graphs, kernels.file, kernels.number)).encode()).hexdigest()
         file = _borrow(name) or _write(name, [folder / graph for graph in graphs], kernels)
@@ -61,16 +61,21 @@ def _map(file: BinaryIO) -> NDArray[np.uint8]:
 
 def _borrow(name: str) -> BinaryIO | None:
     """A sibling's image, if it is sealed, which says that it is whole."""
-    if sys.platform == "linux":
-        for sibling in psutil.Process(os.getppid()).children() if os.getppid() else ():
-            for link in Path(f"/proc/{sibling.pid}/fd").glob("*"):
-                with suppress(OSError):
-                    if str(link.readlink()) == f"/memfd:{name} (deleted)":
-                        file = link.open("rb")
-                        if fcntl.fcntl(file, fcntl.F_GET_SEALS) & fcntl.F_SEAL_WRITE:
-                            return file
-                        file.close()
+    for link in _files_of_siblings():
+        with suppress(OSError):  # closed meanwhile
+            if str(link.readlink()) == f"/memfd:{name} (deleted)":
+                file = link.open("rb")
+                if fcntl.fcntl(file, fcntl.F_GET_SEALS) & fcntl.F_SEAL_WRITE:
+                    return file
+                file.close()
     return None
+
+
+def _files_of_siblings() -> Iterator[Path]:
+    parent = psutil.Process().parent()
+    for sibling in parent.children() if parent else ():
+        with suppress(OSError):  # it has ended, or this is not Linux
+            yield from Path(f"/proc/{sibling.pid}/fd").iterdir()
 
 
 def _write(name: str, files: list[Path], kernels: Kernels) -> BinaryIO:

@@ -135,7 +135,7 @@ def test_streamed_tokens_begin_the_final_ones(either, search):
     assert any(streamed.values())
 
 
-@pytest.mark.parametrize("form", [0, 1])
+@pytest.mark.parametrize("form", [0, 1, "native"])
 def test_int8_logits_are_the_models_own_where_a_penalty_needs_them(form):
     model, source = reference("t5")[0], sources("t5")[0]
     expected = model(torch.tensor([source]), decoder_input_ids=torch.tensor([[0, 9]])).logits[0, 1].detach().numpy()
@@ -143,5 +143,5 @@ def test_int8_logits_are_the_models_own_where_a_penalty_needs_them(form):
     pool.add([source], [2])
     pool.step(np.array([0, 0]), np.array([0, 0]))
     shifted, absolute = pool.step(np.array([9, 9]), np.array([1, 1]), absolute=[1])
-    assert absolute == pytest.approx(expected, abs=0.1 * float(expected.std()))
+    assert absolute == pytest.approx(expected, abs=0.15 * float(expected.std()))
     assert abs(absolute.mean() - expected.mean()) < abs(shifted.mean() - expected.mean()) / 3

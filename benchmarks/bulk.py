@@ -84,7 +84,9 @@ def compare(args: argparse.Namespace, precision: str, beams: int) -> dict[str, R
     if args.tune or not remembered.exists():
         batches = args.batches or [max(rows // beams, 1) for rows in (32, 64, 128)]
         remembered.write_text(json.dumps(vars(best_setting(peer, texts, options, batches))))
-    settings = {"seqserve": "defaults", "CTranslate2": Setting(**json.loads(remembered.read_text()))}
+    best = Setting(**json.loads(remembered.read_text()))
+    best.batch = min(best.batch, -(-len(texts) // best.workers))  # or a small sample would leave a worker idle
+    settings = {"seqserve": "defaults", "CTranslate2": best}
     sides = {
         "seqserve": partial(through_http, store, texts, options),
         "CTranslate2": partial(isolated, peer, settings["CTranslate2"], texts, options),

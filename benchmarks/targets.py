@@ -13,8 +13,8 @@ BULK = {
     "int8-greedy": (harness.MODEL, "int8", 1, 1.7, None),
     "int8-beams": (harness.MODEL, "int8", 4, 1.7, None),
     "float32-greedy": (harness.MODEL, "float32", 1, 1.35, 1000),
-    "float32-beams": (harness.MODEL, "float32", 4, 1.35, 400),
-    "flan": ("google/flan-t5-base", "int8", 1, 1.5, 200),
+    "float32-beams": (harness.MODEL, "float32", 4, 1.35, 256),
+    "flan": ("google/flan-t5-base", "int8", 1, 1.5, 128),
     "bart": ("facebook/bart-large-cnn", "int8", 4, 1.5, 8),
 }
 SERVING = {
@@ -58,7 +58,7 @@ def rows(args: argparse.Namespace) -> Iterator[list[str]]:
         yield ["", "MB (our peak, its last)", *(f"{each:,.0f}" for each in sizes), "", *goal]
         peer_bulk = theirs.inputs_per_second if name == "int8-greedy" else peer_bulk
     for name in filter(args.only.__contains__, SERVING):
-        settings = {"model": harness.MODEL, "prefix": harness.PREFIX, "lines": args.lines or 1000, "runs": 1}
+        settings = {"model": harness.MODEL, "prefix": harness.PREFIX, "lines": args.lines or 600, "runs": 1}
         loads = serving.Benchmarks(argparse.Namespace(source=args.source, peer_bulk=peer_bulk, **settings))
         figures = getattr(loads, name)()
         for figure, target in SERVING[name].items():

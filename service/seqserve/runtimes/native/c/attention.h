@@ -20,7 +20,8 @@ static float softmax(const Heads *heads, Size head, Size position, float *scores
   }
   float peak = peak_of(scores, padded);
   Floats total = {0};
-  for (Size i = 0; i < padded; i += LANES) total += *(Floats *)(scores + i) = exponential(load(scores + i, LANES) - peak);
+  for (Size i = 0; i < padded; i += LANES)
+    total += *(Floats *)(scores + i) = exponential(load(scores + i, LANES) - peak);
   return 1 / sum_of(total);
 }
 
@@ -36,8 +37,8 @@ INLINE void score(Type type, int beams, Size size, const float *queries, Size st
 }
 
 // Adds `count` values, weighted, to `vectors` vectors of the results of 1 or 2 beams.
-INLINE void mix(Type type, int beams, int vectors, Size left, const float *weights, Size room, const char *const *values,
-                Size count, Size offset, float *results, Size stride) {
+INLINE void mix(Type type, int beams, int vectors, Size left, const float *weights, Size room,
+                const char *const *values, Size count, Size offset, float *results, Size stride) {
   Floats sums[2][4];
   UNROLL(b, beams) UNROLL(v, vectors) sums[b][v] = load(results + b * stride + v * LANES, left);
   for (Size t = 0; t < count; t++) UNROLL(v, vectors) {
@@ -140,7 +141,8 @@ static void attend_group(void *data, size_t task) {
   Stepping *stepping = data;
   const Step *it = &stepping->it;
   Size group = task / stepping->splits, split = task % stepping->splits, length = it->lengths[group] + it->appends;
-  Size first = it->heads.heads * split / stepping->splits, heads = it->heads.heads * (split + 1) / stepping->splits - first;
+  Size first = it->heads.heads * split / stepping->splits;
+  Size heads = it->heads.heads * (split + 1) / stepping->splits - first;
   const char **stream = malloc(sizeof *stream * (2 * (length + RUN)));
   float *scores = malloc(4 * heads * it->beams * (length + RUN + LANES + 1));
   // Nearly every model has heads of 64, so those get loops of their own.
@@ -193,7 +195,8 @@ static void attend_head(void *data, size_t task) {
     for (Size i = 0; i < size; i += LINE / 4) UNROLL(part, 3) prefetch(x, 4 * ((t + 4) * stride + part * inner + i));
     for (Size i = 0; i < size; i++) keys[t / PANEL * PANEL * size + i * PANEL + t % PANEL] = key[i];
     for (Size i = 0; i < wide; i += LANES)
-      store(values + (i / PANEL * length + t) * PANEL + i % PANEL, load(value + least(i, size), most(size - i, 0)), LANES);
+      store(values + (i / PANEL * length + t) * PANEL + i % PANEL,
+            load(value + least(i, size), most(size - i, 0)), LANES);
   }
 
   for (Size first = 0; first < length; first += QUERIES) {
@@ -203,7 +206,8 @@ static void attend_head(void *data, size_t task) {
       for (Size row = 0; row < count; row += TILE)
         float_tile(count - row, queries + row * size, size, size, keys + t * size, (Ahead){(char *)queries},
                    scores + row * room + t, room);
-    for (Size row = 0; row < count; row++) factors[row] = softmax(&it->heads, head, first + row, scores + row * room, length);
+    for (Size row = 0; row < count; row++)
+      factors[row] = softmax(&it->heads, head, first + row, scores + row * room, length);
     for (Size at = 0; at < size; at += PANEL)
       for (Size row = 0; row < count; row += TILE) {
         float sums[TILE][PANEL], *to = it->result + (start + first + row) * inner + head * size + at;

@@ -22,6 +22,8 @@ EXPORT void log_softmax(const Path *path, float *logits, Size rows, Size size) {
   for (Size row = 0; row < rows; row++) path->log_softmax(logits + row * size, size);
 }
 
-EXPORT void top(const Path *path, const float *logits, Size rows, Size size, Size count, float *values, int64_t *columns) {
-  for (Size row = 0; row < rows; row++) path->top(logits + row * size, size, count, values + row * count, columns + row * count);
+EXPORT void top(const Path *path, const float *logits, Size rows, Size size, Size count, float *values,
+                int64_t *columns) {
+  for (Size row = 0; row < rows; row++)
+    path->top(logits + row * size, size, count, values + row * count, columns + row * count);
 }

@@ -118,7 +118,8 @@ static Floats activate(Activation activation, Floats x) {
 }
 
 // From sums, [rows][vectors], to results.
-INLINE void finish(const Product *product, const Floats *sums, Size first, Size rows, Size column, int vectors, Size left) {
+INLINE void finish(const Product *product, const Floats *sums, Size first, Size rows, Size column, int vectors,
+                   Size left) {
   const Linear *it = &product->it;
   const float *scales = (const float *)it->matrix.packed + column, *bias = scales + product->layout.bias / 4;
   const float *row_scales = it->matrix.in_bytes ? product->scales : NULL, *gate = it->gate, *residual = it->residual;
@@ -128,7 +129,8 @@ INLINE void finish(const Product *product, const Floats *sums, Size first, Size 
     Size place = row * stride + column;
     Floats y[8];
     UNROLL(v, vectors) y[v] = sums[v];
-    if (row_scales) UNROLL(v, vectors) y[v] = to_floats((Ints)y[v]) * (load(scales + v * LANES, LANES) * row_scales[row]);
+    if (row_scales)
+      UNROLL(v, vectors) y[v] = to_floats((Ints)y[v]) * (load(scales + v * LANES, LANES) * row_scales[row]);
     UNROLL(v, vectors) y[v] += load(bias + v * LANES, LANES);
     if (activation) UNROLL(v, vectors) y[v] = activate(activation, y[v]);
     if (gate) UNROLL(v, vectors) y[v] *= load(gate + place + v * LANES, left);

@@ -29,23 +29,28 @@ struct Operator {
 static Status ran(bool had_memory) { return had_memory ? NULL : CreateStatus(FAILED, "Failed to allocate memory"); }
 
 // Whether it is left out, or is `count` floats.
-static bool absent_or(Tensor tensor, Size count) { return !tensor.type || (tensor.type == FLOAT && tensor.count == count); }
+static bool absent_or(Tensor tensor, Size count) {
+  return !tensor.type || (tensor.type == FLOAT && tensor.count == count);
+}
 
 // Linear(x, packed weights, norm's weight, norm's bias, gate, residual). Its matrix starts at `offset`.
 static Status linear(const Node *node, const Tensor *inputs, void *context) {
-  Tensor x = inputs[0], packed = inputs[1], weight = inputs[2], bias = inputs[3], gate = inputs[4], residual = inputs[5];
+  Tensor x = inputs[0], packed = inputs[1], weight = inputs[2], bias = inputs[3];
+  Tensor gate = inputs[4], residual = inputs[5];
   Matrix matrix = {x.columns, node->columns, node->in_bytes, node->rectified};
   REQUIRE(x.type == FLOAT && x.columns > 0 && x.columns <= (node->in_bytes ? MOST_BYTE_INPUTS : MOST_WIDTH) &&
               node->columns > 0 && node->columns <= MOST_WIDTH && node->activation >= 0 && node->activation <= SILU,
           "the input or an attribute is out of range");
-  REQUIRE(packed.type == UINT8 && node->offset >= 0 && node->offset <= packed.count - node->path->packed_size(&matrix) &&
+  REQUIRE(packed.type == UINT8 && node->offset >= 0 &&
+              node->offset <= packed.count - node->path->packed_size(&matrix) &&
               ((uintptr_t)packed.data + node->offset) % 4 == 0,
           "the matrix is not within the weights");
   REQUIRE(absent_or(weight, x.columns) && absent_or(bias, x.columns) && absent_or(gate, x.rows * node->columns) &&
               absent_or(residual, x.rows * node->columns),
           "the norm, gate or residual does not match");
   matrix.packed = (char *)packed.data + node->offset;
-  Linear it = {matrix, x.rows, x.data, weight.data, bias.data, gate.data, residual.data, node->epsilon, node->activation};
+  Linear it = {matrix, x.rows, x.data, weight.data, bias.data, gate.data, residual.data,
+               node->epsilon, node->activation};
   TRY(get_output(context, 0, x, node->columns, &it.y));
   return ran(node->path->linear(&it, context));
 }
@@ -55,14 +60,16 @@ static Status get_heads(const Node *node, Tensor x, Size count, Tensor bias, Hea
   REQUIRE(x.type == FLOAT && node->heads > 0 && node->heads <= x.columns && x.columns % (count * node->heads) == 0 &&
               node->scale > 0,
           "the input does not match the heads");
-  REQUIRE(!bias.type || (bias.type == FLOAT && bias.rows == node->heads && bias.columns % 2), "the bias does not match");
+  REQUIRE(!bias.type || (bias.type == FLOAT && bias.rows == node->heads && bias.columns % 2),
+          "the bias does not match");
   *heads = (Heads){node->heads, x.columns / count / node->heads, bias.columns / 2, node->scale, bias.data};
   return NULL;
 }
 
 static Status attend_step(const Node *node, const Tensor *inputs, void *context, bool appends) {
   Tensor x = inputs[0], keys = inputs[1], values = inputs[2], table = inputs[3], lengths = inputs[4];
-  Step it = {{0}, table.rows, 0, table.columns, table.data, lengths.data, appends, keys.type, keys.data, values.data, x.data};
+  Step it = {{0}, table.rows, 0, table.columns, table.data, lengths.data, appends,
+             keys.type, keys.data, values.data, x.data};
   TRY(get_heads(node, x, appends ? 3 : 1, inputs[5], &it.heads));
   Size inner = it.heads.heads * it.heads.size;
   REQUIRE((keys.type == FLOAT || keys.type == (appends ? HALF : INT8)) && keys.columns == inner &&
@@ -185,8 +192,21 @@ EXPORT Status RegisterCustomOps(void *options, const ApiBase *base) {
     api = base->GetApi(API_VERSION);
     TRY(CreateCustomOpDomain("seqserve", &domain));
     for (size_t i = 0; i < sizeof operators / sizeof *operators; i++) {
-      operators[i].methods = (CustomOp){API_VERSION, NULL, name,     on_cpu, input_type, input_count, output_type, output_count,
-                                        NULL,        free, optional, usual,  usual,      {0},         create,      compute};
+      operators[i].methods = (CustomOp){
+          .version = API_VERSION,
+          .GetName = name,
+          .GetExecutionProviderType = on_cpu,
+          .GetInputType = input_type,
+          .GetInputTypeCount = input_count,
+          .GetOutputType = output_type,
+          .GetOutputTypeCount = output_count,
+          .KernelDestroy = free,
+          .GetInputCharacteristic = optional,
+          .GetOutputCharacteristic = usual,
+          .GetInputMemoryType = usual,
+          .CreateKernelV2 = create,
+          .KernelComputeV2 = compute,
+      };
       TRY(CustomOpDomain_Add(domain, &operators[i]));
     }
   }

@@ -26,7 +26,9 @@ typedef struct {
   Size step;
 } Ahead;
 
-INLINE void fetch_ahead(Ahead ahead, Size turn) { UNROLL(i, PANEL / 8) prefetch(ahead.next, turn * ahead.step + i * LINE); }
+INLINE void fetch_ahead(Ahead ahead, Size turn) {
+  UNROLL(i, PANEL / 8) prefetch(ahead.next, turn * ahead.step + i * LINE);
+}
 
 INLINE void float_step(int rows, Floats sums[TILE][WIDE], const float *x, Size stride, const Floats *weights) {
   EACH_SUM(row, v) sums[row][v] = fused(all(x[row * stride]), weights[v], sums[row][v]);
@@ -58,7 +60,7 @@ static void float_tile(Size rows, const float *x, Size stride, Size count, const
 typedef struct {
   int32_t bytes[TILE][CHUNK / 4];
   int32_t starts[TILE];  // what cancels the LEVELS that were added
-  int32_t energy;        // see `describe_chunk`
+  int32_t energy;        // on AVX2, the highest of any row and lane
 } Chunk;
 
 #ifdef ON_AVX2
@@ -76,7 +78,8 @@ INLINE int32_t total_of(Register x) {
 INLINE void describe_chunk(Chunk *chunk, Size row) {
   Register x = _mm256_loadu_si256((const void *)chunk->bytes[row]), size = _mm256_abs_epi8(x);
   Bits squares = (Bits)_mm256_maddubs_epi16(size, size);
-  chunk->energy = most(chunk->energy, most(total_of((Register)(squares & 0xffff)), total_of((Register)(squares >> 16))));
+  Size energy = most(total_of((Register)(squares & 0xffff)), total_of((Register)(squares >> 16)));
+  chunk->energy = most(chunk->energy, energy);
   Register excess = _mm256_maddubs_epi16(_mm256_set1_epi8(LEVELS), x);
   __m128i y = _mm_add_epi16(_mm256_castsi256_si128(excess), _mm256_extracti128_si256(excess, 1));
   y = _mm_add_epi16(y, _mm_unpackhi_epi64(y, y));

@@ -69,7 +69,9 @@ INLINE Floats from_halves(Halves x) { return _mm512_cvtph_ps((__m256i)x); }
 INLINE Halves to_halves(Floats x) { return (Halves)_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
 INLINE Floats from_bytes(const void *at) { return to_floats((Ints)_mm512_cvtepi8_epi32(_mm_loadu_si128(at))); }
 INLINE Bytes to_bytes(Ints x) { return (Bytes)_mm512_cvtepi32_epi8((Register)x); }
-INLINE Ints dot4(Ints sum, Ints u, Ints s) { return (Ints)_mm512_dpbusd_epi32((Register)sum, (Register)u, (Register)s); }
+INLINE Ints dot4(Ints sum, Ints u, Ints s) {
+  return (Ints)_mm512_dpbusd_epi32((Register)sum, (Register)u, (Register)s);
+}
 INLINE unsigned mask_bits(Ints mask) { return _mm512_test_epi32_mask((Register)mask, (Register)mask); }
 #elif defined(ON_AVX2)
 INLINE Floats from_halves(Halves x) { return _mm256_cvtph_ps((__m128i)x); }

@@ -35,9 +35,10 @@ class Pipeline:
             parts += self.splitter.split(unit.marked, style, self.pair, split) if style else [unit]
         return parts
 
-    def document(self, text, model, format="text", split="sentences", **options):
+    def document(self, text, model, format="text", split="sentences", attributes=False, **options):
         draft = Draft(self.splitter, self.pair, self.checker(**options), Document(), split)
-        for segment in filter(None, draft.segments(FORMATS[format].read(text, Options()))):
+        parts = FORMATS[format].read(text, Options(self.pair.target, attributes=attributes))
+        for segment in filter(None, draft.segments(parts)):
             while segment.asks:
                 segment.answer(
                     [each if isinstance(each, Output) else Output([each]) for each in map(model, segment.asks)]

@@ -1,4 +1,10 @@
+import re
+
+import html5lib
 import pytest
+
+from seqserve.errors import TooLarge
+from seqserve.formats import FORMATS, Options
 
 
 def html(pipeline, page, model):
@@ -84,3 +90,62 @@ def test_model_output_is_escaped(pipeline):
 
 def test_a_bare_angle_bracket_does_not_become_a_tag(pipeline):
     assert html(pipeline, "<p>small <5</p>", lambda source: "klein X1 b") == "<p>klein &lt;b</p>"
+
+
+@pytest.mark.parametrize(
+    ("page", "expected"),
+    [
+        ('<p title="the top" id="the top">hello</p>', '<p title="THE TOP" id="the top">HELLO</p>'),
+        ("<p><img src=cat.png ALT=cat></p>", '<p><img src=cat.png ALT="CAT"></p>'),
+        (
+            "see <img alt='a cat'> and <a title='my page' href=x>this</a> now",
+            "SEE <img alt='A CAT'> AND <a title='MY PAGE' href=x>THIS</a> NOW",
+        ),
+        ("<a title='go home' href=x>home</a>", "<a title='GO HOME' href=x>HOME</a>"),
+        ('<textarea placeholder="your name">typed</textarea>', '<textarea placeholder="YOUR NAME">typed</textarea>'),
+        ('<nav aria-label="salt &amp; pepper">', '<nav aria-label="SALT &amp; PEPPER">'),
+        ('<input value="send" type=Submit><input value="me">', '<input value="SEND" type=Submit><input value="me">'),
+        ('<meta content="our shop" name="description">', '<meta content="OUR SHOP" name="description">'),
+        ("<html><p>hello", '<html lang="de"><p>HELLO'),
+        ("<html lang=en-GB><p lang='en'>hi <i lang=fr>toi</i>", "<html lang=\"de\"><p lang='de'>HI <i lang=fr>TOI</i>"),
+    ],
+)
+def test_attributes_that_people_read_are_translated_on_request(pipeline, page, expected):
+    assert pipeline.translate(page, str.upper, format="html", attributes=True) == expected
+    assert re.findall("<.*?>", html(pipeline, page, str.upper)) == re.findall("<.*?>", page)
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [
+        '<img translate="no" alt="a cat">',
+        '<span class=notranslate title="a name"><img alt="a cat"></span>',
+        '<div translate=no lang=en><p title="a name">text</p></div>',
+        '<meta name="viewport" content="some width">',
+        '<button value="send">1</button>',
+        '<!-- <img alt="a cat"> -->',
+        "<script>write('<img alt=cat>')</script>",
+    ],
+)
+def test_other_attributes_are_left_alone(pipeline, kept):
+    assert pipeline.translate(f"see {kept} here", str.upper, format="html", attributes=True) == f"SEE {kept} HERE"
+
+
+@pytest.mark.parametrize("value", ['"a cat"', "'a cat'", "cat"])
+@pytest.mark.parametrize("page", ["<img alt={}>", "see <img alt={}> here"])
+def test_a_translation_stays_inside_its_attribute(pipeline, page, value):
+    written = "l'x\" onload=\"y' onerror='z <b> & so"
+    result = pipeline.translate(
+        page.format(value), lambda text: written if "cat" in text else text, format="html", attributes=True
+    )
+    assert [element.attrib for element in html5lib.parseFragment(result)] == [{"alt": written}]
+
+
+@pytest.mark.parametrize(
+    ("page", "most"),
+    [("word " * 200_001, "1,000,000"), ("<b>" * 20_002, "20,000"), (f"<img alt='{'word ' * 1001}'>", "5,000")],
+    ids=["text", "elements", "attribute"],
+)
+def test_a_paragraph_past_a_limit_is_refused(page, most):
+    with pytest.raises(TooLarge, match=most):
+        list(FORMATS["html"].read(page, Options(attributes=True)))

@@ -36,6 +36,7 @@ class TranslateOptionFields(DecodingFields, total=False):
     splitting_tags: list[str]
     non_splitting_tags: list[str]
     outline_detection: bool
+    attributes: bool
 
 
 class TranslateFields(TranslateOptionFields, total=False):

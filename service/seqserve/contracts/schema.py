@@ -61,6 +61,11 @@ class TranslateOptions(DecodingRequest):
     splitting_tags: Tags = Field([], description="XML elements that always end a sentence.")
     non_splitting_tags: Tags = Field([], description="XML elements that never end a sentence.")
     outline_detection: bool = Field(True, description="If false, only `splitting_tags` end a sentence in XML.")
+    attributes: bool = Field(
+        False,
+        description="In HTML, also translate `alt`, `title`, `placeholder`, `aria-label`, button values and the meta "
+        "description, and set `lang`.",
+    )
 
 
 class TranslateRequest(TranslateOptions):

@@ -29,6 +29,7 @@ class Options:
     splitting_tags: Sequence[str] = ()
     non_splitting_tags: Sequence[str] = ()
     outline_detection: bool = True
+    attributes: bool = False
 
     is_file: bool = False
     earlier: str | None = None  # the text of an existing translation, for a format that merges it

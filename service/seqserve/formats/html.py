@@ -6,12 +6,14 @@ HTML5's rules for tokens, and builds no tree.
 
 import codecs
 from collections import Counter
+from collections.abc import Callable
 from html import escape, unescape
 from typing import NamedTuple
 
 import regex
 
-from seqserve.formats.base import Format, Options, Parts
+from seqserve.formats.base import LONGEST_UNIT, MOST_MARKS, Format, Options, Parts, limit
+from seqserve.formats.html_attributes import Attributes
 from seqserve.text.marked import CLOSE, OPEN, POINT, SPAN, Marked
 from seqserve.text.units import Syntax, Unit
 
@@ -47,7 +49,7 @@ _MARKUP = regex.compile(
     r"""|<!--(?:-?>|.*?(?:--!?>|\Z))|<!\[CDATA\[.*?(?:\]\]>|\Z)|<[!?/][^>]*+>?""",
     regex.DOTALL,
 )
-_ATTRIBUTE = regex.compile(r"""([^\s/=]++)(?:\s*+=\s*+(?|"([^"]*+)"|'([^']*+)'|(\S*+)))?""")
+_WORD = regex.compile(r"(\p{L})\p{M}*+(?!\1)\p{L}|\p{Lo}")
 _ENTITY = regex.compile(r"&(?:#[0-9]{1,8}+|#[xX][0-9a-fA-F]{1,8}+|[a-zA-Z][a-zA-Z0-9]{0,31}+);?")
 _INDEX = regex.compile(r"(?i)<(su[bp])\b[^<>]{0,200}>(?:<[^<>]{0,300}>|[^<\p{L}]|(?<!\p{L}{2})\p{L}){0,20}?</\1>")
 _MID_SENTENCE = regex.compile(r"(?r)[\w,] \Z")
@@ -66,6 +68,11 @@ class _Token(NamedTuple):
 class _Html(Syntax):
     has_lines = False
 
+    def __init__(self, quote: str = "", embedded: Callable[[str], Parts] | None = None) -> None:
+        """`quote` is the mark that would end the attribute which the prose is in."""
+        self._quote = {quote: escape(quote)}
+        self.embedded = embedded
+
     def prepare(self, source: Marked) -> Marked:
         """With each bare < as an entity, since it would begin a tag if a word came to stand after it."""
         if "<" not in "".join(written[-1:] for written in source.written):
@@ -79,10 +86,30 @@ class _Html(Syntax):
             for character, written in zip(source.text, source.written, strict=True)
             if written.endswith(";") and unescape(written) == character and (character.isalpha() or character in "'’")
         }
+        entities = self._quote | entities
         return [entities.get(character) or escape(character, quote=False) for character in text]
 
 
+def _with_attributes(markup: str) -> Parts:
+    """Markup, with the attributes that people read as units."""
+    done = searched = 0
+    while token := _token(markup, searched):
+        searched = token.end
+        if token.name and not token.closes:
+            attributes = Attributes(token.name, markup[token.start : token.end])
+            if not attributes.opt_out():
+                yield markup[done : token.start]
+                for text, quote in attributes.prose():
+                    yield Unit(_decode(text), _IN_ATTRIBUTE[quote]) if quote else text
+                done = token.end
+            if not _is_empty(token) and _is_kept(markup, token):
+                searched = _element_end(markup, token, Counter())
+    yield markup[done:]
+
+
 SYNTAX = _Html()
+_WITH_ATTRIBUTES = _Html(embedded=_with_attributes)
+_IN_ATTRIBUTE = {quote: _Html(quote) for quote in "\"'"}
 
 
 def read(html: str, options: Options) -> Parts:
@@ -90,20 +117,42 @@ def read(html: str, options: Options) -> Parts:
     run: list[Marked] = []
     opened: Counter[str] = Counter()
     inline: set[str] = set()  # the names that have opened in this run
-    done = 0
+    language = "" if options.source in (None, "auto") else str(options.source)
+    done = size = 0
     while token := _token(html, done):
-        run.append(_decode(html[done : token.start]))
+        run.append(_prose(html, done, token.start, size := size + token.start - done))
+        limit(len(run) // 2, MOST_MARKS, "inline elements in one paragraph")
         if not token.closes and token.name not in _BLOCKS and _MID_SENTENCE.search(run[-1].text):
             inline.add(token.name)
         role, done = _role(html, token, opened, token.name in inline)
         markup = html[token.start : done]
+        if options.attributes and token.name and not token.closes:
+            attributes = Attributes(token.name, html[token.start : token.end])
+            language = language or (attributes["lang"] if token.name == "html" else "")
+            if not attributes.opt_out():
+                markup = attributes.in_language(language, options.target) + html[token.end : done]
         if role:
             run.append(Marked(role, [markup]))
         if not role or (token.closes and token.name == "a" and _NEXT_LINK.match(html, done)):  # as in a menu
-            yield Unit(Marked.join(run), SYNTAX)
-            yield "" if role else markup
-            run, inline = [], set()
-    yield Unit(Marked.join([*run, _decode(html[done:])]), SYNTAX)
+            yield from _paragraph(Marked.join(run), options)
+            if not role:
+                yield from _with_attributes(markup) if options.attributes else [markup]
+            run, inline, size = [], set(), 0
+        yield ""
+    yield from _paragraph(Marked.join([*run, _prose(html, done, len(html), size + len(html) - done)]), options)
+
+
+def _prose(html: str, start: int, end: int, size: int) -> Marked:
+    """`size` is that of its paragraph so far."""
+    limit(size, LONGEST_UNIT, "characters in one paragraph")
+    return _decode(html[start:end])
+
+
+def _paragraph(run: Marked, options: Options) -> Parts:
+    if options.attributes and not _WORD.search(run.text):  # such as an image alone
+        yield from _with_attributes(str(run))
+    else:
+        yield Unit(run, _WITH_ATTRIBUTES if options.attributes else SYNTAX)
 
 
 def _role(html: str, token: _Token, opened: Counter[str], is_inline: bool) -> tuple[str, int]:
@@ -115,9 +164,9 @@ def _role(html: str, token: _Token, opened: Counter[str], is_inline: bool) -> tu
     if token.closes:
         opened[name] = max(0, opened[name] - 1)
         return CLOSE if is_inline else "", token.end
-    if name in _VOID or (token.attributes.endswith("/") and name not in _INLINE | _RAW_TEXT):
+    if _is_empty(token):
         return SPAN if is_inline else "", token.end
-    if name in _OBJECTS or name in _RAW_TEXT or name == "pre" or _opts_out(token.attributes):
+    if _is_kept(html, token):
         return SPAN if is_inline else "", _element_end(html, token, opened)
     if index := _INDEX.match(html, token.start):
         return SPAN if name == "sub" else POINT, index.end()
@@ -131,9 +180,15 @@ def _token(html: str, start: int) -> _Token | None:
     return _Token(*match.span(), (match["name"] or "").lower(), bool(match["end"]), match["attributes"] or "")
 
 
-def _opts_out(attributes: str) -> bool:
-    values = dict(_ATTRIBUTE.findall(attributes.lower()))
-    return values.get("translate") == "no" or "notranslate" in values.get("class", "").split()
+def _is_empty(token: _Token) -> bool:
+    return token.name in _VOID or (token.attributes.endswith("/") and token.name not in _INLINE | _RAW_TEXT)
+
+
+def _is_kept(html: str, token: _Token) -> bool:
+    """Whether the element's content is left alone."""
+    if token.name in _OBJECTS or token.name in _RAW_TEXT or token.name == "pre":
+        return True
+    return "translate" in token.attributes.lower() and Attributes(token.name, html[token.start : token.end]).opt_out()
 
 
 def _element_end(html: str, element: _Token, outside: Counter[str]) -> int:

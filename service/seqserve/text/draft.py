@@ -6,7 +6,10 @@ from dataclasses import dataclass, field
 from seqserve.text import segment, steps
 from seqserve.text.checks import Checker
 from seqserve.text.document import Document, Place
+from seqserve.text.faults import Fault
 from seqserve.text.languages import Pair
+from seqserve.text.marked import Marked
+from seqserve.text.segment import Style
 from seqserve.text.splitter import Splitter
 from seqserve.text.steps import Output, Steps
 from seqserve.text.units import Unit
@@ -47,14 +50,47 @@ class Draft:
                 continue
             if is_unread and unit.marked.text.strip():
                 self.is_unreadable, is_unread = self.splitter.is_foreign(unit.marked.text, self.pair), False
-            style = self.splitter.style(unit.syntax, self.pair, self.split, self.checker)
-            for part in self.splitter.split(unit.marked, style, self.pair, self.split):
+            for part, style in self._split(unit):
                 if isinstance(part, str):
                     self.document.keep(part)
                     yield None
                     continue
-                running = segment.translate(part, style.without_repairs() if is_first and self.has_prefix else style)
+                running = self._translate(part, style.without_repairs() if is_first and self.has_prefix else style)
                 new = Segment(self.document, self.document.reserve(part.text), running, is_first)
                 new.answer(None)
                 is_first = False
                 yield new if new.asks else None
+
+    def _split(self, unit: Unit) -> Iterator[tuple[str | Marked, Style]]:
+        style = self.splitter.style(unit.syntax, self.pair, self.split, self.checker)
+        for part in self.splitter.split(unit.marked, style, self.pair, self.split):
+            if isinstance(part, str) and unit.syntax.embedded:
+                yield from self._split_markup(part, style)
+            else:
+                yield part, style
+
+    def _split_markup(self, markup: str, style: Style) -> Iterator[tuple[str | Marked, Style]]:
+        for part in style.syntax.embedded(markup) if style.syntax.embedded else [markup]:
+            yield from [(part, style)] if isinstance(part, str) else self._split(part)
+
+    def _translate(self, source: Marked, style: Style) -> Steps:
+        return self._with_markup(source, style) if style.syntax.embedded else segment.translate(source, style)
+
+    def _with_markup(self, source: Marked, style: Style) -> Steps:
+        """The prose inside its markup comes first, one tag at a time, so that no step is long."""
+        written, faults = list(source.written), frozenset[Fault]()
+        for at, markup in enumerate(written):
+            if len(markup) > 1:
+                parts = self._split_markup(markup, style)
+                running = [
+                    _kept(part) if isinstance(part, str) else segment.translate(part, own) for part, own in parts
+                ]
+                result = steps.join((yield from steps.side_by_side(running)))
+                written[at], faults = result.texts[0], faults | result.faults
+        result = yield from segment.translate(type(source)(source.text, written), style)
+        return result._replace(faults=result.faults | faults)
+
+
+def _kept(text: str) -> Steps:
+    yield from ()
+    return Output([text])

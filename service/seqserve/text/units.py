@@ -1,6 +1,6 @@
 """What a format hands over for translation: prose, and how its document writes prose."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from seqserve.text import mends
@@ -11,6 +11,8 @@ class Syntax:
     """Plain text's. A format whose prose needs escaping has its own."""
 
     has_lines = True  # otherwise a line break is only white space
+    # For markup with prose of its own, such as an image's description: that markup as strings and units.
+    embedded: Callable[[str], Iterable["str | Unit"]] | None = None
 
     def prepare(self, source: Marked) -> Marked:
         """A sentence, written so that its characters are safe beside any word."""

@@ -63,6 +63,7 @@ class TranslateRequest(_message.Message):
     SPLITTING_TAGS_FIELD_NUMBER: _builtins.int
     NON_SPLITTING_TAGS_FIELD_NUMBER: _builtins.int
     OUTLINE_DETECTION_FIELD_NUMBER: _builtins.int
+    ATTRIBUTES_FIELD_NUMBER: _builtins.int
     NUM_BEAMS_FIELD_NUMBER: _builtins.int
     MAX_NEW_TOKENS_FIELD_NUMBER: _builtins.int
     MIN_NEW_TOKENS_FIELD_NUMBER: _builtins.int
@@ -96,6 +97,8 @@ class TranslateRequest(_message.Message):
     """True where it is unset."""
     outline_detection: _builtins.bool
     """True where it is unset. If false, only `splitting_tags` end a sentence."""
+    attributes: _builtins.bool
+    """For HTML: also translate attributes that people read, such as `alt` and `title`, and set `lang`."""
     num_beams: _builtins.int
     max_new_tokens: _builtins.int
     min_new_tokens: _builtins.int
@@ -145,6 +148,7 @@ class TranslateRequest(_message.Message):
         splitting_tags: _abc.Iterable[_builtins.str] | None = ...,
         non_splitting_tags: _abc.Iterable[_builtins.str] | None = ...,
         outline_detection: _builtins.bool | None = ...,
+        attributes: _builtins.bool = ...,
         num_beams: _builtins.int | None = ...,
         max_new_tokens: _builtins.int | None = ...,
         min_new_tokens: _builtins.int | None = ...,
@@ -163,7 +167,7 @@ class TranslateRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample", "_early_stopping", b"_early_stopping", "_length_penalty", b"_length_penalty", "_max_new_tokens", b"_max_new_tokens", "_min_new_tokens", b"_min_new_tokens", "_no_repeat_ngram_size", b"_no_repeat_ngram_size", "_num_beams", b"_num_beams", "_num_return_sequences", b"_num_return_sequences", "_outline_detection", b"_outline_detection", "_pivot", b"_pivot", "_repetition_penalty", b"_repetition_penalty", "_seed", b"_seed", "_target_prefix", b"_target_prefix", "_temperature", b"_temperature", "_timeout", b"_timeout", "_top_k", b"_top_k", "_top_p", b"_top_p", "do_sample", b"do_sample", "early_stopping", b"early_stopping", "length_penalty", b"length_penalty", "max_new_tokens", b"max_new_tokens", "min_new_tokens", b"min_new_tokens", "no_repeat_ngram_size", b"no_repeat_ngram_size", "num_beams", b"num_beams", "num_return_sequences", b"num_return_sequences", "outline_detection", b"outline_detection", "pivot", b"pivot", "repetition_penalty", b"repetition_penalty", "seed", b"seed", "target_prefix", b"target_prefix", "temperature", b"temperature", "timeout", b"timeout", "top_k", b"top_k", "top_p", b"top_p"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample", "_early_stopping", b"_early_stopping", "_length_penalty", b"_length_penalty", "_max_new_tokens", b"_max_new_tokens", "_min_new_tokens", b"_min_new_tokens", "_no_repeat_ngram_size", b"_no_repeat_ngram_size", "_num_beams", b"_num_beams", "_num_return_sequences", b"_num_return_sequences", "_outline_detection", b"_outline_detection", "_pivot", b"_pivot", "_repetition_penalty", b"_repetition_penalty", "_seed", b"_seed", "_target_prefix", b"_target_prefix", "_temperature", b"_temperature", "_timeout", b"_timeout", "_top_k", b"_top_k", "_top_p", b"_top_p", "checks", b"checks", "do_sample", b"do_sample", "early_stopping", b"early_stopping", "format", b"format", "glossary", b"glossary", "glossary_id", b"glossary_id", "ignore_tags", b"ignore_tags", "length_penalty", b"length_penalty", "max_new_tokens", b"max_new_tokens", "min_new_tokens", b"min_new_tokens", "model", b"model", "never_stop_early", b"never_stop_early", "no_repeat_ngram_size", b"no_repeat_ngram_size", "non_splitting_tags", b"non_splitting_tags", "num_beams", b"num_beams", "num_return_sequences", b"num_return_sequences", "outline_detection", b"outline_detection", "pivot", b"pivot", "repetition_penalty", b"repetition_penalty", "seed", b"seed", "source", b"source", "split", b"split", "splitting_tags", b"splitting_tags", "target", b"target", "target_prefix", b"target_prefix", "temperature", b"temperature", "text", b"text", "timeout", b"timeout", "top_k", b"top_k", "top_p", b"top_p", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample", "_early_stopping", b"_early_stopping", "_length_penalty", b"_length_penalty", "_max_new_tokens", b"_max_new_tokens", "_min_new_tokens", b"_min_new_tokens", "_no_repeat_ngram_size", b"_no_repeat_ngram_size", "_num_beams", b"_num_beams", "_num_return_sequences", b"_num_return_sequences", "_outline_detection", b"_outline_detection", "_pivot", b"_pivot", "_repetition_penalty", b"_repetition_penalty", "_seed", b"_seed", "_target_prefix", b"_target_prefix", "_temperature", b"_temperature", "_timeout", b"_timeout", "_top_k", b"_top_k", "_top_p", b"_top_p", "attributes", b"attributes", "checks", b"checks", "do_sample", b"do_sample", "early_stopping", b"early_stopping", "format", b"format", "glossary", b"glossary", "glossary_id", b"glossary_id", "ignore_tags", b"ignore_tags", "length_penalty", b"length_penalty", "max_new_tokens", b"max_new_tokens", "min_new_tokens", b"min_new_tokens", "model", b"model", "never_stop_early", b"never_stop_early", "no_repeat_ngram_size", b"no_repeat_ngram_size", "non_splitting_tags", b"non_splitting_tags", "num_beams", b"num_beams", "num_return_sequences", b"num_return_sequences", "outline_detection", b"outline_detection", "pivot", b"pivot", "repetition_penalty", b"repetition_penalty", "seed", b"seed", "source", b"source", "split", b"split", "splitting_tags", b"splitting_tags", "target", b"target", "target_prefix", b"target_prefix", "temperature", b"temperature", "text", b"text", "timeout", b"timeout", "top_k", b"top_k", "top_p", b"top_p", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__do_sample: _TypeAlias = _typing.Literal["do_sample"]  # noqa: Y015
     _WhichOneofArgType__do_sample: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample"]  # noqa: Y015
@@ -1422,6 +1426,7 @@ class TranslateFileRequest(_message.Message):
     SPLITTING_TAGS_FIELD_NUMBER: _builtins.int
     NON_SPLITTING_TAGS_FIELD_NUMBER: _builtins.int
     OUTLINE_DETECTION_FIELD_NUMBER: _builtins.int
+    ATTRIBUTES_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
     EXISTING_FIELD_NUMBER: _builtins.int
@@ -1454,6 +1459,8 @@ class TranslateFileRequest(_message.Message):
     glossary_id: _builtins.str
     pivot: _builtins.bool
     outline_detection: _builtins.bool
+    attributes: _builtins.bool
+    """For HTML: also translate attributes that people read, such as `alt` and `title`, and set `lang`."""
     name: _builtins.str
     columns: _builtins.str
     """The columns of a table to translate, by name, with commas."""
@@ -1503,6 +1510,7 @@ class TranslateFileRequest(_message.Message):
         splitting_tags: _abc.Iterable[_builtins.str] | None = ...,
         non_splitting_tags: _abc.Iterable[_builtins.str] | None = ...,
         outline_detection: _builtins.bool | None = ...,
+        attributes: _builtins.bool = ...,
         name: _builtins.str = ...,
         columns: _builtins.str = ...,
         existing: _builtins.bytes = ...,
@@ -1525,7 +1533,7 @@ class TranslateFileRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample", "_early_stopping", b"_early_stopping", "_file", b"_file", "_length_penalty", b"_length_penalty", "_max_new_tokens", b"_max_new_tokens", "_min_new_tokens", b"_min_new_tokens", "_no_repeat_ngram_size", b"_no_repeat_ngram_size", "_num_beams", b"_num_beams", "_num_return_sequences", b"_num_return_sequences", "_outline_detection", b"_outline_detection", "_pivot", b"_pivot", "_repetition_penalty", b"_repetition_penalty", "_seed", b"_seed", "_target_prefix", b"_target_prefix", "_temperature", b"_temperature", "_timeout", b"_timeout", "_top_k", b"_top_k", "_top_p", b"_top_p", "do_sample", b"do_sample", "early_stopping", b"early_stopping", "file", b"file", "length_penalty", b"length_penalty", "max_new_tokens", b"max_new_tokens", "min_new_tokens", b"min_new_tokens", "no_repeat_ngram_size", b"no_repeat_ngram_size", "num_beams", b"num_beams", "num_return_sequences", b"num_return_sequences", "outline_detection", b"outline_detection", "pivot", b"pivot", "repetition_penalty", b"repetition_penalty", "seed", b"seed", "target_prefix", b"target_prefix", "temperature", b"temperature", "timeout", b"timeout", "top_k", b"top_k", "top_p", b"top_p"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample", "_early_stopping", b"_early_stopping", "_file", b"_file", "_length_penalty", b"_length_penalty", "_max_new_tokens", b"_max_new_tokens", "_min_new_tokens", b"_min_new_tokens", "_no_repeat_ngram_size", b"_no_repeat_ngram_size", "_num_beams", b"_num_beams", "_num_return_sequences", b"_num_return_sequences", "_outline_detection", b"_outline_detection", "_pivot", b"_pivot", "_repetition_penalty", b"_repetition_penalty", "_seed", b"_seed", "_target_prefix", b"_target_prefix", "_temperature", b"_temperature", "_timeout", b"_timeout", "_top_k", b"_top_k", "_top_p", b"_top_p", "checks", b"checks", "columns", b"columns", "do_sample", b"do_sample", "early_stopping", b"early_stopping", "encoding", b"encoding", "existing", b"existing", "file", b"file", "format", b"format", "glossary", b"glossary", "glossary_id", b"glossary_id", "ignore_tags", b"ignore_tags", "length_penalty", b"length_penalty", "max_new_tokens", b"max_new_tokens", "min_new_tokens", b"min_new_tokens", "model", b"model", "name", b"name", "never_stop_early", b"never_stop_early", "no_repeat_ngram_size", b"no_repeat_ngram_size", "non_splitting_tags", b"non_splitting_tags", "num_beams", b"num_beams", "num_return_sequences", b"num_return_sequences", "outline_detection", b"outline_detection", "pivot", b"pivot", "repetition_penalty", b"repetition_penalty", "seed", b"seed", "source", b"source", "split", b"split", "splitting_tags", b"splitting_tags", "target", b"target", "target_prefix", b"target_prefix", "temperature", b"temperature", "timeout", b"timeout", "top_k", b"top_k", "top_p", b"top_p", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample", "_early_stopping", b"_early_stopping", "_file", b"_file", "_length_penalty", b"_length_penalty", "_max_new_tokens", b"_max_new_tokens", "_min_new_tokens", b"_min_new_tokens", "_no_repeat_ngram_size", b"_no_repeat_ngram_size", "_num_beams", b"_num_beams", "_num_return_sequences", b"_num_return_sequences", "_outline_detection", b"_outline_detection", "_pivot", b"_pivot", "_repetition_penalty", b"_repetition_penalty", "_seed", b"_seed", "_target_prefix", b"_target_prefix", "_temperature", b"_temperature", "_timeout", b"_timeout", "_top_k", b"_top_k", "_top_p", b"_top_p", "attributes", b"attributes", "checks", b"checks", "columns", b"columns", "do_sample", b"do_sample", "early_stopping", b"early_stopping", "encoding", b"encoding", "existing", b"existing", "file", b"file", "format", b"format", "glossary", b"glossary", "glossary_id", b"glossary_id", "ignore_tags", b"ignore_tags", "length_penalty", b"length_penalty", "max_new_tokens", b"max_new_tokens", "min_new_tokens", b"min_new_tokens", "model", b"model", "name", b"name", "never_stop_early", b"never_stop_early", "no_repeat_ngram_size", b"no_repeat_ngram_size", "non_splitting_tags", b"non_splitting_tags", "num_beams", b"num_beams", "num_return_sequences", b"num_return_sequences", "outline_detection", b"outline_detection", "pivot", b"pivot", "repetition_penalty", b"repetition_penalty", "seed", b"seed", "source", b"source", "split", b"split", "splitting_tags", b"splitting_tags", "target", b"target", "target_prefix", b"target_prefix", "temperature", b"temperature", "timeout", b"timeout", "top_k", b"top_k", "top_p", b"top_p", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__do_sample: _TypeAlias = _typing.Literal["do_sample"]  # noqa: Y015
     _WhichOneofArgType__do_sample: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample"]  # noqa: Y015

@@ -41,6 +41,9 @@ def command(
     glossary: Annotated[str | None, typer.Option(help="A CSV or TSV file of terms, or a stored glossary's id.")] = None,
     columns: Annotated[str | None, typer.Option(help="The columns of a table to translate, with commas.")] = None,
     ignore_tags: Annotated[str | None, typer.Option(help="XML elements to leave alone, with commas.")] = None,
+    attributes: Annotated[
+        bool, typer.Option("--attributes", help="In HTML, also translate alt, title and the like, and set lang.")
+    ] = False,
     split: Annotated[Split, typer.Option(help="Use paragraphs for text with wrapped lines.")] = Split.sentences,
     checks: Annotated[Checks | None, typer.Option(help="For a translation that fails a check.")] = None,
     encoding: Annotated[str | None, typer.Option(help="If not UTF-8, UTF-16 or Windows-1252.")] = None,
@@ -59,7 +62,7 @@ def command(
     planned = jobs.plan(files or [jobs.STANDARD], targets, output, keep_existing)
     glossaries = {each: glossary and glossary_file.read(glossary, source, each) for each in targets}
     fields = {"source": source, "model": model, "num_beams": num_beams, "split": split.value}
-    fields |= {"checks": checks and checks.value}
+    fields |= {"checks": checks and checks.value, "attributes": attributes or None}
     options = runner.Options(
         fields | {"ignore_tags": ignore_tags and [tag.strip() for tag in ignore_tags.split(",")]},
         glossaries,

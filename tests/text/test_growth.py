@@ -86,6 +86,7 @@ def growth_of(server, send):
     "text", ["\ufdfa" * 999_000, "🇩🇪" * 100_000, "a" + "\u0301\u0316" * 400_000], ids=["ligature", "flags", "marks"]
 )
 def test_a_heavy_text_is_answered_or_refused_in_little_memory(server, text):
+    server.http.post("/detect", json={"q": "The detector is loaded once."})
     requests = {
         "/v1/translate": ({"text": text, "target": "de"}, 200),
         "/translate": ({"q": text, "target": "de"}, 200),

@@ -57,7 +57,8 @@ class Marked:
         for start, end, character in ranges:
             text += [self.text[done:start], character]
             written += self.written[done:start]
-            written.append("".join(self.written[start:end]))
+            span = self.written[start:end]
+            written.append(span if isinstance(span, str) else "".join(span))
             done = end
         return Marked("".join([*text, self.text[done:]]), [*written, *self.written[done:]]) if text else self
 

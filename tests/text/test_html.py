@@ -1,7 +1,13 @@
+import cProfile
+import pstats
+import random
 import re
 
 import html5lib
 import pytest
+import regex
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from seqserve.errors import TooLarge
 from seqserve.formats import FORMATS, Options
@@ -149,3 +155,54 @@ def test_a_translation_stays_inside_its_attribute(pipeline, page, value):
 def test_a_paragraph_past_a_limit_is_refused(page, most):
     with pytest.raises(TooLarge, match=most):
         list(FORMATS["html"].read(page, Options(attributes=True)))
+
+
+_WORDS = st.sampled_from(["red", "house", "Straße", "l'eau", "дом", "12,500.75", "10 000", "3:45", "2024", "किताब"])
+_ITEMS = st.lists(st.tuples(st.lists(_WORDS, min_size=1, max_size=3), st.integers(0, 2)), min_size=1, max_size=6)
+
+
+@settings(derandomize=True, max_examples=100, deadline=None, database=None)
+@given(items=_ITEMS, answer=st.lists(_WORDS, min_size=1, max_size=8), gap=st.sampled_from([" ", ", "]))
+def test_no_element_is_emptied_splits_a_word_or_number_or_is_glued(pipeline, items, answer, gap):
+    marked = ("<b>" * depth + " ".join(words) + "</b>" * depth for words, depth in items)
+    result = html(pipeline, f"so {', '.join(marked)} now", lambda source: f"Wort{gap}{gap.join(answer)}")
+    assert result.count("<b>") == result.count("</b>") == sum(depth for _, depth in items)
+    assert not re.search(r"<b>\W*</b>", result)
+    assert not regex.search(r"\w(</?b>)+\w|\d(</?b>)*[.,:](</?b>)+\d|\d(</?b>)+[.,:]\d|10(</?b>)* (<b>)+000", result)
+    assert not re.search("10(</b>)+ 000", result)
+
+
+def test_elements_that_outnumber_the_translations_words_are_translated_apart(pipeline):
+    model = {"steam ship": "Dampfschiff", "steam": "Dampf", "ship": "Schiff"}
+    assert html(pipeline, "<b>steam</b> <i>ship</i>", model) == "<b>Dampf</b> <i>Schiff</i>"
+
+
+@pytest.mark.parametrize("kept", ['<i class="icon"></i>', "<b>*</b>", "<b>→</b>"])
+def test_an_element_without_words_keeps_its_content_and_its_spaces(pipeline, kept):
+    assert html(pipeline, f"see {kept} here", str.upper) == f"SEE {kept} HERE"
+
+
+def test_escaped_tags_of_an_android_string_are_an_element(pipeline):
+    page = '<resources><string name="a">Read the &lt;b>history&lt;/b> of the year</string></resources>'
+    model = {"Read the history of the year": "Lire une histoire annuelle", "history": "histoire"}
+    assert "une &lt;b>histoire&lt;/b> annuelle" in pipeline.translate(page, model.__getitem__, format="android")
+
+
+def test_elements_that_touch_are_read_as_separate_words(pipeline):
+    assert pipeline.asked("Choose <b>File</b><b>Open</b> now", format="html")[0] == "Choose File Open now"
+
+
+def _calls(pipeline, page):
+    profile = cProfile.Profile()
+    assert profile.runcall(html, pipeline, page, str.upper).lower() == page
+    return pstats.Stats(profile).total_calls
+
+
+def test_the_work_does_not_grow_with_a_spans_written_size(pipeline):
+    page = "see <em>" + "red house " * 7 + '<img src="data:{}"> ' + "old man " * 6 + "goes home</em> now"
+    short = _calls(pipeline, page.format("ab"))
+    assert _calls(pipeline, page.format(random.Random(0).randbytes(500_000).hex())) < 1.2 * short
+
+
+def test_the_work_grows_no_faster_than_the_elements(pipeline):
+    assert _calls(pipeline, "<b>red</b> old " * 1000) < 12 * _calls(pipeline, "<b>red</b> old " * 100)

@@ -48,7 +48,7 @@ def pair_tags(marked: Marked) -> Marked:
     ranges: list[Range] = []
     for span in _SPAN.finditer(marked.text):
         at = span.start()
-        if not (tag := _PAIRED.fullmatch(marked.written[at])):
+        if not (tag := _PAIRED.fullmatch(marked.written[at].replace("&lt;", "<", 1).replace("&gt;", ">"))):
             continue
         if not tag[1]:
             opened.append((at, tag[2].lower()))

@@ -1,20 +1,31 @@
 """Putting a sentence's tags and white space into its translation, which the model made without seeing them.
 
-An element goes around the words that look most like its own text translated alone. Anything else goes between the
-words that look most like its old neighbours. A poor guess misplaces a tag, but never loses one or breaks the nesting.
+Elements go around the whole words that fit them best, chosen together. Anything else goes between the words that
+look most like its old neighbours. A poor guess misplaces a tag, but never loses one or breaks the nesting.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping
+from itertools import islice
 
 import regex
 
-from seqserve.text.marked import CLOSE, MARKS, OPEN, POINT, SPANS, UNSPACED, Marked
+from seqserve.text.likeness import Likeness
+from seqserve.text.marked import CLOSE, MARKS, OPEN, POINT, SPANS, Marked
 
-_WORD = regex.compile(rf"(?V1)[{UNSPACED}{SPANS}]|[\w--{UNSPACED}]+(?:(?:['’]|(?<=\d)[.,:](?=\d))[\w--{UNSPACED}]+)*")
 _LOOSE = regex.compile(rf"(?<= ){POINT}+ (?!\s)|[{MARKS}]|\s+")
 _PUNCTUATION_AT_END = regex.compile(rf"(?r)[^\w\s{SPANS}{MARKS}]*")
 _PUNCTUATION_AT_START = regex.compile(rf"[^\w\s{SPANS}{MARKS}]*")
+_UNMARKED = str.maketrans("", "", MARKS)
+_MOST_TRIES = 3000  # places that are weighed for one sentence's marks
+_FEWEST_TRIES = 27  # for one mark
+_BEAMS = 12
+_CROSSING = 0.5  # what it costs to swap two elements
+
+
+class _Crowded(Exception):
+    pass
 
 
 def has_marks(source: Marked) -> bool:
@@ -23,17 +34,25 @@ def has_marks(source: Marked) -> bool:
     return any(str(source[found.start() : found.end()]) != " " for found in _LOOSE.finditer(source.text))
 
 
-def place(source: Marked, target: Marked, phrases: Mapping[int, str]) -> str:
-    """`target` with the marks of `source`. `phrases` are elements' texts translated, by their start tags' positions."""
-    return _Placement(source, target, phrases).text()
+def place(source: Marked, target: Marked, phrases: Mapping[int, str]) -> str | None:
+    """`target` with the marks of `source`, or None if it has no words left for one of the elements.
+
+    `phrases` are elements' texts translated, by their start tags' positions.
+    """
+    try:
+        return _Placement(source, target, phrases).text()
+    except _Crowded:
+        return None
 
 
 class _Placement:
     def __init__(self, source: Marked, target: Marked, phrases: Mapping[int, str]) -> None:
         self._source, self._target, self._phrases = source, target, phrases
         self._elements = source.elements()
-        self._words = [word.span() for word in _WORD.finditer(target.text)] or [(0, len(target.text))]
-        self._grams = [_grams(str(target[start:end])) for start, end in self._words]
+        self._likeness = Likeness(source, target)
+        self._words = self._likeness.target.ranges
+        self._inside_words = {at for start, end in self._words for at in range(start + 1, end)}
+        self._tries = max(_FEWEST_TRIES, _MOST_TRIES // max(1, sum(map(source.text.count, OPEN + POINT + "\n"))))
         self._written = list(target.written)
         self._inserted: defaultdict[int, list[str]] = defaultdict(list)  # before each position of the target
 
@@ -42,96 +61,115 @@ class _Placement:
         written = enumerate([*self._written, ""])
         return "".join("".join(self._inserted.get(at, ())) + character for at, character in written)
 
+    def _marks(self, start: int, end: int) -> list[tuple[int, int]]:
+        """The outermost in source[start:end]: whole elements, other marks and white space."""
+        marks = []
+        while mark := _LOOSE.search(self._source.text, start, end):
+            start = self._elements.get(mark.start(), mark.end() - 1) + 1
+            if mark.start() in self._elements or str(self._source[mark.start() : start]) != " ":
+                marks.append((mark.start(), start))
+        return marks
+
     def _place(self, start: int, end: int, low: int, high: int) -> None:
         """Put the marks of source[start:end] into target[low:high], in the order that they will be written."""
-        elements, loose, done = [], [], start
-        for mark in _LOOSE.finditer(self._source.text, start, end):
-            if mark.start() < done:
-                continue
-            if mark.start() in self._elements:
-                elements.append(mark.start())
-                done = self._elements[mark.start()] + 1
-            elif str(self._source[mark.start() : mark.end()]) != " ":
-                loose.append(mark.span())
-
-        def expected(position: float) -> float:
-            return low + (high - low) * (position - start) / max(end - start, 1)
-
-        spots: list[tuple[int, int, int, int]] = []  # in the target, and in the source
-        for opening in sorted(elements, key=lambda opening: self._elements[opening] - opening):
-            closing = self._elements[opening]
-            spots.append(
-                (*self._window(opening, expected((opening + closing) / 2), low, high, spots), opening, closing)
-            )
+        marks, text = self._marks(start, end), self._source.text
+        runs = self._runs([mark for mark in marks if self._own(*mark)], _within(self._words, low, high))
+        spots = {mark: (self._words[run[0]][0], self._words[run[-1]][1]) for mark, run in runs.items()}
+        taken = {at for spot in spots.values() for at in range(*spot)}  # characters
+        inside = {at for left, right in spots.values() for at in range(left + 1, right)}  # positions
+        expected = {mark: low + (high - low) * (mark[0] - start) / (end - start) for mark in marks}
+        for mark in sorted(marks, key=runs.__contains__):
+            if mark[0] in self._elements and (bare := text[mark[0] : mark[1]].translate(_UNMARKED).strip()):
+                left, right = spots[mark] = (
+                    self._with_punctuation(bare, *spots[mark], low, high, taken)
+                    if mark in runs
+                    else self._literal(bare, expected[mark], low, high, taken)
+                )
+                taken.update(range(left, right))
+                inside.update(range(left + 1, right))
         earliest = low
-        for first, last in loose:
-            earliest = self._gap(first, last, expected(first), earliest, high, spots)
-            spots.append((earliest, earliest, first, last))
+        for mark in marks:
+            if mark not in spots:
+                earliest = self._gap(*mark, expected[mark], earliest, high, inside)
+                spots[mark] = earliest, earliest
 
-        for left, right, first, last in sorted(spots):
-            if first in self._elements:
+        for (left, right), (first, last) in sorted((spot, mark) for mark, spot in spots.items()):
+            if left < right:
                 self._inserted[left].append(self._source.written[first])
-                self._place(first + 1, last, left, right)
-                self._inserted[right].append(self._source.written[last])
-            else:
-                self._inserted[left].append(str(self._source[first:last]))
-                if self._source.text[first].isspace() and self._target.text[left : left + 1] == " ":
-                    self._written[left] = ""
+                self._place(first + 1, last - 1, left, right)
+                self._inserted[right].append(self._source.written[last - 1])
+                continue
+            self._inserted[left].append(str(self._source[first:last]))
+            if text[first].isspace() and self._target.text[left : left + 1] == " ":
+                self._written[left] = ""
+            elif text[first] == OPEN and text[first - 1 : first] == text[last : last + 1] == " " and left < high:
+                self._inserted[left].append(" ")  # an empty element, such as an icon, stands apart as it did
 
-    def _window(
-        self, opening: int, centre: float, low: int, high: int, taken: list[tuple[int, int, int, int]]
+    def _own(self, first: int, last: int) -> range:
+        """The source's words in an element."""
+        return _within(self._likeness.source.ranges, first, last)
+
+    def _needs(self, first: int, last: int) -> int:
+        """How many words it takes for no element in this one to be empty."""
+        count, opening = 0, None
+        for at in range(first, last):
+            if at in self._elements:
+                opening = at
+            elif opening is not None and self._elements[opening] == at:
+                count, opening = count + bool(self._own(opening, at)), None
+        return max(count, 1)
+
+    def _runs(self, elements: list[tuple[int, int]], free: range) -> dict[tuple[int, int], range]:
+        """Words for each element, by a beam search for the best sum."""
+        beams: list[tuple[float, int, tuple[range, ...]]] = [(0, 0, ())]  # a score, the words taken as bits, the runs
+        for element in elements:
+            phrase, least = self._phrases.get(element[0]), self._needs(*element)
+            ranked = self._likeness.ranked(self._own(*element), phrase, free, least, self._tries)
+            options = [(score, (1 << run.stop) - (1 << run.start), run) for score, run in ranked]
+            longer = [
+                (total + score - _CROSSING * bool(taken >> run.start), taken | bits, (*runs, run))
+                for total, taken, runs in beams
+                for score, bits, run in islice((each for each in options if not each[1] & taken), _BEAMS)
+            ]
+            if not (beams := sorted(longer, key=lambda beam: -beam[0])[:_BEAMS]):
+                raise _Crowded
+        return dict(zip(elements, beams[0][2], strict=True))
+
+    def _with_punctuation(
+        self, bare: str, left: int, right: int, low: int, high: int, taken: set[int]
     ) -> tuple[int, int]:
-        inner = self._source[opening + 1 : self._elements[opening]]
-        own = [str(inner[word.start() : word.end()]) for word in _WORD.finditer(inner.text)]
-        spans = [written for character, written in zip(inner.text, inner.written, strict=True) if character in SPANS]
-        translated = [*_WORD.findall(self._phrases[opening]), *spans] if opening in self._phrases else own
-        wanted = [set[str]().union(*map(_grams, words)) for words in (own, translated)]
-        free = {
-            index
-            for index, (left, right) in enumerate(self._words)
-            if low <= left and right <= high and not any(left < spot[1] and spot[0] < right for spot in taken)
-        }
-        best: tuple[float, int, int] | None = None
-        for first in sorted(free) if own else ():
-            grams: set[str] = set()
-            for last in range(first, first + max(len(own), len(translated)) + 2):
-                left = self._words[first][0]
-                if last not in free or any(left < spot[0] < self._words[last][1] for spot in taken):
-                    break
-                right = self._words[last][1]
-                grams |= self._grams[last]
-                score = max(2 * len(grams & other) / (len(grams) + len(other)) for other in wanted)
-                score -= 0.4 * abs((left + right) / 2 - centre) / len(self._target.text)
-                score -= 0.1 * abs(last + 1 - first - len(own)) / len(own)
-                best = max(best, (score, left, right)) if best else (score, left, right)
-        if best is None:
-            at = self._gap(opening, self._elements[opening] + 1, centre, low, high, taken)
-            return at, at
-        _, left, right = best
-        # Punctuation is inside the element if it was in the source.
-        bare = inner.text.strip(MARKS + " ")
-        floor = max([low, left - _length(_PUNCTUATION_AT_START, bare), *(spot[1] for spot in taken if spot[1] <= left)])
-        ceiling = min(
-            [high, right + _length(_PUNCTUATION_AT_END, bare), *(spot[0] for spot in taken if spot[0] >= right)]
-        )
+        """Punctuation is inside the element if it was in the source."""
         text = self._target.text
-        return left - _length(_PUNCTUATION_AT_END, text[floor:left]), right + _length(
-            _PUNCTUATION_AT_START, text[right:ceiling]
-        )
+        for _ in range(_length(_PUNCTUATION_AT_START, bare)):
+            left -= left > low and left - 1 not in taken and bool(_length(_PUNCTUATION_AT_START, text[left - 1]))
+        for _ in range(_length(_PUNCTUATION_AT_END, bare)):
+            right += right < high and right not in taken and bool(_length(_PUNCTUATION_AT_START, text[right]))
+        return left, right
 
-    def _gap(
-        self, first: int, last: int, expected: float, low: int, high: int, taken: list[tuple[int, int, int, int]]
-    ) -> int:
+    def _literal(self, bare: str, expected: float, low: int, high: int, taken: set[int]) -> tuple[int, int]:
+        """For an element without words, such as an asterisk."""
+        found = (at for at in range(low, high) if self._target.text.startswith(bare, at, high))
+        free = [at for at in found if at not in self._inside_words and taken.isdisjoint(range(at, at + len(bare)))]
+        if not free:
+            raise _Crowded
+        left = min(free, key=lambda at: abs(at - expected))
+        return left, left + len(bare)
+
+    def _gap(self, first: int, last: int, expected: float, low: int, high: int, inside: set[int]) -> int:
         """The best position from `low` to `high`, outside other elements, for source[first:last]."""
         source, target = self._source, self._target
+        middle, reach = max(low, round(expected)), min(4 * self._tries, 400)
+        start, end = max(low, middle - reach), min(high, middle + reach)
+        spaces = [at for at in range(start, end) if target.text[at] == " "]
         if source.text[first].isspace():
-            positions = [at for at in range(low, high) if target.text[at] == " "]
-            positions = [at for at in positions if self._written[at]] or positions
+            positions = [at for at in spaces if self._written[at]] or spaces
         else:
-            leads = source.text[first] == OPEN or (source.text[first] != CLOSE and source.text[:first][-1:].isspace())
-            ends = (word[0 if leads else 1] for word in self._words)
+            leads = source.text[first] == OPEN or (
+                source.text[first] != CLOSE and source.text[first - 1 : first].isspace()
+            )
+            ends = [self._words[index][0 if leads else 1] for index in _within(self._words, start - 30, end + 30)]
             positions = [at for at in (*ends, len(target.text)) if low <= at <= high]
-            positions += [at for at in range(low + 1, high) if not leads and target.text[at] == " "]
+            positions += [at for at in spaces if not leads and at > low and at not in self._inside_words]
         before, after = _neighbours(source, first, last)
 
         def score(at: int) -> float:
@@ -139,18 +177,17 @@ class _Placement:
             likeness = (left == before) + (right == after) + (left[-1:] == before[-1:] and not left[-1:].isalnum())
             return 0.3 * likeness - abs(at - expected) / len(target.text)
 
-        outside = (at for at in positions if not any(spot[0] < at < spot[1] for spot in taken))
-        return max(outside, key=score, default=high)
+        return max((at for at in positions if at not in inside), key=score, default=high)
+
+
+def _within(words: list[tuple[int, int]], start: int, end: int) -> range:
+    """The words that begin in a range of characters."""
+    return range(bisect_left(words, (start,)), bisect_left(words, (end,)))
 
 
 def _neighbours(marked: Marked, first: int, last: int) -> tuple[str, str]:
     before, after = marked.text[max(0, first - 30) : first].split(), marked.text[last : last + 30].split()
     return before[-1].strip(MARKS) if before else "", after[0].strip(MARKS) if after else ""
-
-
-def _grams(word: str) -> set[str]:
-    padded = f" {word.casefold()} "
-    return {padded[start : start + 3] for start in range(len(padded) - 1)}
 
 
 def _length(pattern: "regex.Pattern[str]", text: str) -> int:

@@ -6,13 +6,14 @@ another style of stand-in, and then the words around the spans. What comes throu
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import regex
 
 from seqserve.text import mends, placement, sentences, standins, steps
 from seqserve.text.checks import Checker
 from seqserve.text.faults import Fault
-from seqserve.text.marked import ACCELERATOR, LINE_BREAKS, MARKS, MESSAGE, SPAN, SPANS, UNKNOWN, Marked
+from seqserve.text.marked import ACCELERATOR, CLOSE, LINE_BREAKS, MARKS, MESSAGE, OPEN, SPAN, SPANS, UNKNOWN, Marked
 from seqserve.text.repairs import Repair
 from seqserve.text.spans import Protector
 from seqserve.text.steps import Output, Steps
@@ -21,8 +22,11 @@ from seqserve.text.units import Syntax
 _PROSE = regex.compile(r"\p{L}\P{L}*+\p{L}|\p{Lo}")
 _HAS_WORDS = regex.compile(rf"[{UNKNOWN}{MESSAGE}]|{_PROSE.pattern}")
 _SPAN = regex.compile(f"[{SPANS}]+")
+_TAG = regex.compile(f"[{OPEN}{CLOSE}]+")
+_TOUCHING = regex.compile(rf"\p{{Ll}}{CLOSE}++(?={OPEN}++\p{{Lu}})")
 NOT_READ = str.maketrans(SPANS, " " * len(SPANS), MARKS + ACCELERATOR)
 _WRAP = regex.compile(rf"(?<!\s)[^\S{LINE_BREAKS}]*+[{LINE_BREAKS}]\s*+")
+_TRIMMED = regex.compile(r"(?s)[^\s,;:.](?:.*\S)?")
 _FRAGMENT = regex.compile(r"(?s)[¿¡]?\w(?:.*[\w.!?])?")
 
 
@@ -84,6 +88,8 @@ def _translate(given: Marked, style: Style) -> Steps:
     source, put_accelerator = mends.take_accelerator(style.syntax.prepare(given))
     if style.unwraps:
         source = Marked.join(_unwrapped(source))
+    if OPEN in source.text:
+        source = _apart(source)
     has_marks = placement.has_marks(source)
     elements = source.elements().items() if has_marks else ()
     inner = {start: style.protector.readable(source.text[start:end].translate(NOT_READ)) for start, end in elements}
@@ -117,7 +123,10 @@ def _translate(given: Marked, style: Style) -> Steps:
                 candidate = checker.target.upper(candidate)
             if candidate and (target := masked.restore(candidate, write, style.protector.unknown)):
                 target = put_accelerator(target)
-                results.append(placement.place(source, target, phrases) if has_marks else str(target))
+                placed = placement.place(source, target, phrases) if has_marks else str(target)
+                if placed is None and not results:
+                    return (yield from _around(style.syntax.prepare(given), style, _TAG))
+                results.append(placed or results[0])
             elif results:
                 results.append(results[0])
             else:
@@ -141,6 +150,12 @@ def _attempts(source: Marked, style: Style) -> Iterator[standins.Masked]:
         yield from (standins.Masked(source, stand_in) for stand_in in style.stand_ins)
 
 
+def _apart(source: Marked) -> Marked:
+    """With a space in <a>File</a><a>Open</a>, which a model would otherwise read as one word."""
+    edges = pairwise([0, *(found.end() for found in _TOUCHING.finditer(source.text)), len(source.text)])
+    return Marked.join(part for start, end in edges for part in (Marked.of(" " * bool(start)), source[start:end]))
+
+
 def _unwrapped(source: Marked) -> Iterator[Marked]:
     done = 0
     for wrap in _WRAP.finditer(source.text):
@@ -161,14 +176,14 @@ def _with_messages(source: Marked, style: Style, faults: set[Fault]) -> Generato
     return type(source)(source.text.replace(MESSAGE, SPAN), written)
 
 
-def _around(source: Marked, style: Style) -> Steps:
-    if not _SPAN.search(source.text):  # nothing is left of what the model wrote
+def _around(source: Marked, style: Style, kept: "regex.Pattern[str]" = _SPAN) -> Steps:
+    if not kept.search(source.text):  # nothing is left of what the model wrote
         return Output([str(source)], frozenset([Fault.EMPTY]))
     pieces: list[str | Marked] = []
     done = 0
-    for start, end in [*(span.span() for span in _SPAN.finditer(source.text)), (len(source.text),) * 2]:
+    for start, end in [*(span.span() for span in kept.finditer(source.text)), (len(source.text),) * 2]:
         fragment = source[done:start]
-        words = _FRAGMENT.search(fragment.text)
+        words = (_FRAGMENT if kept is _SPAN else _TRIMMED).search(fragment.text)
         pieces += [*parts(fragment, *(words.span() if words else (0, 0)), Fragment), str(source[start:end])]
         done = end
     return (yield from _together(pieces, style))

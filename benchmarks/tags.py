@@ -20,9 +20,9 @@ from sacrebleu.metrics.chrf import CHRF
 
 import seqserve
 from benchmarks import harness
-from seqserve.text import placement
-from seqserve.text.likeness import WORD
 from seqserve.text.marked import Marked
+from seqserve.text.splitting import placement
+from seqserve.text.splitting.likeness import WORD
 
 Call = tuple[Marked, Marked, Mapping[int, str]]
 _CHRF = CHRF()

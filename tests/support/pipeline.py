@@ -2,13 +2,13 @@
 
 from seqserve.formats import FORMATS, Options
 from seqserve.store.manifest import Manifest
-from seqserve.text import locales
-from seqserve.text.checks import Checker
+from seqserve.text.checking import locales
+from seqserve.text.checking.checks import Checker
 from seqserve.text.document import Document
 from seqserve.text.draft import Draft
 from seqserve.text.glossary import Terms
 from seqserve.text.languages import Pairs
-from seqserve.text.splitter import Splitter
+from seqserve.text.splitting.splitter import Splitter
 from seqserve.text.steps import Output
 from seqserve.text.tokenizers import Tokenizer
 from seqserve.text.units import Unit

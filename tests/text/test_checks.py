@@ -2,7 +2,7 @@
 
 import pytest
 
-from seqserve.text.faults import Fault, flags
+from seqserve.text.checking.faults import Fault, flags
 from seqserve.text.marked import UNKNOWN
 from seqserve.text.steps import Beams, Output
 

@@ -2,9 +2,9 @@
 
 import pytest
 
+from seqserve.text.checking.faults import Fault
 from seqserve.text.document import Document
-from seqserve.text.faults import Fault
-from seqserve.text.sentences import sentences
+from seqserve.text.splitting.sentences import sentences
 from seqserve.text.steps import Output
 
 

@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from benchmarks import growth
-from seqserve.text import blocks
-from seqserve.text.spans import Protector
+from seqserve.text.splitting import blocks
+from seqserve.text.splitting.spans import Protector
 from tests.support.checkpoints import t5_small
 from tests.support.server import wait_for
 

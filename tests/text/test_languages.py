@@ -6,7 +6,8 @@ from transformers.models.mbart50.tokenization_mbart50 import FAIRSEQ_LANGUAGE_CO
 from transformers.models.nllb.tokenization_nllb import FAIRSEQ_LANGUAGE_CODES as NLLB
 
 from seqserve.store.manifest import Languages, LanguageTokens, Manifest
-from seqserve.text import languages, locales
+from seqserve.text import languages
+from seqserve.text.checking import locales
 from seqserve.text.languages import Pairs
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from seqserve.store.manifest import Manifest, TokenizerFiles
-from seqserve.text.faults import Fault
+from seqserve.text.checking.faults import Fault
 from seqserve.text.marked import UNKNOWN
 from tests.support.checkpoints import exported
 from tests.support.pipeline import Pipeline

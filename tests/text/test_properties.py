@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from seqserve.text.faults import Fault
+from seqserve.text.checking.faults import Fault
 from seqserve.text.steps import Output
 
 seeded = settings(max_examples=120, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))

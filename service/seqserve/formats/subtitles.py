@@ -9,8 +9,9 @@ import regex
 
 from seqserve.formats import markup, messages, rewrapping
 from seqserve.formats.base import NEWLINE, Entry, Format, Options, Parts, broken, limit
-from seqserve.text import languages, sentences
+from seqserve.text import languages
 from seqserve.text.marked import CLOSE, OPEN, POINT, SPAN, Marked
+from seqserve.text.splitting import sentences
 from seqserve.text.units import PLAIN
 
 _TIME = r"(?:(\d{1,4}):)?(\d{1,2}):(\d{1,2})(?:[,.:](\d{1,3}))?"

@@ -13,8 +13,8 @@ from seqserve.contracts.settings import Settings
 from seqserve.errors import InvalidRequest, NotFound, Unavailable
 from seqserve.inference import decoding, descriptions
 from seqserve.inference.model import GeneratingListing, GeneratingModel, Kind, Listing
-from seqserve.inference.routing import Router
-from seqserve.inference.ties import Ties
+from seqserve.inference.translating.routing import Router
+from seqserve.inference.translating.ties import Ties
 from seqserve.telemetry import metrics, system
 
 L = TypeVar("L", bound=Listing)

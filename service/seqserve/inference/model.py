@@ -9,7 +9,7 @@ from seqserve.errors import ModelError
 from seqserve.store.config import ModelConfig
 from seqserve.store.manifest import Languages, Manifest
 from seqserve.text.languages import Pairs
-from seqserve.text.splitter import Splitter
+from seqserve.text.splitting.splitter import Splitter
 from seqserve.text.tokenizers import Tokenizer
 
 Kind = Literal["generating", "speech", "tensor"]

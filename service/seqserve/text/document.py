@@ -7,7 +7,7 @@ from io import StringIO
 import regex
 
 from seqserve.contracts.schema import FlaggedSpan
-from seqserve.text.faults import Fault, flags
+from seqserve.text.checking.faults import Fault, flags
 from seqserve.text.marked import UNSPACED
 from seqserve.text.steps import Output
 

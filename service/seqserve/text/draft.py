@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from seqserve.text import segment, steps
-from seqserve.text.checks import Checker
+from seqserve.text.checking.checks import Checker
+from seqserve.text.checking.faults import Fault
 from seqserve.text.document import Document, Place
-from seqserve.text.faults import Fault
 from seqserve.text.languages import Pair
 from seqserve.text.marked import Marked
 from seqserve.text.segment import Style
-from seqserve.text.splitter import Splitter
+from seqserve.text.splitting.splitter import Splitter
 from seqserve.text.steps import Output, Steps
 from seqserve.text.units import Unit
 

@@ -10,12 +10,13 @@ from itertools import pairwise
 
 import regex
 
-from seqserve.text import mends, placement, sentences, standins, steps
-from seqserve.text.checks import Checker
-from seqserve.text.faults import Fault
+from seqserve.text import steps
+from seqserve.text.checking.checks import Checker
+from seqserve.text.checking.faults import Fault
+from seqserve.text.checking.repairs import Repair
 from seqserve.text.marked import ACCELERATOR, CLOSE, LINE_BREAKS, MARKS, MESSAGE, OPEN, SPAN, SPANS, UNKNOWN, Marked
-from seqserve.text.repairs import Repair
-from seqserve.text.spans import Protector
+from seqserve.text.splitting import mends, placement, sentences, standins
+from seqserve.text.splitting.spans import Protector
 from seqserve.text.steps import Output, Steps
 from seqserve.text.units import Syntax
 

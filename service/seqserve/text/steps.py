@@ -4,7 +4,7 @@ from collections.abc import Generator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
-from seqserve.text.faults import Fault
+from seqserve.text.checking.faults import Fault
 
 
 class Output(NamedTuple):

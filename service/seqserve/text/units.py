@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from seqserve.text import mends
 from seqserve.text.marked import Marked
+from seqserve.text.splitting import mends
 
 
 class Syntax:

@@ -11,8 +11,8 @@ from itertools import islice
 
 import regex
 
-from seqserve.text.likeness import Likeness
 from seqserve.text.marked import CLOSE, MARKS, OPEN, POINT, SPANS, Marked
+from seqserve.text.splitting.likeness import Likeness
 
 _LOOSE = regex.compile(rf"(?<= ){POINT}+ (?!\s)|[{MARKS}]|\s+")
 _PUNCTUATION_AT_END = regex.compile(rf"(?r)[^\w\s{SPANS}{MARKS}]*")

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from seqserve.text import amounts, detection, glossary
+from seqserve.text import detection, glossary
+from seqserve.text.checking import amounts
+from seqserve.text.checking.faults import Edit, Fault
+from seqserve.text.checking.lexicon import Lexicon
+from seqserve.text.checking.locales import Locale
 from seqserve.text.detection import WORD
-from seqserve.text.faults import Edit, Fault
 from seqserve.text.glossary import Term, Terms
-from seqserve.text.lexicon import Lexicon
-from seqserve.text.locales import Locale
 from seqserve.text.marked import UNKNOWN
 
 Mode = Literal["repair", "warn", "off"]

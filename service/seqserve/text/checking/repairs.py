@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import regex
 
-from seqserve.text import sentences, steps
-from seqserve.text.checks import Checker, Review
-from seqserve.text.faults import Edit, Fault, edited
+from seqserve.text import steps
+from seqserve.text.checking.checks import Checker, Review
+from seqserve.text.checking.faults import Edit, Fault, edited
 from seqserve.text.marked import UNKNOWN
-from seqserve.text.standins import Masked
+from seqserve.text.splitting import sentences
+from seqserve.text.splitting.standins import Masked
 from seqserve.text.steps import Beams, Output
 
 Attempts = Generator[list[str], list[Output], list[Output]]

@@ -5,10 +5,10 @@ from decimal import Decimal
 
 import regex
 
-from seqserve.text import quantities
-from seqserve.text.faults import Edit, Fault
-from seqserve.text.locales import CURRENCY, Locale
-from seqserve.text.quantities import Quantity
+from seqserve.text.checking import quantities
+from seqserve.text.checking.faults import Edit, Fault
+from seqserve.text.checking.locales import CURRENCY, Locale
+from seqserve.text.checking.quantities import Quantity
 
 _DASH = regex.compile(r"(?r)[-−–]\s?\p{Sc}?")
 _SIGN = regex.compile(r"\p{Sc}")

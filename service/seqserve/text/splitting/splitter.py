@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from functools import lru_cache, partial
 
-from seqserve.text import blocks, icu, mends, segment, sentences, standins
-from seqserve.text.checks import Checker
+from seqserve.text import segment
+from seqserve.text.checking.checks import Checker
+from seqserve.text.checking.letters import Letters
+from seqserve.text.checking.lexicon import Lexicon
 from seqserve.text.languages import Pair, parse
-from seqserve.text.letters import Letters
-from seqserve.text.lexicon import Lexicon
 from seqserve.text.marked import MARKS, SPANS, UNKNOWN, Marked
 from seqserve.text.segment import Style
-from seqserve.text.spans import Protector
+from seqserve.text.splitting import blocks, icu, mends, sentences, standins
+from seqserve.text.splitting.spans import Protector
 from seqserve.text.tokenizers import Tokenizer
 from seqserve.text.units import Syntax
 

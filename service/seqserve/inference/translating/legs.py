@@ -6,10 +6,10 @@ from seqserve.contracts.messages import Generated, GenerateJob
 from seqserve.contracts.schema import TranslateRequest
 from seqserve.inference.decoding import Decoding
 from seqserve.inference.model import GeneratingModel
-from seqserve.inference.routing import Route
 from seqserve.inference.run import Run
-from seqserve.text import locales
-from seqserve.text.faults import Fault
+from seqserve.inference.translating.routing import Direction
+from seqserve.text.checking import locales
+from seqserve.text.checking.faults import Fault
 from seqserve.text.languages import Pair
 from seqserve.text.marked import UNKNOWN
 from seqserve.text.steps import Output
@@ -34,12 +34,12 @@ class Leg:
         self._decoding = Decoding(request, model, max_beams, translating=True)
         self.ranks = self._decoding.search.num_return_sequences
 
-    def pair(self, route: Route) -> Pair:
+    def pair(self, route: Direction) -> Pair:
         """The leased version's own."""
         source = route.source if self._is_first else route.via
         return self.model.pairs.require(source, self.target if self._is_last else route.via)
 
-    def job(self, text: str, route: Route, wants_beams: bool, is_opening: bool) -> tuple[GenerateJob, bool]:
+    def job(self, text: str, route: Direction, wants_beams: bool, is_opening: bool) -> tuple[GenerateJob, bool]:
         """With whether the text had to be cut: a segment fits, but another model's translation of it may not."""
         pair, tokenizer = self.pair(route), self.model.tokenizer
         is_cut, limit = False, self.model.manifest.max_source_tokens
@@ -52,7 +52,7 @@ class Leg:
             job.search = replace(job.search, num_beams=beams, num_return_sequences=beams, do_sample=False)
         return job, is_cut
 
-    def output(self, answer: Generated, route: Route) -> Output:
+    def output(self, answer: Generated, route: Direction) -> Output:
         texts = [self.model.tokenizer.decode_marked(hypothesis.tokens) for hypothesis in answer.hypotheses]
         if self._completes and any(UNKNOWN in text for text in texts):
             locale = locales.of(self.pair(route).target)

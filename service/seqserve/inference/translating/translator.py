@@ -12,13 +12,13 @@ from seqserve.contracts.messages import Generated
 from seqserve.contracts.schema import Delta, Flag, TranslateRequest, Translation
 from seqserve.inference import slices
 from seqserve.inference.call import Call
-from seqserve.inference.legs import Leg
-from seqserve.inference.routing import Route
-from seqserve.text import faults, locales
-from seqserve.text.checks import Checker
+from seqserve.inference.translating.legs import Leg
+from seqserve.inference.translating.routing import Direction
+from seqserve.text.checking import faults, locales
+from seqserve.text.checking.checks import Checker
+from seqserve.text.checking.faults import Fault
 from seqserve.text.document import Document
 from seqserve.text.draft import Draft, Segment
-from seqserve.text.faults import Fault
 from seqserve.text.glossary import Terms
 from seqserve.text.languages import parse
 from seqserve.text.steps import Beams, Output
@@ -38,7 +38,7 @@ _UNREADABLE = "The model cannot read this text's script, and left it as it is; c
 class Text:
     index: int
     parts: Iterable[str | Unit]
-    route: Route
+    route: Direction
     found: str | None  # its language, where that is not the route's source
     terms: Terms | None = None
     notes: dict[Flag, str] = field(default_factory=dict)  # warnings about the whole of it

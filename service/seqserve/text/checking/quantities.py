@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import regex
 
-from seqserve.text import locales
-from seqserve.text.locales import CURRENCY, Locale, Scale
+from seqserve.text.checking import locales
+from seqserve.text.checking.locales import CURRENCY, Locale, Scale
 
 T = TypeVar("T")
 

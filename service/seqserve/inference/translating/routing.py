@@ -14,7 +14,7 @@ _ODDS = 20  # and against the likeliest of those
 _LONGEST_CODE = 40  # longer than any real one
 
 
-class Route(NamedTuple):
+class Direction(NamedTuple):
     """One model; or two, the first into `via` and the second out of it."""
 
     models: tuple[GeneratingListing, ...]
@@ -54,7 +54,7 @@ class Router:
     def without_pivots(self) -> "Router":
         return Router(self._models, self.stated, self._target, pivots=False)
 
-    def choose(self, sample: str) -> tuple[Route, str | None]:
+    def choose(self, sample: str) -> tuple[Direction, str | None]:
         """The route for a text; and its language where that is plainly another, such as the target's.
 
         Unless the source is stated, the detector must be loaded.
@@ -76,12 +76,12 @@ class Router:
         words = detection.words(sample[: detection.SAMPLE])
         return detection.is_plainly(parse(source).language, words, parse(self._target).language)
 
-    def _route(self, source: str) -> Route | None:
+    def _route(self, source: str) -> Direction | None:
         if model := self._model(source, self._target):
-            return Route((model,), source)
+            return Direction((model,), source)
         for via in self._vias if parse(source).language != parse(self._target).language else ():
             if (first := self._model(source, via)) and (second := self._model(via, self._target)):
-                return Route((first, second), source, via)
+                return Direction((first, second), source, via)
         return None
 
     def _model(self, source: str, target: str) -> GeneratingListing | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from seqserve.contracts.lookup import listed
 from seqserve.inference.model import GeneratingListing
-from seqserve.inference.routing import rank
+from seqserve.inference.translating.routing import rank
 from seqserve.telemetry import logs
 from seqserve.text import languages
 

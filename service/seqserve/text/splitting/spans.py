@@ -6,9 +6,9 @@ from functools import lru_cache
 
 import regex
 
-from seqserve.text import mends
-from seqserve.text.lexicon import Lexicon
+from seqserve.text.checking.lexicon import Lexicon
 from seqserve.text.marked import ACCELERATOR, CLOSE, EMOJI, MARKS, OPEN, POINT, SPAN, SPANS, UNKNOWN, UNSPACED, Marked
+from seqserve.text.splitting import mends
 from seqserve.text.tokenizers import Tokenizer
 
 # Each pattern is anchored or bounded, so that a search takes linear time on any text.

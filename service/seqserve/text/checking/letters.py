@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 import regex
 
 from seqserve.text import detection
-from seqserve.text.locales import Locale
+from seqserve.text.checking.locales import Locale
 from seqserve.text.marked import UNKNOWN
 from seqserve.text.tokenizers import Tokenizer
 

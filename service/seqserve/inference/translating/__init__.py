@@ -1,0 +1,1 @@
+"""The parts of `translate`: choosing models, and driving texts through them."""

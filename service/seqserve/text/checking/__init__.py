@@ -1,0 +1,1 @@
+"""Comparing a translation with its source, and repairing it."""

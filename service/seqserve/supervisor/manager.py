@@ -255,7 +255,7 @@ class SessionManager:
     def _for_backlog(self, session: Session) -> int:
         """An on-demand model gains a worker at a time while its requests queue and a core is free."""
         busy = sum(bool(each.busy_since) for other in self.memory.residents for each in other.processes)
-        if session.queue.depth and len(session.dispatcher.workers) == session.size:
+        if session.queue.depth and sum(bool(each.tasks) for each in session.dispatcher.workers) == session.size:
             return session.size + ((busy + 1) * session.load.threads <= self._budget.cores)
         return session.size if session.queue.is_used or time.monotonic() - session.queue.last_used < _CALM else 1
 

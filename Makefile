@@ -13,7 +13,7 @@ PIP_SETTINGS = $$($(BIN)/python -m pip config list | LC_ALL=C sort -r | sed -n \
 	-e '/^[^=]*\.find-links=/{s/^[^=]*/UV_FIND_LINKS/;s/ /,/g;p;}')
 INSTALL = set -a; eval "$(PIP_SETTINGS)"; $(BIN)/uv pip install --quiet --system-certs
 
-run: .venv/cpu.installed
+run: .venv/cpu,audio.installed
 	$(BIN)/seqserve serve --model google-t5/t5-small
 
 install: .venv/cpu,dev.installed .venv/optimum

@@ -15,7 +15,6 @@ from seqserve.errors import ModelError
 from seqserve.families.optimum import describe
 from seqserve.runtimes import open_graph
 from seqserve.runtimes.options import RuntimeOptions
-from seqserve.store.manifest import Manifest
 from seqserve.text.tokenizers import Tokenizer
 from seqserve.worker.loading import load
 from tests.export.compare import CAP, their_log_probs, their_tokens
@@ -90,7 +89,8 @@ def test_only_the_graphs_needed_are_opened(tmp_path):
 
 def test_a_whole_export_under_onnx_finds_its_tokenizer(tmp_path):
     copy(tmp_path / "onnx", "marian")
-    manifest = Manifest.model_validate(loaded(tmp_path)[1].manifest)
+    manifest = describe(tmp_path)[0]
+    loaded(tmp_path)
     assert Tokenizer(tmp_path, manifest).source(SENTENCES[0]) == reference("marian")[1](SENTENCES[0]).input_ids
 
 

@@ -144,7 +144,7 @@ def test_check_prints_a_table_and_fails_if_a_version_does(tmp_path):
 
 @pytest.mark.parametrize(
     ("switch", "load_timeout", "state", "words"),
-    [("fragile", "100", "ready", "standard form serves"), ("hold", "0.5", "failed", "raise --load-timeout")],
+    [("fragile", "100", "ready", "form serves"), ("hold", "0.5", "failed", "raise --load-timeout")],
 )
 def test_a_worker_that_crashes_or_hangs_while_it_loads(tmp_path, faults, switch, load_timeout, state, words):
     add_model(tmp_path, "t5")

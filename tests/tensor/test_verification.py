@@ -10,6 +10,8 @@ from onnx.reference import ReferenceEvaluator
 
 from seqserve.contracts.messages import GenerateJob, Search
 from seqserve.errors import ModelError
+from seqserve.store.registry import scan
+from tests.serving.support import put
 from tests.support.checkpoints import add_model, exported
 from tests.support.engine import answers, engine
 from tests.tensor.models import MISCOMPILED, onnx_model, predict, started, version_folder
@@ -112,7 +114,7 @@ def test_after_crashes_a_tensor_model_loses_its_optimiser_and_then_its_probes(tm
 
 @pytest.mark.parametrize(
     ("file", "message"),
-    [("model.onnx", "cannot load model.onnx"), ("model.pt", "torch.jit.save"), ("cnn.onnx", "rename cnn.onnx")],
+    [("model.onnx", "cannot load model.onnx"), ("model.pt", "torch.jit.save")],
 )
 def test_an_unusable_file_fails_the_load_with_its_cause(tmp_path, file, message):
     (version_folder(tmp_path, {}) / file).write_bytes(b"half a download")
@@ -120,15 +122,26 @@ def test_an_unusable_file_fails_the_load_with_its_cause(tmp_path, file, message)
         started(tmp_path / "1")
 
 
-def test_an_export_serves_fused_at_the_highest_level():
-    _, loaded = started(exported())
+def test_a_file_of_another_name_is_found_in_the_store_and_starts_no_worker(tmp_path):
+    put(tmp_path, "model", 1, b"", "cnn.onnx")
+    assert "rename cnn.onnx" in scan(tmp_path)["model"].versions[1].error
+
+
+def on_stock_operators(store):
+    folder = add_model(store)
+    (folder.parent / "model.yaml").write_text("operators: stock")
+    return folder
+
+
+def test_an_export_serves_fused_at_the_highest_level(tmp_path):
+    _, loaded = started(on_stock_operators(tmp_path))
     assert (loaded.verified.form, loaded.verified.optimization, loaded.warnings) == ("fused", "all", [])
     assert "stored probes" in loaded.verified.reason
 
 
 @pytest.mark.parametrize("fault", ["wrong numbers", "does not load", "crashes"])
 def test_the_standard_form_serves_where_the_fused_one_fails(tmp_path, fault):
-    folder = add_model(tmp_path)
+    folder = on_stock_operators(tmp_path) if fault == "crashes" else add_model(tmp_path)
     step = folder / "step.fused.onnx"
     if fault == "wrong numbers":
         model = onnx.load(step, load_external_data=False)
@@ -150,7 +163,7 @@ def test_spare_threads_may_come_and_go_at_any_step_and_change_no_bit(precision):
     switching, _ = started(exported(precision=precision), spare_threads=2)
     switching.add(job)
     found = [answer for number in range(12) for answer in switching.step(alone=number % 3 == 0).answers]
-    assert found == [answers(engine(exported(precision=precision)), [job])[0]]
+    assert found == [answers(started(exported(precision=precision))[0], [job])[0]]
 
 
 def test_an_export_with_damaged_weights_fails_the_load(tmp_path):

@@ -152,5 +152,5 @@ def test_a_narrow_job_overtakes_wide_ones_that_wait_for_memory_and_steps_more_of
     while not (report := running.step()).answers:
         sizes.append(report.batch_size)
     assert report.answers[0].id == 9
-    assert 3 <= sizes.count(16) <= 10
+    assert 2 <= sizes.count(16) <= 10
     assert answers(running).keys() == {0, 1, 2, 3}

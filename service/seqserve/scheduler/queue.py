@@ -9,10 +9,11 @@ from itertools import islice
 from operator import attrgetter
 
 from seqserve.contracts.backend import LeaseRequest, Receiver, VersionLost, VersionSnapshot
-from seqserve.contracts.messages import Job, PredictJob
+from seqserve.contracts.messages import GenerateJob, Job, PredictJob
 from seqserve.errors import DeadlineExceeded, Overloaded, SeqserveError
 
 _LARGE_REQUESTS = 32  # as many large requests fill the queue
+_FEW_JOBS = 8
 _rows = attrgetter("rows")
 
 
@@ -26,6 +27,7 @@ class Ticket:
     has_deadline: bool
     progressed: float
     has_started: bool = False
+    is_bulk: bool = False
     places: int = 0
     waiting: deque["Task"] = field(default_factory=deque)
     running: dict[int, "Task"] = field(default_factory=dict)  # by job id; those that have left the queue
@@ -116,6 +118,7 @@ class Queue:
         if ticket not in self._tickets:
             return
         ticket.waiting.extend(Task(job, ticket) for job in jobs)
+        ticket.is_bulk |= len(ticket.waiting) > _FEW_JOBS
         self._resize(ticket, max(ticket.places, min(self.window, len(ticket.waiting))))
         if ticket.waiting and ticket not in self._turns:
             (self._turns if ticket.running else self._newcomers)[ticket] = None
@@ -144,6 +147,8 @@ class Queue:
         task = ticket.waiting.popleft()
         ticket.running[task.job.id] = task
         ticket.rows += task.job.rows
+        if isinstance(task.job, GenerateJob):
+            task.job.bulk = ticket.is_bulk
         if ticket.waiting:
             self._turns[ticket] = None
         self._resize(ticket, min(ticket.places, len(ticket.waiting)))

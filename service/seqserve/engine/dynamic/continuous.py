@@ -16,8 +16,11 @@ from seqserve.store.manifest import Generation
 _ENCODE_TOKENS = 512  # padded tokens encoded between two steps; a longer source is encoded alone
 _GATHER_STEPS = 4  # beside a large batch, how long a few newcomers wait for others to share an encoder pass
 _COHORT_STEPS = 32  # the same where they cannot join it, since every cohort's step reads all the weights
-_STEP_ROWS = 4  # a step costs about as much as this many more rows, for reading the weights
+_STEP_ROWS = 2  # a step costs about as much as this many more rows, for reading the weights
+_TOKENS_A_ROW = 2  # encoding so many costs about as much as one row of a step
 _SHORT_SOURCE, _SHORT_TARGET = 256, 512  # the first length class; each further one is four times as long
+
+_Kind = tuple[int, int, bool, int | None]
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +72,10 @@ class ContinuousEngine:
         if isinstance(job, PredictJob) or not job.source or not positions_for(job):
             self._answers.append(Failed(job.id, "invalid_request", "This model needs a source and a target length."))
         else:
-            self._waiting.append(searcher_for(job, self._generation))
+            first_bulk = (at for at, each in enumerate(self._waiting) if _is_bulk(each.job))
+            place = len(self._waiting) if _is_bulk(job) else next(first_bulk, len(self._waiting))
+            self._waiting.insert(place, searcher_for(job, self._generation))
+            self._blocked &= place > 0
 
     def cancel(self, job_id: int) -> None:
         self._waiting = deque(searcher for searcher in self._waiting if searcher.job.id != job_id)
@@ -111,11 +117,16 @@ class ContinuousEngine:
             return self._may_overtake()
         if not self._waiting:
             return False
-        self._waited += 1
         waiting = sum(each.job.rows for each in self._waiting)
-        if self._decoder.continuous:
-            return self._waited >= _GATHER_STEPS or 8 * waiting >= self._rows
-        return self._waited >= _COHORT_STEPS or waiting >= self._rows
+        if not self._decoder.continuous:
+            self._waited += 1
+            return self._waited >= _COHORT_STEPS or waiting >= self._rows
+        first = self._waiting[0]
+        batch = self._batch_for(self._kind(first))
+        if _is_bulk(first.job) and any(each.rows and each.due < batch.due for each in self._batches):
+            return False  # encoding is part of its batch's share of the time
+        self._waited += 1
+        return self._waited >= _GATHER_STEPS or 8 * waiting >= batch.rows
 
     def _may_overtake(self) -> bool:
         """While the first job waits for its own kind to leave, put one of another kind first, if that fits now."""
@@ -130,7 +141,7 @@ class ContinuousEngine:
                 return True
         return False
 
-    def _batch_for(self, kind: tuple[int, int, int | None]) -> Batch:
+    def _batch_for(self, kind: _Kind) -> Batch:
         joinable = (each for each in self._batches if self._decoder.continuous or not each.rows)
         if (batch := next((each for each in joinable if each.kind == kind), None)) is None:
             self._batches.append(batch := Batch(self._decoder, kind[0], kind))
@@ -162,15 +173,17 @@ class ContinuousEngine:
         except Exception as error:
             self._recover(batch, newcomers, error)
             return
+        if _is_bulk(first.job):
+            batch.due = max(batch.due, self._clock) + sum(len(each.job.source) for each in newcomers) // _TOKENS_A_ROW
         report.started = [each.job.id for each in newcomers if each.job.id not in self._streamed]
         self._streamed.update(dict.fromkeys(report.started, 0))
 
-    def _kind(self, searcher: Searcher) -> tuple[int, int, int | None]:
-        """The pool width, the length class, and for a suspect its id."""
+    def _kind(self, searcher: Searcher) -> _Kind:
+        """The pool width, the length class, whether it is one of many, and for a suspect its id."""
         job = searcher.job
         width = max(width for width in self._decoder.widths if job.rows % width == 0)
         excess = max((len(job.source) - 1) // _SHORT_SOURCE, (positions_for(job) - 1) // _SHORT_TARGET)
-        return width, (excess.bit_length() + 1) // 2, job.id if job.id in self._suspects else None
+        return width, (excess.bit_length() + 1) // 2, _is_bulk(job), job.id if job.id in self._suspects else None
 
     def _fits(self, batch: Batch, newcomers: list[Searcher]) -> bool:
         rows = self._rows + sum(each.job.rows for each in newcomers)
@@ -237,3 +250,8 @@ class ContinuousEngine:
         again = [searcher_for(each.job, self._generation) for each in batch.searchers + newcomers]
         self._waiting.extendleft(reversed(again))
         self._blocked = False
+
+
+def _is_bulk(job: Job) -> bool:
+    """Such jobs are batched apart and encoded last, or a lone sentence would go at their pace."""
+    return isinstance(job, GenerateJob) and job.bulk

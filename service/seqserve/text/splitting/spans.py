@@ -67,6 +67,7 @@ _MARKDOWN = [
 ]
 # No pattern above can match a text without one of these, and most sentences have none.
 _SUSPECT = regex.compile(r"[^\p{L}\d ,.;?!'’\"“”()\n-]|\.\w|;-?[()DP]|--|[0-9a-fA-F]{12}|\w{64}|\u2139")
+_LINE = regex.compile(r"[^\n]++")
 
 _LONGEST_SPACED_SPAN = 1000
 
@@ -109,7 +110,9 @@ class Protector:
             marked = mends.before_protecting(marked, self._lexicon.pieces)
             marked = marked.shrink(
                 (*match.span(), POINT if match["point"] else EMOJI if match["emoji"] else SPAN)
-                for match in self._pattern.finditer(marked.text)
+                for line in _LINE.finditer(marked.text)  # no pattern crosses a line, and they are slow
+                if _SUSPECT.search(marked.text, *line.span())
+                for match in self._pattern.finditer(marked.text, *line.span())
             )
             if SPAN in marked.text:
                 marked = mends.pair_tags(marked)

@@ -28,6 +28,7 @@ def run(main: Coroutine[Any, Any, None]) -> None:
     """Run a process that is the server's own."""
     sys.setswitchinterval(0.001)  # a thread that splits a document must not keep the loop waiting
     gc.set_threshold(20_000)  # requests leave few cycles, and every collection stops them all
+    gc.freeze()  # or each one walks all that has been imported
     with suppress(ValueError, OSError):  # each connection is a file
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

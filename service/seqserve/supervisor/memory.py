@@ -17,6 +17,7 @@ from seqserve.telemetry import logs, system
 _HEADROOM = 0.1  # of the budget, which on-demand models leave for tokenizers and requests
 _ACTIVATIONS = 4 / 3  # a step's working memory, with its state
 _PATIENCE = 1.0  # seconds that a load waits for a model to fall idle, before that one is given no new requests
+_PASSING = 5.0  # seconds that a small model waits for memory that requests, or a version on its way out, may hold
 _CONTEXT_BYTES = 768 * 2**20  # what a process takes of a GPU before it loads anything
 _ALARM = 0.95  # of the budget
 _LEAST_GROWTH = 64 * 2**20  # of a worker that is worth ending
@@ -81,6 +82,7 @@ class Memory:
     async def make_room(self, newcomer: Resident) -> int:
         """Evict until one of its workers fits, and return the free memory. One caller at a time. Raises NoRoom."""
         needed, on_demand, impatient_at = newcomer.worker_bytes, newcomer.entry.on_demand, time.monotonic() + _PATIENCE
+        hopeless_at = time.monotonic() + (_PASSING if on_demand and needed < self.budget / 2 else 0)
         try:
             while True:
                 sizes = await self._measure()
@@ -90,7 +92,9 @@ class Memory:
                     if not (others := self._short_of_gpu(newcomer, others)):
                         return free
                 elif free + sum(each.held(sizes) for each in others) < needed:
-                    raise self.no_room(needed, free)
+                    if time.monotonic() >= hopeless_at:
+                        raise self.no_room(needed, free)
+                    others = []
                 if self._displace(others, time.monotonic() > impatient_at):
                     impatient_at = time.monotonic() + _PATIENCE
                 await asyncio.sleep(0.02)

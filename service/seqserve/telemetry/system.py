@@ -1,6 +1,7 @@
 """What processes and GPUs hold."""
 
 import ctypes
+import gc
 import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -36,7 +37,8 @@ def private_memory(process_id: int) -> int:
 
 
 def release_memory() -> None:
-    """Return what has been freed to the system, which glibc would otherwise keep for later."""
+    """Free what only cycles hold, such as a dropped tokenizer, and return to the system what glibc would keep."""
+    gc.collect()
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
 

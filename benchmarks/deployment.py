@@ -74,7 +74,10 @@ class Deployment:
         away.rename(self._store / MAIN)
 
     def add_looping_link(self) -> None:
-        (self._store / f"loop-{self._version}").symlink_to(f"loop-{self._version}")
+        """For a while only: a replica that starts beside it never meets `--require all`."""
+        (link := self._store / "loop").symlink_to("loop")
+        time.sleep(5)
+        link.unlink()
 
     def overwrite_weights(self) -> None:
         """Of a model that no other client asks. Its answer must stay the same, or be an error."""
@@ -91,6 +94,8 @@ class Deployment:
         shutil.copy(self._exports[0] / weights.name, weights)
 
     def restart(self, host: str) -> None:
+        for event in self._replicas[host].events("model failed")[:10]:
+            print(event["model"], event["reason"])
         self.evictions += len(self._replicas[host].events("model evicted"))
         process = self._replicas[host].process
         process.terminate()

@@ -29,7 +29,8 @@ def fleet(export: Path, texts: list[str], args: argparse.Namespace) -> list[list
     names = [f"model-{number}" for number in range(args.models)]
     with tempfile.TemporaryDirectory(dir=export.parents[2]) as store:
         for name in names:
-            shutil.copytree(export, Path(store, name, "1"), copy_function=shutil.copy if args.copy else os.link)
+            shutil.copytree(export, Path(store, name, "1"), copy_function=os.link if args.link else shutil.copy)
+        os.sync()
         began = time.perf_counter()
         with serve(Path(store), "--load", "on_demand", "--memory", f"{args.memory}MiB") as server:
             server.http.get("/health/ready").raise_for_status()
@@ -51,6 +52,8 @@ def fleet(export: Path, texts: list[str], args: argparse.Namespace) -> list[list
                 while not all(each.done() for each in running):
                     peak = max(peak, harness.pss(process))
                     time.sleep(0.05)
+            for event in server.events("model failed")[:5]:
+                print(event)
             answers = [answer for each in running for answer in each.result()]
             outcomes, evictions = Counter(is_right for _, is_right in answers), server.metric("model_evictions_total")
     return [
@@ -68,7 +71,7 @@ def edited(store: Path, texts: list[str]) -> list[list[str]]:
     times = []
     with harness.serving(store, "--result-cache", "64MiB") as server:
         translate(server, "\n".join(texts[-20:]))
-        for start in range(0, 505, 101):
+        for start in range(0, 909, 101):
             *document, other = texts[start : start + 101]
             first, _ = translate(server, "\n".join(document))
             second, _ = translate(server, "\n".join([*document[:50], other, *document[51:]]))
@@ -84,12 +87,12 @@ def edited(store: Path, texts: list[str]) -> list[list[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source", type=Path, help="at least 525 English sentences, one a line")
+    parser.add_argument("source", type=Path, help="at least 1,000 English sentences, one a line")
     parser.add_argument("--models", type=int, default=200)
     parser.add_argument("--memory", type=int, default=1500, help="the budget, in MiB")
     parser.add_argument("--clients", type=int, default=8)
     parser.add_argument("--seconds", type=float, default=60, help="of random traffic")
-    parser.add_argument("--copy", action="store_true", help="real copies; hard links would share their pages")
+    parser.add_argument("--link", action="store_true", help="hard links take no disk, but their workers share memory")
     args = parser.parse_args()
     store, texts = harness.exported(harness.MODEL, "int8"), harness.lines(args.source)
     rows = fleet(versions.latest(*store.iterdir()), texts[:20], args) + edited(store, list(dict.fromkeys(texts)))

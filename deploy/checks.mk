@@ -5,7 +5,7 @@ DEPLOYMENT_TESTS = PATH="$(CURDIR)/build/tools/bin:$$PATH:/usr/sbin" .venv/bin/p
 
 # The four below, and the playground in a browser. deploy/install-tools.sh installs their programs.
 check-deploy: install
-	$(DEPLOYMENT_TESTS) --numprocesses 2 --dist loadfile
+	$(DEPLOYMENT_TESTS) --numprocesses 3 --dist loadfile
 
 check-balancer check-compose check-kubernetes check-monitoring: check-%: install
 	$(DEPLOYMENT_TESTS) tests/deploy/test_$*.py

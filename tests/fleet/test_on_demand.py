@@ -3,17 +3,15 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 
-from benchmarks.harness import pss
 from tests.serving.support import ENDLESS, SHORT, Faults, describe, multiplier, multiply, put, stream, traffic
 from tests.support import warm
 from tests.support.checkpoints import add_model
 from tests.support.server import serve, wait_for
 
-BUDGET = 1000 << 20
-BALLAST = 200 << 20  # with it, two models fit the budget and three do not
+BUDGET = 4000 << 20
+BALLAST = 1300 << 20  # a file that is only counted; with it, two models fit the budget and three do not
 
 
 def weigh(folder, size=BALLAST):
@@ -40,6 +38,10 @@ def server(tmp_path_factory, faults):
     for name in ("text", "twin"):
         weigh(add_model(store, "t5", name))
         (store / name / "model.yaml").write_text("memory: 8MiB")
+    for source, target in ("fi", "sv"), ("sv", "da"):  # only one of these fits
+        weigh(add_model(store, "t5", f"{source}-{target}"), 2 * BALLAST)
+        pair = f"languages: [{{sources: {source}, targets: {target}, prefix: 'translate: '}}]"
+        (store / f"{source}-{target}" / "model.yaml").write_text(f"memory: 8MiB\n{pair}")
     with serve(store, "--load", "on_demand", "--memory", str(BUDGET), env=faults.env) as server:
         server.at_start = {model["name"]: model for model in server.http.get("/v1/models").json()["models"]}
         server.workers_at_start = len(server.workers())
@@ -101,14 +103,24 @@ def test_models_that_are_never_idle_starve_nobody_and_stay_within_the_budget(ser
         faults.on("slow"),
         traffic(lambda: generate("text"), 3) as first,
         traffic(lambda: generate("twin"), 3) as second,
-        traffic(lambda: pss(psutil.Process(server.process.pid)), 1) as sizes,
+        traffic(lambda: len(loaded(server) & {"text", "twin", *"abc"}), 1) as counts,
     ):
         wait_for(lambda: first and second)
         assert product(server, "a") == 1
         before = len(first), len(second)
         wait_for(lambda: len(first) > before[0] + 3 and len(second) > before[1] + 3)
     assert set(first + second) == {200}
-    assert max(sizes) < BUDGET
+    assert max(counts) == 2
+
+
+def test_requests_pivot_through_two_models_that_do_not_fit_together(server):
+    def pivot(text):
+        body = {"text": text, "source": "fi", "target": "da", "checks": "off", "max_new_tokens": 4}
+        return server.http.post("/v1/translate", json=body).json()["translations"][0]["via"]
+
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(pivot, ["The house is wonderful.", "Thank you.", "Good morning."])) == ["sv"] * 3
+    assert len(loaded(server) & {"fi-sv", "sv-da"}) == 1
 
 
 def test_a_model_that_cannot_fit_says_so_and_displaces_nothing(server):

@@ -60,8 +60,10 @@ def variables(port, protocol="http/protobuf"):
     }
 
 
-@pytest.mark.parametrize(("protocol", "collector"), [("http/protobuf", http_collector), ("grpc", grpc_collector)])
-def test_a_request_joins_its_caller_s_trace_and_no_text_does(tmp_path, protocol, collector):
+@pytest.mark.parametrize(
+    ("protocol", "collector", "frontends"), [("http/protobuf", http_collector, "2"), ("grpc", grpc_collector, "1")]
+)
+def test_a_request_joins_its_caller_s_trace_and_no_text_does(tmp_path, protocol, collector, frontends):
     add_model(tmp_path, "t5", "text")
     exports, over_http, over_grpc = [], "1" * 32, "2" * 32
 
@@ -72,14 +74,17 @@ def test_a_request_joins_its_caller_s_trace_and_no_text_does(tmp_path, protocol,
         )
         return found if any(span.parent_span_id.hex() == PARENT for span in found) else None
 
-    with collector(exports) as port, serve(tmp_path, "--load", "on_demand", env=variables(port, protocol)) as server:
+    with (
+        collector(exports) as port,
+        serve(tmp_path, "--load", "on_demand", "--frontends", frontends, env=variables(port, protocol)) as server,
+    ):
         body = {"text": SECRET, "target": "de", "checks": "off"}
         server.http.post("/v1/translate?q=house", json=body, headers={"traceparent": f"00-{over_http}-{PARENT}-01"})
         with grpc.insecure_channel(server.grpc_address, [("grpc.enable_http_proxy", 0)]) as channel:
             metadata = [("traceparent", f"00-{over_grpc}-{PARENT}-01")]
             InferenceStub(channel).Generate(GenerateRequest(input=[SECRET]), metadata=metadata)
         cold, warm = wait_for(lambda: spans(over_http)), wait_for(lambda: spans(over_grpc))
-        wait_for(lambda: [line["trace_id"] for line in server.events("request")] == [over_http, over_grpc])
+        wait_for(lambda: sorted(line["trace_id"] for line in server.events("request")) == [over_http, over_grpc])
     assert [span.name for span in cold] == ["/v1/translate", "load", "prepare", "wait", "decode"]
     assert [span.name for span in warm] == ["/seqserve.v1.Inference/Generate", "prepare", "wait", "decode"]
     assert {span.parent_span_id for span in cold[1:]} == {cold[0].span_id}

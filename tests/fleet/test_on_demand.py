@@ -60,7 +60,7 @@ def loaded(server):
 def test_an_idle_model_is_listed_with_its_languages_and_has_no_process(server):
     assert {name for name, model in server.at_start.items() if model["state"] != "idle"} == {"eager"}
     assert server.at_start["text"]["languages"][0]["sources"] == ["en"]
-    assert server.workers_at_start == 1
+    assert server.workers_at_start == 2  # the eager model's, and the one on standby
     assert server.http.get("/health/ready").status_code == server.http.get("/v2/models/a/ready").status_code == 200
 
 

@@ -34,7 +34,8 @@ class Killed(ModelError):
 class Worker(asyncio.Protocol):
     """Creating one starts a fresh interpreter. It runs until `stop`, or until the server's process ends."""
 
-    def __init__(self, runtime: str, threads: int):
+    def __init__(self, runtime: str, threads: int, *imports: str):
+        """`imports` are further modules of `runtimes` to have ready."""
         self.tasks: dict[int, Task] = {}  # by job id
         self.rows = 0  # of those tasks
         self.extra_rows = 0  # of those that it took when it was full
@@ -60,7 +61,7 @@ class Worker(asyncio.Protocol):
         self._output = WorkerOutput()
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "seqserve.worker.loop", str(theirs.fileno()), runtime],
+                [sys.executable, "-P", "-m", "seqserve.worker.loop", str(theirs.fileno()), runtime, *imports],
                 env=_environment(threads),
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,

@@ -32,5 +32,5 @@ class Standby:
 
     def _start(self) -> None:
         with suppress(Killed):
-            self._worker = Worker(*_KIND)
+            self._worker = Worker(*_KIND, "native.rewrite")
             self._process_ids.add(self._worker.pid)

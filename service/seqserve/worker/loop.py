@@ -45,8 +45,8 @@ class _Channel:
         self._socket.sendall(frame(message))
 
 
-def main(descriptor: int, runtime: str) -> None:
-    """`runtime` is imported while the worker waits for its turn to load."""
+def main(descriptor: int, modules: list[str]) -> None:
+    """These `modules` of `runtimes` are imported while the worker waits for its turn to load."""
     for number in (signal.SIGINT, signal.SIGTERM):  # the server drains first, and then ends its workers
         signal.signal(number, signal.SIG_IGN)
     if sys.platform == "linux":  # a worker that hangs would never see its socket close
@@ -56,7 +56,8 @@ def main(descriptor: int, runtime: str) -> None:
     from seqserve.worker.loading import load
 
     with suppress(Exception):  # loading meets the same fault, and explains it
-        importlib.import_module(f"seqserve.runtimes.{runtime}")
+        for module in modules:
+            importlib.import_module(f"seqserve.runtimes.{module}")
     channel = _Channel(descriptor)
     [request] = channel.receive(Frames[Load](Load), wait=True)
     try:
@@ -86,5 +87,5 @@ def _serve(engine: Engine, channel: _Channel) -> None:
 
 if __name__ == "__main__":
     with suppress(EOFError, ConnectionError):
-        main(int(sys.argv[1]), sys.argv[2])
+        main(int(sys.argv[1]), sys.argv[2:])
     os._exit(0)  # runtimes can hang or crash while the interpreter shuts down

@@ -10,20 +10,16 @@ from pathlib import Path
 
 import sacrebleu
 
+import seqserve
 from benchmarks import harness
-from benchmarks.server import Server
 
 
-def raw(server: Server, lines: list[str], target: str) -> list[str]:
-    request = {"input": lines, "source_language": "en", "target_language": target}
-    reply = server.http.post("/v1/generate", json=request, timeout=None).raise_for_status().json()
-    return [output["text"] for output in reply["outputs"]]
+def raw(models: seqserve.Models, lines: list[str], target: str) -> list[str]:
+    return [output.text for output in models.generate(lines, source_language="en", target_language=target).outputs]
 
 
-def translated(server: Server, texts: list[str], target: str) -> list[str]:
-    request = {"text": texts, "source": "en", "target": target}
-    reply = server.http.post("/v1/translate", json=request, timeout=None).raise_for_status().json()
-    return [translation["text"] for translation in reply["translations"]]
+def translated(models: seqserve.Models, texts: list[str], target: str) -> list[str]:
+    return [translation.text for translation in models.translate(texts, target, source="en").translations]
 
 
 def documents(lines: list[str], ids: list[str]) -> list[str]:
@@ -43,15 +39,15 @@ def main() -> None:
     options = parser.parse_args()
     sources, references = harness.lines(options.source), harness.lines(options.reference)
 
-    with harness.serving(harness.exported(options.model, options.precision)) as server:
-        by_line = translated(server, sources, options.target)
+    with seqserve.open(harness.exported(options.model, options.precision)) as models:
+        by_line = translated(models, sources, options.target)
         if options.documents:
             ids = harness.lines(options.documents)
             references = documents(references, ids)
-            whole = translated(server, documents(sources, ids), options.target)
+            whole = translated(models, documents(sources, ids), options.target)
             outputs = {"line by line": documents(by_line, ids), "whole documents": whole}
         else:
-            outputs = {"/v1/generate": raw(server, sources, options.target), "/v1/translate": by_line}
+            outputs = {"generate": raw(models, sources, options.target), "translate": by_line}
     scores = {name: sacrebleu.corpus_bleu(texts, [references]).score for name, texts in outputs.items()}
     harness.show(["Sent as", "BLEU"], [[name, f"{score:.2f}"] for name, score in scores.items()])
 

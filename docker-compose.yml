@@ -1,5 +1,5 @@
 # `docker compose up` exports a model and serves it on localhost:8000 (HTTP) and :8001 (gRPC).
-# See docs/deployment.md for the variables and the `gpu` and `monitoring` profiles.
+# See docs/deploy.md for the variables and the `gpu` and `monitoring` profiles.
 name: seqserve
 
 x-unprivileged: &unprivileged

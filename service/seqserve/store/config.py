@@ -1,4 +1,4 @@
-"""`model.yaml`: how to run a model. The operator writes it; `docs/sessions.md` describes it."""
+"""`model.yaml`: how to run a model. The operator writes it; `docs/configure-a-model.md` describes it."""
 
 import codecs
 from collections.abc import Iterator

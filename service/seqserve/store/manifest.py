@@ -1,4 +1,4 @@
-"""`manifest.json`: what a generating model is. The exporter writes it; `docs/store.md` describes it."""
+"""`manifest.json`: what a generating model is. The exporter writes it; `docs/store-models.md` describes it."""
 
 import json
 import re

@@ -45,7 +45,7 @@ class Signs(NamedTuple):
     lost_spans: float
 
 
-# Fitted to English and German; docs/text.md has the method.
+# Fitted to English and German; docs/translate-text.md has the method.
 _WEIGHTS = Signs(
     like_source=0.3,
     like_phrase=3.3,

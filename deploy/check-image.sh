@@ -68,4 +68,4 @@ inside ro sh -exc '
     python -c "import av, opentelemetry.sdk, importlib.util as u; assert not u.find_spec(\"torch\")"
     python -c "from seqserve.runtimes.native import paths; assert paths()"
     cmp healthcheck.py /deploy/healthcheck.py
-    python /deploy/smoke.py'
+    python /deploy/smoke.py $(grep -qw avx2 /proc/cpuinfo && echo --native)'

@@ -1,6 +1,7 @@
 """Starts the installed server on the store in SEQSERVE_STORE, which holds t5-small, and uses it once in each way.
 
 It runs inside the image and beside the lowest versions of the libraries, so it imports only what seqserve needs.
+With `--native`, the model must be served on the native operators.
 """
 
 import os
@@ -33,6 +34,9 @@ def use(http: httpx.Client, grpc_port: int) -> None:
     assert reply.raise_for_status().json()["translations"][0]["text"] == TRANSLATION, reply.text
     reply = http.post("/translate", data={"q": f"<p>{SENTENCE}</p>", "source": "en", "target": "de", "format": "html"})
     assert reply.raise_for_status().json()["translatedText"] == f"<p>{TRANSLATION}</p>", reply.text
+    operators = http.get("/v1/models/t5-small").raise_for_status().json()["operators"]
+    print(f"Operators: {operators}")
+    assert operators.startswith("native-") or "--native" not in sys.argv, "the server fell back on stock operators"
     assert "<html" in http.get("/").text, "the playground's files are missing from the wheel"
     assert "/v1/translate" in http.get("/openapi.json").raise_for_status().json()["paths"]
     assert "seqserve_requests_total" in http.get("/metrics").text

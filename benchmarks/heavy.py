@@ -1,27 +1,29 @@
-"""Requests that are small for the work they could cause: what each costs another caller, and the server's memory."""
+"""Heavy requests: what each costs another caller and the server's memory, and how soon its work ends with its caller.
+
+Each gets a new server. Those here are small for the work they could cause, and those of largest.py fill a limit.
+"""
 
 import argparse
 import gzip
-import json
-import socket
+import re
 import statistics
-import threading
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from functools import partial
-from urllib.parse import urlsplit
+from contextlib import suppress
+from pathlib import Path
 
-import grpc
-import httpx
+import onnx.parser
 import psutil
 
-from benchmarks import harness
+from benchmarks import harness, largest
+from benchmarks.senders import HEALTH, INFER, Send, at_once, call, field, post, post_json, slow_posts
+from benchmarks.server import Server
 from seqserve.v1 import open_inference_pb2 as pb
 
-PATIENCE = 4  # seconds after which a sender leaves
-Send = Callable[[str, str], object]  # takes the URL and the gRPC address, and gives the outcome
+HEADER = ["Request", "Outcome", "Another's longest added wait", "Growth", "Work ends after"]
+_NEGATE = '<ir_version: 9, opset_import: ["" : 18]> negate (float[rows, n] x) => (float[rows, n] y) { y = Neg(x) }'
 
 
 def requests(model: str) -> dict[str, Send]:
@@ -29,12 +31,12 @@ def requests(model: str) -> dict[str, Send]:
 
     def translate(text: str, **fields: object) -> Send:
         body = {"model": model, "text": text, "target": "de", **fields}
-        return partial(_post, "/v1/translate", json.dumps(body, ensure_ascii=False).encode(), {})
+        return post_json("/v1/translate", body)
 
     def infer(tensor: pb.InferTensor, count: int = 1) -> Send:
         head, more = pb.InferRequest(model_name=model), pb.InferRequest(inputs=[tensor])
         message = head.SerializeToString() + count * more.SerializeToString()  # messages in a row are merged
-        return partial(_call, "/inference.GRPCInferenceService/ModelInfer", message)
+        return call(INFER, message)
 
     image = f'<img src="data:image/png;base64,{"QUJD" * 15_000}">'
     news = " ".join(f"On day {day} the council met to talk about the new bridge over the river." for day in range(2000))
@@ -48,80 +50,86 @@ def requests(model: str) -> dict[str, Send]:
         "300,000 × U+FDFA": translate("\ufdfa" * 300_000),
         "100,000 flag emoji": translate("🇩🇪" * 100_000),
         "100,000 lines of Hi": translate("Hi\n" * 100_000),
-        "gzip of 13 million strings": partial(_post, f"/v2/models/{model}/infer", packed, {"content-encoding": "gzip"}),
+        "gzip of 13 million strings": post(f"/v2/models/{model}/infer", packed, {"content-encoding": "gzip"}),
         "A million empty gRPC inputs": infer(pb.InferTensor(), 10**6),
         "20 MB of int_contents": infer(numbers),
-        "Slow POSTs to /languages": _slow_posts,
-        "60 MiB to gRPC health": partial(
-            _call, "/grpc.health.v1.Health/Check", b"\n\x80\x80\x80\x1e" + bytes(60 << 20)
-        ),
-        "Two documents with 16 beams": _twice(translate(news, num_beams=16)),
-        "Two documents, greedy": _twice(translate(news)),
+        "Slow POSTs to /languages": slow_posts,
+        "60 MiB to gRPC health": call(HEALTH, field(1, bytes(60 << 20))),
+        "Two documents with 16 beams": at_once(2, translate(news, num_beams=16)),
+        "Two documents, greedy": at_once(2, translate(news)),
     }
 
 
-def _post(path: str, body: bytes, headers: dict[str, str], url: str, grpc_address: str) -> object:
-    try:
-        return httpx.post(url + path, content=body, headers=headers, timeout=PATIENCE, trust_env=False).status_code
-    except httpx.TransportError:
-        return "left"
+def measure(server: Server, send: Send, ordinary: Send) -> list[str]:
+    first, where = psutil.Process(server.process.pid), (server.url, server.grpc_address)
+    processes = [first, *first.children(recursive=True)]
 
+    def total(read: Callable[[psutil.Process], float]) -> float:
+        found = 0.0
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                found += read(process)
+        return found
 
-def _call(method: str, message: bytes, url: str, grpc_address: str) -> object:
-    options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
-    with grpc.insecure_channel(grpc_address, options) as channel:
-        try:
-            channel.unary_unary(method)(message, timeout=PATIENCE)
-        except grpc.RpcError as error:
-            return error.code().name
-    return "OK"
+    def size() -> float:
+        return total(lambda process: (memory := process.memory_info()).rss - memory.shared)
 
+    def peak() -> float:
+        most = 0.0
+        while not outcome.done():
+            most = max(most, size())
+            time.sleep(0.005)
+        return most
 
-def _slow_posts(url: str, grpc_address: str) -> object:
-    parts = urlsplit(url)
-    with ExitStack() as stack:
-        for _ in range(20):
-            connection = stack.enter_context(socket.create_connection((parts.hostname, parts.port), PATIENCE))
-            with suppress(OSError):
-                connection.sendall(
-                    b"POST /languages HTTP/1.1\r\nHost: a\r\nContent-Length: 8000000\r\n\r\n" + bytes(7 << 20)
-                )
-        time.sleep(1)
-    return "left"
+    def wait() -> float:
+        began = time.perf_counter()
+        assert (status := ordinary(*where)) == 200, f"the other caller got {status}"
+        return time.perf_counter() - began
 
+    def is_busy() -> bool:
+        spent = total(lambda process: sum(process.cpu_times()[:2]))
+        time.sleep(0.1)
+        return total(lambda process: sum(process.cpu_times()[:2])) - spent > 0.025
 
-def _twice(send: Send) -> Send:
-    def both(*where: str) -> object:
-        (other := threading.Thread(target=send, args=where)).start()
-        outcome = send(*where)
-        other.join()
-        return outcome
-
-    return both
+    alone, waits = statistics.median(wait() for _ in range(5)), []
+    while is_busy():
+        pass
+    before = size()
+    with ThreadPoolExecutor(2) as threads:
+        outcome = threads.submit(send, *where)
+        growth = threads.submit(peak)
+        while not (waits and outcome.done()):
+            waits.append(wait() - alone)
+            time.sleep(0.01)
+    left = ended = time.perf_counter()
+    while is_busy() and ended - left < 10:
+        ended = time.perf_counter()
+    grown = max(growth.result() - before, 0)
+    return [str(outcome.result()), f"{max(*waits, 0):.2f} s", f"{grown / 1e6:.0f} MB", f"{ended - left:.1f} s"]
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    store, rows = harness.exported(harness.MODEL, "int8"), []
-    heavy = requests(next(store.iterdir()).name)
-    with harness.serving(store) as server, ThreadPoolExecutor(1) as sender:
-        process = psutil.Process(server.process.pid)
-
-        def ordinary() -> float:
-            began = time.perf_counter()
-            body = {"text": "The house is wonderful, and the garden is large.", "target": "de"}
-            server.http.post("/v1/translate", json=body).raise_for_status()
-            return time.perf_counter() - began
-
-        alone = statistics.median(ordinary() for _ in range(20))
-        for name, send in heavy.items():
-            before, waits, sizes = harness.pss(process), [], []
-            outcome = sender.submit(send, server.url, server.grpc_address)
-            while not (waits and outcome.done()):
-                waits.append(ordinary() - alone)
-                sizes.append(harness.pss(process) - before)
-            rows.append([name, str(outcome.result()), f"{max(waits):.2f} s", f"{max(sizes) / 1e6:.0f} MB"])
-    harness.show(["Request", "Outcome", "Another's longest added wait", "Growth"], rows)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="run only the requests whose names hold this expression")
+    pattern, rows = parser.parse_args().pattern, []
+    text, speech = harness.exported(harness.MODEL, "int8"), harness.exported("openai/whisper-tiny", "int8")
+    model = next(text.iterdir()).name
+    sentence = post_json("/v1/translate", {"text": "The house is wonderful, and the garden is large.", "target": "de"})
+    small = {name: lambda send=send: send for name, send in requests(model).items()}
+    with tempfile.TemporaryDirectory() as tensors:
+        (folder := Path(tensors, "negate", "1")).mkdir(parents=True)
+        onnx.save(onnx.parser.parse_model(_NEGATE), folder / "model.onnx")
+        for store, ordinary, makers in (
+            (text, sentence, small | largest.texts(model)),
+            (speech, largest.transcription("/v1/transcribe", 3), largest.recordings(next(speech.iterdir()).name)),
+            (Path(tensors), post_json("/v1/predict", {"inputs": {"x": [[1]]}}), largest.tensors("negate")),
+        ):
+            for name, make in makers.items():
+                if re.search(pattern, name):
+                    with harness.serving(store) as server:
+                        rows.append([name, *measure(server, make(), ordinary)])
+                    print(*rows[-1], sep=" | ", flush=True)
+    harness.show(HEADER, rows)
 
 
 if __name__ == "__main__":

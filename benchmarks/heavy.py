@@ -10,15 +10,16 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
+from multiprocessing import get_context
 from pathlib import Path
 
 import onnx.parser
 import psutil
 
 from benchmarks import harness, largest
-from benchmarks.senders import HEALTH, INFER, Send, at_once, call, field, post, post_json, slow_posts
+from benchmarks.senders import HEALTH, INFER, Send, at_once, call, field, post, post_json, slow_posts, timed
 from benchmarks.server import Server
 from seqserve.v1 import open_inference_pb2 as pb
 
@@ -60,7 +61,8 @@ def requests(model: str) -> dict[str, Send]:
     }
 
 
-def measure(server: Server, send: Send, ordinary: Send) -> list[str]:
+def measure(server: Server, send: Send, ordinary: Send, other: Executor) -> list[str]:
+    """The ordinary request is sent from the `other` process, which the sending of a heavy one cannot hold up."""
     first, where = psutil.Process(server.process.pid), (server.url, server.grpc_address)
     processes = [first, *first.children(recursive=True)]
 
@@ -82,9 +84,7 @@ def measure(server: Server, send: Send, ordinary: Send) -> list[str]:
         return most
 
     def wait() -> float:
-        began = time.perf_counter()
-        assert (status := ordinary(*where)) == 200, f"the other caller got {status}"
-        return time.perf_counter() - began
+        return other.submit(timed, ordinary, *where).result()
 
     def is_busy() -> bool:
         spent = total(lambda process: sum(process.cpu_times()[:2]))
@@ -116,7 +116,7 @@ def main() -> None:
     model = next(text.iterdir()).name
     sentence = post_json("/v1/translate", {"text": "The house is wonderful, and the garden is large.", "target": "de"})
     small = {name: lambda send=send: send for name, send in requests(model).items()}
-    with tempfile.TemporaryDirectory() as tensors:
+    with tempfile.TemporaryDirectory() as tensors, ProcessPoolExecutor(1, get_context("spawn")) as other:
         (folder := Path(tensors, "negate", "1")).mkdir(parents=True)
         onnx.save(onnx.parser.parse_model(_NEGATE), folder / "model.onnx")
         for store, ordinary, makers in (
@@ -127,7 +127,7 @@ def main() -> None:
             for name, make in makers.items():
                 if re.search(pattern, name):
                     with harness.serving(store) as server:
-                        rows.append([name, *measure(server, make(), ordinary)])
+                        rows.append([name, *measure(server, make(), ordinary, other)])
                     print(*rows[-1], sep=" | ", flush=True)
     harness.show(HEADER, rows)
 

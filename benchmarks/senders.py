@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from threading import Timer
 from urllib.parse import urlsplit
 
@@ -18,23 +19,24 @@ Send = Callable[[str, str], object]  # takes the URL and the gRPC address, and g
 
 
 def post(path: str, body: bytes, headers: Mapping[str, str] = {}) -> Send:
-    def send(url: str, grpc_address: str) -> object:
-        with closing(http.client.HTTPConnection(urlsplit(url).netloc)) as connection:
-            leaving = Timer(PATIENCE, lambda: connection.sock.shutdown(socket.SHUT_RDWR))
-            try:
-                connection.connect()
-                leaving.start()
-                connection.request("POST", path, body, headers)
-                reply = connection.getresponse()
-                while reply.read(1 << 20):
-                    pass
-                return reply.status
-            except (OSError, http.client.HTTPException):
-                return "left"
-            finally:
-                leaving.cancel()
+    return partial(_post, path, body, headers)
 
-    return send
+
+def _post(path: str, body: bytes, headers: Mapping[str, str], url: str, grpc_address: str) -> object:
+    with closing(http.client.HTTPConnection(urlsplit(url).netloc)) as connection:
+        leaving = Timer(PATIENCE, lambda: connection.sock.shutdown(socket.SHUT_RDWR))
+        try:
+            connection.connect()
+            leaving.start()
+            connection.request("POST", path, body, headers)
+            reply = connection.getresponse()
+            while reply.read(1 << 20):
+                pass
+            return reply.status
+        except (OSError, http.client.HTTPException):
+            return "left"
+        finally:
+            leaving.cancel()
 
 
 def post_json(path: str, body: object) -> Send:
@@ -87,6 +89,12 @@ def at_once(count: int, send: Send) -> Send:
             return _summary(list(threads.map(send, [url] * count, [grpc_address] * count)))
 
     return together
+
+
+def timed(send: Send, *where: str) -> float:
+    began = time.perf_counter()
+    assert (status := send(*where)) in (200, "left"), f"the other caller got {status}"
+    return time.perf_counter() - began
 
 
 def _summary(outcomes: list[object]) -> object:

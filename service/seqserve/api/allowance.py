@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
+from seqserve.api.callers import ORDERS, SMALL, Lanes
 from seqserve.errors import Overloaded
 
-SMALL = 4 << 10  # bytes that are never counted: a connection costs more, and a sentence must always get through
-
+_LANES_IN_ALL = 256
 _FULL = "The server holds as many request bodies as it may; try again shortly."
 
 
@@ -18,6 +18,7 @@ class Allowance:
     """
 
     def __init__(self, size: int) -> None:
+        self.lanes = Lanes(max(size // _LANES_IN_ALL, ORDERS[-1]))
         self._free = size
         self._held: dict[object, int] = {}
         self._free_for_strangers = size // 8
@@ -26,7 +27,7 @@ class Allowance:
     def hold(self, holder: object, size: int) -> None:
         """Set what `holder` holds. Raises Overloaded."""
         if size > SMALL:
-            self.release(holder)
+            self._free += self._held.pop(holder, 0)
             if size > self._free and self._held:
                 raise Overloaded(_FULL)
             self._free -= size
@@ -34,6 +35,7 @@ class Allowance:
 
     def release(self, holder: object) -> None:
         self._free += self._held.pop(holder, 0)
+        self.lanes.leave(holder)
 
     @asynccontextmanager
     async def for_stranger(self) -> AsyncIterator[Callable[[int], None]]:

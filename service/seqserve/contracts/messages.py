@@ -103,7 +103,7 @@ class GenerateJob(Struct, tag=True, array_like=True):
     scores: bool = False
     stream: bool = False
     banned: list[list[int]] = []  # sequences that are never completed, besides the manifest's
-    bulk: bool = False  # the queue sets it for one of many, which an engine may batch apart from the rest
+    bulk: bool = False  # one of many, which an engine may batch apart from the rest
     timestamps: bool = False  # speech: what follows the prefix obeys the rules of timestamps
 
     @property

@@ -60,6 +60,7 @@ class _Transcription:
         self._unread: Iterator[windows.Window | None] = windows.cut(
             self._recording.read(), model.manifest.max_source_tokens, self._transcriber.step
         )
+        self._window_seconds = model.manifest.max_source_tokens * self._transcriber.step / audio.sample_rate
         self._next: windows.Window | None = None
         self._windows: deque[_Window] = deque()  # in the recording's order
         self._jobs: dict[int, _Window] = {}
@@ -114,6 +115,7 @@ class _Transcription:
 
     async def _advance(self, window: _Window, answer: Generated | None) -> None:
         if job := await self._call.compute(window.advance, answer):
+            job.bulk = self._recording.duration > self._window_seconds
             self._run.submit([job])
             self._jobs[job.id] = window
 

@@ -148,7 +148,7 @@ class Queue:
         ticket.running[task.job.id] = task
         ticket.rows += task.job.rows
         if isinstance(task.job, GenerateJob):
-            task.job.bulk = ticket.is_bulk
+            task.job.bulk |= ticket.is_bulk
         if ticket.waiting:
             self._turns[ticket] = None
         self._resize(ticket, min(ticket.places, len(ticket.waiting)))

@@ -11,8 +11,6 @@ import socket
 import sys
 from contextlib import suppress
 
-import msgspec
-
 from seqserve.contracts.frames import Frames, Message, frame
 from seqserve.contracts.messages import Load, LoadFailed, Report, Work
 from seqserve.engine.protocol import Engine
@@ -41,8 +39,8 @@ class _Channel:
                 raise EOFError
             messages += frames.feed(self._chunk[:size])
 
-    def send(self, message: msgspec.Struct) -> None:
-        self._socket.sendall(frame(message))
+    def send(self, data: bytearray) -> None:
+        self._socket.sendall(data)
 
 
 def main(descriptor: int, modules: list[str]) -> None:
@@ -63,26 +61,33 @@ def main(descriptor: int, modules: list[str]) -> None:
     try:
         engine, loaded = load(request)
     except SeqserveError as error:
-        channel.send(LoadFailed(str(error)))
+        channel.send(frame(LoadFailed(str(error))))
     except Exception as error:
-        channel.send(LoadFailed(f"The model cannot be loaded ({type(error).__name__}: {error}); check its files."))
+        reason = f"The model cannot be loaded ({type(error).__name__}: {error}); check its files."
+        channel.send(frame(LoadFailed(reason)))
     else:
         gc.collect()
         gc.freeze()
-        channel.send(loaded)
+        channel.send(frame(loaded))
         _serve(engine, channel)
 
 
 def _serve(engine: Engine, channel: _Channel) -> None:
     frames, alone = Frames[Work](Work), False
     while True:
-        for work in channel.receive(frames, wait=not engine.busy):
-            alone = work.alone
-            for job in work.jobs:
-                engine.add(job)
-            for job_id in work.cancelled:
-                engine.cancel(job_id)
-        channel.send(engine.step(alone) if engine.busy else Report(engine.capacity))
+        alone = _take(engine, channel.receive(frames, wait=not engine.busy), alone)
+        channel.send(frame(engine.step(alone) if engine.busy else Report(engine.capacity)))
+
+
+def _take(engine: Engine, messages: list[Work], alone: bool) -> bool:
+    """Nothing but the engine keeps a job, so that a large one's memory is free once it has run."""
+    for work in messages:
+        alone = work.alone
+        for job in work.jobs:
+            engine.add(job)
+        for job_id in work.cancelled:
+            engine.cancel(job_id)
+    return alone
 
 
 if __name__ == "__main__":

@@ -1,20 +1,21 @@
 """What happens around every gRPC handler: the key, the message's size, errors, slow readers and the log."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any, TypeVar
-from weakref import WeakValueDictionary
 
 import grpc
 from google.protobuf.message import Message
 from pydantic import ByteSize
 
-from seqserve.api import keys, work
-from seqserve.api.allowance import SMALL, Allowance
+from seqserve.api import callers, keys, work
+from seqserve.api.allowance import Allowance
+from seqserve.api.callers import ORDERS, SMALL
 from seqserve.api.exchange import Exchange
 from seqserve.api.grpc import messages
+from seqserve.api.grpc.turns import Turns
 from seqserve.contracts.settings import Settings
 from seqserve.errors import DeadlineExceeded, InvalidRequest, TooLarge
 from seqserve.inference.facade import Inference
@@ -34,7 +35,7 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 Request = TypeVar("Request", bound=Message)
 
 _PROMPT = 0.02  # seconds in which a small message arrives
-_IDLE = 1  # seconds after which a stream that sends nothing lets its connection's next have a turn
+_ARRIVAL = 0.25  # seconds after which a call whose message has not come lets its caller's next have a turn
 _MAX_DETAILS = 800  # characters; a client drops a status whose escaped text is over 8 KiB
 
 
@@ -64,8 +65,7 @@ class Guards:
         self.inference = inference
         self.allowance = allowance
         self.keys = keys.Keys(inference.settings)
-        self.turn = asyncio.Lock()
-        self.turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()  # by connection and method
+        self.turns = Turns()
 
 
 class GrpcExchange(Exchange):
@@ -81,42 +81,49 @@ class GrpcExchange(Exchange):
         self.context = context
         self._handler = method.handler
         self._is_open = method.access == "open"
+        address = re.sub(r"^ipv\d:|%5[BD]|:\d+$", "", context.peer())
+        self._caller = callers.identify({} if self._is_open else self.metadata, address)
         self._limit = method.largest_message(guards.inference.settings)
 
     async def read(self, kind: type[Request]) -> Request:
-        if (data := await self.receive()) is None:
+        if (message := await self.receive(kind)) is None:
             raise InvalidRequest("The call ended without a whole request; check that it is within the size limit.")
+        return message
+
+    async def receive(self, kind: type[Request]) -> Request | None:
+        """The next message, or None after the last. A caller's messages to one method are taken in one at a time."""
+        async with self.guards.turns.take((self._caller, self._handler), _ARRIVAL) as keep_turn:
+            data = await (self._receive_from_stranger() if self._is_open else self.context.read())
+            if not isinstance(data, bytes):
+                return None
+            if len(data) > ORDERS[-1]:  # no more are taken in while this one waits
+                keep_turn()
+                await self._admit(len(data))
         return await self.parse(data, kind)
 
-    async def receive(self) -> bytes | None:
-        """The next message, or None after the last."""
-        data = await (self._receive_from_stranger() if self._is_open else self.context.read())
-        return data if isinstance(data, bytes) else None
-
     async def _receive_from_stranger(self) -> object:
-        """gRPC has one size limit for all methods, and tells a message's size only once it holds all of it.
-
-        So messages are taken one at a time, connections in turn, and one that takes long is counted as the largest.
-        """
-        async with AsyncExitStack() as stack:
-            async with self.guards.turns.setdefault((self.context.peer(), self._handler), asyncio.Lock()):
-                async with self.guards.turn:
-                    reading = asyncio.ensure_future(self.context.read())
-                    stack.callback(reading.cancel)
-                    await asyncio.wait([reading], timeout=_PROMPT)
-                if not reading.done():
-                    hold = await stack.enter_async_context(self.guards.allowance.for_stranger())
-                    hold(self.inference.settings.max_tensor_bytes)
-                    await asyncio.wait([reading], timeout=_IDLE)
-            return await reading
+        """A message that takes long is counted as the largest."""
+        reading = asyncio.ensure_future(self.context.read())
+        try:
+            if (await asyncio.wait([reading], timeout=_PROMPT))[0]:
+                return reading.result()
+            async with self.guards.allowance.for_stranger() as hold:
+                hold(self.inference.settings.max_tensor_bytes)
+                return await reading
+        finally:
+            reading.cancel()
 
     async def parse(self, data: bytes, kind: type[Request]) -> Request:
-        self.size = len(data)
-        if self.size > self._limit:
+        await self._admit(len(data))
+        return await work.run(self.size, messages.parse, data, kind, self.inference.settings.max_values)
+
+    async def _admit(self, size: int) -> None:
+        self.size = size
+        if size > self._limit:
             limit = ByteSize(self._limit).human_readable()
             raise TooLarge(f"The message is over this method's limit of {limit}; send it in parts.")
-        self.guards.allowance.hold(self, self.size)
-        return await work.run(self.size, messages.parse, data, kind, self.inference.settings.max_values)
+        self.guards.allowance.hold(self, size)
+        await self.guards.allowance.lanes.enter(self, self._caller, size, self.method in ("predict", "transcribe"))
 
     async def write(self, message: Message) -> None:
         patience = self.inference.settings.slow_reader_timeout

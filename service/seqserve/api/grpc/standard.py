@@ -42,8 +42,8 @@ def services(own: Collection[str], reflected: Collection[str], stopping: asyncio
 
     async def reflect(exchange: GrpcExchange) -> None:
         async def requests() -> AsyncIterator[Any]:
-            while (data := await exchange.receive()) is not None:
-                yield await exchange.parse(data, reflection_pb2.ServerReflectionRequest)
+            while (request := await exchange.receive(reflection_pb2.ServerReflectionRequest)) is not None:
+                yield request
 
         async for reply in mirror.ServerReflectionInfo(requests(), exchange.context):
             await exchange.write(reply)

@@ -5,7 +5,8 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,18 @@ from pydantic import ByteSize
 from pydantic_core import from_json
 
 from seqserve.api import work
+from seqserve.api.callers import ORDERS, SMALL
 from seqserve.api.http.connection import Request
 from seqserve.api.values import Tally
 from seqserve.contracts.settings import MAX_VALUES
 from seqserve.contracts.validation import quote
 from seqserve.errors import InvalidRequest, TooLarge
 
+Expect = Callable[[int], Awaitable[None]]
+
 _MAX_FIELDS = 10_000
 _PIECE = 64 << 10
 _MAX_GZIP_MEMBERS = 64
-_MAX_RATIO = 1032  # of deflate
-_USUAL = 256 << 10  # bytes, decompressed
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _DEPTH_CHANGE = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _CHARSET = re.compile(r'charset\s*=\s*"?([\w.:-]+)', re.IGNORECASE)
@@ -31,19 +33,22 @@ _CHARSETS = re.compile(r"utf-(8|16|32)(-[bl]e)?|cp\d+|iso8859-\d+|koi8-.|mac-\w+
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
-async def read(request: Request, limit: int, hold: Callable[[int], None]) -> bytes:
+async def read(request: Request, limit: int, hold: Callable[[int], None], expect: Expect) -> bytes:
     """Raises TooLarge as soon as the declared, received or decompressed size is over `limit`.
 
-    `hold` is told the size whenever the body has grown.
+    `hold` is told the size whenever the body has grown, and `expect` may make it wait before it does.
     """
-    if int(request.headers.get("content-length", "").lstrip("0") or 0) > limit:
+    if (declared := int(request.headers.get("content-length", "").lstrip("0") or 0)) > limit:
         raise _too_large(limit)
+    if declared > SMALL:
+        await expect(declared)
     body = await request.read()
     if not request.is_whole:
         received = io.BytesIO()  # it gives its bytes without a copy, which for an upload would stall the loop
         received.write(body)
         while received.tell() <= limit and not request.is_whole:
             hold(received.tell())
+            await expect(received.tell())
             received.write(await request.read())
         body = received.getvalue()
     if len(body) > limit:
@@ -54,30 +59,31 @@ async def read(request: Request, limit: int, hold: Callable[[int], None]) -> byt
         return body
     if encoding not in ("gzip", "x-gzip", "deflate"):
         raise InvalidRequest(f"The Content-Encoding {quote(encoding)} is not supported; use gzip, deflate or none.")
-    try:
-        data = await work.run(min(len(body) * _MAX_RATIO, _USUAL), decompress, body, min(limit, _USUAL))
-    except TooLarge:  # only now is it known to belong with the large ones
-        data = await work.run(limit, decompress, body, limit)
-    hold(len(data))
-    return data
+    for most in sorted({min(size, limit) for size in (SMALL, *ORDERS, limit)}):  # to learn how large it is
+        await expect(most)
+        with suppress(TooLarge):
+            data = await work.run(most, decompress, body, most)
+            hold(len(data))
+            return data
+    raise _too_large(limit)
 
 
 def decompress(data: bytes, limit: int) -> bytes:
     """Read gzip, zlib or the bare stream that some clients call deflate, never making more than `limit` bytes."""
     has_header = data.startswith(b"\x1f\x8b") or (data[0] & 0x0F == 8 and int.from_bytes(data[:2]) % 31 == 0)
-    body = b""
-    for _ in range(_MAX_GZIP_MEMBERS):
-        stream = zlib.decompressobj(32 + zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
-        try:
-            body += stream.decompress(data, limit + 1 - len(body))
-        except zlib.error:
-            break
-        if len(body) > limit:
-            raise _too_large(limit)
-        if not stream.eof:
-            break
-        if not (data := stream.unused_data):
-            return body
+    body, source = io.BytesIO(), io.BytesIO(data)
+    with suppress(zlib.error):
+        for _ in range(_MAX_GZIP_MEMBERS):
+            stream = zlib.decompressobj(32 + zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
+            while not stream.eof:
+                work.checkpoint()
+                piece = stream.unconsumed_tail or source.read(_PIECE)
+                if not body.write(stream.decompress(piece, min(limit + 1 - body.tell(), 16 * _PIECE))) and not piece:
+                    raise zlib.error
+                if body.tell() > limit:
+                    raise _too_large(limit)
+            if source.seek(-len(stream.unused_data), io.SEEK_CUR) == len(data):
+                return body.getvalue()
     raise InvalidRequest("The body cannot be decompressed; check that it is whole and matches its Content-Encoding.")
 
 

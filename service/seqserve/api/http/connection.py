@@ -24,6 +24,7 @@ class Request:
         self.verb: str = scope["method"]
         self.query: bytes = scope["query_string"]
         self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        self.address: str = (scope["client"] or [""])[0]
         self._guard: Guard = scope["state"]["guard"]
         self._receive, self._send = receive, send
 
@@ -33,6 +34,9 @@ class Request:
         if message["type"] == "http.disconnect":
             raise asyncio.CancelledError(CLIENT_LEFT)
         self.is_whole = not message.get("more_body")
+        if self.is_whole and not self._guard.outlet.is_reading():
+            # uvicorn stops reading after a large piece until it is asked for more, and would not see the client leave.
+            self._listening = asyncio.ensure_future(self._receive())
         piece: bytes = message.get("body", b"")
         return piece
 

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from pydantic import BaseModel
 
-from seqserve.api import keys, work
-from seqserve.api.allowance import SMALL, Allowance
+from seqserve.api import callers, keys, work
+from seqserve.api.allowance import Allowance
+from seqserve.api.callers import SMALL
 from seqserve.api.exchange import Exchange
 from seqserve.api.http import body, forms
 from seqserve.api.http.connection import CLIENT_LEFT, Request
@@ -32,6 +33,7 @@ STATUSES = {
     "unavailable": 503,
     "deadline_exceeded": 504,
 }
+JSON_LENGTH = "inference-header-content-length"  # the header of a body in which binary tensors follow the JSON
 Model = TypeVar("Model", bound=BaseModel)
 
 _NO_ANSWER = 499  # in the log, as nginx writes it
@@ -203,21 +205,30 @@ class Endpoint:
         access, key_field = self._route.access, self._route.dialect.key_field
         header = request.headers.get("authorization")
         key = header and keys.presented(header.encode("latin-1").decode(errors="surrogateescape"))
+        expect = partial(self._expect, exchange, request)
         if key_field and not key and self._keys.are_needed(access):
             async with self._allowance.for_stranger() as hold:
-                await self._read(exchange, request, hold)
+                await self._read(exchange, request, hold, _at_once)
             in_fields = exchange.fields.get(key_field)
             self._keys.check(access, in_fields if isinstance(in_fields, str) else None)
             self._allowance.hold(exchange, len(exchange.body))
+            await expect(len(exchange.body))
         else:
             self._keys.check(access, key)
             if self._has_body:
-                await self._read(exchange, request, partial(self._allowance.hold, exchange))
+                await self._read(exchange, request, partial(self._allowance.hold, exchange), expect)
         if key_field:
             exchange.fields.pop(key_field, None)
 
-    async def _read(self, exchange: HttpExchange, request: Request, hold: Callable[[int], None]) -> None:
-        exchange.body = await body.read(request, self._limit, hold)
+    async def _expect(self, exchange: HttpExchange, request: Request, size: int) -> None:
+        method = self._route.method
+        is_raw = method == "transcribe" or (method == "predict" and JSON_LENGTH in request.headers)
+        await self._allowance.lanes.enter(exchange, callers.identify(request.headers, request.address), size, is_raw)
+
+    async def _read(
+        self, exchange: HttpExchange, request: Request, hold: Callable[[int], None], expect: body.Expect
+    ) -> None:
+        exchange.body = await body.read(request, self._limit, hold, expect)
         if self._route.dialect.key_field or self._files:
             await exchange.read_fields(self._files)
 
@@ -231,6 +242,10 @@ class Endpoint:
             elif request.is_streaming:
                 await request.stream(event(dialect.error_event, dialect.describe(error)))
                 await request.stream(b"")
+
+
+async def _at_once(size: int) -> None:
+    """A stranger has no lane to wait in."""
 
 
 async def _send(request: Request, response: Response) -> None:

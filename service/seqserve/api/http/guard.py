@@ -4,6 +4,7 @@ A `Guard` stands between the socket and uvicorn's protocol, and knows that only 
 """
 
 import asyncio
+import select
 import time
 from contextlib import suppress
 from typing import Any
@@ -31,6 +32,12 @@ class Outlet:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
+
+    def has_hung_up(self) -> bool:
+        """For when nothing is being read, as behind a pipelined request."""
+        poll = select.poll()
+        poll.register(self._transport.get_extra_info("socket").fileno(), getattr(select, "POLLRDHUP", 0))
+        return bool(poll.poll(0))
 
     def cork(self) -> None:
         self._gathered = []
@@ -73,7 +80,9 @@ class Guard(asyncio.Protocol):
     def check(self, now: float, patience: float) -> None:
         """Drop a client that has stopped sending a request, or reading a reply, for `patience` seconds."""
         is_awaited = self._in_head or self._in_body
-        if self._unsent is not None:
+        if self.task and not self.outlet.is_closing() and not self.outlet.is_reading() and self.outlet.has_hung_up():
+            self.outlet.abort()
+        elif self._unsent is not None:
             if (unsent := self.outlet.get_write_buffer_size()) < self._unsent:
                 self._unsent, self._progress = unsent, now
         elif self.task and not self.outlet.is_closing() and not (is_awaited and self.outlet.is_reading()):

@@ -11,7 +11,17 @@ from msgspec import Struct
 from seqserve.api import open_inference as protocol
 from seqserve.api import work
 from seqserve.api.http import native, tensor_json
-from seqserve.api.http.endpoint import Dialect, Events, Headers, HttpExchange, Response, Route, event, to_json
+from seqserve.api.http.endpoint import (
+    JSON_LENGTH,
+    Dialect,
+    Events,
+    Headers,
+    HttpExchange,
+    Response,
+    Route,
+    event,
+    to_json,
+)
 from seqserve.contracts import tensors
 from seqserve.contracts.messages import Tensor
 from seqserve.contracts.validation import quote
@@ -19,7 +29,6 @@ from seqserve.errors import InvalidRequest
 
 Body = TypeVar("Body")
 
-_JSON_LENGTH = "inference-header-content-length"
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 
 
@@ -82,7 +91,7 @@ async def model_config(exchange: HttpExchange) -> Response:
 
 
 async def infer(exchange: HttpExchange) -> Response:
-    length = exchange.headers.get(_JSON_LENGTH, str(len(exchange.body)))
+    length = exchange.headers.get(JSON_LENGTH, str(len(exchange.body)))
     if not (length.isdecimal() and len(length) < 20 and int(length) <= len(exchange.body)):
         raise InvalidRequest(
             "Inference-Header-Content-Length must be the length of the JSON that the body begins with."
@@ -154,7 +163,7 @@ def _inferred(
     binary = [tensor.data for name, tensor in reply.outputs.items() if name not in plain]
     head = to_json(_about(request.id, reply) | {"outputs": outputs})
     body = b"".join([head, *binary])
-    headers: Headers = ((_JSON_LENGTH.encode(), b"%d" % len(head)),) if binary else ()
+    headers: Headers = ((JSON_LENGTH.encode(), b"%d" % len(head)),) if binary else ()
     # General clients list every encoding that they can read. Compress for one that asks for a single encoding.
     if (accepted := exchange.headers.get("accept-encoding", "")) in _WINDOW_BITS:
         body = zlib.compress(body, 1, _WINDOW_BITS[accepted])

@@ -48,15 +48,15 @@ def texts(model: str) -> Makers:
         "4,096 inputs to score": lambda: post_json("/v1/score", {"input": "Hi", "target": lines}),
         "A PO file of 50,000 messages": lambda: upload("/v1/translate/file", "a.po", catalogue, target="de"),
         "8 such PO files at once": lambda: at_once(8, upload("/v1/translate/file", "a.po", catalogue, target="de")),
-        "A Word file of 32 MiB": lambda: upload("/v1/translate/file", "a.docx", _word(23), target="de"),
+        "A Word file of 32 MiB": lambda: upload("/v1/translate/file", "a.docx", _word(20), target="de"),
         "A Word file of 32 MiB, over gRPC": lambda: call(
             f"{_OWN}/TranslateFile",
-            pb.TranslateFileRequest(file=_word(23), name="a.docx", target="de").SerializeToString(),
+            pb.TranslateFileRequest(file=_word(20), name="a.docx", target="de").SerializeToString(),
         ),
         "A Word file of pictures, as JSON": lambda: upload(
             "/v1/translate/file", "a.docx", _word(0), target="de", stream=True
         ),
-        "8 Word files at once": lambda: at_once(8, upload("/v1/translate/file", "a.docx", _word(23), target="de")),
+        "8 Word files at once": lambda: at_once(8, upload("/v1/translate/file", "a.docx", _word(20), target="de")),
         "DeepL: 4,096 texts in a form": lambda: post(
             "/v2/translate", urlencode({"text": lines, "target_lang": "DE"}, True).encode()
         ),
@@ -69,7 +69,7 @@ def texts(model: str) -> Makers:
             "/translate", {"q": lines, "target": "de", "alternatives": 15}
         ),
         "LibreTranslate: 4,096 texts to detect": lambda: post_json("/detect", {"q": lines}),
-        "LibreTranslate: that Word file": lambda: upload("/translate_file", "a.docx", _word(23), target="de"),
+        "LibreTranslate: that Word file": lambda: upload("/translate_file", "a.docx", _word(20), target="de"),
         "OpenAI: 4,096 prompts, 16 samples each": lambda: post_json("/openai/v1/completions", completion),
         "OpenAI: 100,000 messages": lambda: post_json(
             "/openai/v1/chat/completions", {"model": model, "messages": [{"role": "user", "content": ""}] * 100_000}
@@ -156,7 +156,11 @@ def _wav(seconds: int) -> bytes:
 
 def _word(megabytes: int) -> bytes:
     """With so much XML, of 2,000 paragraphs a megabyte, and a picture that fills the rest of the upload's limit."""
-    style = "<w:rPr>" + '<w:rFonts w:ascii="Times New Roman"/>' * 11 + "</w:rPr>"
+    style = (
+        "<w:rPr>"
+        + '<w:rFonts w:ascii="Times New Roman" w:hAnsi="Times New Roman" w:cs="Times New Roman"/>' * 5
+        + "</w:rPr>"
+    )
     body = "".join(f"<w:p><w:r>{style}<w:t>{each}</w:t></w:r></w:p>" for each in sentences(2000 * megabytes + 1))
     kind = "application/vnd.openxmlformats-officedocument.wordprocessingml.document.main+xml"
     space = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"

@@ -97,5 +97,5 @@ def timed(send: Send, *where: str) -> float:
     return time.perf_counter() - began
 
 
-def _summary(outcomes: list[object]) -> object:
-    return outcomes[0] if len(set(outcomes)) == 1 else ", ".join(sorted(set(map(str, outcomes))))
+def _summary(outcomes: list[object]) -> str:
+    return ", ".join(sorted({part for each in outcomes for part in str(each).split(", ")}))

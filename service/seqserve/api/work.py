@@ -1,10 +1,12 @@
 """Where the work on a body is done, so that a large one holds up nobody else."""
 
-import asyncio
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import ParamSpec, TypeVar
+
+from seqserve.contracts import abandoning
+from seqserve.contracts.abandoning import checkpoint as checkpoint
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -14,7 +16,6 @@ LARGE = 32 << 10  # bytes from which work goes to a thread
 # Parsing takes up to twenty times a body's size. One thread for each order of size bounds that memory, and keeps a
 # body from waiting for far larger ones.
 _LANES = [(size, ThreadPoolExecutor(1, "bodies")) for size in (4 << 20, 256 << 10, LARGE)]
-_current = threading.local()
 
 
 async def run(
@@ -23,18 +24,5 @@ async def run(
     """Call a function whose work grows with `size` bytes. If its caller leaves, it ends at its next `checkpoint`."""
     if size <= LARGE:
         return function(*arguments, **keywords)
-    abandoned = threading.Event()
-
-    def call() -> Result:
-        _current.abandoned = abandoned
-        return function(*arguments, **keywords)
-
-    try:
-        return await asyncio.wrap_future(next(lane for least, lane in _LANES if size > least).submit(call))
-    finally:
-        abandoned.set()
-
-
-def checkpoint() -> None:
-    if (abandoned := getattr(_current, "abandoned", None)) and abandoned.is_set():
-        raise asyncio.CancelledError
+    lane = next(lane for least, lane in _LANES if size > least)
+    return await abandoning.start(lane, partial(function, *arguments, **keywords))

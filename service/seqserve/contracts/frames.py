@@ -31,6 +31,10 @@ class Frames(Generic[Message]):
         self._decoder: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(types)
         self._buffer = bytearray()
 
+    @property
+    def is_midway(self) -> bool:
+        return bool(self._buffer)
+
     def feed(self, data: bytes | memoryview) -> list[Message]:
         self._buffer += data
         messages, start = [], 0

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import regex
 
+from seqserve.contracts.abandoning import checkpoint
 from seqserve.formats.base import LONGEST_UNIT, MOST_MARKS, Format, Options, Parts, limit
 from seqserve.formats.html_attributes import Attributes
 from seqserve.text.marked import CLOSE, OPEN, POINT, SPAN, Marked
@@ -199,6 +200,7 @@ def _element_end(html: str, element: _Token, outside: Counter[str]) -> int:
     inside: Counter[str] = Counter()
     done = element.end
     while token := _token(html, done):
+        checkpoint()
         done = token.end
         if not token.closes:
             if token.name in _ENDED_BY.get(element.name, ()) and not any(inside[name] for name in _CONTAINERS):

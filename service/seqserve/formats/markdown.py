@@ -17,6 +17,7 @@ from markdown_it.token import Token
 from mdit_py_plugins.admon import admon_plugin
 from mdit_py_plugins.footnote import footnote_plugin
 
+from seqserve.contracts.abandoning import checkpoint
 from seqserve.errors import TooLarge
 from seqserve.formats import html, markdown_inline
 from seqserve.formats.base import LONGEST_UNIT, NEWLINE, Escaping, Format, Options, Parts, limit
@@ -158,6 +159,7 @@ def _parser() -> MarkdownIt:
 
 
 def _count(state: StateBlock, line: int, end: int, is_silent: bool) -> bool:
+    checkpoint()  # the parser cannot pause inside a list
     state.env["steps"] -= 1
     if state.env["steps"] < 0:
         raise TooLarge("The Markdown's quotations and lists nest past the limit on the work for a line; flatten them.")

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import TracebackType
 from typing import NamedTuple, Self, TypeVar, TypeVarTuple
 
+from seqserve.contracts import abandoning
 from seqserve.contracts.backend import Backend, LeaseRequest
 from seqserve.contracts.schema import ModelRequest, Usage
 from seqserve.contracts.settings import Settings
@@ -123,7 +124,7 @@ class Call:
         """Do work that grows with the request: here if that is small, and otherwise in a thread."""
         if self.size.segments <= (_INLINE_SEGMENTS if self.size.divisible else 1):
             return function(*arguments)
-        future = asyncio.get_running_loop().run_in_executor(_threads, function, *arguments)
+        future = abandoning.start(_threads, lambda: function(*arguments))
         future.add_done_callback(lambda _: self._signal.wake())
         try:
             while not future.done():

@@ -37,8 +37,13 @@ def private_memory(process_id: int) -> int:
 
 
 def release_memory() -> None:
-    """Free what only cycles hold, such as a dropped tokenizer, and return to the system what glibc would keep."""
+    """Free what only cycles hold, such as a dropped tokenizer, and give it back."""
     gc.collect()
+    trim_heap()
+
+
+def trim_heap() -> None:
+    """Return to the system the free memory that glibc would keep."""
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
 

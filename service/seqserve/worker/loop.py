@@ -28,11 +28,12 @@ class _Channel:
         self._chunk = memoryview(bytearray(2**18))
 
     def receive(self, frames: Frames[Message], wait: bool) -> list[Message]:
-        """All that has arrived; with `wait`, at least one message."""
+        """All that has begun to arrive, so that nothing is stuck behind a large job; with `wait`, at least one."""
         messages: list[Message] = []
         while True:
+            blocks = frames.is_midway or (wait and not messages)
             try:
-                size = self._socket.recv_into(self._chunk, 0, 0 if wait and not messages else socket.MSG_DONTWAIT)
+                size = self._socket.recv_into(self._chunk, 0, 0 if blocks else socket.MSG_DONTWAIT)
             except BlockingIOError:
                 return messages
             if not size:

@@ -19,6 +19,7 @@ from seqserve.api.grpc.turns import Turns
 from seqserve.contracts.settings import Settings
 from seqserve.errors import DeadlineExceeded, InvalidRequest, TooLarge
 from seqserve.inference.facade import Inference
+from seqserve.telemetry import system
 
 STATUSES = {
     "invalid_request": grpc.StatusCode.INVALID_ARGUMENT,
@@ -43,7 +44,7 @@ _MAX_DETAILS = 800  # characters; a client drops a status whose escaped text is 
 class Method:
     """The handler reads its own request. It returns its reply, or None where it `streams` them."""
 
-    handler: Callable[["GrpcExchange"], Awaitable[Message | None]]
+    handler: Callable[["GrpcExchange"], Awaitable[messages.Outgoing | None]]
     access: keys.Access = "api"
     method: str | None = None  # the facade's; `predict` has the larger limit on its message
     streams: bool = False
@@ -118,6 +119,8 @@ class GrpcExchange(Exchange):
         return await work.run(self.size, messages.parse, data, kind, self.inference.settings.max_values)
 
     async def _admit(self, size: int) -> None:
+        if size > ORDERS[-1]:  # gRPC has held it twice more, in small pieces
+            await asyncio.to_thread(system.trim_heap)
         self.size = size
         if size > self._limit:
             limit = ByteSize(self._limit).human_readable()
@@ -125,11 +128,11 @@ class GrpcExchange(Exchange):
         self.guards.allowance.hold(self, size)
         await self.guards.allowance.lanes.enter(self, self._caller, size, self.method in ("predict", "transcribe"))
 
-    async def write(self, message: Message) -> None:
+    async def write(self, message: messages.Outgoing) -> None:
         patience = self.inference.settings.slow_reader_timeout
         try:
             async with asyncio.timeout(patience):
-                await self.context.write(message.SerializeToString())
+                await self.context.write(await messages.serialize(message))
         except TimeoutError:
             self.is_blocked = True
             raise DeadlineExceeded(f"The stream was not read for {patience:g} s; read it as it comes.") from None
@@ -160,7 +163,7 @@ def _handler(route: str, method: Method, guards: Guards) -> "grpc.RpcMethodHandl
         try:
             guards.keys.check(method.access, keys.presented(metadata.get("authorization", "")))
             reply = await method.handler(exchange)
-            return None if reply is None else reply.SerializeToString()
+            return None if reply is None else await messages.serialize(reply)
         except asyncio.CancelledError:
             exchange.outcome["code"] = "cancelled"
             raise

@@ -1,4 +1,4 @@
-"""From bytes to a protobuf message, unless it would be out of all proportion to them."""
+"""From bytes to a protobuf message, unless it would be out of all proportion to them, and back."""
 
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ from seqserve.api.values import Tally
 from seqserve.errors import InvalidRequest
 
 Kind = TypeVar("Kind", bound=Message)
+Outgoing = Message | list[bytes]  # or its pieces on the wire
 
 _VARINT, _DELIMITED = 0, 2  # wire types
 _FIXED_SIZES = {1: 8, 3: 0, 4: 0, 5: 4}  # of the other wire types
@@ -26,6 +27,26 @@ def parse(data: bytes, kind: type[Kind], max_values: int) -> Kind:
         return kind.FromString(data)
     except (DecodeError, IndexError, KeyError):
         raise InvalidRequest(f"The message is not a {kind.__name__}, or a string in it is not UTF-8.") from None
+
+
+def field(message: Any, name: str, *pieces: bytes) -> list[bytes]:
+    """A field of bytes, or a message, as it is sent. Large tensors go this way: protobuf would copy them four times."""
+    head = bytearray()
+    for value in message.DESCRIPTOR.fields_by_name[name].number << 3 | _DELIMITED, sum(map(len, pieces)):
+        while value > 127:
+            head.append(value & 127 | 128)
+            value >>= 7
+        head.append(value)
+    return [bytes(head), *pieces]
+
+
+async def serialize(reply: Outgoing) -> bytes:
+    """Pieces are taken out of their list, so that they are not held twice."""
+    if isinstance(reply, Message):
+        return reply.SerializeToString()
+    data = await work.run(sum(map(len, reply)), b"".join, reply)
+    reply.clear()
+    return data
 
 
 def _count(data: memoryview, descriptor: Any, tally: Tally) -> None:

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from seqserve.api import work
 from seqserve.api.grpc import glossaries
 from seqserve.api.grpc.endpoint import GrpcExchange, Method
+from seqserve.api.grpc.messages import field
 from seqserve.contracts import schema
 from seqserve.contracts.files import Progress, TranslateFileRequest
 from seqserve.contracts.messages import Tensor
@@ -69,11 +70,16 @@ async def transcribe_stream(exchange: GrpcExchange) -> None:
     await _stream(exchange, await _read(exchange, pb.TranscribeRequest, TranscribeRequest), pb.TranscribeEvent)
 
 
-async def predict(exchange: GrpcExchange) -> Message:
+async def predict(exchange: GrpcExchange) -> list[bytes]:
     request = await _read(exchange, pb.PredictRequest, schema.PredictRequest)
     reply = await exchange.run(exchange.inference.predict, request)
-    outputs = {name: pb.Tensor(datatype=t.datatype, shape=t.shape, data=t.data) for name, t in reply.outputs.items()}
-    return pb.PredictReply(model=reply.model, version=reply.version, outputs=outputs)
+    pieces = [pb.PredictReply(model=reply.model, version=reply.version).SerializeToString()]
+    entry = pb.PredictReply().outputs.GetEntryClass()
+    for name, tensor in reply.outputs.items():
+        about = pb.Tensor(datatype=tensor.datatype, shape=tensor.shape).SerializeToString()
+        value = field(entry, "value", about, *field(pb.Tensor, "data", tensor.data))
+        pieces += field(pb.PredictReply, "outputs", *field(entry, "key", name.encode()), *value)
+    return pieces
 
 
 async def list_models(exchange: GrpcExchange) -> Message:
@@ -89,7 +95,7 @@ async def _read(exchange: GrpcExchange, kind: type[Message], model: type[Request
 
 
 def _request(message: Message, model: type[Request]) -> Request:
-    fields = {field.name: list(value) if field.is_repeated else value for field, value in message.ListFields()}
+    fields = {each.name: list(value) if each.is_repeated else value for each, value in message.ListFields()}
     if fields.pop("never_stop_early", False):
         fields["early_stopping"] = "never"
     if "input_ids" in fields:

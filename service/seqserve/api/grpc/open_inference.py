@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import aclosing
+from itertools import chain
 from typing import Any
 
 from google.protobuf.message import Message
@@ -10,6 +11,7 @@ from google.protobuf.message import Message
 from seqserve.api import open_inference as protocol
 from seqserve.api import work
 from seqserve.api.grpc.endpoint import GrpcExchange, Method
+from seqserve.api.grpc.messages import field
 from seqserve.contracts import tensors
 from seqserve.contracts.messages import Tensor
 from seqserve.contracts.validation import quote
@@ -72,7 +74,7 @@ async def unload_model(exchange: GrpcExchange) -> Message:
     return pb.Empty()
 
 
-async def infer(exchange: GrpcExchange) -> Message:
+async def infer(exchange: GrpcExchange) -> list[bytes]:
     message = await exchange.read(pb.InferRequest)
     request = await _request(exchange, message)
     identifier = message.id
@@ -87,8 +89,8 @@ async def stream_infer(stream: GrpcExchange) -> None:
     try:
         async with asyncio.TaskGroup() as running:
             while isinstance(data := await _next_message(stream), bytes):
-                task = running.create_task(_answer(stream, data, next(reversed(sizes), None)))
-                sizes[task] = len(data)
+                task = running.create_task(_answer(stream, [data], next(reversed(sizes), None)))
+                sizes[task], data = len(data), b""
                 task.add_done_callback(sizes.pop)
                 while len(sizes) >= _AT_ONCE or sum(sizes.values()) > stream.inference.settings.max_tensor_bytes // 2:
                     await asyncio.wait(sizes, return_when=asyncio.FIRST_COMPLETED)
@@ -110,27 +112,30 @@ async def _next_message(stream: GrpcExchange) -> object:
     return reading.result()
 
 
-async def _answer(stream: GrpcExchange, data: bytes, earlier: asyncio.Task[None] | None) -> None:
-    """An error is a reply too, and the stream lives on."""
+async def _answer(stream: GrpcExchange, received: list[bytes], earlier: asyncio.Task[None] | None) -> None:
+    """An error is a reply too, and the stream lives on. The message is taken out of its list, so that it is freed."""
     exchange = GrpcExchange(stream.guards, stream.context, stream.id, METHODS["ModelInfer"])
     about = pb.InferReply()
 
-    async def write(reply: pb.StreamInferReply, is_final: bool) -> None:
-        reply.infer_response.parameters["triton_final_response"].bool_param = is_final
+    async def write(reply: list[bytes], is_final: bool, error: str = "") -> None:
+        mark = pb.InferReply(parameters={"triton_final_response": pb.Parameter(bool_param=is_final)})
+        response = field(pb.StreamInferReply, "infer_response", *reply, mark.SerializeToString())
         if earlier:
             await earlier
-        await stream.write(reply)
+        await stream.write([pb.StreamInferReply(error_message=error).SerializeToString(), *response])
 
     try:
-        message = await exchange.parse(data, pb.InferRequest)
+        message = await exchange.parse(received.pop(), pb.InferRequest)
         about = pb.InferReply(id=message.id[: protocol.MAX_ITEMS], model_name=message.model_name[: protocol.MAX_ITEMS])
-        async with aclosing(protocol.infer_stream(exchange, await _request(exchange, message))) as replies:
+        request = await _request(exchange, message)
+        del message
+        async with aclosing(protocol.infer_stream(exchange, request)) as replies:
             async for reply in replies:
-                await write(pb.StreamInferReply(infer_response=_reply(about.id, reply)), reply.is_final)
+                await write(_reply(about.id, reply), reply.is_final)
     except Exception as cause:
         if stream.is_blocked:
             raise
-        await write(pb.StreamInferReply(error_message=str(exchange.fail(cause)), infer_response=about), True)
+        await write([about.SerializeToString()], True, str(exchange.fail(cause)))
     finally:
         stream.guards.allowance.release(exchange)
     exchange.log(False, protocol="grpc", route=f"/{NAME}/ModelStreamInfer")
@@ -179,15 +184,16 @@ def _parameters(parameters: Mapping[str, pb.Parameter]) -> dict[str, Any]:
     return {name: value for name, parameter in parameters.items() for _, value in parameter.ListFields()}
 
 
-def _reply(identifier: str, reply: protocol.InferReply) -> pb.InferReply:
-    return pb.InferReply(
+def _reply(identifier: str, reply: protocol.InferReply) -> list[bytes]:
+    about = pb.InferReply(
         model_name=reply.model,
         model_version=reply.version,
         id=identifier,
         parameters={name: pb.Parameter(string_param=value) for name, value in reply.parameters.items()},
         outputs=[pb.InferTensor(name=name, datatype=t.datatype, shape=t.shape) for name, t in reply.outputs.items()],
-        raw_output_contents=[tensor.data for tensor in reply.outputs.values()],
     )
+    contents = (field(pb.InferReply, "raw_output_contents", tensor.data) for tensor in reply.outputs.values())
+    return [about.SerializeToString(), *chain.from_iterable(contents)]
 
 
 METHODS = {

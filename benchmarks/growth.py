@@ -15,7 +15,7 @@ import re
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -155,15 +155,17 @@ def _seconds(subject: Subject, text: str) -> float:
     return time.thread_time() - start
 
 
-def _worst(subject: Subject, tried: Iterator[Pattern], length: int) -> tuple[float, float, Pattern] | None:
-    """The slowest pattern that grows too fast, with its seconds and its growth."""
-    found = []
+def _worst(subject: Subject, tried: Iterable[Pattern], length: int) -> tuple[float, float, Pattern] | None:
+    return max(_too_fast(subject, tried, length), default=None)
+
+
+def _too_fast(subject: Subject, tried: Iterable[Pattern], length: int) -> Iterator[tuple[float, float, Pattern]]:
+    """The patterns that grow too fast, each after its seconds and its growth."""
     for pattern in tried:
         if (long := _seconds(subject, pattern.text(length))) > _MEASURABLE:
             short = min(_seconds(subject, pattern.text(length // 10)) for _ in range(2))
             if long > _MOST_GROWTH * short and (long := _seconds(subject, pattern.text(length))) > _MOST_GROWTH * short:
-                found.append((long, long / short, pattern))
-    return max(found, default=None)
+                yield long, long / short, pattern
 
 
 def main() -> None:
@@ -177,8 +179,10 @@ def main() -> None:
 
     rows = []
     for name, subject in (text_subjects(folder) | format_subjects()).items():
-        if options.only in name and (
-            worst := _worst(subject, patterns(options.seed, options.patterns), options.length)
+        tried = patterns(options.seed, options.patterns) if options.only in name else ()
+        # The shorter text may fit one window and take a short cut, so a suspect is tried at ten times the length.
+        if worst := _worst(
+            subject, [each[2] for each in _too_fast(subject, tried, options.length)], 10 * options.length
         ):
             rows.append([name, f"{worst[0]:.2f}", f"{worst[1]:.0f}", escape(ascii(tuple(worst[2])))])
     is_linear = not rows

@@ -2,14 +2,16 @@
 
 python -m benchmarks.tags en-de.jsonl --against other_placement.py
 
-Each line has a `source` and a `reference` with inline XML. Every row of the table is of the same translations.
+Each line has a `source` and a `reference` with inline XML. All rows but the last are of the same translations: those
+that the model gives first, with no other beam chosen for an element's sake.
 """
 
 import argparse
 import json
+import math
 import runpy
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from statistics import mean
 from unittest import mock
@@ -20,6 +22,8 @@ from sacrebleu.metrics.chrf import CHRF
 
 import seqserve
 from benchmarks import harness
+from seqserve.contracts.schema import TranslateReply
+from seqserve.text import fitting
 from seqserve.text.marked import Marked
 from seqserve.text.splitting import placement
 from seqserve.text.splitting.likeness import WORD
@@ -88,12 +92,19 @@ def main() -> None:
         calls.append(call)
         return place(*call) and f"\ue000{len(calls) - 1}\ue001"
 
-    store = options.store or harness.exported("t5-small", "int8")
-    with mock.patch.object(placement, "place", deferred), seqserve.open(store, workers=1) as models:
+    store = options.store or harness.exported(harness.MODEL, "int8")
+    with mock.patch.object(placement, "place", deferred), seqserve.open(store) as models:
         sources = [row["source"] for row in rows]
-        reply = models.translate(sources, options.target, source="en", format="xml", outline_detection=False)
+        translate = partial(
+            models.translate, sources, options.target, source="en", format="xml", outline_detection=False
+        )
+        chosen = translate()
+        with mock.patch.object(fitting, "GOOD_FIT", -math.inf):
+            first = translate()
 
-    def measured(place: Callable[..., str | None], score: Callable[[str, str], list[float]]) -> list[str]:
+    def measured(
+        reply: TranslateReply, place: Callable[..., str | None], score: Callable[[str, str], list[float]]
+    ) -> list[str]:
         texts = (
             regex.sub("\ue000(\\d+)\ue001", lambda found: place(*calls[int(found[1])]) or "", each.text)
             for each in reply.translations
@@ -101,9 +112,13 @@ def main() -> None:
         lines = [score(text, row["reference"]) for text, row in zip(texts, rows, strict=True)]
         return [f"{mean(each for line in part for each in line):.1f}" for part in (lines, lines[::2], lines[1::2])]
 
-    table = [["seqserve", *measured(place, scores)], ["best possible", *measured(place, best_scores)]]
+    table = [
+        ["seqserve's placing alone", *measured(first, place, scores)],
+        ["best possible", *measured(first, place, best_scores)],
+        ["seqserve", *measured(chosen, place, scores)],
+    ]
     if options.against:
-        table.insert(0, [options.against, *measured(runpy.run_path(options.against)["place"], scores)])
+        table.insert(0, [options.against, *measured(first, runpy.run_path(options.against)["place"], scores)])
     harness.show(["Placing", "All", "Odd lines", "Even lines"], table)
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from seqserve.errors import TooLarge
 from seqserve.formats import FORMATS, Options
+from seqserve.text.steps import Beams, Output
 
 
 def html(pipeline, page, model):
@@ -206,3 +207,20 @@ def test_the_work_does_not_grow_with_a_spans_written_size(pipeline):
 
 def test_the_work_grows_no_faster_than_the_elements(pipeline):
     assert _calls(pipeline, "<b>red</b> old " * 1000) < 12 * _calls(pipeline, "<b>red</b> old " * 100)
+
+
+@pytest.mark.parametrize(
+    "other, checks, expected",
+    [
+        ("Klicken Sie 2 Mal auf Speichern.", "repair", "Klicken Sie 2 Mal auf <b>Speichern</b>."),
+        ("Klicken Sie 7 Mal auf Speichern.", "repair", "Klicken Sie 2 Mal auf die Taste."),
+        ("Klicken Sie 2 Mal auf Speichern.", "warn", "Klicken Sie 2 Mal auf die Taste."),
+    ],
+)
+def test_a_beam_that_has_an_elements_words_is_chosen_unless_it_has_a_fault(pipeline, other, checks, expected):
+    def model(source):
+        first = "Speichern" if source == "Save" else "Klicken Sie 2 Mal auf die Taste."
+        return Output([first, other] if isinstance(source, Beams) else [first])
+
+    result = pipeline.translate("Please click <b>Save</b> 2 times.", model, format="html", checks=checks)
+    assert (result if "<b>" in expected else result.replace("<b>", "").replace("</b>", "")) == expected

@@ -6,11 +6,12 @@ another style of stand-in, and then the words around the spans. What comes throu
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 
 import regex
 
-from seqserve.text import steps
+from seqserve.text import fitting, steps
 from seqserve.text.checking.checks import Checker
 from seqserve.text.checking.faults import Fault
 from seqserve.text.checking.repairs import Repair
@@ -100,6 +101,10 @@ def _translate(given: Marked, style: Style) -> Steps:
     def write(text: str) -> Sequence[str]:
         return style.syntax.write(text, source)
 
+    def fits(masked: standins.Masked, candidate: str) -> list[float]:
+        target = masked.restore(candidate, write, style.protector.unknown)
+        return placement.fits(source, target, phrases) if target else []
+
     for masked in _attempts(source, style):
         readable = style.protector.readable(masked.text)
         text = checker.lexicon.without_capitals(readable)
@@ -114,6 +119,8 @@ def _translate(given: Marked, style: Style) -> Steps:
             return Output([original], output.faults & {Fault.CUT} | {Fault.EMPTY})
         if Fault.ORDER in output.faults and checker.mode == "repair":
             break
+        if phrases and checker.mode == "repair" and len(output.texts) == 1 and not checker.is_length_set:
+            output = yield from fitting.choose(text, output, partial(fits, masked), Repair(text, masked, checker))
         results: list[str] = []
         for candidate in output.texts:
             candidate = sentences.as_piece(" ".join(candidate.split()), text, goes_on=isinstance(given, Fragment))

@@ -62,6 +62,12 @@ class Repair:
                 if self._masked.is_carried(attempt.texts[0]) and any(map(str.isalnum, attempt.texts[0])):
                     best = min(best, self._judge(attempt), key=lambda judged: judged.cost)
 
+    def as_good(self, best: Output, others: list[str]) -> list[Output]:
+        """Those of some other translations that have no fault which the best lacks."""
+        whole = (text for text in others if self._masked.is_carried(text) and self._is_alike_in_size(text))
+        judged = (self._judge(Output([text])).output for text in whole)
+        return [output for output in judged if output.faults <= best.faults]
+
     def _judge(self, output: Output) -> _Judged:
         """With what can be put right without the model."""
         repairs, (best, *others) = self._checker.mode == "repair", output.texts

@@ -45,6 +45,15 @@ def place(source: Marked, target: Marked, phrases: Mapping[int, str]) -> str | N
         return None
 
 
+def fits(source: Marked, target: Marked, phrases: Mapping[int, str]) -> list[float]:
+    """How well the words that each element would get fit it. It is empty where `place` gives None."""
+    try:
+        (placement := _Placement(source, target, phrases)).text()
+    except _Crowded:
+        return []
+    return placement.fits
+
+
 class _Placement:
     def __init__(self, source: Marked, target: Marked, phrases: Mapping[int, str]) -> None:
         self._source, self._target, self._phrases = source, target, phrases
@@ -53,6 +62,7 @@ class _Placement:
         self._words = self._likeness.target.ranges
         self._inside_words = {at for start, end in self._words for at in range(start + 1, end)}
         self._tries = max(_FEWEST_TRIES, _MOST_TRIES // max(1, sum(map(source.text.count, OPEN + POINT + "\n"))))
+        self.fits: list[float] = []
         self._written = list(target.written)
         self._inserted: defaultdict[int, list[str]] = defaultdict(list)  # before each position of the target
 
@@ -125,6 +135,7 @@ class _Placement:
         for element in elements:
             phrase, least = self._phrases.get(element[0]), self._needs(*element)
             ranked = self._likeness.ranked(self._own(*element), phrase, free, least, self._tries)
+            self.fits += [score for score, _ in ranked[:1]]
             options = [(score, (1 << run.stop) - (1 << run.start), run) for score, run in ranked]
             longer = [
                 (total + score - _CROSSING * bool(taken >> run.start), taken | bits, (*runs, run))

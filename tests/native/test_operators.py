@@ -30,7 +30,8 @@ def path(request):
 def run(path, operator, *inputs, threads=1, **attributes):
     """An input that is None is left out."""
     given = {f"input{i}": each for i, each in enumerate(inputs) if each is not None}
-    results = {"bytes": 3, "scales": 1} if operator == "QuantizeColumns" else {"result": 1}
+    pairs = {"QuantizeColumns": {"bytes": 3, "scales": 1}, "Top": {"values": 1, "columns": 7}}
+    results = pairs.get(operator, {"result": 1})
     names = ["" if each is None else f"input{i}" for i, each in enumerate(inputs)]
     node = helper.make_node(operator, names, results, domain="seqserve", path=native.PATHS.index(path), **attributes)
     types = {name: helper.np_dtype_to_tensor_dtype(each.dtype) for name, each in given.items()}
@@ -244,3 +245,16 @@ def test_shapes_and_indices_are_checked(operator, inputs, message):
 def test_weights_that_could_overflow_are_refused(path):
     with pytest.raises(ValueError, match="beyond ±64"):
         linear(path, normal(1, 4), np.full((4, 4), -65, np.int8), scales=normal(4))
+
+
+@pytest.mark.parametrize("size", [3, 33, 1001])
+def test_top_in_a_graph(path, size):
+    logits, wanted = normal(3, size), np.array([[3, 0], [2, 1], [0, 0]])
+    expected = logits - [[0], [np.log(np.exp(logits[1].astype(float)).sum())], [0]]
+    values, columns = run(path, "Top", logits.copy(), wanted, columns=5, threads=2)
+    for row, (count, _) in enumerate(wanted):
+        np.testing.assert_array_equal(columns[row, :count], np.argsort(-expected[row])[:count])
+        np.testing.assert_allclose(values[row, :count], -np.sort(-expected[row])[:count], atol=1e-5)
+    for wrong in ([[6, 0]] * 3, [[-1, 0]] * 3, [[1, 0]] * 2):
+        with pytest.raises(Exception, match=r"out of range|do not match"):
+            run(path, "Top", logits, np.array(wrong), columns=5)

@@ -13,6 +13,7 @@ from seqserve.store.glossaries import GlossaryFolder
 from seqserve.text.glossary import Terms
 from seqserve.v1 import inference_pb2 as pb
 from seqserve.v1.inference_pb2_grpc import InferenceStub
+from tests.support.server import serve
 
 
 @pytest.mark.parametrize(
@@ -91,6 +92,16 @@ def test_a_stored_glossary_is_made_listed_read_used_and_deleted(server):
     assert "en→de" in translate(server, made["id"], target="fr").json()["error"]
     assert server.http.delete(path).status_code == 200
     assert [each.status_code for each in (server.http.get(path), translate(server, made["id"]))] == [404, 404]
+
+
+def test_a_stored_glossary_survives_a_restart(tmp_path):
+    (store := tmp_path / "store").mkdir()
+    flags, entries = ("--data-dir", str(tmp_path / "data")), {"dog": "Köter"}
+    with serve(store, *flags) as first:
+        made = first.http.post("/v1/glossaries", json={"entries": entries}).json()
+        first.process.kill()
+    with serve(store, *flags) as second:
+        assert second.http.get(f"/v1/glossaries/{made['id']}").json()["dictionaries"][0]["entries"] == entries
 
 
 def test_grpc_has_both_kinds(server):

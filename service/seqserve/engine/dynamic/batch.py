@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from seqserve.engine.dynamic.logits import LogitsQuery, select
-from seqserve.engine.dynamic.pool import Decoder, Extent, Fork
+from seqserve.engine.dynamic.logits import LogitsQuery, Selection, from_ranked, select
+from seqserve.engine.dynamic.pool import Decoder, Extent, Fork, Indices, RankingPool
 from seqserve.engine.dynamic.search import Searcher, positions_for
 
 
@@ -16,6 +16,7 @@ class Batch:
         self.searchers: list[Searcher] = []
         self.rows = 0
         self.due = 0  # the batch with the lowest steps next
+        self._ranking = self.pool if isinstance(self.pool, RankingPool) else None
         self._arrays = decoder.arrays
         self._width = width
 
@@ -40,14 +41,19 @@ class Batch:
             for row, history in zip(searcher.rows, searcher.histories, strict=True):
                 tokens[row], positions[row] = history[-1], len(history) - 1
             searcher.ask(query)
-        penalized = [penalty.row for penalty in query.penalties]  # a penalty depends on a logit's sign and size
-        logits = self.pool.step(np.array(tokens, np.int64), np.array(positions, np.int64), penalized)
-        found = select(logits, query, self._arrays)
+        found = self._answer(query, np.array(tokens, np.int64), np.array(positions, np.int64))
         forks: list[Fork] = []
         for searcher in self.searchers:
             searcher.advance(found, forks)
         if forks:
             self.pool.fork(forks)
+
+    def _answer(self, query: LogitsQuery, tokens: Indices, positions: Indices) -> Selection:
+        count = max(query.top_count, 1)
+        if self._ranking and count <= self._ranking.most_ranked and not query.needs_logits:
+            return from_ranked(self._ranking.ranked_step(tokens, positions, query.normalized, count), query)
+        penalized = [penalty.row for penalty in query.penalties]  # a penalty depends on a logit's sign and size
+        return select(self.pool.step(tokens, positions, penalized), query, self._arrays)
 
     def remove(self, leaving: Collection[Searcher]) -> None:
         """The last slots move into the freed ones."""

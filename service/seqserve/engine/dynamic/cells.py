@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqserve.contracts.messages import Source
-from seqserve.engine.dynamic.pool import Extent, Fork, Indices
+from seqserve.engine.dynamic.pool import Extent, Fork, Indices, Ranked
 from seqserve.engine.sources import encoder_inputs
 from seqserve.runtimes.arrays import ArrayOps, NativeOps
 from seqserve.runtimes.graph import Array
-from seqserve.runtimes.native import Kernels
+from seqserve.runtimes.native import MOST_TOP, Kernels
 from seqserve.runtimes.native.image import Image
 from seqserve.runtimes.onnx import OnnxGraph
 from seqserve.runtimes.options import RuntimeOptions
@@ -55,10 +55,11 @@ class NativeDecoder:
         return CellPool(self, width)
 
     def outputs(self, rows: int) -> dict[str, Array]:
-        """Buffers for a step's logits and any shifts. They serve all pools, since those take turns."""
+        """Buffers for a step's logits, any shifts and its top tokens. They serve all pools, since those take turns."""
         if len(self._outputs.get("logits", ())) < rows:
             sizes = {spec.name: (spec.shape or [])[-1] for spec in self.step.outputs}
             self._outputs = {name: self.arrays.zeros([2 * rows, size], "float32") for name, size in sizes.items()}
+            self._outputs["top_columns"] = np.zeros((2 * rows, MOST_TOP), np.int64)
         return {name: buffer[:rows] for name, buffer in self._outputs.items()}
 
 
@@ -66,6 +67,7 @@ class CellPool:
     def __init__(self, decoder: NativeDecoder, width: int) -> None:
         self._decoder = decoder
         self._width = width
+        self.most_ranked = min(MOST_TOP, decoder.manifest.vocabulary_size)
         states, in_bytes = decoder.manifest.states, decoder.manifest.precision == "int8"
         caches = [state for state in states if state.length_axis]
         self._source, self._target = (
@@ -102,17 +104,26 @@ class CellPool:
         self._lengths = np.concatenate([self._lengths, lengths[origins]])
 
     def step(self, tokens: Indices, positions: Indices, absolute: Sequence[int] = ()) -> Array:
+        logits, *shifts, _, _ = self._step(tokens, positions, np.zeros((len(tokens), 2), np.int64))
+        for row in absolute if shifts else ():
+            logits[row] += shifts[0][row]
+        return logits
+
+    def ranked_step(self, tokens: Indices, positions: Indices, normalized: list[int], count: int) -> Ranked:
+        wanted = np.full((len(tokens), 2), (count, 0), np.int64)
+        wanted[normalized, 1] = 1
+        *_, values, columns = self._step(tokens, positions, wanted)
+        return values[:, :count], columns[:, :count]
+
+    def _step(self, tokens: Indices, positions: Indices, wanted: Indices) -> list[Array]:
         source, target, rows = self._source, self._target, len(tokens)
         target.widen(int(positions.max()) + 1)
         target.table[np.arange(rows), positions] = target.take(rows)
         if len(self._into.get("logits", ())) != rows:
             self._into = self._decoder.outputs(rows)
         inputs = {"tokens": tokens, "positions": positions, "lengths": self._lengths, "weights": self._decoder.weights}
-        inputs |= {"source_cells": source.table, "target_cells": target.table}
-        logits, *shifts = self._decoder.step.run(inputs | source.arrays | target.arrays | self._scales, self._into)
-        for row in absolute if shifts else ():
-            logits[row] += shifts[0][row]
-        return logits
+        inputs |= {"source_cells": source.table, "target_cells": target.table, "wanted": wanted}
+        return self._decoder.step.run(inputs | source.arrays | target.arrays | self._scales, self._into)
 
     def fork(self, forks: Sequence[Fork]) -> None:
         children, parents, _ = zip(*forks, strict=True)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from seqserve.contracts.messages import Search
+from seqserve.engine.dynamic.pool import Ranked
 from seqserve.runtimes.arrays import ArrayOps
 from seqserve.runtimes.graph import Array
 
@@ -42,6 +43,11 @@ class LogitsQuery:
     draws: list[Draw] = field(default_factory=list)
     given: list[tuple[int, int]] = field(default_factory=list)  # row, token
 
+    @property
+    def needs_logits(self) -> bool:
+        """Or else each row's top tokens answer it."""
+        return any((self.readers, self.rules, self.banned, self.penalties, self.renormalized, self.draws, self.given))
+
 
 @dataclass
 class Selection:
@@ -49,6 +55,12 @@ class Selection:
 
     chosen: dict[int, tuple[int, float]] = field(default_factory=dict)  # token and value: best, drawn or given
     top: dict[int, tuple[list[int], list[float]]] = field(default_factory=dict)
+
+
+def from_ranked(ranked: Ranked, query: LogitsQuery) -> Selection:
+    values, tokens = (each.tolist() for each in ranked)
+    chosen = {row: (tokens[row][0], values[row][0]) for row in query.best}
+    return Selection(chosen, {row: (tokens[row], values[row]) for row in query.top})
 
 
 def select(logits: Array, query: LogitsQuery, arrays: ArrayOps) -> Selection:

@@ -1,7 +1,7 @@
 """What the batcher needs from a generating model: pools of state that step together."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from seqserve.runtimes.arrays import ArrayOps
 from seqserve.runtimes.graph import Array
 
 Indices = NDArray[np.int64]
+Ranked = tuple[NDArray[np.float32], Indices]  # each row's highest values, and their tokens
 
 
 class Extent(NamedTuple):
@@ -55,6 +56,16 @@ class Pool(Protocol):
 
     def trim(self) -> None:
         """Give back the memory that the present slots do not need."""
+
+
+@runtime_checkable
+class RankingPool(Protocol):
+    """A pool whose graph can end in a top-k, with the very results that `ArrayOps` would give after it."""
+
+    most_ranked: int
+
+    def ranked_step(self, tokens: Indices, positions: Indices, normalized: list[int], count: int) -> Ranked:
+        """As `Pool.step`. In the rows `normalized`, the values are log-probabilities."""
 
 
 class Decoder(Protocol):

@@ -10,9 +10,10 @@ import onnx
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from seqserve.runtimes.native import Kernels
+from seqserve.runtimes.native import MOST_TOP, Kernels
 
 _DOMAIN = "seqserve"
+_NEW_INPUTS = {"weights": "uint8", "source_cells": "int32", "target_cells": "int32", "wanted": "int64"}
 _GELU, _GELU_TANH, _SILU = 1, 2, 3  # as in c/kernels.h
 
 
@@ -76,6 +77,11 @@ class _Rewriter:
         """With only the nodes and constants that its outputs still need."""
         graph = self._model.graph
         outputs = [each for each in graph.output if not each.name.startswith("next.")]
+        if any(each.name == "logits" for each in outputs):
+            names = {"top_values": TensorProto.FLOAT, "top_columns": TensorProto.INT64}
+            top = self._node("Top", ["logits", "wanted"], list(names), columns=MOST_TOP)
+            self._ours.update(dict.fromkeys(names, top))
+            outputs += [helper.make_tensor_value_info(name, kind, ["rows", MOST_TOP]) for name, kind in names.items()]
         waiting, needed, nodes = [each.name for each in outputs], {""}, []
         while waiting:
             if (name := waiting.pop()) not in needed:
@@ -88,7 +94,7 @@ class _Rewriter:
         if any(node.op_type in ("GroupQueryAttention", "If") for node in nodes):
             raise ValueError("its attention is of an unknown kind")
         inputs = [self._in_cells(each) for each in graph.input]
-        for name, element in (("weights", "uint8"), ("source_cells", "int32"), ("target_cells", "int32")):
+        for name, element in _NEW_INPUTS.items():
             if name in needed:
                 inputs.append(helper.make_tensor_value_info(name, getattr(TensorProto, element.upper()), None))
         constants = [tensor for tensor in graph.initializer if tensor.name in needed]

@@ -140,12 +140,47 @@ static Status quantize_columns(const Node *node, const Tensor *inputs, void *con
   return NULL;
 }
 
+typedef struct {
+  const Path *path;
+  Tensor logits;
+  const int64_t *wanted;
+  float *values;
+  int64_t *columns;
+  Size room;
+} Ranking;
+
+static void rank_row(void *data, size_t row) {
+  const Ranking *it = data;
+  Size size = it->logits.columns, count = it->wanted[2 * row], at = row * it->room;
+  float *logits = (float *)it->logits.data + row * size;
+  if (it->wanted[2 * row + 1]) it->path->log_softmax(logits, size);
+  if (count) it->path->top(logits, size, count, it->values + at, it->columns + at);
+}
+
+// Top(logits, wanted) gives each row's highest values and their columns, with room for `columns` of them.
+// `wanted` has two numbers for each row: how many, and whether the row first becomes log-probabilities, in place.
+static Status top_of_rows(const Node *node, const Tensor *inputs, void *context) {
+  Tensor logits = inputs[0], wanted = inputs[1];
+  Ranking it = {node->path, logits, wanted.data, .room = node->columns};
+  REQUIRE(logits.type == FLOAT && logits.columns > 0 && wanted.type == INT64 && wanted.count == 2 * logits.rows &&
+              it.room > 0 && it.room <= MOST_WIDTH,
+          "the logits do not match what is wanted");
+  for (Size row = 0; row < logits.rows; row++)
+    REQUIRE(it.wanted[2 * row] >= 0 && it.wanted[2 * row] <= it.room && it.wanted[2 * row] <= logits.columns,
+            "a count is out of range");
+  TRY(get_output(context, 0, logits, it.room, &it.values));
+  TRY(get_output(context, 1, logits, it.room, &it.columns));
+  in_parallel(context, rank_row, logits.rows, &it);
+  return NULL;
+}
+
 static Operator operators[] = {
     {{0}, "Linear", linear, 6, 1, {FLOAT}},
     {{0}, "SelfAttention", self_attention, 6, 1, {FLOAT}},
     {{0}, "CrossAttention", cross_attention, 5, 1, {FLOAT}},
     {{0}, "EncoderAttention", encoder_attention, 3, 1, {FLOAT}},
     {{0}, "QuantizeColumns", quantize_columns, 2, 2, {INT8, FLOAT}},
+    {{0}, "Top", top_of_rows, 2, 2, {FLOAT, INT64}},
 };
 
 void in_parallel(void *context, void (*task)(void *, size_t), Size count, void *data) {

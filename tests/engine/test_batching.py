@@ -154,3 +154,14 @@ def test_a_narrow_job_overtakes_wide_ones_that_wait_for_memory_and_steps_more_of
     assert report.answers[0].id == 9
     assert 2 <= sizes.count(16) <= 10
     assert answers(running).keys() == {0, 1, 2, 3}
+
+
+def test_a_long_source_of_a_document_is_encoded_after_a_lone_sentence_but_is_not_starved():
+    def order(lone_steps):
+        running, long = engine(exported("t5")), steady(1, 2, length=500)
+        long.bulk = True
+        running.add(steady(0, lone_steps))
+        running.step()
+        return [answer.id for report in reports(running, [long]) for answer in report.answers]
+
+    assert (order(40), order(400)) == ([0, 1], [1, 0])

@@ -16,7 +16,6 @@ from seqserve.store.manifest import Generation
 _ENCODE_TOKENS = 512  # padded tokens encoded between two steps; a longer source is encoded alone
 _GATHER_STEPS = 4  # beside a large batch, how long a few newcomers wait for others to share an encoder pass
 _COHORT_STEPS = 32  # the same where they cannot join it, since every cohort's step reads all the weights
-_COURTESY_STEPS = 64  # how long the slow encoding of one of many long sources waits for lone requests to end
 _STEP_ROWS = 2  # a step costs about as much as this many more rows, for reading the weights
 _TOKENS_A_ROW = 2  # encoding so many costs about as much as one row of a step
 _SHORT_SOURCE, _SHORT_TARGET = 256, 512  # the first length class; each further one is four times as long
@@ -70,8 +69,8 @@ class ContinuousEngine:
         return sum(batch.rows for batch in self._batches)
 
     @property
-    def _has_lone_jobs(self) -> bool:
-        return any(each.rows and not _is_bulk(each.searchers[0].job) for each in self._batches)
+    def _lone_rows(self) -> int:
+        return sum(each.rows for each in self._batches if each.rows and not _is_bulk(each.searchers[0].job))
 
     def add(self, job: Job) -> None:
         if isinstance(job, PredictJob) or not job.source or not positions_for(job):
@@ -131,8 +130,9 @@ class ContinuousEngine:
         if _is_bulk(first.job) and any(each.rows and each.due < batch.due for each in self._batches):
             return False  # encoding is part of its batch's share of the time
         self._waited += 1
-        if _is_bulk(first.job) and len(first.job.source) > _ENCODE_TOKENS and self._has_lone_jobs:
-            return self._waited >= _COURTESY_STEPS
+        if _is_bulk(first.job) and (lone := self._lone_rows):  # they first get as much time as the encoding will take
+            tokens = min(sum(len(each.job.source) for each in self._waiting), _ENCODE_TOKENS)
+            return self._waited * (_STEP_ROWS + lone) * _TOKENS_A_ROW >= max(tokens, len(first.job.source))
         return self._waited >= _GATHER_STEPS or 8 * waiting >= batch.rows
 
     def _may_overtake(self) -> bool:

@@ -82,7 +82,7 @@ def compare(args: argparse.Namespace, precision: str, beams: int) -> dict[str, R
 
     remembered = harness.WORK / f"{store.name}-beams{beams}.json"
     if args.tune or not remembered.exists():
-        batches = args.batches or [max(rows // beams, 1) for rows in (32, 64, 128)]
+        batches = args.batches or [max(rows // beams, 1) for rows in (16, 32, 64, 128)]
         remembered.write_text(json.dumps(vars(best_setting(peer, texts, options, batches))))
     best = Setting(**json.loads(remembered.read_text()))
     best.batch = min(best.batch, -(-len(texts) // best.workers))  # or a small sample would leave a worker idle

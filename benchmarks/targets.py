@@ -14,7 +14,7 @@ BULK = {
     "int8-beams": (harness.MODEL, "int8", 4, 1.7, None),
     "float32-greedy": (harness.MODEL, "float32", 1, 1.35, 1000),
     "float32-beams": (harness.MODEL, "float32", 4, 1.35, 256),
-    "flan": ("google/flan-t5-base", "int8", 1, 1.5, 128),
+    "flan": ("google/flan-t5-base", "int8", 1, 1.5, 512),
     "bart": ("facebook/bart-large-cnn", "int8", 4, 1.5, 8),
 }
 SERVING = {

@@ -6,8 +6,10 @@ from contextlib import asynccontextmanager
 
 from seqserve.api.callers import ORDERS, SMALL, Lanes
 from seqserve.errors import Overloaded
+from seqserve.telemetry import system
 
 _LANES_IN_ALL = 256
+_WORTH_TRIMMING, _TRIM_DELAY = 64 << 10, 2  # bytes of a body, and seconds after its end
 _FULL = "The server holds as many request bodies as it may; try again shortly."
 
 
@@ -20,6 +22,7 @@ class Allowance:
     def __init__(self, size: int) -> None:
         self.lanes = Lanes(max(size // _LANES_IN_ALL, ORDERS[-1]))
         self._free = size
+        self._is_trim_due = False
         self._held: dict[object, int] = {}
         self._free_for_strangers = size // 8
         self._strangers: dict[asyncio.Timeout, int] = {}  # the oldest first
@@ -34,8 +37,16 @@ class Allowance:
             self._held[holder] = size
 
     def release(self, holder: object) -> None:
-        self._free += self._held.pop(holder, 0)
+        self._free += (size := self._held.pop(holder, 0))
         self.lanes.leave(holder)
+        if size > _WORTH_TRIMMING and not self._is_trim_due:
+            self._is_trim_due = True
+            asyncio.get_running_loop().call_later(_TRIM_DELAY, self._trim)
+
+    def _trim(self) -> None:
+        """Or the server would stay as large as its heaviest moment."""
+        self._is_trim_due = False
+        asyncio.get_running_loop().run_in_executor(None, system.trim_heap)
 
     @asynccontextmanager
     async def for_stranger(self) -> AsyncIterator[Callable[[int], None]]:

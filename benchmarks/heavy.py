@@ -5,6 +5,7 @@ Each gets a new server. Those here are small for the work they could cause, and 
 
 import argparse
 import gzip
+import os
 import re
 import statistics
 import tempfile
@@ -83,6 +84,10 @@ def measure(server: Server, send: Send, ordinary: Send, other: Executor) -> list
             time.sleep(0.005)
         return most
 
+    def send_gently() -> object:
+        os.nice(19)  # on Linux, this thread and those it starts; a real sender would not take the server's cores
+        return send(*where)
+
     def wait() -> float:
         return other.submit(timed, ordinary, *where).result()
 
@@ -96,7 +101,7 @@ def measure(server: Server, send: Send, ordinary: Send, other: Executor) -> list
         pass
     before = size()
     with ThreadPoolExecutor(2) as threads:
-        outcome = threads.submit(send, *where)
+        outcome = threads.submit(send_gently)
         growth = threads.submit(peak)
         while not (waits and outcome.done()):
             waits.append(wait() - alone)

@@ -101,9 +101,10 @@ def test_a_turn_passes_on_from_a_call_that_is_cancelled_or_sends_nothing():
         turns, served = Turns(), []
 
         async def call(name, seconds):
-            async with turns.take("method", 0.01):
-                served.append(name)
-                await asyncio.sleep(seconds)
+            turn = await turns.take("method", 0.01)
+            served.append(name)
+            await asyncio.sleep(seconds)
+            turn.end()
 
         calls = [asyncio.create_task(call(*each)) for each in (("idle", 600), ("left", 0), ("old", 0), ("new", 0))]
         await asyncio.sleep(0)

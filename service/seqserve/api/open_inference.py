@@ -175,6 +175,7 @@ async def infer(exchange: Exchange, request: InferRequest) -> InferReply:
         for name, tensor in request.inputs.items():
             prediction.inputs[name] = await work.run(len(tensor.data), tensors.to_array, tensor, name)
     reply = await exchange.run(exchange.inference.predict, prediction)
+    request.inputs.clear()  # or they would be held while the reply is sent
     _check_outputs(request, reply.outputs)
     outputs = {name: reply.outputs[name] for name in request.outputs} or reply.outputs
     return InferReply(reply.model, reply.version, outputs, {})

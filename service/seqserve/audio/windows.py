@@ -74,8 +74,9 @@ def cut(pieces: Iterable[Samples], steps: int, step: int) -> Iterator[Window | N
         while count > steps * step:
             samples = np.concatenate(held)
             end = Window(start, samples[: steps * step], step).pause(2 * steps // 3, steps)
-            yield Window(start, samples[: end * step].copy(), step)
-            held, count, start = [samples[end * step :]], count - end * step, start + end
+            samples, held = samples[: end * step].copy(), [samples[end * step :].copy()]  # a view would keep it all
+            yield Window(start, samples, step)
+            count, start = count - end * step, start + end
         if number % _PIECES_AT_ONCE == 0:
             yield None
     if count:

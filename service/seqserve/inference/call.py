@@ -23,7 +23,7 @@ Arguments = TypeVarTuple("Arguments")
 _INLINE_SEGMENTS = 8  # up to here, preparing a request costs less than handing it to a thread and back
 _LONGEST_TIMER = 1e6  # seconds; the loop's timers overflow
 
-_threads = ThreadPoolExecutor(4, "prepare")
+_threads, _long_thread = ThreadPoolExecutor(4, "prepare"), ThreadPoolExecutor(1, "prepare")
 
 
 class Size(NamedTuple):
@@ -42,6 +42,7 @@ class Call:
         self.observer = CallObserver(method)
         self.usage = Usage(input_tokens=0, output_tokens=0)
         self.size = Size(1)  # a task that may be larger sets it first
+        self.is_long = False  # such calls share one thread, so that the others never queue behind them
         self.outcome: str | None = None  # of a stream, whose reader may swallow it
         self._calls = calls
         self._method = method
@@ -124,7 +125,7 @@ class Call:
         """Do work that grows with the request: here if that is small, and otherwise in a thread."""
         if self.size.segments <= (_INLINE_SEGMENTS if self.size.divisible else 1):
             return function(*arguments)
-        future = abandoning.start(_threads, lambda: function(*arguments))
+        future = abandoning.start(_long_thread if self.is_long else _threads, lambda: function(*arguments))
         future.add_done_callback(lambda _: self._signal.wake())
         try:
             while not future.done():

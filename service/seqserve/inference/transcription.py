@@ -16,8 +16,10 @@ from seqserve.inference.run import Run
 from seqserve.inference.speech import Pass, Transcriber, Transcript
 from seqserve.text import languages
 
-_SIZE = Size(16)  # in a queue's places; a window takes 3 MB
-_AHEAD, _AHEAD_IN_ALL = 16, 32  # windows of one request, and of all together; a request may always have one
+_SIZE = Size(16)  # in a queue's places
+_LONG_FILE = 1 << 20  # bytes
+_AHEAD, _AHEAD_IN_ALL = 16, 24  # windows of one request, and of all together; a request may always have one
+_WINDOW_BYTES = 12 << 20  # about what one takes, here and in a worker; a large upload leaves room for fewer
 
 _open: set["_Window"] = set()  # of all requests
 
@@ -42,7 +44,7 @@ async def start(request: TranscribeRequest, call: Call) -> AsyncIterator[Segment
         raise InvalidRequest("Speech takes neither target_prefix nor num_return_sequences; see `prompt`.")
     if request.temperature and request.do_sample is None:  # as with Whisper everywhere
         request = request.model_copy(update={"do_sample": True})
-    call.size = _SIZE
+    call.size, call.is_long = _SIZE, len(request.file) > _LONG_FILE
     run, model = await call.lease_generating(call.catalog.speech(request.model, request.version))
     transcription = await call.compute(_Transcription, request, call, run, model)
     await transcription.read_ahead()
@@ -61,6 +63,7 @@ class _Transcription:
             self._recording.read(), model.manifest.max_source_tokens, self._transcriber.step
         )
         self._window_seconds = model.manifest.max_source_tokens * self._transcriber.step / audio.sample_rate
+        self._ahead = max(_AHEAD - len(request.file) // _WINDOW_BYTES, _AHEAD // 4)
         self._next: windows.Window | None = None
         self._windows: deque[_Window] = deque()  # in the recording's order
         self._jobs: dict[int, _Window] = {}
@@ -71,6 +74,7 @@ class _Transcription:
             if not (items := await self._call.compute(self._read)):
                 return False
             self._next = items[0]
+            self._call.is_long |= self._recording.duration > self._window_seconds
         return True
 
     async def events(self) -> AsyncIterator[SegmentDelta | TranscribeReply]:
@@ -101,7 +105,7 @@ class _Transcription:
 
     async def _feed(self) -> bool:
         """Start a window if there is room, or else take an answer. False once nothing is left."""
-        has_room = self._transcriber.language and len(self._windows) < _AHEAD and len(_open) < _AHEAD_IN_ALL
+        has_room = self._transcriber.language and len(self._windows) < self._ahead and len(_open) < _AHEAD_IN_ALL
         if (has_room or not self._windows) and await self.read_ahead():
             assert self._next
             window, self._next = _Window(self._transcriber, self._next), None

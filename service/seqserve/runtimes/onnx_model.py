@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from seqserve.runtimes.onnx import plain_errors, spec_of, start
 from seqserve.runtimes.options import RuntimeOptions
 
 _ONNX_BFLOAT16 = 16
+_LARGE_OUTPUTS = 32 << 20  # bytes
 
 
 class OnnxModel:
@@ -23,6 +25,7 @@ class OnnxModel:
 
     def __init__(self, path: Path, options: RuntimeOptions) -> None:
         self._path, self._on_cuda = path, options.on_cuda
+        self._has_arena = options.arena and options.provider == "cpu"
         self._session, self.providers = start(path, options)
         inputs = [spec_of(argument) for argument in self._session.get_inputs()]
         inputs += [spec_of(argument, optional=True) for argument in self._session.get_overridable_initializers()]
@@ -86,7 +89,19 @@ class OnnxModel:
                         name: array if array.dtype == object else _to_value(array) for name, array in inputs.items()
                     }
                 arrays = self._session.run(self._names, inputs, options)
-        return {name: array for name, array in zip(self._names, arrays, strict=True) if array is not None}
+        outputs = {name: array for name, array in zip(self._names, arrays, strict=True) if array is not None}
+        if self._has_arena and sum(array.nbytes for array in outputs.values()) > _LARGE_OUTPUTS:
+            outputs, arrays = {name: array.copy() for name, array in outputs.items()}, []  # out of the arena
+            self._shrink_arena(inputs)
+        return outputs
+
+    def _shrink_arena(self, inputs: Arrays) -> None:
+        """ONNX Runtime does that only at the end of a run, so this makes one that ends at once."""
+        options = ort.RunOptions()
+        options.terminate = True
+        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+        with suppress(Exception):
+            self._session.run(self._names, inputs, options)
 
     def _unranked(self) -> set[str]:
         """ONNX Runtime gives the shape [] both for a scalar and for a tensor of any rank."""

@@ -15,7 +15,7 @@ from seqserve.api.allowance import Allowance
 from seqserve.api.callers import ORDERS, SMALL
 from seqserve.api.exchange import Exchange
 from seqserve.api.grpc import messages
-from seqserve.api.grpc.turns import Turns
+from seqserve.api.grpc.turns import Turn, Turns
 from seqserve.contracts.settings import Settings
 from seqserve.errors import DeadlineExceeded, InvalidRequest, TooLarge
 from seqserve.inference.facade import Inference
@@ -37,6 +37,8 @@ Request = TypeVar("Request", bound=Message)
 
 _PROMPT = 0.02  # seconds in which a small message arrives
 _ARRIVAL = 0.25  # seconds after which a call whose message has not come lets its caller's next have a turn
+_REST = 0.5  # seconds after a large message is refused
+_HUGE = 24 << 20  # bytes of tensors, which are held four times over on their way through
 _MAX_DETAILS = 800  # characters; a client drops a status whose escaped text is over 8 KiB
 
 
@@ -93,14 +95,29 @@ class GrpcExchange(Exchange):
 
     async def receive(self, kind: type[Request]) -> Request | None:
         """The next message, or None after the last. A caller's messages to one method are taken in one at a time."""
-        async with self.guards.turns.take((self._caller, self._handler), _ARRIVAL) as keep_turn:
+        turn, is_kept = await self.guards.turns.take((self._caller, self._handler), _ARRIVAL), False
+        try:
             data = await (self._receive_from_stranger() if self._is_open else self.context.read())
             if not isinstance(data, bytes):
                 return None
             if len(data) > ORDERS[-1]:  # no more are taken in while this one waits
-                keep_turn()
+                turn.keep()
+                is_kept = self._keep(turn, len(data))
                 await self._admit(len(data))
+        finally:
+            if not is_kept:
+                turn.end()
         return await self.parse(data, kind)
+
+    def _keep(self, turn: Turn, size: int) -> bool:
+        """Whether a large message holds back the next one for longer than its own wait. If so, this ends the turn."""
+        if size > self._limit:  # taking it in has held up the loop, which others get for a while
+            asyncio.get_running_loop().call_later(_REST, turn.end)
+        elif self.method == "predict" and size > _HUGE:
+            self.context.add_done_callback(lambda _: turn.end())
+        else:
+            return False
+        return True
 
     async def _receive_from_stranger(self) -> object:
         """A message that takes long is counted as the largest."""

@@ -2,8 +2,27 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Hashable
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Hashable
+from functools import partial
+
+
+class Turn:
+    """It ends by itself after `patience` seconds, unless it is kept."""
+
+    def __init__(self, patience: float, pass_on: Callable[[bool], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._long_from = self._loop.time() + patience / 10
+        self._pass_on: Callable[[bool], None] | None = pass_on
+        self._timer = self._loop.call_later(patience, self.end)
+
+    def keep(self) -> None:
+        self._timer.cancel()
+
+    def end(self) -> None:
+        self._timer.cancel()
+        if pass_on := self._pass_on:
+            self._pass_on = None
+            pass_on(self._loop.time() > self._long_from)
 
 
 class Turns:
@@ -12,12 +31,9 @@ class Turns:
     def __init__(self) -> None:
         self._lines: dict[Hashable, deque[asyncio.Future[None]]] = {}
 
-    @asynccontextmanager
-    async def take(self, name: Hashable, patience: float) -> AsyncIterator[Callable[[], None]]:
-        """It passes on after `patience` seconds, unless the function that it gives has been called by then."""
-        loop = asyncio.get_running_loop()
+    async def take(self, name: Hashable, patience: float) -> Turn:
         if name in self._lines:
-            self._lines[name].append(turn := loop.create_future())
+            self._lines[name].append(turn := asyncio.get_running_loop().create_future())
             try:
                 await turn
             except asyncio.CancelledError:
@@ -26,20 +42,7 @@ class Turns:
                 raise
         else:
             self._lines[name] = deque()
-        began, has_turn = loop.time(), True
-
-        def end() -> None:
-            nonlocal has_turn
-            if has_turn:
-                has_turn = False
-                self._pass(name, loop.time() - began > patience / 10)
-
-        timer = loop.call_later(patience, end)
-        try:
-            yield timer.cancel
-        finally:
-            timer.cancel()
-            end()
+        return Turn(patience, partial(self._pass, name))
 
     def _pass(self, name: Hashable, was_long: bool) -> None:
         """After a long turn the newest is next, so that a small call does not wait behind a whole flood."""

@@ -94,6 +94,7 @@ class Dispatcher:
                 self.answered += 1
                 task.ticket.start(report.seconds)
                 self._deliver(task, answer)
+        report.answers = []  # the report is kept for its figures, and an answer may be large
         worker.shared = len(worker.tasks) > 1
         worker.abandoned = not worker.tasks and bool(report.active_rows)
         worker.busy_since = time.monotonic() if worker.tasks or report.active_rows else None

@@ -36,7 +36,8 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 Request = TypeVar("Request", bound=Message)
 
 _PROMPT = 0.02  # seconds in which a small message arrives
-_ARRIVAL = 0.25  # seconds after which a call whose message has not come lets its caller's next have a turn
+# Seconds after which a call whose message has not come lets its caller's next have a turn. A probe cannot wait long.
+_ARRIVAL, _OPEN_ARRIVAL = 1.0, 0.25
 _REST = 0.5  # seconds after a large message is refused
 _HUGE = 24 << 20  # bytes of tensors, which are held four times over on their way through
 _MAX_DETAILS = 800  # characters; a client drops a status whose escaped text is over 8 KiB
@@ -95,7 +96,8 @@ class GrpcExchange(Exchange):
 
     async def receive(self, kind: type[Request]) -> Request | None:
         """The next message, or None after the last. A caller's messages to one method are taken in one at a time."""
-        turn, is_kept = await self.guards.turns.take((self._caller, self._handler), _ARRIVAL), False
+        patience = _OPEN_ARRIVAL if self._is_open else _ARRIVAL
+        turn, is_kept = await self.guards.turns.take((self._caller, self._handler), patience), False
         try:
             data = await (self._receive_from_stranger() if self._is_open else self.context.read())
             if not isinstance(data, bytes):
@@ -114,7 +116,7 @@ class GrpcExchange(Exchange):
         if size > self._limit:  # taking it in has held up the loop, which others get for a while
             asyncio.get_running_loop().call_later(_REST, turn.end)
         elif self.method == "predict" and size > _HUGE:
-            self.context.add_done_callback(lambda _: turn.end())
+            self.context.add_done_callback(lambda _: turn.end())  # type: ignore[arg-type]
         else:
             return False
         return True

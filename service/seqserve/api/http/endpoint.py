@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from seqserve.api import callers, keys, work
 from seqserve.api.allowance import Allowance
-from seqserve.api.callers import ORDERS, SMALL
+from seqserve.api.callers import SMALL
 from seqserve.api.exchange import Exchange
 from seqserve.api.http import body, forms
 from seqserve.api.http.connection import CLIENT_LEFT, Request
@@ -21,7 +21,6 @@ from seqserve.contracts.settings import Settings
 from seqserve.contracts.validation import validate
 from seqserve.errors import InvalidRequest, SeqserveError, Unavailable
 from seqserve.inference.facade import Inference
-from seqserve.telemetry import system
 
 STATUSES = {
     "invalid_request": 400,
@@ -230,8 +229,6 @@ class Endpoint:
         self, exchange: HttpExchange, request: Request, hold: Callable[[int], None], expect: body.Expect
     ) -> None:
         exchange.body = await body.read(request, self._limit, hold, expect)
-        if len(exchange.body) > ORDERS[-1]:  # its pieces, and those of the last reply, are free but not given back
-            await asyncio.to_thread(system.trim_heap)
         if self._route.dialect.key_field or self._files:
             await exchange.read_fields(self._files)
 

@@ -1,0 +1,37 @@
+"""Tensors at the default limit of 64 MiB."""
+
+import os
+
+import numpy as np
+import psutil
+import pytest
+
+from benchmarks import largest, senders
+from seqserve.runtimes.onnx_model import OnnxModel
+from seqserve.runtimes.options import RuntimeOptions
+from seqserve.telemetry import system
+from tests.api.test_heavy_requests import growing_by_under_300_mb
+from tests.support.server import serve
+from tests.tensor.models import onnx_model
+
+NEGATE = "(float[rows, n] x) => (float[rows, n] y) { y = Neg(x) }"
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="other systems count freed memory otherwise")
+def test_a_large_output_is_right_and_leaves_nothing_in_the_arena(tmp_path):
+    model = OnnxModel(onnx_model(tmp_path, NEGATE) / "model.onnx", RuntimeOptions())
+    model.run({"x": np.ones((1, 1), np.float32)})  # as the probes do; an arena never gives back its first block
+    given = np.arange(16 << 20, dtype=np.float32)[None]
+    before = system.private_memory(os.getpid())
+    for _ in range(2):
+        assert np.array_equal(model.run({"x": given})["y"], -given)
+    system.trim_heap()
+    assert system.private_memory(os.getpid()) - before < given.nbytes / 2
+
+
+def test_the_largest_grpc_calls_at_once_are_all_answered_in_little_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(senders, "PATIENCE", 120)
+    onnx_model(tmp_path / "negate", NEGATE)
+    send = senders.at_once(4, largest.tensors("negate")["A 64 MiB tensor to gRPC ModelInfer"]())
+    with serve(tmp_path) as server, growing_by_under_300_mb(server):
+        assert send(server.url, server.grpc_address) == "OK"

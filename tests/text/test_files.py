@@ -60,6 +60,14 @@ def test_a_stream_tells_its_progress(server):
     assert base64.b64decode(json.loads(lines[-2][5:])["content"]).decode() == f"# {HAUS}\n\nDer Hund ist alt.\n"
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_large_file_is_whole_in_json(server, stream):
+    numbers = [10**999] * 2000
+    text = post(server, "a.json", json.dumps([*numbers, HOUSE]), AS_JSON, stream=stream).text
+    reply = json.loads(text.splitlines()[-2][5:] if stream else text)
+    assert json.loads(base64.b64decode(reply["content"], validate=True)) == [*numbers, HAUS]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "fields", "status", "cause"),
     [

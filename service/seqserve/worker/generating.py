@@ -65,7 +65,8 @@ class GeneratingLoader:
         # In int8 they round otherwise than stock operators, and a store of the first format keeps its very answers.
         if self._manifest.precision == "int8" and self._manifest.format == 1:
             return []
-        return [path for path in native.paths() if path != "portable"]  # ONNX Runtime's products are tuned for Arm too
+        # Only the best: the paths share their code, and so their faults. ONNX Runtime's products are tuned for Arm too.
+        return [path for path in native.paths()[:1] if path != "portable"]
 
     def _native(self, fused: Graphs, path: str) -> Form:
         def start(candidate: Candidate) -> tuple[Engine, Loaded]:

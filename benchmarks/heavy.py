@@ -20,7 +20,19 @@ import onnx.parser
 import psutil
 
 from benchmarks import harness, largest
-from benchmarks.senders import HEALTH, INFER, Send, at_once, call, field, post, post_json, slow_posts, timed
+from benchmarks.senders import (
+    HEALTH,
+    INFER,
+    Send,
+    at_once,
+    call,
+    field,
+    from_another,
+    post,
+    post_json,
+    slow_posts,
+    timed,
+)
 from benchmarks.server import Server
 from seqserve.v1 import open_inference_pb2 as pb
 
@@ -132,7 +144,7 @@ def main() -> None:
             for name, make in makers.items():
                 if re.search(pattern, name):
                     with harness.serving(store) as server:
-                        rows.append([name, *measure(server, make(), ordinary, other)])
+                        rows.append([name, *measure(server, make(), from_another(ordinary), other)])
                     print(*rows[-1], sep=" | ", flush=True)
     harness.show(HEADER, rows)
 

@@ -93,6 +93,7 @@ def recordings(model: str) -> Makers:
         "An hour of WAV (115 MB)": lambda: transcription("/v1/transcribe", 3600),
         "8 such recordings at once": lambda: at_once(8, transcription("/v1/transcribe", 3600)),
         "16 recordings of a minute": lambda: at_once(16, transcription("/v1/transcribe", 60)),
+        "64 recordings of 5 s": lambda: at_once(64, transcription("/v1/transcribe", 5)),
         "OpenAI: an hour of WAV": lambda: transcription("/openai/v1/audio/transcriptions", 3600),
         "Hugging Face: an hour of WAV": lambda: post(f"/hf/{model}", _wav(3600)),
         "Hugging Face: 32 MiB of WAV in base64": lambda: post_json(

@@ -91,6 +91,12 @@ def at_once(count: int, send: Send) -> Send:
     return together
 
 
+def from_another(send: Send) -> Send:
+    """An HTTP request as a balancer would pass it on from another address."""
+    path, body, headers = send.args
+    return post(path, body, {**headers, "x-forwarded-for": "192.0.2.1"})
+
+
 def timed(send: Send, *where: str) -> float:
     began = time.perf_counter()
     assert (status := send(*where)) in (200, "left"), f"the other caller got {status}"

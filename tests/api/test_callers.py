@@ -14,6 +14,7 @@ from seqserve.api.callers import Lanes, identify
 from seqserve.api.grpc.turns import Turns
 from seqserve.contracts import abandoning
 from seqserve.formats import FORMATS, Options
+from seqserve.inference.transcription import one_of_many
 from tests.api.test_heavy_requests import growing_by_under_300_mb
 from tests.support.server import serve, wait_for
 
@@ -94,6 +95,21 @@ def test_a_lane_admits_in_order_what_fits_and_one_more():
         return seen
 
     assert asyncio.run(run()) == ["ab", "abd", "abde"]
+
+
+def test_a_callers_short_recordings_are_bounded_and_count_as_many():
+    async def run():
+        lanes = Lanes(4 * MIB)
+
+        async def enter(caller):
+            await lanes.enter(object(), caller, 10_000, True, is_sound=True)
+            return one_of_many.get()
+
+        tasks = [asyncio.create_task(enter(caller)) for caller in ["flood"] * 50 + ["other"]]
+        await asyncio.sleep(0)
+        return [task.result() for task in tasks if task.done()]
+
+    assert asyncio.run(run()) == [False] * 2 + [True] * 31 + [False]
 
 
 def test_a_turn_passes_on_from_a_call_that_is_cancelled_or_sends_nothing():

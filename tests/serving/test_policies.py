@@ -105,6 +105,14 @@ def test_requests_share_rows_and_not_turns():
     assert rows == {16: 32, 1: 32}
 
 
+def test_a_lone_request_goes_before_earlier_ones_that_are_marked_as_bulk():
+    queue = queue_of(1024)
+    for number in range(41):
+        job = GenerateJob(number, [1], Search(), bulk=number < 40)
+        queue.put(queue.enter(LeaseRequest("model"), None, None), [job])
+    assert [queue.take().job.id for _ in range(3)] == [40, 0, 1]
+
+
 def test_a_document_takes_only_a_window_of_the_queue():
     assert queue_of(1024, 5000).depth == 32
     with pytest.raises(Overloaded):

@@ -5,9 +5,13 @@ from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
+from seqserve.inference.transcription import one_of_many
+
 SMALL = 4 << 10  # bytes that are never counted: a connection costs more, and a sentence must always get through
 ORDERS = (256 << 10, 4 << 20)  # the largest body of each lane but the last
 RAW = 8  # text takes so many times more memory to work on than sound or a binary tensor of its size
+_LEAST_SOUND = 128 << 10  # what any recording counts, since the shortest takes a whole window
+_FEW = 2  # recordings
 
 
 def identify(headers: Mapping[str, str], address: str) -> Hashable:
@@ -45,7 +49,7 @@ class Lanes:
         self._lanes: dict[Hashable, _Lane] = {}
         self._places: dict[object, tuple[Hashable, int]] = {}  # each holder's lane and size
 
-    async def enter(self, holder: object, caller: Hashable, size: int, is_raw: bool) -> None:
+    async def enter(self, holder: object, caller: Hashable, size: int, is_raw: bool, is_sound: bool = False) -> None:
         """Wait until the request may have `size` bytes. It may ask again as it grows, and must `leave`."""
         name = caller, sum(size > largest for largest in ORDERS)
         old_name, old_size = self._places.get(holder, (name, SMALL))
@@ -58,10 +62,12 @@ class Lanes:
         if lane.oversize is not holder:
             is_inside = holder in lane.inside
             lane.free += lane.inside.pop(holder, 0)
-            lane.waiting[holder] = size // RAW if is_raw else size, (admitted := asyncio.Event())
+            weight = max(size // RAW if is_raw else size, _LEAST_SOUND * is_sound)
+            lane.waiting[holder] = weight, (admitted := asyncio.Event())
             lane.waiting.move_to_end(holder, last=not is_inside)
             lane.advance()
             await admitted.wait()
+            one_of_many.set(is_sound and len(lane.inside) > _FEW)
 
     def leave(self, holder: object) -> None:
         if place := self._places.pop(holder, None):

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
+from contextvars import ContextVar
 from itertools import islice
 
 from seqserve.audio import windows
@@ -21,6 +22,8 @@ _LONG_FILE = 1 << 20  # bytes
 _AHEAD, _AHEAD_IN_ALL = 16, 24  # windows of one request, and of all together; a request may always have one
 _WINDOW_BYTES = 12 << 20  # about what one takes, here and in a worker; a large upload leaves room for fewer
 
+# Set by a protocol where the caller has several more recordings in work. Together they count as a long one.
+one_of_many = ContextVar("one_of_many", default=False)
 _open: set["_Window"] = set()  # of all requests
 
 
@@ -44,7 +47,7 @@ async def start(request: TranscribeRequest, call: Call) -> AsyncIterator[Segment
         raise InvalidRequest("Speech takes neither target_prefix nor num_return_sequences; see `prompt`.")
     if request.temperature and request.do_sample is None:  # as with Whisper everywhere
         request = request.model_copy(update={"do_sample": True})
-    call.size, call.is_long = _SIZE, len(request.file) > _LONG_FILE
+    call.size, call.is_long = _SIZE, len(request.file) > _LONG_FILE or one_of_many.get()
     run, model = await call.lease_generating(call.catalog.speech(request.model, request.version))
     transcription = await call.compute(_Transcription, request, call, run, model)
     await transcription.read_ahead()
@@ -119,7 +122,7 @@ class _Transcription:
 
     async def _advance(self, window: _Window, answer: Generated | None) -> None:
         if job := await self._call.compute(window.advance, answer):
-            job.bulk = self._recording.duration > self._window_seconds
+            job.bulk = one_of_many.get() or self._recording.duration > self._window_seconds
             self._run.submit([job])
             self._jobs[job.id] = window
 

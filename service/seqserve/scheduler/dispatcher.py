@@ -193,7 +193,7 @@ def _fits_beside(worker: Worker, ticket: Ticket) -> bool:
     """Whether a full worker takes the request's next job. A wide one leaves as many rows again for narrow ones."""
     rows, capacity = ticket.waiting[0].job.rows, worker.last.capacity
     has_room = worker.extra_rows + 2 * rows <= max(capacity * _EXTRA_ROWS, 2)
-    return has_room and (not ticket.rows or ticket.rows + rows <= capacity * _FEW_ROWS)
+    return has_room and not ticket.is_patient and (not ticket.rows or ticket.rows + rows <= capacity * _FEW_ROWS)
 
 
 def _assign(worker: Worker, task: Task, given: dict[Worker, list[Job]], is_extra: bool = False) -> None:

@@ -33,6 +33,11 @@ class Ticket:
     running: dict[int, "Task"] = field(default_factory=dict)  # by job id; those that have left the queue
     rows: int = 0  # of those
 
+    @property
+    def is_patient(self) -> bool:
+        """Whether its next job came marked as bulk, and so asks for no favour."""
+        return isinstance(job := self.waiting[0].job, GenerateJob) and job.bulk
+
     def submit(self, jobs: Sequence[Job]) -> None:
         self.queue.put(self, jobs)
 
@@ -121,7 +126,7 @@ class Queue:
         ticket.is_bulk |= len(ticket.waiting) > _FEW_JOBS
         self._resize(ticket, max(ticket.places, min(self.window, len(ticket.waiting))))
         if ticket.waiting and ticket not in self._turns:
-            (self._turns if ticket.running else self._newcomers)[ticket] = None
+            (self._turns if ticket.running or ticket.is_patient else self._newcomers)[ticket] = None
             self._wake()
 
     def put_back(self, task: Task) -> None:

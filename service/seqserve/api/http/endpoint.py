@@ -223,7 +223,8 @@ class Endpoint:
     async def _expect(self, exchange: HttpExchange, request: Request, size: int) -> None:
         method = self._route.method
         is_raw = method == "transcribe" or (method == "predict" and JSON_LENGTH in request.headers)
-        await self._allowance.lanes.enter(exchange, callers.identify(request.headers, request.address), size, is_raw)
+        caller = callers.identify(request.headers, request.address)
+        await self._allowance.lanes.enter(exchange, caller, size, is_raw, method == "transcribe")
 
     async def _read(
         self, exchange: HttpExchange, request: Request, hold: Callable[[int], None], expect: body.Expect

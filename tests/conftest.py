@@ -1,3 +1,4 @@
+import math
 import os
 from pathlib import Path
 
@@ -12,6 +13,19 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # for tests that import onn
 # Every property test draws the same examples in every run, and none is timed.
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def subnormal_floats(request):
+    """Hypothesis needs them, and a model that an earlier test opened in this process may have them flushed to zero."""
+    if not request.node.get_closest_marker("hypothesis") or math.ulp(0.0) > 0:
+        yield
+        return
+    import torch
+
+    torch.set_flush_denormal(False)
+    yield
+    torch.set_flush_denormal(True)
 
 
 @pytest.fixture(scope="session")

@@ -86,7 +86,7 @@ def test_a_lane_admits_in_order_what_fits_and_one_more():
     async def run():
         lanes = Lanes(4 * MIB)
         sizes = {"a": 3, "b": 3, "c": 2, "d": 1, "e": 3}
-        entering = {name: asyncio.create_task(lanes.enter(name, 0, size * MIB, False)) for name, size in sizes.items()}
+        entering = {name: asyncio.create_task(lanes.enter(name, 0, size * MIB, None)) for name, size in sizes.items()}
         seen = []
         for leaving in ("", "c", "a"):
             lanes.leave(leaving)
@@ -102,7 +102,7 @@ def test_a_callers_short_recordings_are_bounded_and_count_as_many():
         lanes = Lanes(4 * MIB)
 
         async def enter(caller):
-            await lanes.enter(object(), caller, 10_000, True, is_sound=True)
+            await lanes.enter(object(), caller, 10_000, "transcribe")
             return one_of_many.get()
 
         tasks = [asyncio.create_task(enter(caller)) for caller in ["flood"] * 50 + ["other"]]

@@ -20,6 +20,12 @@ def identify(headers: Mapping[str, str], address: str) -> Hashable:
     return hash((headers.get("authorization"), forwarded or address))
 
 
+def _weight(size: int, method: str | None) -> int:
+    if method == "transcribe":
+        return max(size // RAW, _LEAST_SOUND)
+    return size // RAW if method == "predict" else size
+
+
 @dataclass(slots=True)
 class _Lane:
     free: int
@@ -49,8 +55,11 @@ class Lanes:
         self._lanes: dict[Hashable, _Lane] = {}
         self._places: dict[object, tuple[Hashable, int]] = {}  # each holder's lane and size
 
-    async def enter(self, holder: object, caller: Hashable, size: int, is_raw: bool, is_sound: bool = False) -> None:
-        """Wait until the request may have `size` bytes. It may ask again as it grows, and must `leave`."""
+    async def enter(self, holder: object, caller: Hashable, size: int, method: str | None) -> None:
+        """Wait until the request may have `size` bytes. It may ask again as it grows, and must `leave`.
+
+        `method` is the facade's, or None for a body that is text whatever its method.
+        """
         name = caller, sum(size > largest for largest in ORDERS)
         old_name, old_size = self._places.get(holder, (name, SMALL))
         if size <= old_size:
@@ -62,12 +71,12 @@ class Lanes:
         if lane.oversize is not holder:
             is_inside = holder in lane.inside
             lane.free += lane.inside.pop(holder, 0)
-            weight = max(size // RAW if is_raw else size, _LEAST_SOUND * is_sound)
-            lane.waiting[holder] = weight, (admitted := asyncio.Event())
+            lane.waiting[holder] = _weight(size, method), (admitted := asyncio.Event())
             lane.waiting.move_to_end(holder, last=not is_inside)
             lane.advance()
             await admitted.wait()
-            one_of_many.set(is_sound and len(lane.inside) > _FEW)
+            if method == "transcribe":
+                one_of_many.set(len(lane.inside) > _FEW)
 
     def leave(self, holder: object) -> None:
         if place := self._places.pop(holder, None):

@@ -71,13 +71,17 @@ class _Transcription:
         self._windows: deque[_Window] = deque()  # in the recording's order
         self._jobs: dict[int, _Window] = {}
 
+    @property
+    def _is_bulk(self) -> bool:
+        return one_of_many.get() or self._recording.duration > self._window_seconds
+
     async def read_ahead(self) -> bool:
         """Whether there is another window."""
         while not self._next:
             if not (items := await self._call.compute(self._read)):
                 return False
             self._next = items[0]
-            self._call.is_long |= self._recording.duration > self._window_seconds
+            self._call.is_long |= self._is_bulk
         return True
 
     async def events(self) -> AsyncIterator[SegmentDelta | TranscribeReply]:
@@ -122,7 +126,7 @@ class _Transcription:
 
     async def _advance(self, window: _Window, answer: Generated | None) -> None:
         if job := await self._call.compute(window.advance, answer):
-            job.bulk = one_of_many.get() or self._recording.duration > self._window_seconds
+            job.bulk = self._is_bulk
             self._run.submit([job])
             self._jobs[job.id] = window
 

@@ -145,10 +145,7 @@ class GrpcExchange(Exchange):
             limit = ByteSize(self._limit).human_readable()
             raise TooLarge(f"The message is over this method's limit of {limit}; send it in parts.")
         self.guards.allowance.hold(self, size)
-        is_sound = self.method == "transcribe"
-        await self.guards.allowance.lanes.enter(
-            self, self._caller, size, is_sound or self.method == "predict", is_sound
-        )
+        await self.guards.allowance.lanes.enter(self, self._caller, size, self.method)
 
     async def write(self, message: messages.Outgoing) -> None:
         patience = self.inference.settings.slow_reader_timeout

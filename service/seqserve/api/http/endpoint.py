@@ -222,9 +222,9 @@ class Endpoint:
 
     async def _expect(self, exchange: HttpExchange, request: Request, size: int) -> None:
         method = self._route.method
-        is_raw = method == "transcribe" or (method == "predict" and JSON_LENGTH in request.headers)
+        is_json = method == "predict" and JSON_LENGTH not in request.headers
         caller = callers.identify(request.headers, request.address)
-        await self._allowance.lanes.enter(exchange, caller, size, is_raw, method == "transcribe")
+        await self._allowance.lanes.enter(exchange, caller, size, None if is_json else method)
 
     async def _read(
         self, exchange: HttpExchange, request: Request, hold: Callable[[int], None], expect: body.Expect

@@ -52,8 +52,8 @@ def converted(source: str) -> Path:
     """The model for CTranslate2, in float32. It quantises as it loads."""
     folder = WORK / f"{Path(source).name}-ctranslate2"
     if not (folder / "model.bin").exists():
-        converter = Path(sys.executable).with_name("ct2-transformers-converter")
-        subprocess.run([converter, "--model", source, "--output_dir", folder, "--force"], check=True)
+        converter = [sys.executable, "-m", "ctranslate2.converters.transformers"]
+        subprocess.run([*converter, "--model", source, "--output_dir", folder, "--force"], check=True)
     return folder
 
 

@@ -27,6 +27,7 @@ from benchmarks.senders import (
     at_once,
     call,
     field,
+    flood,
     from_another,
     post,
     post_json,
@@ -34,6 +35,7 @@ from benchmarks.senders import (
     timed,
 )
 from benchmarks.server import Server
+from seqserve.v1 import inference_pb2 as own
 from seqserve.v1 import open_inference_pb2 as pb
 
 HEADER = ["Request", "Outcome", "Another's longest added wait", "Growth", "Work ends after"]
@@ -57,6 +59,9 @@ def requests(model: str) -> dict[str, Send]:
     strings = b'{"inputs":[{"name":"text_input","datatype":"BYTES","shape":[13000000],"data":[%s"ab"]}]}'
     packed = gzip.compress(strings % (b'"ab",' * 12_999_999))
     numbers = pb.InferTensor(name="x", datatype="INT32", contents={"int_contents": [1] * 20_000_000})
+    line = {"text": "On Monday the council met to talk about the new bridge over the river.", "target": "de"}
+    clauses = "the council met to talk about the new bridge, and " * 9
+    page = {"text": " ".join(f"On day {day} {clauses}left." for day in range(8)), "target": "de"}
     return {
         "HTML with a 60 KB image in a sentence": translate(
             f"<p><em>{'a fine word ' * 5}{image} {'and more words ' * 4}</em></p>", format="html"
@@ -71,6 +76,16 @@ def requests(model: str) -> dict[str, Send]:
         "60 MiB to gRPC health": call(HEALTH, field(1, bytes(60 << 20))),
         "Two documents with 16 beams": at_once(2, translate(news, num_beams=16)),
         "Two documents, greedy": at_once(2, translate(news)),
+        "A flood of sentences on 200 connections": flood(200, "/v1/translate", line),
+        "A flood of sentences on 2,000 connections": flood(2000, "/v1/translate", line),
+        "A flood of 4 KB on 4 connections": flood(4, "/v1/translate", page),
+        "A flood of 4 KB on 2,000 connections": flood(2000, "/v1/translate", page),
+        "A flood of 4 KB with 16 beams": flood(200, "/v1/translate", page | {"num_beams": 16}),
+        "A flood of 2,000 gRPC calls": call(
+            "/seqserve.v1.Inference/Translate",
+            own.TranslateRequest(text=[line["text"]], target="de").SerializeToString(),
+            2000,
+        ),
     }
 
 

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import selectors
 import socket
 import time
 from collections.abc import Callable, Mapping
@@ -81,6 +82,29 @@ def slow_posts(url: str, grpc_address: str) -> object:
                 )
         time.sleep(1)
     return "left"
+
+
+def flood(count: int, path: str, body: object) -> Send:
+    """On each of `count` connections, the same request again as soon as it is answered."""
+    data = json.dumps(body).encode()
+    request = b"POST %s HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n%s" % (path.encode(), len(data), data)
+
+    def send(url: str, grpc_address: str) -> object:
+        parts, statuses = urlsplit(url), ["left"]
+        with ExitStack() as stack, selectors.DefaultSelector() as selector:
+            for _ in range(count):
+                connection = stack.enter_context(socket.create_connection((parts.hostname, parts.port), PATIENCE))
+                selector.register(connection, selectors.EVENT_READ)
+            ready, end = list(selector.get_map().values()), time.monotonic() + PATIENCE
+            while time.monotonic() < end:
+                for key in ready:
+                    key.fileobj.sendall(request)
+                replies = [(key, key.fileobj.recv(1 << 16)) for key, _ in selector.select(0.1)]
+                ready = [key for key, reply in replies if reply.startswith(b"HTTP/")]
+                statuses += {reply[9:12].decode() for _, reply in replies if reply.startswith(b"HTTP/")}
+        return _summary(statuses)
+
+    return send
 
 
 def at_once(count: int, send: Send) -> Send:

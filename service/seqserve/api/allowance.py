@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from seqserve.api.callers import ORDERS, SMALL, Lanes
+from seqserve.api.pace import Pace
 from seqserve.errors import Overloaded
 from seqserve.telemetry import system
 
@@ -21,6 +22,7 @@ class Allowance:
 
     def __init__(self, size: int) -> None:
         self.lanes = Lanes(max(size // _LANES_IN_ALL, ORDERS[-1]))
+        self.pace = Pace()
         self._free = size
         self._is_trim_due = False
         self._held: dict[object, int] = {}

@@ -1,6 +1,7 @@
 """One caller's large requests wait for each other, so that together they take little of the server's memory."""
 
 import asyncio
+import zlib
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -14,10 +15,10 @@ _LEAST_SOUND = 128 << 10  # what any recording counts, since the shortest takes 
 _FEW = 2  # recordings
 
 
-def identify(headers: Mapping[str, str], address: str) -> Hashable:
-    """A key at an address. Whoever invents addresses gains only more lanes, within the limit for all callers."""
+def identify(headers: Mapping[str, str], address: str) -> int:
+    """A key at an address, the same in every process. Whoever invents addresses counts as many callers."""
     forwarded = headers.get("x-forwarded-for", "").partition(",")[0]
-    return hash((headers.get("authorization"), forwarded or address))
+    return zlib.crc32(ascii((headers.get("authorization"), forwarded or address)).encode())
 
 
 def _weight(size: int, method: str | None) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from seqserve.contracts.settings import Settings
 from seqserve.errors import Unavailable
 
-BACKLOG = 2048
+_BACKLOG = 2048
 
 
 class Addresses(NamedTuple):
@@ -20,7 +20,7 @@ def bind(host: str, port: int, flag: str, is_shared: bool = False) -> socket.soc
         found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
         family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
         return socket.create_server(
-            address, family=family, backlog=BACKLOG, reuse_port=is_shared, dualstack_ipv6=address[0] == "::"
+            address, family=family, backlog=_BACKLOG, reuse_port=is_shared, dualstack_ipv6=address[0] == "::"
         )
     except (OSError, ValueError) as error:
         reason = str(getattr(error, "strerror", error)).partition(" (while")[0]

@@ -57,6 +57,7 @@ class LeaseRequest(Struct, array_like=True):
     has_deadline: bool = False  # if not, it fails after `--stall-timeout` without progress
     is_admitted: bool = False  # it has had another lease, and a full queue does not turn it away
     is_seeded: bool = False  # its samples can be repeated
+    caller: int = 0  # the same for all of one caller's requests
 
 
 class Receiver(Protocol):

@@ -105,6 +105,7 @@ class GenerateJob(Struct, tag=True, array_like=True):
     banned: list[list[int]] = []  # sequences that are never completed, besides the manifest's
     bulk: bool = False  # one of many, which an engine may batch apart from the rest
     timestamps: bool = False  # speech: what follows the prefix obeys the rules of timestamps
+    favoured: bool = False  # it is beside another caller's crowd, and an engine may batch it apart and first
 
     @property
     def rows(self) -> int:

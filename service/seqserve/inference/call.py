@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from types import TracebackType
 from typing import NamedTuple, Self, TypeVar, TypeVarTuple
 
@@ -23,6 +24,7 @@ Arguments = TypeVarTuple("Arguments")
 _INLINE_SEGMENTS = 8  # up to here, preparing a request costs less than handing it to a thread and back
 _LONGEST_TIMER = 1e6  # seconds; the loop's timers overflow
 
+caller = ContextVar("caller", default=0)  # set by a protocol; queues are shared among callers
 _threads, _long_thread = ThreadPoolExecutor(4, "prepare"), ThreadPoolExecutor(1, "prepare")
 
 
@@ -88,6 +90,7 @@ class Call:
             has_deadline=request.timeout is not None,
             is_admitted=not is_first,
             is_seeded=getattr(request, "seed", None) is not None,
+            caller=caller.get(),
         )
         run = Run(
             self._signal, self.observer, self.usage, getattr(request, "stream", False), "translate" in self._method

@@ -14,7 +14,7 @@ from seqserve.scheduler.queue import Queue, Task, Ticket, source_length
 from seqserve.telemetry.metrics import VersionMetrics
 
 # A full worker takes extra rows of requests that hold few, so that none waits for a document's jobs to end.
-_EXTRA_ROWS = 0.5  # of its capacity
+_EXTRA_ROWS = 0.5  # of its capacity; twice as many for a caller beside another's crowd
 _FEW_ROWS = 0.125  # the same, for one request
 _QUEUE_PER_ROW = 2  # unless its limit is stated, the queue holds this many segments for each row of the workers
 _SLOW_STEP = 1.0  # seconds after which a worker gets no more jobs until it reports
@@ -192,7 +192,7 @@ def _load(worker: Worker) -> tuple[bool, float]:
 def _fits_beside(worker: Worker, ticket: Ticket) -> bool:
     """Whether a full worker takes the request's next job. A wide one leaves as many rows again for narrow ones."""
     rows, capacity = ticket.waiting[0].job.rows, worker.last.capacity
-    has_room = worker.extra_rows + 2 * rows <= max(capacity * _EXTRA_ROWS, 2)
+    has_room = worker.extra_rows + 2 * rows <= max(capacity * _EXTRA_ROWS, 2) * (1 + ticket.is_favoured)
     return has_room and not ticket.is_patient and (not ticket.rows or ticket.rows + rows <= capacity * _FEW_ROWS)
 
 

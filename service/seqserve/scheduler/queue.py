@@ -11,6 +11,7 @@ from operator import attrgetter
 from seqserve.contracts.backend import LeaseRequest, Receiver, VersionLost, VersionSnapshot
 from seqserve.contracts.messages import GenerateJob, Job, PredictJob
 from seqserve.errors import DeadlineExceeded, Overloaded, SeqserveError
+from seqserve.scheduler.shares import Shares
 
 _LARGE_REQUESTS = 32  # as many large requests fill the queue
 _FEW_JOBS = 8
@@ -24,6 +25,7 @@ class Ticket:
     queue: "Queue"
     version: VersionSnapshot
     receiver: Receiver
+    caller: int
     has_deadline: bool
     progressed: float
     has_started: bool = False
@@ -37,6 +39,10 @@ class Ticket:
     def is_patient(self) -> bool:
         """Whether its next job came marked as bulk, and so asks for no favour."""
         return isinstance(job := self.waiting[0].job, GenerateJob) and job.bulk
+
+    @property
+    def is_favoured(self) -> bool:
+        return self.queue.shares.is_favoured(self.caller)
 
     def submit(self, jobs: Sequence[Job]) -> None:
         self.queue.put(self, jobs)
@@ -86,12 +92,14 @@ class Queue:
         self.depth = 0
         self.last_used = time.monotonic()
         self.limit = limit
+        self.shares = Shares()
         self._wake = wake
         self._withdraw = withdraw
         self._tickets: set[Ticket] = set()
         self._turns: dict[Ticket, None] = {}  # those with waiting jobs, in order
         self._newcomers: dict[Ticket, None] = {}  # the same for those that have yet to get a turn
-        self._newcomer_is_next = True
+        self._favoured: dict[Ticket, None] = {}  # the same for those beside another caller's crowd
+        self._lines = [self._favoured, self._newcomers, self._turns]  # the one whose turn is next is first
         self._unused = asyncio.Event()
         self._closed: str | None = None
 
@@ -112,10 +120,13 @@ class Queue:
         """Reserve places for a request that is still being prepared."""
         if self._closed:
             raise VersionLost(self._closed)
-        if self.depth >= self.limit and not request.is_admitted:
+        if self.depth >= self.limit and not (
+            request.is_admitted or self.shares.is_crowded_out(request.caller, self.depth)
+        ):
             raise Overloaded(f"The model's queue is full, with {self.depth} segments; try again in a moment.")
-        ticket = Ticket(self, version, receiver, request.has_deadline, time.monotonic())
+        ticket = Ticket(self, version, receiver, request.caller, request.has_deadline, time.monotonic())
         self._tickets.add(ticket)
+        self.shares.add(ticket.caller, requests=1)
         self._resize(ticket, min(request.segments, self.window) if request.divisible else request.segments)
         return ticket
 
@@ -125,8 +136,8 @@ class Queue:
         ticket.waiting.extend(Task(job, ticket) for job in jobs)
         ticket.is_bulk |= len(ticket.waiting) > _FEW_JOBS
         self._resize(ticket, max(ticket.places, min(self.window, len(ticket.waiting))))
-        if ticket.waiting and ticket not in self._turns:
-            (self._turns if ticket.running or ticket.is_patient else self._newcomers)[ticket] = None
+        if ticket.waiting and not any(ticket in line for line in self._lines):
+            self._line_up(ticket, is_new=not ticket.running and not ticket.is_patient)
             self._wake()
 
     def put_back(self, task: Task) -> None:
@@ -134,28 +145,31 @@ class Queue:
         ticket = task.ticket
         ticket.release(task.job.id)
         ticket.waiting.appendleft(task)
-        self._turns.pop(ticket, None)
-        self._newcomers = {ticket: None} | self._newcomers
+        self._leave_lines(ticket)
+        later = self._newcomers.copy()
+        self._newcomers.clear()
+        self._newcomers |= {ticket: None} | later
         self._resize(ticket, max(ticket.places, 1))
 
     def take(self, is_eligible: Callable[[Ticket], bool] | None = None) -> Task | None:
-        """The next job. Every other turn is a newcomer's, and the rest go to the request that has the fewest rows."""
-        for line in (self._newcomers, self._turns) if self._newcomer_is_next else (self._turns, self._newcomers):
+        """The next job. The lines take turns. Newcomers go in order, and of the rest the one with the fewest rows."""
+        for line in self._lines:
             candidates = filter(is_eligible, islice(line, _LARGE_REQUESTS))
             ticket = next(candidates, None) if line is self._newcomers else min(candidates, key=_rows, default=None)
             if ticket:
                 break
         else:
             return None
-        self._newcomer_is_next = line is self._turns
+        self._lines.sort(key=lambda each: each is line)
         del line[ticket]
         task = ticket.waiting.popleft()
         ticket.running[task.job.id] = task
         ticket.rows += task.job.rows
         if isinstance(task.job, GenerateJob):
             task.job.bulk |= ticket.is_bulk
+            task.job.favoured = ticket.is_favoured
         if ticket.waiting:
-            self._turns[ticket] = None
+            self._line_up(ticket, is_new=False)
         self._resize(ticket, min(ticket.places, len(ticket.waiting)))
         return task
 
@@ -167,15 +181,16 @@ class Queue:
             ticket.waiting = deque(task for task in ticket.waiting if task.job.id not in cancelled)
             self._resize(ticket, min(ticket.places, len(ticket.waiting)))
         if not ticket.waiting:
-            self._turns.pop(ticket, None)
-            self._newcomers.pop(ticket, None)
+            self._leave_lines(ticket)
 
     def leave(self, ticket: Ticket) -> None:
         """Forget a request, and cancel the jobs that it has in workers."""
         ticket.waiting.clear()
         self.cancel(ticket, list(ticket.running))
         self._resize(ticket, 0)
-        self._tickets.discard(ticket)
+        if ticket in self._tickets:
+            self._tickets.remove(ticket)
+            self.shares.add(ticket.caller, requests=-1)
         self.last_used = time.monotonic()
         if not self._tickets:
             self._unused.set()
@@ -195,6 +210,14 @@ class Queue:
         for ticket in list(self._tickets):
             ticket.fail(VersionLost(reason))
 
+    def _line_up(self, ticket: Ticket, is_new: bool) -> None:
+        (self._favoured if ticket.is_favoured else self._newcomers if is_new else self._turns)[ticket] = None
+
+    def _leave_lines(self, ticket: Ticket) -> None:
+        for line in self._lines:
+            line.pop(ticket, None)
+
     def _resize(self, ticket: Ticket, places: int) -> None:
+        self.shares.add(ticket.caller, places=places - ticket.places)
         self.depth += places - ticket.places
         ticket.places = places

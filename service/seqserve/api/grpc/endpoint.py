@@ -18,6 +18,7 @@ from seqserve.api.grpc import messages
 from seqserve.api.grpc.turns import Turn, Turns
 from seqserve.contracts.settings import Settings
 from seqserve.errors import DeadlineExceeded, InvalidRequest, TooLarge
+from seqserve.inference import call
 from seqserve.inference.facade import Inference
 from seqserve.telemetry import system
 
@@ -87,6 +88,7 @@ class GrpcExchange(Exchange):
         self._is_open = method.access == "open"
         address = re.sub(r"^ipv\d:|%5[BD]|:\d+$", "", context.peer())
         self._caller = callers.identify({} if self._is_open else self.metadata, address)
+        call.caller.set(self._caller)
         self._limit = method.largest_message(guards.inference.settings)
 
     async def read(self, kind: type[Request]) -> Request:

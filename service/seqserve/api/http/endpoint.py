@@ -20,6 +20,7 @@ from seqserve.api.http.connection import Headers as Headers
 from seqserve.contracts.settings import Settings
 from seqserve.contracts.validation import validate
 from seqserve.errors import InvalidRequest, SeqserveError, Unavailable
+from seqserve.inference import call
 from seqserve.inference.facade import Inference
 
 STATUSES = {
@@ -103,6 +104,7 @@ class HttpExchange(Exchange):
         self.headers = request.headers
         self.path = path
         self.query = request.query
+        self.caller = callers.identify(request.headers, request.address)
         super().__init__(inference, self.headers.get("x-request-id", ""), method, self.headers)
 
     async def json(self, data: bytes | None = None) -> Any:
@@ -183,6 +185,8 @@ class Endpoint:
                 error = exchange.fail(InvalidRequest(f"This route takes {other_verbs[0]}, not {request.verb}."))
                 allow = (b"allow", ", ".join(other_verbs).encode())
                 return await _send(request, route.dialect.refuse(error)._replace(status=405, headers=(allow,)))
+            call.caller.set(exchange.caller)
+            await self._allowance.pace.wait(exchange.caller)
             await self._admit(exchange, request)
             answer = await route.handler(exchange)
             if not isinstance(answer, (Response, Stream)):
@@ -223,8 +227,7 @@ class Endpoint:
     async def _expect(self, exchange: HttpExchange, request: Request, size: int) -> None:
         method = self._route.method
         is_json = method == "predict" and JSON_LENGTH not in request.headers
-        caller = callers.identify(request.headers, request.address)
-        await self._allowance.lanes.enter(exchange, caller, size, None if is_json else method)
+        await self._allowance.lanes.enter(exchange, exchange.caller, size, None if is_json else method)
 
     async def _read(
         self, exchange: HttpExchange, request: Request, hold: Callable[[int], None], expect: body.Expect

@@ -63,11 +63,11 @@ class Guard(asyncio.Protocol):
 
     outlet: Outlet
 
-    def __init__(self, register: set["Guard"], app_state: dict[str, Any], **for_uvicorn: Any) -> None:
+    def __init__(self, register: set["Guard"], **for_uvicorn: Any) -> None:
         self.task: asyncio.Task[Any] | None = None
         self.lost = asyncio.Event()
         self._register = register
-        self._inner: asyncio.Protocol = AutoHTTPProtocol(app_state=app_state | {"guard": self}, **for_uvicorn)  # type: ignore[call-arg]
+        self._inner: asyncio.Protocol = AutoHTTPProtocol(app_state={"guard": self}, **for_uvicorn)  # type: ignore[call-arg]
         self._parser = self._new_parser()
         self._withheld = bytearray()  # until a head is whole
         self._headers: list[tuple[bytes, bytes]] = []

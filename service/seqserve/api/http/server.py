@@ -11,8 +11,8 @@ from functools import partial
 import uvicorn
 from starlette.types import ASGIApp
 
+from seqserve.api.http.accepting import Acceptor
 from seqserve.api.http.guard import KEEP_ALIVE, Guard, guarded
-from seqserve.api.ports import BACKLOG
 
 
 class _Server(uvicorn.Server):
@@ -29,7 +29,6 @@ class HttpServer:
         self._guards: set[Guard] = set()
         self._config = uvicorn.Config(
             guarded(app),
-            http=partial(Guard, self._guards),  # type: ignore[arg-type]
             ws="none",
             lifespan="off",
             log_config=None,
@@ -37,19 +36,19 @@ class HttpServer:
             proxy_headers=False,
             server_header=False,
             timeout_keep_alive=KEEP_ALIVE,
-            backlog=BACKLOG,
         )
 
     async def start(self, listening: socket.socket, tls: ssl.SSLContext | None) -> None:
-        """The socket already listens, so a connection that comes before uvicorn has started only waits."""
         self._config.load()
-        self._config.ssl = tls
         self._server = _Server(self._config)
-        self._serving = asyncio.create_task(self._server.serve([listening]))
+        self._serving = asyncio.create_task(self._server.serve([]))
+        guard = partial(Guard, self._guards, config=self._config, server_state=self._server.server_state)
+        self._acceptor = Acceptor(listening, guard, tls)
         self._watching = asyncio.create_task(self._watch())
 
     async def stop(self, timeout: float) -> None:
         """Accept nothing more. Requests that are still running after `timeout` seconds are cancelled."""
+        self._acceptor.close()
         self._server.should_exit = True
         await asyncio.wait([self._serving], timeout=timeout)
         if late := [guard.task for guard in self._guards if guard.task]:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from bisect import bisect
 from collections import deque
 
 from seqserve.contracts.messages import Answer, Failed, GenerateJob, Job, PredictJob, Report, Tokens
@@ -20,7 +21,9 @@ _STEP_ROWS = 2  # a step costs about as much as this many more rows, for reading
 _TOKENS_A_ROW = 2  # encoding so many costs about as much as one row of a step
 _SHORT_SOURCE, _SHORT_TARGET = 256, 512  # the first length class; each further one is four times as long
 
-_Kind = tuple[int, int, bool, int | None]
+_FAVOURED, _LONE, _BULK = range(3)  # a job's rank
+
+_Kind = tuple[int, int, int, int | None]
 
 log = logging.getLogger(__name__)
 
@@ -68,16 +71,18 @@ class ContinuousEngine:
     def _rows(self) -> int:
         return sum(batch.rows for batch in self._batches)
 
-    @property
-    def _lone_rows(self) -> int:
-        return sum(each.rows for each in self._batches if each.rows and not _is_bulk(each.searchers[0].job))
+    def _rows_before(self, rank: int) -> int:
+        return sum(each.rows for each in self._batches if each.rows and _rank(each.searchers[0].job) < rank)
+
+    def _yields(self, job: Job) -> bool:
+        """Whether its encoding counts against its batch's share of the time."""
+        return _rank(job) == _BULK or bool(self._rows_before(_rank(job)))
 
     def add(self, job: Job) -> None:
         if isinstance(job, PredictJob) or not job.source or not positions_for(job):
             self._answers.append(Failed(job.id, "invalid_request", "This model needs a source and a target length."))
         else:
-            first_bulk = (at for at, each in enumerate(self._waiting) if _is_bulk(each.job))
-            place = len(self._waiting) if _is_bulk(job) else next(first_bulk, len(self._waiting))
+            place = bisect(self._waiting, _rank(job), key=lambda each: _rank(each.job))
             self._waiting.insert(place, searcher_for(job, self._generation))
             self._blocked &= place > 0
 
@@ -127,10 +132,10 @@ class ContinuousEngine:
             return self._waited >= _COHORT_STEPS or waiting >= self._rows
         first = self._waiting[0]
         batch = self._batch_for(self._kind(first))
-        if _is_bulk(first.job) and any(each.rows and each.due < batch.due for each in self._batches):
-            return False  # encoding is part of its batch's share of the time
+        if self._yields(first.job) and any(each.rows and each.due < batch.due for each in self._batches):
+            return False
         self._waited += 1
-        if _is_bulk(first.job) and (lone := self._lone_rows):  # they first get as much time as the encoding will take
+        if lone := self._rows_before(_rank(first.job)):  # they first get as much time as the encoding will take
             tokens = min(sum(len(each.job.source) for each in self._waiting), _ENCODE_TOKENS)
             return self._waited * (_STEP_ROWS + lone) * _TOKENS_A_ROW >= max(tokens, len(first.job.source))
         return self._waited >= _GATHER_STEPS or 8 * waiting >= batch.rows
@@ -180,17 +185,17 @@ class ContinuousEngine:
         except Exception as error:
             self._recover(batch, newcomers, error)
             return
-        if _is_bulk(first.job):
+        if self._yields(first.job):
             batch.due = max(batch.due, self._clock) + sum(len(each.job.source) for each in newcomers) // _TOKENS_A_ROW
         report.started = [each.job.id for each in newcomers if each.job.id not in self._streamed]
         self._streamed.update(dict.fromkeys(report.started, 0))
 
     def _kind(self, searcher: Searcher) -> _Kind:
-        """The pool width, the length class, whether it is one of many, and for a suspect its id."""
+        """The pool width, the length class, the rank, and for a suspect its id."""
         job = searcher.job
         width = max(width for width in self._decoder.widths if job.rows % width == 0)
         excess = max((len(job.source) - 1) // _SHORT_SOURCE, (positions_for(job) - 1) // _SHORT_TARGET)
-        return width, (excess.bit_length() + 1) // 2, _is_bulk(job), job.id if job.id in self._suspects else None
+        return width, (excess.bit_length() + 1) // 2, _rank(job), job.id if job.id in self._suspects else None
 
     def _fits(self, batch: Batch, newcomers: list[Searcher]) -> bool:
         rows = self._rows + sum(each.job.rows for each in newcomers)
@@ -259,6 +264,8 @@ class ContinuousEngine:
         self._blocked = False
 
 
-def _is_bulk(job: Job) -> bool:
-    """Such jobs are batched apart and encoded last, or a lone sentence would go at their pace."""
-    return isinstance(job, GenerateJob) and job.bulk
+def _rank(job: Job) -> int:
+    """Ranks are batched apart and encoded in order, or a lone sentence would go at the pace of a crowd."""
+    if not isinstance(job, GenerateJob):
+        return _LONE
+    return _BULK if job.bulk else _FAVOURED if job.favoured else _LONE

@@ -1,8 +1,10 @@
 """How the listeners fail to start, and how they stop."""
 
-from contextlib import closing
+import socket
+from contextlib import ExitStack, closing
 
 import grpc
+import psutil
 import pytest
 import tritonclient.grpc as triton_grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -41,3 +43,16 @@ def test_watchers_and_idle_streams_are_told_of_a_stop_and_do_not_hold_it_up(smal
         assert [reply.status for reply in watch] == [health_pb2.HealthCheckResponse.NOT_SERVING]
         assert server.process.wait(60) == 0
         assert "The server is stopping" in str(wait_for(lambda: errors[1:])[0])
+
+
+def test_connections_wait_while_the_server_has_no_files_left_and_are_then_served(small_store):
+    with serve(small_store) as server, ExitStack() as crowd:
+        process, address = psutil.Process(server.process.pid), (server.http.base_url.host, server.http.base_url.port)
+        process.rlimit(psutil.RLIMIT_NOFILE, (limit := process.num_fds() + 20, limit))
+        for _ in range(60):
+            crowd.enter_context(socket.create_connection(address, 60))
+        wait_for(lambda: process.num_fds() == limit)
+        with socket.create_connection(address, 60) as last:
+            last.sendall(b"GET /v2/health/live HTTP/1.1\r\nHost: a\r\n\r\n")
+            crowd.close()
+            assert last.recv(12) == b"HTTP/1.1 200"

@@ -1,12 +1,14 @@
 """Jobs share a worker without changing, delaying or failing each other."""
 
 import random
+import threading
 
 import numpy as np
 import pytest
 
 from seqserve.contracts.messages import Failed, Generated, GenerateJob, ScoreJob, Search
 from seqserve.engine import probes
+from seqserve.engine.dynamic.aside import Aside
 from seqserve.engine.dynamic.batch import Batch
 from seqserve.engine.dynamic.continuous import ContinuousEngine
 from seqserve.engine.dynamic.search import searcher_for
@@ -165,3 +167,54 @@ def test_a_long_source_of_a_document_is_encoded_after_a_lone_sentence_but_is_not
         return [answer.id for report in reports(running, [long]) for answer in report.answers]
 
     assert (order(40), order(400)) == ([0, 1], [1, 0])
+
+
+def test_a_favoured_job_starts_before_a_crowd_and_ends_first():
+    favoured = steady(40, 30)
+    favoured.favoured = True
+    found = list(reports(engine(exported("t5")), [*(steady(number, 10) for number in range(40)), favoured]))
+    assert found[0].started == [40]
+    assert next(answer.id for report in found for answer in report.answers) == 40
+
+
+def with_aside(model):
+    return ContinuousEngine(model, Manifest.read(exported("t5")).generation, 1 << 30, aside=Aside())
+
+
+def long_bulk(count):
+    return [GenerateJob(n, source(600 + n, n), SEARCHES[n % 3], scores=True, bulk=True) for n in range(count)]
+
+
+@pytest.mark.parametrize("form", [0, -1, "native"])
+def test_sources_that_are_encoded_aside_give_the_same_answers(form):
+    jobs = [*long_bulk(4), *(steady(number, 9) for number in range(4, 12))]
+    found = answers(with_aside(decoder(exported("t5"), form)), jobs, apart=2)
+    expected = answers(engine(exported("t5"), form), jobs)
+    assert {n: each.hypotheses[0].tokens for n, each in found.items()} == {
+        n: each.hypotheses[0].tokens for n, each in expected.items()
+    }
+
+
+@pytest.mark.parametrize("end", ["answer", "cancel", "fault"])
+def test_a_lone_job_is_served_during_a_long_pass_however_that_ends(monkeypatch, end):
+    model, may_go_on = new_decoder(exported("t5")), threading.Event()
+    run = model.encode.run
+
+    def held_up(inputs):
+        if inputs["lengths"][0] == 600:
+            assert may_go_on.wait(60)
+            assert end != "fault", "the pass broke"
+        return run(inputs)
+
+    monkeypatch.setattr(model.encode, "run", held_up)
+    running = with_aside(model)
+    steps = reports(running, long_bulk(2))
+    assert next(steps).is_waiting
+    running.add(steady(2, 5))
+    assert next(answer.id for report in steps for answer in report.answers) == 2
+    assert next(steps).is_waiting
+    if end == "cancel":
+        running.cancel(0)
+    may_go_on.set()
+    first = {"answer": {0: Generated}, "cancel": {}, "fault": {0: Failed}}[end]
+    assert {n: type(answer) for n, answer in answers(running).items()} == first | {1: Generated}

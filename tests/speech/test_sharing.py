@@ -1,11 +1,15 @@
 """A short recording beside long ones."""
 
+import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import seqserve
 from seqserve.audio import windows
+from tests.serving.support import Faults
 from tests.support import whisper
+from tests.support.server import serve, wait_for
 from tests.support.whisper import encoded, sound
 
 
@@ -31,3 +35,20 @@ def test_a_short_recording_is_prepared_while_long_ones_queue(tmp_path, monkeypat
         finally:
             may_go_on.set()
         assert [each.result().duration for each in waiting] == [40] * 6
+
+
+def test_a_window_that_never_ends_holds_up_no_short_recording_and_is_seen_as_a_hang(tmp_path):
+    whisper.add_model(store := tmp_path / "store")
+    faults, flags = Faults(tmp_path), ("--workers", "1", "--hang-timeout", "4")
+    with faults.on("stuck"), serve(store, *flags, env=faults.env) as server, ThreadPoolExecutor(1) as thread:
+
+        def transcribe(seconds):
+            return server.http.post("/v1/transcribe", files={"file": encoded(sound(seconds))})
+
+        [worker] = server.workers()
+        long = thread.submit(transcribe, 5)
+        wait_for(lambda: any(os.getpriority(os.PRIO_PROCESS, each.id) > worker.nice() for each in worker.threads()))
+        time.sleep(1.2)  # a worker that is silent for so long in a step gets no more jobs
+        assert transcribe(1).json()["duration"] == 1
+        assert worker.is_running() and not long.done()
+        assert "ran for over 4 s" in long.result().json()["error"]

@@ -222,3 +222,4 @@ class Report(Struct, tag=True, array_like=True):
     state_bytes: int = 0
     seconds: float = 0.0
     backlog: int = 2048  # unencoded source tokens that fill the worker, since nobody can overtake them there
+    is_waiting: bool = False  # for a pass in another thread, with nothing else to tell; it takes new jobs meanwhile

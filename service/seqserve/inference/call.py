@@ -2,12 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from types import TracebackType
 from typing import NamedTuple, Self, TypeVar, TypeVarTuple
 
-from seqserve.contracts import abandoning
 from seqserve.contracts.backend import Backend, LeaseRequest
 from seqserve.contracts.schema import ModelRequest, Usage
 from seqserve.contracts.settings import Settings
@@ -15,6 +13,7 @@ from seqserve.errors import DeadlineExceeded, Internal, InvalidRequest, Seqserve
 from seqserve.inference.catalog import Catalog
 from seqserve.inference.model import GeneratingListing, GeneratingModel, Listing
 from seqserve.inference.run import Run, Signal
+from seqserve.inference.threads import Threads
 from seqserve.telemetry import logs
 from seqserve.telemetry.observer import CallObserver
 
@@ -24,8 +23,7 @@ Arguments = TypeVarTuple("Arguments")
 _INLINE_SEGMENTS = 8  # up to here, preparing a request costs less than handing it to a thread and back
 _LONGEST_TIMER = 1e6  # seconds; the loop's timers overflow
 
-caller = ContextVar("caller", default=0)  # set by a protocol; queues are shared among callers
-_threads, _long_thread = ThreadPoolExecutor(4, "prepare"), ThreadPoolExecutor(1, "prepare")
+caller = ContextVar("caller", default=0)  # set by a protocol; queues and threads are shared among callers
 
 
 class Size(NamedTuple):
@@ -128,7 +126,7 @@ class Call:
         """Do work that grows with the request: here if that is small, and otherwise in a thread."""
         if self.size.segments <= (_INLINE_SEGMENTS if self.size.divisible else 1):
             return function(*arguments)
-        future = abandoning.start(_long_thread if self.is_long else _threads, lambda: function(*arguments))
+        future = asyncio.create_task(self._calls.threads.run(caller.get(), self.is_long, lambda: function(*arguments)))
         future.add_done_callback(lambda _: self._signal.wake())
         try:
             while not future.done():
@@ -165,6 +163,7 @@ class Calls:
     def __init__(self, settings: Settings, backend: Backend, catalog: Catalog) -> None:
         self.settings, self.backend, self.catalog = settings, backend, catalog
         self.active: set[Call] = set()
+        self.threads = Threads()
 
     def open(self, method: str, request: ModelRequest) -> Call:
         return Call(self, method, request)

@@ -33,7 +33,8 @@ class Graph(Protocol):
         """Return the outputs in order, on the graph's device. `inputs` are contiguous and in the graph's order.
 
         `into` offers buffers for some outputs. ONNX Runtime writes those outputs there, and a buffer may also be
-        an input. Passing the same objects as in the last call is cheaper than passing new ones.
+        an input. Passing the same objects as in the last call is cheaper than passing new ones. Without
+        `into`, and on numpy arrays, several threads may call it at once.
         """
 
 

@@ -121,7 +121,11 @@ class OnnxGraph:
         self._bound_outputs: dict[str, Array] = {}
 
     def run(self, inputs: Mapping[str, Array], into: Mapping[str, Array] | None = None) -> list[Array]:
-        if (wanted := self._spare if self._cores and self._cores.idle else self._usual) is not self._session:
+        wanted = self._spare if self._cores and self._cores.idle else self._usual
+        if into is None and self.device is None:
+            with plain_errors(False):
+                return list(wanted.run(None, inputs))
+        if wanted is not self._session:
             self._use(wanted)
         binding, into = self._binding, into or {}
         if on_cuda := self._place[0] == "cuda":

@@ -149,7 +149,7 @@ class Dispatcher:
                 worker.reserved = False
                 if worker.leaving:
                     worker.kill()
-            is_slow = worker.busy_since is not None and now - worker.busy_since > _SLOW_STEP
+            is_slow = not worker.last.is_waiting and now - (worker.busy_since or now) > _SLOW_STEP
             if not (is_slow or worker.abandoned or worker.leaving or worker.reserved or worker.closed.is_set()):
                 available.append(worker)
         given: dict[Worker, list[Job]] = {}

@@ -22,6 +22,9 @@ from seqserve.scheduler.output import WorkerOutput
 from seqserve.scheduler.queue import Task
 from seqserve.telemetry import system
 
+# Cached scraps between large blocks keep those from being used again, which doubles what an encoder's pass takes.
+_ONE_HEAP = "glibc.malloc.arena_max=1:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
+
 
 class Crashed(ModelError):
     """A worker died while it loaded its model."""
@@ -163,6 +166,7 @@ class Worker(asyncio.Protocol):
 
 def _environment(threads: int) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if not name.upper().endswith(("_KEYS", "_TOKEN"))}
+    inherited.setdefault("GLIBC_TUNABLES", _ONE_HEAP)
     return inherited | {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from seqserve.contracts.messages import Load, Loaded
 from seqserve.engine import probes
+from seqserve.engine.dynamic.aside import Aside
 from seqserve.engine.dynamic.continuous import ContinuousEngine
 from seqserve.engine.dynamic.decoder import GraphDecoder
 from seqserve.engine.dynamic.pool import Decoder
@@ -88,8 +89,10 @@ class GeneratingLoader:
             engine = ContinuousEngine(decoder, manifest.generation, budget, _GPU_ROWS)
         else:
             budget = self._config.memory or request.state_bytes
-            cores, full_at = options.spare_cores, decoder.full_at
-            engine = ContinuousEngine(decoder, manifest.generation, budget, spare_cores=cores, full_at=full_at)
+            cores, full_at, aside = options.spare_cores, decoder.full_at, Aside() if options.provider == "cpu" else None
+            engine = ContinuousEngine(
+                decoder, manifest.generation, budget, spare_cores=cores, full_at=full_at, aside=aside
+            )
         loaded = self._loaded(candidate, engine, decoder.providers, "dynamic")
         if self._wants_static(options) and (reason := static.ruled_out(manifest, options, self._config.engine)):
             loaded.warnings.append(f"The dynamic engine serves, since the static engine {reason}")

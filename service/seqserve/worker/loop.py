@@ -74,10 +74,17 @@ def main(descriptor: int, modules: list[str]) -> None:
 
 
 def _serve(engine: Engine, channel: _Channel) -> None:
-    frames, alone = Frames[Work](Work), False
+    frames, alone, was_waiting = Frames[Work](Work), False, False
     while True:
         alone = _take(engine, channel.receive(frames, wait=not engine.busy), alone)
-        channel.send(frame(engine.step(alone) if engine.busy else Report(engine.capacity)))
+        was_waiting = _send(engine.step(alone) if engine.busy else Report(engine.capacity), channel, was_waiting)
+
+
+def _send(report: Report, channel: _Channel, was_waiting: bool) -> bool:
+    """A wait is reported once, so that a pass that hangs in another thread is seen as a hang."""
+    if not (was_waiting and report.is_waiting):
+        channel.send(frame(report))
+    return report.is_waiting
 
 
 def _take(engine: Engine, messages: list[Work], alone: bool) -> bool:

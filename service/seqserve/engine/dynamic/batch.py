@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from seqserve.engine.dynamic.logits import LogitsQuery, Selection, from_ranked, select
-from seqserve.engine.dynamic.pool import Decoder, Extent, Fork, Indices, RankingPool
+from seqserve.engine.dynamic.pool import Decoder, Encoded, Extent, Fork, Indices, RankingPool, SplitPool
 from seqserve.engine.dynamic.search import Searcher, positions_for
 
 
@@ -16,6 +16,7 @@ class Batch:
         self.searchers: list[Searcher] = []
         self.rows = 0
         self.due = 0  # the batch with the lowest steps next
+        self.split = self.pool if isinstance(self.pool, SplitPool) else None
         self._ranking = self.pool if isinstance(self.pool, RankingPool) else None
         self._arrays = decoder.arrays
         self._width = width
@@ -27,9 +28,12 @@ class Batch:
         source = max((len(job.source) for job in jobs), default=0)
         return self.pool.reserved(Extent(slots, source, max(map(positions_for, jobs), default=0)))
 
-    def add(self, newcomers: list[Searcher]) -> None:
-        jobs = [searcher.job for searcher in newcomers]
-        self.pool.add([job.source for job in jobs], [job.rows // self._width for job in jobs])
+    def add(self, newcomers: list[Searcher], encoded: Encoded | None = None) -> None:
+        copies = [searcher.job.rows // self._width for searcher in newcomers]
+        if encoded and self.split:
+            self.split.place(encoded, copies)
+        else:
+            self.pool.add([searcher.job.source for searcher in newcomers], copies)
         for searcher in newcomers:
             searcher.rows = list(range(self.rows, self.rows + searcher.job.rows))
             self.rows += searcher.job.rows

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqserve.contracts.messages import Source
-from seqserve.engine.dynamic.pool import Extent, Fork, Indices, Ranked
+from seqserve.engine.dynamic.pool import Encoded, Extent, Fork, Indices, Ranked
 from seqserve.engine.sources import encoder_inputs
 from seqserve.runtimes.arrays import ArrayOps, NativeOps
 from seqserve.runtimes.graph import Array
@@ -88,16 +88,22 @@ class CellPool:
         return scales + sum(each.cell_bytes * max(each.touched, extent.slots * count) for each, count in cells)
 
     def add(self, sources: Sequence[Source], copies: Sequence[int]) -> None:
-        inputs, encode = encoder_inputs(sources), self._decoder.encode
-        outputs = encode.run(inputs | {"weights": self._decoder.weights})
-        lengths, origins = inputs["lengths"], np.repeat(np.arange(len(sources)), copies)
+        self.place(self.encode(sources), copies)
+
+    def encode(self, sources: Sequence[Source]) -> Encoded:
+        inputs = encoder_inputs(sources)
+        return Encoded(inputs["lengths"], self._decoder.encode.run(inputs | {"weights": self._decoder.weights}))
+
+    def place(self, encoded: Encoded, copies: Sequence[int]) -> None:
+        lengths, outputs = encoded
+        origins = np.repeat(np.arange(len(lengths)), copies)
         cells = self._source.take(int(lengths.sum()))
-        for spec, output in zip(encode.outputs, outputs, strict=True):
+        for spec, output in zip(self._decoder.encode.outputs, outputs, strict=True):
             if spec.name in self._scales:
                 self._scales[spec.name] = np.concatenate([self._scales[spec.name], output[origins]])
             else:
                 self._source.arrays[spec.name][cells] = output.reshape(len(cells), -1)
-        table = np.full((len(sources), lengths.max()), _NONE, np.int32)
+        table = np.full((len(lengths), lengths.max()), _NONE, np.int32)
         table[np.arange(lengths.max()) < lengths[:, None]] = cells
         self._source.append(table[origins])
         self._target.append(np.zeros((len(origins) * self._width, 0), np.int32))

@@ -6,6 +6,7 @@ from bisect import bisect
 from collections import deque
 
 from seqserve.contracts.messages import Answer, Failed, GenerateJob, Job, PredictJob, Report, Tokens
+from seqserve.engine.dynamic.aside import Aside
 from seqserve.engine.dynamic.batch import Batch
 from seqserve.engine.dynamic.pool import Decoder
 from seqserve.engine.dynamic.search import Searcher, positions_for, searcher_for
@@ -37,7 +38,9 @@ class ContinuousEngine:
         max_rows: int = 64,
         spare_cores: SpareCores | None = None,
         full_at: int | None = None,
+        aside: Aside | None = None,
     ) -> None:
+        self._aside = aside  # while it runs, other bulk work waits
         self._full_at = full_at  # source tokens at which it wants no more rows, once it has half of them
         self._spare_cores = spare_cores  # those with which the decoder's graphs were opened
         self._decoder = decoder
@@ -99,7 +102,10 @@ class ContinuousEngine:
             self._spare_cores.idle = alone
         if self._should_admit():
             self._admit(report)
-        if self._rows:
+        if self._aside and self._aside.is_running and not self._rows_before(_BULK):
+            self._aside.wait_briefly()
+            report.is_waiting = not (self._answers or report.started)
+        elif self._rows:
             self._run(self._next_batch(), report)
         report.answers, self._answers = self._answers, []
         for answer in report.answers:
@@ -111,7 +117,10 @@ class ContinuousEngine:
 
     def _next_batch(self) -> Batch:
         """Batches share the time and not the steps, so a lone request steps several times for each step of a crowd."""
-        batch = min((each for each in self._batches if each.rows), key=lambda each: each.due)
+        batches = [each for each in self._batches if each.rows]
+        if self._aside and self._aside.is_running:
+            batches = [each for each in batches if _rank(each.searchers[0].job) < _BULK]
+        batch = min(batches, key=lambda each: each.due)
         self._clock = max(self._clock, batch.due)
         batch.due = self._clock + _STEP_ROWS + batch.rows
         return batch
@@ -119,6 +128,8 @@ class ContinuousEngine:
     def _forget(self, job_id: int) -> None:
         self._streamed.pop(job_id, None)
         self._suspects.discard(job_id)
+        if self._aside:
+            self._aside.forget(job_id)
         self._blocked = False
 
     def _should_admit(self) -> bool:
@@ -131,6 +142,8 @@ class ContinuousEngine:
             self._waited += 1
             return self._waited >= _COHORT_STEPS or waiting >= self._rows
         first = self._waiting[0]
+        if self._aside and self._aside.holds(first.job.id):
+            return not self._aside.is_running
         batch = self._batch_for(self._kind(first))
         if self._yields(first.job) and any(each.rows and each.due < batch.due for each in self._batches):
             return False
@@ -170,6 +183,10 @@ class ContinuousEngine:
             if not self._blocked:
                 self._refuse(self._waiting.popleft(), batch)
             return
+        aside, is_long = self._aside, len(first.job.source) > _ENCODE_TOKENS
+        if aside and batch.split and is_long and _rank(first.job) == _BULK and not aside.holds(first.job.id):
+            aside.start(first.job, batch.split)
+            return
         newcomers, longest = list[Searcher](), 0
         for searcher in self._waiting:
             if self._kind(searcher) == kind:
@@ -181,7 +198,7 @@ class ContinuousEngine:
             newcomers.pop()
         self._waiting = deque(searcher for searcher in self._waiting if searcher not in newcomers)
         try:
-            batch.add(newcomers)
+            batch.add(newcomers, aside.take(first.job.id) if aside else None)
         except Exception as error:
             self._recover(batch, newcomers, error)
             return

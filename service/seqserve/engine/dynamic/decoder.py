@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from seqserve.contracts.messages import Source
-from seqserve.engine.dynamic.pool import Extent, Fork, Indices
+from seqserve.engine.dynamic.pool import Encoded, Extent, Fork, Indices
 from seqserve.engine.sources import encoder_inputs
 from seqserve.runtimes.arrays import arrays_on
 from seqserve.runtimes.graph import Array, OpenGraph
@@ -71,17 +71,21 @@ class SlotPool:
         return self._bytes(self._grown(extent))
 
     def add(self, sources: Sequence[Source], copies: Sequence[int]) -> None:
-        if not self._decoder.pads and len(sources) > 1:
+        if self._decoder.pads:
+            self.place(self.encode(sources), copies)
+        else:
             for source, count in zip(sources, copies, strict=True):
-                self.add([source], [count])
-            return
-        upload = self._arrays.upload
-        inputs = encoder_inputs(sources)
-        lengths = inputs["lengths"]
-        outputs = self._decoder.encode.run({name: upload(values) for name, values in inputs.items()})
+                self.place(self.encode([source]), [count])
 
+    def encode(self, sources: Sequence[Source]) -> Encoded:
+        inputs = encoder_inputs(sources)
+        uploaded = {name: self._arrays.upload(values) for name, values in inputs.items()}
+        return Encoded(inputs["lengths"], self._decoder.encode.run(uploaded))
+
+    def place(self, encoded: Encoded, copies: Sequence[int]) -> None:
+        upload, (lengths, outputs) = self._arrays.upload, encoded
         first = len(self._lengths)
-        origins = np.repeat(np.arange(len(sources)), copies)  # the input that each new slot holds
+        origins = np.repeat(np.arange(len(lengths)), copies)  # the input that each new slot holds
         self._grow(Extent(first + len(origins), int(lengths.max()), 1))
         new, positions = _spans(np.zeros_like(origins), lengths[origins])
         places = (upload(first + new), upload(positions))

@@ -30,6 +30,13 @@ class Fork(NamedTuple):
     shared: int
 
 
+class Encoded(NamedTuple):
+    """Sources after the encoder."""
+
+    lengths: Indices
+    outputs: list[Array]
+
+
 class Pool(Protocol):
     """Slot `i` holds one source and the rows from `i * width` up to the next slot's."""
 
@@ -66,6 +73,16 @@ class RankingPool(Protocol):
 
     def ranked_step(self, tokens: Indices, positions: Indices, normalized: list[int], count: int) -> Ranked:
         """As `Pool.step`. In the rows `normalized`, the values are log-probabilities."""
+
+
+@runtime_checkable
+class SplitPool(Protocol):
+    """A pool whose `add` comes in two halves."""
+
+    def encode(self, sources: Sequence[Source]) -> Encoded:
+        """It changes nothing, and on a CPU another thread may call it."""
+
+    def place(self, encoded: Encoded, copies: Sequence[int]) -> None: ...
 
 
 class Decoder(Protocol):

@@ -1,0 +1,45 @@
+"""A pass of the encoder cannot be interrupted, so a long one for bulk work runs on a thread of low priority."""
+
+import os
+import sys
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+
+from seqserve.contracts.messages import GenerateJob, ScoreJob
+from seqserve.engine.dynamic.pool import Encoded, SplitPool
+
+_NICENESS = 10  # a tenth of a core that another thread wants
+_GLANCE = 0.003  # seconds between two looks for new jobs
+
+
+class Aside:
+    """It encodes one job's source at a time."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "aside", _lower_priority)
+        self._passes: dict[int, Future[Encoded]] = {}  # by job id
+
+    @property
+    def is_running(self) -> bool:
+        return any(not each.done() for each in self._passes.values())
+
+    def holds(self, job_id: int) -> bool:
+        return job_id in self._passes
+
+    def start(self, job: GenerateJob | ScoreJob, pool: SplitPool) -> None:
+        self._passes = {job.id: self._thread.submit(pool.encode, [job.source])}
+
+    def wait_briefly(self) -> None:
+        wait(self._passes.values(), _GLANCE)
+
+    def take(self, job_id: int) -> Encoded | None:
+        """None for a job that it does not hold. Raises what the pass did."""
+        return self._passes.pop(job_id).result() if job_id in self._passes else None
+
+    def forget(self, job_id: int) -> None:
+        if running := self._passes.pop(job_id, None):
+            running.cancel()
+
+
+def _lower_priority() -> None:
+    if sys.platform == "linux":  # elsewhere it would lower the whole process's
+        os.nice(_NICENESS)

@@ -90,3 +90,11 @@ def test_a_caller_who_fills_the_queue_gets_429_and_another_is_served(small_store
             assert post(SHORT, **{"x-forwarded-for": "192.0.2.1"}) == 200
             assert not crowd[0].done()
         assert {each.result() for each in crowd} == {200, 429}
+
+
+def test_a_crowd_is_batched_apart_from_a_job_that_was_there_before_it():
+    queue = queue_of(1024, [OTHER] + [FLOOD] * 5)
+    first = queue.take()
+    assert [first.job.bulk, queue.take().job.bulk] == [False, True]
+    first.ticket.close()
+    assert not queue.take().job.bulk

@@ -14,7 +14,7 @@ from seqserve.scheduler.queue import Queue, Task, Ticket, source_length
 from seqserve.telemetry.metrics import VersionMetrics
 
 # A full worker takes extra rows of requests that hold few, so that none waits for a document's jobs to end.
-_EXTRA_ROWS = 0.5  # of its capacity; twice as many for a caller beside another's crowd
+_EXTRA_ROWS = 0.5  # of its capacity; as many again for callers beside another's crowd
 _FEW_ROWS = 0.125  # the same, for one request
 _QUEUE_PER_ROW = 2  # unless its limit is stated, the queue holds this many segments for each row of the workers
 _SLOW_STEP = 1.0  # seconds after which a worker gets no more jobs until it reports
@@ -192,16 +192,19 @@ def _load(worker: Worker) -> tuple[bool, float]:
 def _fits_beside(worker: Worker, ticket: Ticket) -> bool:
     """Whether a full worker takes the request's next job. A wide one leaves as many rows again for narrow ones."""
     rows, capacity = ticket.waiting[0].job.rows, worker.last.capacity
-    has_room = worker.extra_rows + 2 * rows <= max(capacity * _EXTRA_ROWS, 2) * (1 + ticket.is_favoured)
-    return has_room and not ticket.is_patient and (not ticket.rows or ticket.rows + rows <= capacity * _FEW_ROWS)
+    taken = worker.favoured_rows if ticket.is_favoured else worker.extra_rows
+    has_room = taken + 2 * rows <= max(capacity * _EXTRA_ROWS, 2)
+    holds_few = not ticket.rows or ticket.rows + rows <= capacity * _FEW_ROWS
+    return has_room and holds_few and not ticket.is_patient and not ticket.is_in_flood
 
 
 def _assign(worker: Worker, task: Task, given: dict[Worker, list[Job]], is_extra: bool = False) -> None:
-    task.is_extra = is_extra
+    task.is_extra, task.is_favoured = is_extra, task.ticket.is_favoured
     worker.shared = bool(worker.tasks)
     worker.tasks[task.job.id] = task
     worker.rows += task.job.rows
     worker.extra_rows += task.job.rows * is_extra
+    worker.favoured_rows += task.job.rows * task.is_favoured
     if length := source_length(task.job):
         worker.unstarted[task.job.id] = length
         worker.backlog += length
@@ -212,6 +215,7 @@ def _release(worker: Worker, job_id: int) -> Task:
     task = worker.tasks.pop(job_id)
     worker.rows -= task.job.rows
     worker.extra_rows -= task.job.rows * task.is_extra
+    worker.favoured_rows -= task.job.rows * task.is_favoured
     worker.backlog -= worker.unstarted.pop(job_id, 0)
     return task
 

@@ -42,6 +42,7 @@ class Worker(asyncio.Protocol):
         self.tasks: dict[int, Task] = {}  # by job id
         self.rows = 0  # of those tasks
         self.extra_rows = 0  # of those that it took when it was full
+        self.favoured_rows = 0  # of those that came beside another caller's crowd
         self.unstarted: dict[int, int] = {}  # the source lengths of those that it has yet to encode
         self.backlog = 0  # their sum
         self.last = Report(0)

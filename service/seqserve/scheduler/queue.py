@@ -28,6 +28,7 @@ class Ticket:
     caller: int
     has_deadline: bool
     progressed: float
+    is_early: bool  # it came before another caller's crowd
     has_started: bool = False
     is_bulk: bool = False
     places: int = 0
@@ -39,6 +40,12 @@ class Ticket:
     def is_patient(self) -> bool:
         """Whether its next job came marked as bulk, and so asks for no favour."""
         return isinstance(job := self.waiting[0].job, GenerateJob) and job.bulk
+
+    @property
+    def is_in_flood(self) -> bool:
+        """Whether more rows for it would only make its own caller's batches larger."""
+        is_flooding = self.queue.shares.is_flooding(self.caller) and not self.is_favoured
+        return is_flooding and not isinstance(self.waiting[0].job, PredictJob)  # those only wait in the worker
 
     @property
     def is_favoured(self) -> bool:
@@ -77,6 +84,7 @@ class Task:
     ticket: Ticket
     strikes: int = 0  # from workers that died while they held it
     is_extra: bool = False  # its worker took it although it was full
+    is_favoured: bool = False  # when its worker took it
     sent: list[int] = field(default_factory=list)  # tokens that the client has been given
     streamed: int = 0  # how many tokens its present run has streamed
 
@@ -124,9 +132,10 @@ class Queue:
             request.is_admitted or self.shares.is_crowded_out(request.caller, self.depth)
         ):
             raise Overloaded(f"The model's queue is full, with {self.depth} segments; try again in a moment.")
-        ticket = Ticket(self, version, receiver, request.caller, request.has_deadline, time.monotonic())
+        is_early = not self.shares.is_favoured(request.caller)
+        ticket = Ticket(self, version, receiver, request.caller, request.has_deadline, time.monotonic(), is_early)
         self._tickets.add(ticket)
-        self.shares.add(ticket.caller, requests=1)
+        self.shares.add(ticket.caller, requests=1, early=is_early)
         self._resize(ticket, min(request.segments, self.window) if request.divisible else request.segments)
         return ticket
 
@@ -166,7 +175,7 @@ class Queue:
         ticket.running[task.job.id] = task
         ticket.rows += task.job.rows
         if isinstance(task.job, GenerateJob):
-            task.job.bulk |= ticket.is_bulk
+            task.job.bulk |= ticket.is_bulk or self.shares.would_swamp(ticket.caller)
             task.job.favoured = ticket.is_favoured
         if ticket.waiting:
             self._line_up(ticket, is_new=False)
@@ -190,7 +199,7 @@ class Queue:
         self._resize(ticket, 0)
         if ticket in self._tickets:
             self._tickets.remove(ticket)
-            self.shares.add(ticket.caller, requests=-1)
+            self.shares.add(ticket.caller, requests=-1, early=-ticket.is_early)
         self.last_used = time.monotonic()
         if not self._tickets:
             self._unused.set()

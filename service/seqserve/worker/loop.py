@@ -77,14 +77,17 @@ def _serve(engine: Engine, channel: _Channel) -> None:
     frames, alone, was_waiting = Frames[Work](Work), False, False
     while True:
         alone = _take(engine, channel.receive(frames, wait=not engine.busy), alone)
-        was_waiting = _send(engine.step(alone) if engine.busy else Report(engine.capacity), channel, was_waiting)
+        was_waiting = _step(engine, alone, channel, was_waiting)
 
 
-def _send(report: Report, channel: _Channel, was_waiting: bool) -> bool:
+def _step(engine: Engine, alone: bool, channel: _Channel, was_waiting: bool) -> bool:
     """A wait is reported once, so that a pass that hangs in another thread is seen as a hang."""
-    if not (was_waiting and report.is_waiting):
-        channel.send(frame(report))
-    return report.is_waiting
+    report = engine.step(alone) if engine.busy else Report(engine.capacity)
+    data, is_waiting = frame(report), report.is_waiting
+    del report  # or a large answer is held twice while it is sent
+    if not (was_waiting and is_waiting):
+        channel.send(data)
+    return is_waiting
 
 
 def _take(engine: Engine, messages: list[Work], alone: bool) -> bool:

@@ -1,5 +1,6 @@
 """Finding terms, making a model use them, and storing them."""
 
+import asyncio
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,9 @@ import grpc
 import pytest
 
 from seqserve.contracts.glossaries import Dictionary
-from seqserve.errors import NotFound, Unavailable
+from seqserve.contracts.settings import Settings
+from seqserve.errors import NotFound, TooLarge, Unavailable
+from seqserve.inference.glossaries import Glossaries
 from seqserve.store.glossaries import GlossaryFolder
 from seqserve.text.glossary import Terms
 from seqserve.v1 import inference_pb2 as pb
@@ -166,3 +169,15 @@ def test_format_1_is_read_and_a_later_or_broken_file_is_only_its_own_error(tmp_p
     folder.delete(ids[2])
     with pytest.raises(NotFound):
         folder.read(ids[2])
+
+
+def test_a_large_glossary_that_comes_again_is_read_once_and_a_changed_one_anew(tmp_path):
+    def opened(entries, most=50_000):
+        return asyncio.run(Glossaries(Settings(data_dir=tmp_path, max_glossary_terms=most)).open(entries))
+
+    entries = {f"term {number}": f"Begriff {number}" for number in range(1000)}
+    assert opened(entries) is opened(dict(entries))
+    [term] = opened(entries | {"term 7": "Wort"}).require("en", "de").find("See term 7.")
+    assert term.translation == "Wort"
+    with pytest.raises(TooLarge, match="the limit is 999"):
+        opened(entries, 999)

@@ -14,6 +14,7 @@ from seqserve.text import languages
 from seqserve.text.glossary import Terms
 
 _INLINE_TERMS = 500  # up to here, reading a request's terms costs less than handing them to a thread
+_REMEMBERED_TERMS = 20_000  # a client sends the same terms again and again, so the last few lists are kept
 _LONGEST_NAME = 1024
 _MOST_DICTIONARIES = 200
 _CHARACTERS_A_TERM = 60  # on average, both sides together, at the limit on terms
@@ -47,7 +48,7 @@ class Glossaries:
         self._folder = GlossaryFolder(self._path)
 
     async def create(self, name: str, dictionaries: Sequence[Dictionary]) -> GlossaryInfo:
-        await asyncio.to_thread(self._check, name, dictionaries)
+        await asyncio.to_thread(_checked, name, dictionaries, self._most_terms)
         return await asyncio.to_thread(self._folder.create, name, dictionaries)
 
     async def update(self, id: str, change: Callable[[Glossary], None]) -> GlossaryInfo:
@@ -55,7 +56,7 @@ class Glossaries:
 
         def checked(glossary: Glossary) -> None:
             change(glossary)
-            self._check(glossary.name, glossary.dictionaries)
+            _checked(glossary.name, glossary.dictionaries, self._most_terms)
 
         return await asyncio.to_thread(self._folder.update, id, checked)
 
@@ -75,26 +76,32 @@ class Glossaries:
         """A request's `glossary`."""
         if isinstance(glossary, str):
             return await asyncio.to_thread(lambda: _loaded(self._path, glossary, self._folder.revision(glossary)))
-        dictionaries = [Dictionary.model_construct(entries=dict(glossary))]
-        if len(glossary) > _INLINE_TERMS:
-            return await asyncio.to_thread(self._check, "", dictionaries)
-        return self._check("", dictionaries)
+        if len(glossary) <= _INLINE_TERMS:
+            return _checked("", [Dictionary.model_construct(entries=glossary)], self._most_terms)
+        read = _remembered if len(glossary) <= _REMEMBERED_TERMS else _remembered.__wrapped__
+        return await asyncio.to_thread(read, tuple(glossary), tuple(glossary.values()), self._most_terms)
 
-    def _check(self, name: str, dictionaries: Sequence[Dictionary]) -> Termbase:
-        entries = [own.entries for own in dictionaries]
-        characters = sum(sum(map(len, side)) for own in entries for side in (own.keys(), own.values()))
-        for what, count, limit in (
-            ("terms", sum(map(len, entries)), self._most_terms),
-            ("characters", characters, self._most_terms * _CHARACTERS_A_TERM),
-            ("language pairs", len(dictionaries), _MOST_DICTIONARIES),
-            ("characters in its name", len(name), _LONGEST_NAME),
-        ):
-            if count > limit:
-                raise TooLarge(f"The glossary has {count} {what} and the limit is {limit}; make it smaller.")
-        for code in (code for own in dictionaries for code in (own.source, own.target) if code is not None):
-            if not languages.is_language(code):
-                raise InvalidRequest(f"{quote(code)} is not a language's code; give one such as 'de' or 'pt-BR'.")
-        return Termbase(dictionaries)
+
+def _checked(name: str, dictionaries: Sequence[Dictionary], most_terms: int) -> Termbase:
+    entries = [own.entries for own in dictionaries]
+    characters = sum(sum(map(len, side)) for own in entries for side in (own.keys(), own.values()))
+    for what, count, limit in (
+        ("terms", sum(map(len, entries)), most_terms),
+        ("characters", characters, most_terms * _CHARACTERS_A_TERM),
+        ("language pairs", len(dictionaries), _MOST_DICTIONARIES),
+        ("characters in its name", len(name), _LONGEST_NAME),
+    ):
+        if count > limit:
+            raise TooLarge(f"The glossary has {count} {what} and the limit is {limit}; make it smaller.")
+    for code in (code for own in dictionaries for code in (own.source, own.target) if code is not None):
+        if not languages.is_language(code):
+            raise InvalidRequest(f"{quote(code)} is not a language's code; give one such as 'de' or 'pt-BR'.")
+    return Termbase(dictionaries)
+
+
+@lru_cache(maxsize=4)
+def _remembered(terms: tuple[str, ...], translations: tuple[str, ...], most_terms: int) -> Termbase:
+    return _checked("", [Dictionary.model_construct(entries=dict(zip(terms, translations, strict=True)))], most_terms)
 
 
 @lru_cache(maxsize=8)

@@ -91,7 +91,7 @@ def parse_json(data: bytes, content_type: str, max_depth: int, max_values: int =
     """UTF-8, UTF-16 or UTF-32, with or without a byte order mark, or in the charset that `content_type` names."""
     if (not data.startswith(b'{"') or "charset" in content_type.lower()) and _encoding(data, content_type) != "utf-8":
         data = b"".join(piece.encode() for piece in _decoded(data, content_type))
-    if 2 * len(data) > min(max_values, _PIECE) or data.count(b"[") + data.count(b"{") > max_depth:
+    if 2 * len(data) > max_values or data.count(b"[") + data.count(b"{") > max_depth:
         _count(data, max_depth, Tally(max_values))
     try:
         value = from_json(data, cache_strings=False)

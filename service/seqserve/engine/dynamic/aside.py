@@ -8,7 +8,7 @@ from seqserve.contracts.messages import GenerateJob, ScoreJob
 from seqserve.engine.dynamic.pool import Encoded, SplitPool
 
 _NICENESS = 10  # a tenth of a core that another thread wants
-_GLANCE = 0.003  # seconds between two looks for new jobs
+_GLANCE = 0.02  # seconds between two looks for new jobs
 
 
 class Aside:

@@ -77,7 +77,7 @@ class Glossaries:
         if isinstance(glossary, str):
             return await asyncio.to_thread(lambda: _loaded(self._path, glossary, self._folder.revision(glossary)))
         if len(glossary) <= _INLINE_TERMS:
-            return _checked("", [Dictionary.model_construct(entries=glossary)], self._most_terms)
+            return _checked("", [Dictionary.model_construct(entries=dict(glossary))], self._most_terms)
         read = _remembered if len(glossary) <= _REMEMBERED_TERMS else _remembered.__wrapped__
         return await asyncio.to_thread(read, tuple(glossary), tuple(glossary.values()), self._most_terms)
 

@@ -18,6 +18,7 @@ from seqserve.v1.inference_pb2_grpc import InferenceStub
 
 WAYS = ("http", "http_stream", "grpc", "grpc_stream")
 TIMEOUT = 120
+_KEY = [("authorization", "Bearer ordinary")]  # tells these clients from others at the same address
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Client:
     """One kept-alive connection for each protocol, and no retries. Each way gives the version and its text."""
 
     def __init__(self, url: str, grpc_address: str) -> None:
-        self._http = httpx.Client(base_url=url, timeout=TIMEOUT, trust_env=False)
+        self._http = httpx.Client(base_url=url, headers=_KEY, timeout=TIMEOUT, trust_env=False)
         options = [("grpc.enable_http_proxy", 0), ("grpc.enable_retries", 0), ("grpc.use_local_subchannel_pool", 1)]
         self._channel = grpc.insecure_channel(grpc_address, options)
         self._stub = InferenceStub(self._channel)
@@ -56,11 +57,11 @@ class Client:
         return result["version"], result["outputs"][0]["text"]
 
     def grpc(self, question: Question) -> tuple[str, str]:
-        reply = self._stub.Generate(pb.GenerateRequest(**question.fields), timeout=TIMEOUT)
+        reply = self._stub.Generate(pb.GenerateRequest(**question.fields), TIMEOUT, _KEY)
         return reply.version, reply.outputs[0].text
 
     def grpc_stream(self, question: Question) -> tuple[str, str]:
-        *events, last = self._stub.GenerateStream(pb.GenerateRequest(**question.fields), timeout=TIMEOUT)
+        *events, last = self._stub.GenerateStream(pb.GenerateRequest(**question.fields), TIMEOUT, _KEY)
         assert "".join(event.delta.text for event in events) == last.result.outputs[0].text, "the deltas do not add up"
         return last.result.version, last.result.outputs[0].text
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import threading
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+from contextlib import suppress
 
 import pytest
 
@@ -43,6 +44,22 @@ def test_others_fill_a_crowded_queue_to_twice_its_limit_at_most():
     queue = queue_of(20, [FLOOD] * 20 + list(range(100, 120)))
     with pytest.raises(Overloaded):
         queue.enter(LeaseRequest("model", caller=OTHER), None, None)
+
+
+def test_a_few_wide_requests_do_not_shut_out_many_callers():
+    queue = queue_of(1024, range(100, 200))
+    with pytest.raises(Overloaded):
+        for _ in range(40):
+            queue.enter(LeaseRequest("model", segments=32, caller=FLOOD), None, None)
+    assert queue.enter(LeaseRequest("model", caller=OTHER), None, None).places == 1
+
+
+def test_two_floods_cannot_lengthen_a_queue_by_turns():
+    queue = queue_of(1024, [FLOOD] * 1024)
+    for caller in [OTHER, FLOOD] * 200:
+        with suppress(Overloaded):
+            queue.enter(LeaseRequest("model", segments=31, caller=caller), None, None)
+    assert 2048 <= queue.depth < 2048 + 31
 
 
 def test_a_crowd_starts_a_few_at_a_time_and_in_order_though_some_leave():
@@ -90,6 +107,22 @@ def test_a_caller_who_fills_the_queue_gets_429_and_another_is_served(small_store
             assert post(SHORT, **{"x-forwarded-for": "192.0.2.1"}) == 200
             assert not crowd[0].done()
         assert {each.result() for each in crowd} == {200, 429}
+
+
+def test_a_caller_who_fills_the_wait_for_a_load_gets_429_and_another_is_served(small_store, tmp_path):
+    faults, flags = Faults(tmp_path), ("--load", "on_demand", "--max-queue", "4")
+    with serve(small_store, *flags, env=faults.env) as server, ThreadPoolExecutor(7) as threads:
+
+        def post(**headers):
+            return server.http.post("/v1/generate", json=SHORT, headers=headers).status_code
+
+        with faults.on("hold"):
+            crowd = [threads.submit(post) for _ in range(5)]
+            assert next(as_completed(crowd)).result() == 429
+            other = threads.submit(post, **{"x-forwarded-for": "192.0.2.1"})
+            assert not wait([other], 0.5).done
+        assert other.result() == 200
+        assert sorted(each.result() for each in crowd) == [200] * 4 + [429]
 
 
 def test_a_crowd_is_batched_apart_from_a_job_that_was_there_before_it():

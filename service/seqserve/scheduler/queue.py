@@ -128,9 +128,7 @@ class Queue:
         """Reserve places for a request that is still being prepared."""
         if self._closed:
             raise VersionLost(self._closed)
-        if self.depth >= self.limit and not (
-            request.is_admitted or self.shares.is_crowded_out(request.caller, self.depth)
-        ):
+        if not (request.is_admitted or self.shares.has_room(request.caller, self.depth, self.limit)):
             raise Overloaded(f"The model's queue is full, with {self.depth} segments; try again in a moment.")
         is_early = not self.shares.is_favoured(request.caller)
         ticket = Ticket(self, version, receiver, request.caller, request.has_deadline, time.monotonic(), is_early)

@@ -14,6 +14,7 @@ class Shares:
         self._early = Counter[int]()  # requests that were not favoured when they came
         self._total = self._total_early = 0  # requests
         self._largest = 0  # the caller with the most requests, as of the others' last change
+        self._widest = 0  # the same for places
 
     @property
     def _has_crowd(self) -> bool:
@@ -28,6 +29,8 @@ class Shares:
         self._places[caller] += places
         if self._requests[caller] > self._requests[self._largest]:
             self._largest = caller
+        if self._places[caller] > self._places[self._widest]:
+            self._widest = caller
         if not self._requests[caller]:
             del self._requests[caller], self._places[caller], self._early[caller]
 
@@ -42,6 +45,7 @@ class Shares:
         """Whether this caller is that one, and would join the batch of another's request that came before its crowd."""
         return caller == self._largest and self._has_crowd and self._total_early > self._early[caller]
 
-    def is_crowded_out(self, caller: int, depth: int) -> bool:
-        """Whether that caller has most of the places too."""
-        return self.is_favoured(caller) and 2 * self._places[self._largest] > depth
+    def has_room(self, caller: int, depth: int, limit: int) -> bool:
+        """Past the limit, there is as much again for those whom another caller's many requests would keep out."""
+        is_taken = self._requests[self._widest] > _FEW and 2 * self._places[self._widest] > depth
+        return depth < (2 * limit if is_taken and caller != self._widest else limit)

@@ -67,9 +67,10 @@ class Supervisor:
             if session and not session.is_yielding and not (entry.on_demand and number in entry.pending):
                 request.is_admitted |= has_waited
                 return session.queue.enter(request, session.snapshot, receiver)
-            if entry.demand.total() >= self._settings.max_queue and not (has_waited or request.is_admitted):
-                raise Overloaded(f"{entry.demand.total()} requests wait for the model to load; try again in a moment.")
-            await self._wait_for_change(entry, number)
+            waiting, limit = entry.demand.total(), self._settings.max_queue
+            if not (has_waited or request.is_admitted or entry.waiters.has_room(request.caller, waiting, limit)):
+                raise Overloaded(f"{waiting} requests wait for the model to load; try again in a moment.")
+            await self._wait_for_change(entry, number, request.caller)
             has_waited = True
 
     async def load(self, model: str) -> None:
@@ -94,8 +95,9 @@ class Supervisor:
         memory = self.sessions.memory
         return await asyncio.to_thread(lambda: metrics.render() + gauges.render(versions, memory.budget))
 
-    async def _wait_for_change(self, entry: Entry, number: int) -> None:
+    async def _wait_for_change(self, entry: Entry, number: int, caller: int = 0) -> None:
         entry.demand[number] += 1
+        entry.waiters.add(caller, requests=1, places=1)
         try:
             if entry.demand[number] == 1 and entry.loading is None and number in entry.pending:
                 self.sessions.review(entry)
@@ -103,6 +105,7 @@ class Supervisor:
             await entry.changed.wait()
         finally:
             entry.demand[number] -= 1
+            entry.waiters.add(caller, requests=-1, places=-1)
 
     def _note(self, *names: str) -> None:
         self._outdated.update(names)

@@ -86,7 +86,7 @@ def test_metrics_and_the_result_cache_are_the_whole_servers(server):
     before = [server.metric(name) for name in names]
     with clients(server) as both:
         for client in [*both.values()] * 2:
-            generate(client, input="Only here.")
+            assert generate(client, input="Only here.").status_code == 200
         assert [server.metric(name) - count for name, count in zip(names, before, strict=True)] == [4, 4, 3]
 
 

@@ -52,3 +52,11 @@ def test_a_full_worker_takes_another_callers_job_whatever_one_caller_holds(calle
     *first, last = asyncio.run(dispatched())
     assert last == len(callers)
     assert first == list(range(len(first))) and 16 <= len(first) <= 24
+
+
+def test_a_request_that_needs_no_worker_gives_up_its_place():
+    queue = Dispatcher(Settings(), Mock(), Mock()).queue
+    ticket = queue.enter(LeaseRequest("model"), Mock(), Mock())
+    assert queue.depth == 1
+    ticket.submit([])
+    assert queue.depth == 0

@@ -142,7 +142,8 @@ class Queue:
             return
         ticket.waiting.extend(Task(job, ticket) for job in jobs)
         ticket.is_bulk |= len(ticket.waiting) > _FEW_JOBS
-        self._resize(ticket, max(ticket.places, min(self.window, len(ticket.waiting))))
+        places = max(ticket.places, min(self.window, len(ticket.waiting)))
+        self._resize(ticket, places if ticket.waiting else 0)  # none where the result cache had every answer
         if ticket.waiting and not any(ticket in line for line in self._lines):
             self._line_up(ticket, is_new=not ticket.running and not ticket.is_patient)
             self._wake()

@@ -29,12 +29,20 @@ from seqserve.export import versions
 # Shares of the run. New processes would hide a leak, so the faults are followed by a calm in which one can show, and
 # memory is read before the restart as well as after it.
 WARM, FAULTS_END, CALM_END = 0.15, 0.55, 0.8
+_heavy_turn = threading.Lock()
 
 
 def undisturbed(store: Path, questions: list[Question]) -> dict[Question, str]:
     """The answers of a server that is asked one thing at a time. The tests hold these equal to transformers'."""
     with harness.serving(store) as server, closing(Client(server.url, server.grpc_address)) as client:
         return {question: client.http(replace(question, model=None))[1] for question in questions}
+
+
+def settled_memory(deployment: Deployment) -> float:
+    """Between two heavy requests, since one alone may take more than the growth that is looked for."""
+    with _heavy_turn:
+        time.sleep(3)  # a server gives memory back 2 s after a large body
+        return deployment.memory()
 
 
 def disturb(deployment: Deployment, seconds: float, rounds: int) -> dict[str, float]:
@@ -46,7 +54,7 @@ def disturb(deployment: Deployment, seconds: float, rounds: int) -> dict[str, fl
         print(f"{time.monotonic() - began:4.0f} s  {event}", flush=True)
 
     at(WARM, "warm")
-    memory = {"after warm-up": deployment.memory()}
+    memory = {"after warm-up": settled_memory(deployment)}
     # An even number of swaps, so that the last reading is of the same export as the first.
     faults = [
         ("SIGKILL to a worker", partial(deployment.kill_worker, HOSTS[0], signal.SIGKILL)),
@@ -62,11 +70,11 @@ def disturb(deployment: Deployment, seconds: float, rounds: int) -> dict[str, fl
         at(WARM + (FAULTS_END - WARM) * index / len(faults), event)
         cause()
     at(CALM_END, "rolling restart")
-    memory["before the restart"] = deployment.memory()
+    memory["before the restart"] = settled_memory(deployment)
     for host in HOSTS:
         deployment.restart(host)
     at(1, "end")
-    return memory | {"at the end": deployment.memory()}
+    return memory | {"at the end": settled_memory(deployment)}
 
 
 @contextmanager
@@ -78,7 +86,8 @@ def heavy_requests(balancer: Balancer, requests: dict[str, heavy.Send]) -> Itera
         for send in itertools.cycle(requests.values()):
             if stop.wait(0.5):
                 return
-            outcomes.append(send(balancer.url, balancer.grpc_address))
+            with _heavy_turn:
+                outcomes.append(send(balancer.url, balancer.grpc_address))
 
     with ThreadPoolExecutor(1) as thread:
         sending = thread.submit(keep_sending)

@@ -94,7 +94,7 @@ def traffic(
             try:
                 version, text = getattr(client, way)(question)
             except Exception as error:  # whatever the cause, this request got no answer
-                tally.lost.append(f"{way}: {error!r}")
+                tally.lost.append(f"{way}: {error!r} {getattr(getattr(error, 'response', None), 'text', '')}")
                 stop.wait(0.1)
                 continue
             if text == answers(version)[question]:

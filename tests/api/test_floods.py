@@ -54,12 +54,19 @@ def test_a_few_wide_requests_do_not_shut_out_many_callers():
     assert queue.enter(LeaseRequest("model", caller=OTHER), None, None).places == 1
 
 
+def test_a_flood_that_waited_for_a_load_and_overfills_the_queue_shuts_nobody_out():
+    queue = queue_of(1024, [])
+    for _ in range(1024):
+        queue.enter(LeaseRequest("model", segments=8, is_admitted=True, caller=FLOOD), None, None)
+    assert queue.enter(LeaseRequest("model", caller=OTHER), None, None).places == 1
+
+
 def test_two_floods_cannot_lengthen_a_queue_by_turns():
     queue = queue_of(1024, [FLOOD] * 1024)
     for caller in [OTHER, FLOOD] * 200:
         with suppress(Overloaded):
             queue.enter(LeaseRequest("model", segments=31, caller=caller), None, None)
-    assert 2048 <= queue.depth < 2048 + 31
+    assert 2048 <= queue.depth < 2048 + 2 * 31
 
 
 def test_a_crowd_starts_a_few_at_a_time_and_in_order_though_some_leave():

@@ -46,6 +46,7 @@ class Shares:
         return caller == self._largest and self._has_crowd and self._total_early > self._early[caller]
 
     def has_room(self, caller: int, depth: int, limit: int) -> bool:
-        """Past the limit, there is as much again for those whom another caller's many requests would keep out."""
-        is_taken = self._requests[self._widest] > _FEW and 2 * self._places[self._widest] > depth
-        return depth < (2 * limit if is_taken and caller != self._widest else limit)
+        """The places of a caller whose many requests hold most of them do not count against the others."""
+        taken = self._places[self._widest]
+        is_crowded_out = caller != self._widest and self._requests[self._widest] > _FEW and 2 * taken > depth
+        return depth - taken * is_crowded_out < limit

@@ -11,6 +11,7 @@ from seqserve.telemetry import system
 
 _LANES_IN_ALL = 256
 _WORTH_TRIMMING, _TRIM_DELAY = 64 << 10, 2  # bytes of a body, and seconds after its end
+_A_FLOOD = 256  # small requests leave as much behind, if they come at once
 _FULL = "The server holds as many request bodies as it may; try again shortly."
 
 
@@ -25,6 +26,7 @@ class Allowance:
         self.pace = Pace()
         self._free = size
         self._is_trim_due = False
+        self._ended = 0  # requests since the last trim
         self._held: dict[object, int] = {}
         self._free_for_strangers = size // 8
         self._strangers: dict[asyncio.Timeout, int] = {}  # the oldest first
@@ -41,13 +43,14 @@ class Allowance:
     def release(self, holder: object) -> None:
         self._free += (size := self._held.pop(holder, 0))
         self.lanes.leave(holder)
-        if size > _WORTH_TRIMMING and not self._is_trim_due:
+        self._ended += 1
+        if (size > _WORTH_TRIMMING or self._ended > _A_FLOOD) and not self._is_trim_due:
             self._is_trim_due = True
             asyncio.get_running_loop().call_later(_TRIM_DELAY, self._trim)
 
     def _trim(self) -> None:
         """Or the server would stay as large as its heaviest moment."""
-        self._is_trim_due = False
+        self._is_trim_due, self._ended = False, 0
         asyncio.get_running_loop().run_in_executor(None, system.trim_heap)
 
     @asynccontextmanager

@@ -35,3 +35,15 @@ def test_the_largest_grpc_calls_at_once_are_all_answered_in_little_memory(tmp_pa
     send = senders.at_once(4, largest.tensors("negate")["A 64 MiB tensor to gRPC ModelInfer"]())
     with serve(tmp_path) as server, growing_by_under_300_mb(server):
         assert send(server.url, server.grpc_address) == "OK"
+
+
+@pytest.mark.parametrize("path", ["/v1/predict", "/v2/models/twice/infer"])
+def test_the_largest_json_requests_get_the_largest_replies_in_little_memory(tmp_path, monkeypatch, path):
+    monkeypatch.setattr(senders, "PATIENCE", 120)
+    onnx_model(tmp_path / "twice", "(float[rows, n] x) => (float[rows, m] y) { y = Concat<axis = 1>(x, x) }")
+    values = np.random.default_rng(0).random((1, 2_090_000))
+    declared = {"name": "x", "datatype": "FP32", "shape": values.shape, "data": values.tolist()}
+    inputs = {"x": declared["data"]} if path == "/v1/predict" else [declared]
+    send = senders.at_once(3, senders.post_json(path, {"inputs": inputs}))
+    with serve(tmp_path) as server, growing_by_under_300_mb(server):
+        assert send(server.url, server.grpc_address) == "200"

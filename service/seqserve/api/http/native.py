@@ -51,6 +51,7 @@ async def predict(exchange: HttpExchange) -> Response:
     request = validate(schema.PredictRequest, await exchange.json())
     exchange.body = b""
     reply = await exchange.run(exchange.inference.predict, request)
+    request.inputs.clear()  # or their lists would be held while the reply is written
     size = sum(len(tensor.data) for tensor in reply.outputs.values())
     return Response(await work.run(size, _predicted, reply, exchange.inference.settings.max_values))
 

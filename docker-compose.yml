@@ -8,42 +8,56 @@ x-unprivileged: &unprivileged
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
+x-exporter: &exporter
+  <<: *unprivileged
+  environment: [HF_TOKEN]
+  healthcheck: {disable: true}
+
 x-replica: &replica
   <<: *unprivileged
   command: [serve, --require, all]
   environment: [SEQSERVE_API_KEYS, SEQSERVE_ADMIN_KEYS, SEQSERVE_MEMORY, SEQSERVE_DATA_DIR=/data]
-  volumes: ["models:/models:ro", "data:/data", /cache]
   networks:
     default:
       aliases: [replicas] # the name under which HAProxy and Prometheus find them
-  depends_on:
-    export: {condition: service_completed_successfully}
   restart: unless-stopped
   # The drain delay (5 s), the drain timeout (25 s), and time for the workers to stop.
   stop_grace_period: 40s
 
 services:
   export:
-    <<: *unprivileged
+    <<: *exporter
     build: {context: ., target: cpu}
     command: [export, "${MODEL:-google-t5/t5-small}", --store, /models, --precision, "${PRECISION:-float32}"]
-    environment: [HF_TOKEN]
     volumes: ["models:/models", "downloads:/cache"]
-    healthcheck: {disable: true}
 
   seqserve:
     <<: *replica
     build: {context: ., target: cpu}
+    volumes: ["models:/models:ro", "data:/data", /cache]
+    depends_on:
+      export: {condition: service_completed_successfully}
     deploy:
       replicas: ${REPLICAS:-2}
       resources:
         limits:
           cpus: ${CPUS:-2} # a replica starts one worker for each
 
+  # The GPU has a store of its own, since float16 is its fastest precision and a CPU's slowest.
+  export-gpu:
+    <<: *exporter
+    profiles: [gpu]
+    build: {context: ., target: cuda}
+    command: [export, "${MODEL:-google-t5/t5-small}", --store, /models, --precision, "${PRECISION:-float16}"]
+    volumes: ["gpu-models:/models", "downloads:/cache"]
+
   seqserve-gpu:
     <<: *replica
     profiles: [gpu]
     build: {context: ., target: cuda}
+    volumes: ["gpu-models:/models:ro", "data:/data", /cache]
+    depends_on:
+      export-gpu: {condition: service_completed_successfully}
     deploy:
       resources:
         reservations:
@@ -77,6 +91,7 @@ services:
 
 volumes:
   models:
+  gpu-models:
   data:
   downloads:
   metrics:

@@ -29,9 +29,27 @@ def test_one_command_exports_once_and_starts_replicas_behind_the_balancer():
     assert "ports" not in found["seqserve"], "a published port would stop the service from scaling"
 
 
-@pytest.mark.parametrize(("profile", "added"), [("gpu", {"seqserve-gpu"}), ("monitoring", {"prometheus", "grafana"})])
+@pytest.mark.parametrize(
+    ("profile", "added"), [("gpu", {"export-gpu", "seqserve-gpu"}), ("monitoring", {"prometheus", "grafana"})]
+)
 def test_profiles_add_their_services(profile, added):
     assert set(services(profile)) - set(services()) == added
+
+
+@pytest.mark.parametrize(
+    ("name", "variables", "precision"),
+    [
+        ("seqserve", {}, "float32"),
+        ("seqserve-gpu", {}, "float16"),
+        ("seqserve-gpu", {"PRECISION": "float32"}, "float32"),
+    ],
+)
+def test_a_replica_waits_for_the_one_export_into_its_store(name, variables, precision):
+    found = services("gpu", **variables)
+    mounts = {key: mount for key in found for mount in found[key]["volumes"] if mount["target"] == "/models"}
+    [writer] = (key for key in mounts if mounts[key]["source"] == mounts[name]["source"] and key != name)
+    assert found[writer]["command"][-2:] == ["--precision", precision]
+    assert found[name]["depends_on"][writer]["condition"] == "service_completed_successfully"
 
 
 def test_every_mounted_file_and_build_target_exists():
@@ -44,11 +62,11 @@ def test_every_mounted_file_and_build_target_exists():
 
 
 def test_replicas_share_a_writable_data_folder_beside_the_read_only_store():
-    for name in ("seqserve", "seqserve-gpu"):
+    for name, store in (("seqserve", "models"), ("seqserve-gpu", "gpu-models")):
         replica = services("gpu")[name]
         mounts = {mount["target"]: (mount.get("source"), mount.get("read_only", False)) for mount in replica["volumes"]}
         assert mounts[replica["environment"]["SEQSERVE_DATA_DIR"]] == ("data", False)
-        assert mounts["/models"] == ("models", True)
+        assert mounts["/models"] == (store, True)
 
 
 def test_nothing_is_published_beyond_loopback_by_default():

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from benchmarks.balancer import ROOT, free_ports, running
+from seqserve.app.frontends import sizing
 from seqserve.contracts.settings import Settings
 from tests.support.server import wait_for
 
@@ -139,3 +140,26 @@ def test_the_data_component_gives_all_pods_one_writable_folder(kubectl, tmp_path
 def test_the_gpu_overlay_asks_for_a_gpu_and_the_cuda_image():
     [server] = built("gpu")["Deployment", "seqserve"]["spec"]["template"]["spec"]["containers"]
     assert (server["image"], server["resources"]["limits"]["nvidia.com/gpu"]) == ("seqserve:cuda", 1)
+
+
+def test_a_gpu_pod_has_room_for_four_front_ends():
+    [server] = built("gpu")["Deployment", "seqserve"]["spec"]["template"]["spec"]["containers"]
+    [budget] = (variable["value"] for variable in server["env"] if variable["name"] == "SEQSERVE_MEMORY")
+    requests, limits = server["resources"]["requests"], server["resources"]["limits"]
+    assert requests["cpu"] == limits["cpu"]
+    assert sizing.count(limits["nvidia.com/gpu"], int(limits["cpu"]), Settings(memory=budget).memory) == 4
+
+
+def test_a_gpu_pod_exports_the_same_model_in_float16():
+    [base], [gpu] = (
+        built(overlay)["Deployment", "seqserve"]["spec"]["template"]["spec"]["initContainers"]
+        for overlay in ("base", "gpu")
+    )
+    assert gpu == base | {"image": "seqserve:cuda", "args": [*base["args"], "--precision", "float16"]}
+
+
+def test_a_rollout_needs_no_spare_gpu_and_leaves_a_pod_serving():
+    objects = built("gpu")
+    rollout = objects["Deployment", "seqserve"]["spec"]["strategy"]["rollingUpdate"]
+    assert rollout["maxSurge"] == 0
+    assert 0 < rollout["maxUnavailable"] < objects["HorizontalPodAutoscaler", "seqserve"]["spec"]["minReplicas"]

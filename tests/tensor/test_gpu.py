@@ -126,10 +126,37 @@ def test_running_out_of_memory_fails_the_request_and_not_the_worker(tmp_path, de
     assert (huge.code, small) == ("too_large", {"output_0": 3})
 
 
-def test_an_error_that_breaks_the_gpus_context_stops_the_worker():
-    message = "CUDA error: device-side assert triggered"
-    assert isinstance(failure(message, on_cuda=True), SystemExit)
-    assert isinstance(failure(message, on_cuda=False), RuntimeError)
+STICKY_ERRORS = {  # as CUDA 13's `cudaGetErrorString` gives them
+    214: "uncorrectable ECC error encountered",
+    220: "uncorrectable NVLink error detected during the execution",
+    226: "Invalid access of peer GPU memory over nvlink or a hardware error",
+    700: "an illegal memory access was encountered",
+    702: "the launch timed out and was terminated",
+    709: "context is destroyed",
+    710: "device-side assert triggered",
+    714: "hardware stack error",
+    715: "an illegal instruction was encountered",
+    716: "misaligned address",
+    717: "operation not supported on global/shared address space",
+    718: "invalid program counter",
+    719: "unspecified launch failure",
+    721: "tensor memory not completely freed",
+    810: "the MPS client has been terminated by the server",
+    911: "an async error has occured in external entity outside of CUDA",
+    999: "unknown error",
+}
+
+
+@pytest.mark.parametrize(("code", "text"), STICKY_ERRORS.items())
+def test_an_error_that_breaks_the_gpus_context_stops_the_worker(code, text):
+    for message in (f"CUDA error: {text}", f"CUDA failure {code}: {text} ; GPU=0"):  # torch's, and ONNX Runtime's
+        assert isinstance(failure(message, on_cuda=True), SystemExit)
+        assert isinstance(failure(message, on_cuda=False), RuntimeError)
+
+
+@pytest.mark.parametrize("text", ["out of memory", "invalid argument", "too many resources requested for launch"])
+def test_an_error_that_leaves_the_context_whole_does_not(text):
+    assert not isinstance(failure(f"CUDA error: {text}", on_cuda=True), SystemExit)
 
 
 class FixedToTheCpu(nn.Module):

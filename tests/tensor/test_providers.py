@@ -1,11 +1,18 @@
 """A model never runs on the CPU in silence. Where a test needs GPUs, it stands in for the driver."""
 
+from types import SimpleNamespace
+
 import onnxruntime
 import pytest
 
+from seqserve.contracts.messages import Load
 from seqserve.errors import ModelError
 from seqserve.runtimes import providers
+from seqserve.runtimes.bound import open_bound
+from seqserve.runtimes.options import RuntimeOptions
 from seqserve.store.config import ModelConfig
+from seqserve.worker.loading import load
+from tests.support.checkpoints import exported
 from tests.tensor.models import onnx_model, started
 
 GRAPH = "(float[n] x) => (float[n] y) { y = Abs(x) }"
@@ -82,6 +89,25 @@ def test_options_device_and_memory_limit_reach_the_provider(tmp_path, broken_cud
     started(onnx_model(tmp_path, GRAPH, provider_options=options, devices=[1], gpu_memory="1KiB"))
     passed = {"device_id": "1", "use_tf32": "0", "gpu_mem_limit": "1024", "do_copy_in_default_stream": "1"}
     assert broken_cuda[0] == [("CUDAExecutionProvider", passed)]
+
+
+@pytest.mark.parametrize(("precision", "expected"), [("float32", "0"), ("float16", "1")])
+def test_tf32_is_off_unless_the_export_is_float16(monkeypatch, broken_cuda, precision, expected):
+    monkeypatch.setattr("seqserve.runtimes.onnx.check_starts", lambda session: None)
+    monkeypatch.setattr(providers, "_check_torch_cuda", lambda: None)
+    folder = exported("t5", "onnx", precision)
+    broken_cuda.clear()
+    with pytest.raises(ModelError, match="could not start cuda"):
+        load(Load(str(folder), {"providers": ["cuda"], "engine": "dynamic"}, 1, 1 << 28))
+    assert {asked[0][1]["use_tf32"] for asked in broken_cuda} == {expected}
+
+
+@pytest.mark.parametrize(("stated", "expected"), [({}, "19"), ({"sdpa_kernel": "8"}, "8")])
+def test_bound_graphs_keep_off_cudnns_attention_unless_a_kernel_is_stated(broken_cuda, tmp_path, stated, expected):
+    recorder = SimpleNamespace(on=True, on_cuda=True, stream=64)
+    with pytest.raises(ModelError, match="could not start cuda"):
+        open_bound(onnx_model(tmp_path, GRAPH) / "model.onnx", RuntimeOptions("onnx", {"cuda": stated}), recorder)
+    assert broken_cuda[0][0][1]["sdpa_kernel"] == expected
 
 
 @pytest.mark.parametrize(

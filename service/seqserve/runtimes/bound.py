@@ -15,6 +15,9 @@ from seqserve.runtimes.replay import Launch, Recorder
 
 Bindings = Mapping[str, Tensor]  # contiguous, and in the graph's order
 
+# Flash, memory-efficient and unfused. From Hopper on the default is cuDNN's, which builds a plan for each batch size.
+_ATTENTION_KERNELS = 1 | 2 | 16
+
 
 class BoundGraph(Protocol):
     providers: list[str]
@@ -40,7 +43,8 @@ class _Onnx:
 
         if recorder.on_cuda:
             ours = {"user_compute_stream": str(recorder.stream), "enable_cuda_graph": str(int(recorder.on))}
-            options = replace(options, providers=options.providers | {"cuda": options.providers["cuda"] | ours})
+            cuda = {"sdpa_kernel": str(_ATTENTION_KERNELS)} | options.providers["cuda"] | ours
+            options = replace(options, providers=options.providers | {"cuda": cuda})
         self._session, self.providers = start(path, options)
         self._on_cuda = recorder.on_cuda
         self._place = ("cuda", options.device) if recorder.on_cuda else ("cpu", 0)

@@ -9,7 +9,28 @@ from seqserve.contracts.messages import TensorSpec
 Array: TypeAlias = Any  # a numpy array or a torch tensor, as the graph's `device` says
 
 _OUT_OF_MEMORY = ("allocate memory", "out of memory", "is smaller than requested bytes", "bad_alloc", "ALLOC_FAILED")
-_BROKEN_CONTEXT = ("device-side assert", "illegal memory access", "launch failure", "misaligned address", "ECC error")
+# From `cudaGetErrorString`, for the errors after which driver_types.h says to start the process again, and for
+# those of a failing card.
+_BROKEN_CONTEXT = (
+    "ECC error",
+    "uncorrectable NVLink error",
+    "Invalid access of peer GPU memory",
+    "illegal memory access",
+    "launch timed out",
+    "context is destroyed",
+    "device-side assert",
+    "hardware stack error",
+    "illegal instruction",
+    "misaligned address",
+    "not supported on global/shared address space",
+    "invalid program counter",
+    "launch failure",
+    "tensor memory not completely freed",
+    "MPS client has been terminated",
+    "external entity outside of CUDA",
+    "CUDA error: unknown error",
+    "CUDA failure 999",
+)
 
 
 class OutOfMemory(Exception):

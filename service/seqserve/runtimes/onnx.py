@@ -66,7 +66,7 @@ def start(model: Path | bytes, options: RuntimeOptions) -> tuple[ort.InferenceSe
     for name, stated in options.providers.items():
         ours = {"device_id": str(options.device)} if name in CUDA_PROVIDERS else {}
         if name == "cuda":
-            ours["use_tf32"] = "0"  # or float32 products would keep 10 bits
+            ours["use_tf32"] = str(int(options.tf32))
             if options.gpu_memory:
                 ours["gpu_mem_limit"] = str(options.gpu_memory)
         providers.append((available_providers()[name], ours | stated))

@@ -31,6 +31,7 @@ class RuntimeOptions:
     disabled_optimizers: tuple[str, ...] = ()
     arena: bool = True
     gpu_memory: int | None = None
+    tf32: bool = False  # float32 products keep 10 bits; without it, ONNX's float16 convolutions shun the tensor cores
     flush_denormals: bool = False  # tiny attention weights are otherwise five times as slow on Intel CPUs
     torch_tensors: bool = False  # take and give torch tensors on a CPU too, as on a GPU
     native: str | None = None  # the path of the native operators that the graph uses

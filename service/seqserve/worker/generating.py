@@ -32,7 +32,10 @@ class GeneratingLoader:
     def providers(self) -> tuple[list[RuntimeOptions], list[str]]:
         manifest = self._manifest
         cpu_only = "int8 is for CPUs; export in float32 or float16." if manifest.precision == "int8" else None
-        return providers.choose(self._config, manifest.runtime, self._request.index, generating=True, cpu_only=cpu_only)
+        working, warnings = providers.choose(
+            self._config, manifest.runtime, self._request.index, generating=True, cpu_only=cpu_only
+        )
+        return [replace(options, tf32=manifest.precision == "float16") for options in working], warnings
 
     def forms(self, options: RuntimeOptions) -> list[Form]:
         """The fastest first. Each line is a form and the condition on which it is tried."""

@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import seqserve
 from seqserve.audio import windows
+from seqserve.contracts.messages import Loaded, Verified
+from seqserve.inference.transcription import window_limit
 from tests.serving.support import Faults
 from tests.support import whisper
 from tests.support.server import serve, wait_for
@@ -52,3 +54,12 @@ def test_a_window_that_never_ends_holds_up_no_short_recording_and_is_seen_as_a_h
         assert transcribe(1).json()["duration"] == 1
         assert worker.is_running() and not long.done()
         assert "ran for over 4 s" in long.result().json()["error"]
+
+
+def test_more_windows_are_prepared_ahead_for_workers_that_take_more_rows():
+    def limit(capacity, devices=0, frontends=1):
+        return window_limit(Loaded("onnx", [], Verified("all", ""), capacity, devices=devices), frontends)
+
+    assert limit(64) == limit(1) == 24
+    assert limit(1536, 1) >= 512
+    assert limit(1536, 2, frontends=8) == limit(1536, 1, frontends=4) == limit(1536, 1) // 4

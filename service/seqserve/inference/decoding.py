@@ -1,19 +1,15 @@
 """A request's decoding options, merged with a model's defaults and checked against its limits."""
 
 import random
-from typing import Any
 
 from msgspec.structs import replace
 
+from seqserve.contracts.defaults import merged, stated
 from seqserve.contracts.messages import GenerateJob, Search
-from seqserve.contracts.options import DecodingOptions
 from seqserve.contracts.schema import DecodingRequest
 from seqserve.errors import InvalidRequest, ModelError, TooLarge
 from seqserve.inference.model import GeneratingModel
 from seqserve.text.languages import Pair
-
-_OPTIONS = tuple(DecodingOptions.model_fields)
-_LENGTHS = ("max_new_tokens", "min_new_tokens")
 
 
 class Decoding:
@@ -27,10 +23,7 @@ class Decoding:
         self._prefix = model.tokenizer.encode_target(request.target_prefix) if request.target_prefix else []
         self._length_is_asked = request.max_new_tokens is not None
 
-        checkpoint = _stated(manifest.generation.defaults)
-        if translating:
-            checkpoint = {name: value for name, value in checkpoint.items() if name not in _LENGTHS}
-        options = _override(_override(checkpoint, _stated(model.config.defaults)), _stated(request))
+        options = merged(manifest.generation.defaults, model.config.defaults, request, translating=translating)
         self._length_is_set = "max_new_tokens" in options
         self.search = Search(**options)
         _check(self.search, max_beams)
@@ -62,15 +55,10 @@ class Decoding:
 def check_defaults(model: GeneratingModel, max_beams: int) -> None:
     """Raises ModelError where `model.yaml` states options that a request could not."""
     try:
-        Decoding(DecodingRequest(**_stated(model.config.defaults)), model, max_beams)
+        Decoding(DecodingRequest(**stated(model.config.defaults)), model, max_beams)
     except InvalidRequest as error:
-        if _stated(model.config.defaults):
+        if stated(model.config.defaults):
             raise ModelError(f"model.yaml is invalid at defaults: {error}") from error
-
-
-def _stated(options: DecodingOptions) -> dict[str, Any]:
-    values = options.__dict__
-    return {name: values[name] for name in _OPTIONS if values[name] is not None}
 
 
 def _check(search: Search, max_beams: int) -> None:
@@ -84,18 +72,3 @@ def _check(search: Search, max_beams: int) -> None:
             f"num_return_sequences is {search.num_return_sequences} and num_beams is {search.num_beams}; "
             "raise num_beams, or set do_sample."
         )
-
-
-def _override(defaults: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
-    """A default that contradicts a choice gives way: to ask for samples is to ask for no beams, and the reverse."""
-    if chosen.get("temperature") == 0:
-        chosen = {"num_beams": 1} | chosen | {"do_sample": False, "temperature": 1.0}
-    options = defaults | chosen
-    if options.get("num_beams", 1) > 1 and options.get("do_sample"):
-        if "do_sample" not in chosen:
-            options["do_sample"] = False
-        elif "num_beams" not in chosen:
-            options["num_beams"] = 1
-    if "num_return_sequences" in options.keys() - chosen.keys() and not options.get("do_sample"):
-        options["num_return_sequences"] = min(options["num_return_sequences"], options.get("num_beams", 1))
-    return options

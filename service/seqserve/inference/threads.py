@@ -1,6 +1,7 @@
 """The threads on which requests are prepared. No caller may take them all."""
 
 import asyncio
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -10,9 +11,10 @@ from seqserve.contracts import abandoning
 
 Result = TypeVar("Result")
 
-_A_CALLER = 2  # threads
+_LONG_THREADS = max((os.cpu_count() or 1) // 2, 1)  # decoding sound releases the GIL
+_A_CALLER = max(_LONG_THREADS, 2)  # threads
 
-_threads, _long_thread = ThreadPoolExecutor(4, "prepare"), ThreadPoolExecutor(1, "prepare")
+_threads, _long_threads = ThreadPoolExecutor(2 * _A_CALLER, "prepare"), ThreadPoolExecutor(_LONG_THREADS, "prepare")
 
 
 class Threads:
@@ -20,6 +22,6 @@ class Threads:
         self._shares = WeakValueDictionary[tuple[int, bool], asyncio.Semaphore]()
 
     async def run(self, caller: int, is_long: bool, function: Callable[[], Result]) -> Result:
-        """Long work has one thread of its own, so that no other queues behind it."""
+        """Long work has threads of its own, so that no other queues behind it."""
         async with self._shares.setdefault((caller, is_long), asyncio.Semaphore(_A_CALLER)):
-            return await abandoning.start(_long_thread if is_long else _threads, function)
+            return await abandoning.start(_long_threads if is_long else _threads, function)

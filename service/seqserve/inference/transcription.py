@@ -7,7 +7,7 @@ from itertools import islice
 
 from seqserve.audio import windows
 from seqserve.audio.decoding import Recording
-from seqserve.contracts.messages import Generated, GenerateJob
+from seqserve.contracts.messages import Generated, GenerateJob, Loaded
 from seqserve.contracts.speech import Segment, SegmentDelta, TranscribeReply, TranscribeRequest
 from seqserve.errors import InvalidRequest
 from seqserve.inference.call import Call, Size
@@ -19,12 +19,19 @@ from seqserve.text import languages
 
 _SIZE = Size(16)  # in a queue's places
 _LONG_FILE = 1 << 20  # bytes
-_AHEAD, _AHEAD_IN_ALL = 16, 24  # windows of one request, and of all together; a request may always have one
+_MIN_OPEN_WINDOWS = 24
+_WINDOWS_PER_ROW = 3 / 8  # of the workers' capacity
 _WINDOW_BYTES = 12 << 20  # about what one takes, here and in a worker; a large upload leaves room for fewer
 
 # Set by a protocol where the caller has several more recordings in work. Together they count as a long one.
 one_of_many = ContextVar("one_of_many", default=False)
 _open: set["_Window"] = set()  # of all requests
+
+
+def window_limit(loaded: Loaded | None, frontends: int) -> int:
+    """How many windows a front end prepares ahead, for all requests together. A request may always have one."""
+    rows = loaded.capacity * max(loaded.devices, 1) if loaded else 0
+    return max(int(rows * _WINDOWS_PER_ROW) // frontends, _MIN_OPEN_WINDOWS)
 
 
 class _Window:
@@ -66,7 +73,9 @@ class _Transcription:
             self._recording.read(), model.manifest.max_source_tokens, self._transcriber.step
         )
         self._window_seconds = model.manifest.max_source_tokens * self._transcriber.step / audio.sample_rate
-        self._ahead = max(_AHEAD - len(request.file) // _WINDOW_BYTES, _AHEAD // 4)
+        self._ahead_in_all = window_limit(run.version.loaded, call.settings.frontends or 1)
+        ahead = 2 * self._ahead_in_all // 3
+        self._ahead = max(ahead - len(request.file) // _WINDOW_BYTES, ahead // 4)
         self._next: windows.Window | None = None
         self._windows: deque[_Window] = deque()  # in the recording's order
         self._jobs: dict[int, _Window] = {}
@@ -112,8 +121,8 @@ class _Transcription:
 
     async def _feed(self) -> bool:
         """Start a window if there is room, or else take an answer. False once nothing is left."""
-        has_room = self._transcriber.language and len(self._windows) < self._ahead and len(_open) < _AHEAD_IN_ALL
-        if (has_room or not self._windows) and await self.read_ahead():
+        has_room = len(self._windows) < self._ahead and len(_open) < self._ahead_in_all
+        if ((has_room and self._transcriber.language) or not self._windows) and await self.read_ahead():
             assert self._next
             window, self._next = _Window(self._transcriber, self._next), None
             self._windows.append(window)

@@ -181,13 +181,13 @@ def test_the_check_finds_what_goes_wrong_only_in_some_recordings(fault):
         return faulty_run
 
     model.step.bind = faulty
-    running = StaticEngine(model, 1 << 30)
+    running = StaticEngine(model, 1 << 30, searches=[Search(num_beams=3)])
     if fault == "nothing":
-        check(running, model, 3)
+        check(running, model)
         assert isinstance(answers(running, [steady(0, 3)])[0], Generated)
     else:
         with pytest.raises(ModelError, match="wrong answers"):
-            check(running, model, 3)
+            check(running, model)
 
 
 class OnMeta(Recorder):

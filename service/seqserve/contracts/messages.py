@@ -44,6 +44,17 @@ class Verified(Struct):
     batching: list[Batching] = []
 
 
+class GpuShare(Struct, frozen=True):
+    """A worker's part of its GPU: this fraction of what is not reserved."""
+
+    reserved: int = 0  # bytes, for all workers' weights, contexts and stated budgets, and for other programs
+    fraction: float = 1.0
+
+    def of(self, total: int) -> int:
+        """Where more is reserved than there is, some models will not load, and those that do still need a part."""
+        return int(max(total - self.reserved, total / 8) * self.fraction)
+
+
 class Load(Struct, tag=True):
     """The first message. The answer is `Loaded` or `LoadFailed`."""
 
@@ -55,6 +66,7 @@ class Load(Struct, tag=True):
     verified: Verified | None = None
     spare_threads: int = 0  # if above `threads`, how many it may use while it is `Work.alone`
     crashes: int = 0  # workers that died while verifying this version
+    gpu: GpuShare = GpuShare()
 
 
 class Search(Struct, array_like=True, frozen=True):

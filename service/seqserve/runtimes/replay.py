@@ -4,7 +4,7 @@ import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 from numpy.typing import NDArray
@@ -17,6 +17,18 @@ Launch = Callable[[], None]
 _SPOILT = "A recording failed, and this worker can no longer use its GPU: {}"
 
 
+class GraphPool:
+    """The working memory of recordings that run in turn and leave no result in it. It is freed with the last of them.
+
+    A block that it holds can be split but never joined to another, so the largest recording must come first.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.id = torch.cuda.graph_pool_handle()
+        torch.zeros(1, device=device)
+        self._anchor = _capture(lambda: torch.zeros(1, device=device), self.id)  # torch drops a pool that has no graph
+
+
 class Recorder:
     """Everything runs in order on one stream. With `on` false, as on a CPU, functions run as they are."""
 
@@ -27,6 +39,7 @@ class Recorder:
         if self.on_cuda:
             torch.cuda.set_device(self.device)
             torch.cuda.set_stream(_stream(self.device))
+        self._pool = self.new_pool()
 
     @property
     def stream(self) -> int:
@@ -38,7 +51,20 @@ class Recorder:
 
         Its first call runs it and then records it, which runs nothing; later calls replay.
         """
-        return _Recording(function, self.device) if self.on else function
+        return _Recording(function, self._pool) if self._pool else function
+
+    def new_pool(self) -> GraphPool | None:
+        """None where nothing is recorded on a GPU."""
+        return GraphPool(self.device) if self.on and self.on_cuda else None
+
+    @contextmanager
+    def using(self, pool: GraphPool | None) -> Iterator[None]:
+        """What is given to `record` meanwhile works in this pool, and not in the recorder's own."""
+        own, self._pool = self._pool, pool
+        try:
+            yield
+        finally:
+            self._pool = own
 
     def upload(self, values: NDArray[Any]) -> Tensor:
         """From pinned memory, since a copy from any other waits for the stream."""
@@ -56,6 +82,11 @@ class Recorder:
             return [copy.numpy() for copy in copies]
 
         return wait
+
+    def wait(self) -> None:
+        """Until all that is queued has run."""
+        if self.on_cuda:
+            _stream(self.device).synchronize()
 
     def release(self) -> None:
         """Give the memory of dead tensors back to the driver, where ONNX Runtime can have it."""
@@ -77,17 +108,20 @@ class Recorder:
 
 
 class _Recording:
-    def __init__(self, function: Launch, device: torch.device) -> None:
+    def __init__(self, function: Launch, pool: GraphPool) -> None:
         self._function = function  # a CUDA graph holds addresses and keeps no tensor alive; this does
-        self._device = device
+        self._pool = pool
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self) -> None:
         if self._graph:
             self._graph.replay()
         else:
-            self._function()  # cuBLAS and cuDNN also set themselves up here, which a recording would refuse
-            self._graph = _capture(self._function, _memory_pool(self._device)[0])
+            # In the pool, or the allocator would cache as much again. torch reads only the `id`; a real `MemPool`
+            # must die after its graphs, which the garbage collector does not promise.
+            with torch.cuda.use_mem_pool(cast(torch.cuda.MemPool, self._pool)):
+                self._function()  # cuBLAS and cuDNN also set themselves up here, which a recording would refuse
+            self._graph = _capture(self._function, self._pool.id)
 
 
 def _capture(function: Callable[[], object], pool: Any) -> torch.cuda.CUDAGraph:
@@ -111,11 +145,3 @@ def _capture(function: Callable[[], object], pool: Any) -> torch.cuda.CUDAGraph:
 def _stream(device: torch.device) -> torch.cuda.Stream:
     """The default stream cannot be recorded."""
     return torch.cuda.Stream(device)
-
-
-@cache
-def _memory_pool(device: torch.device) -> tuple[Any, torch.cuda.CUDAGraph]:
-    """All graphs share one, since none leaves a result in it. It lives as long as a graph of it does: this one."""
-    pool = torch.cuda.graph_pool_handle()
-    torch.zeros(1, device=device)
-    return pool, _capture(lambda: torch.zeros(1, device=device), pool)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from seqserve.contracts.messages import TensorSpec
+from seqserve.contracts.messages import GpuShare, TensorSpec
 from seqserve.errors import ModelError
 from seqserve.runtimes.graph import Array, failure
 from seqserve.runtimes.options import RuntimeOptions
@@ -83,10 +83,12 @@ def running(on: set[str], on_cuda: bool) -> Iterator[None]:
         raise failure(str(error).strip().rpartition("Error: ")[2], on_cuda) from error
 
 
-def free_gpu_memory(options: RuntimeOptions) -> int:
+def free_gpu_memory(options: RuntimeOptions, share: GpuShare) -> int:
+    """What this worker may still take."""
     gc.collect()  # what a candidate that failed has left
     torch.cuda.empty_cache()
-    free = torch.cuda.mem_get_info(options.device)[0]
+    free, total = torch.cuda.mem_get_info(options.device)
+    free = min(free, share.of(total))
     if options.gpu_memory:
         return min(free, options.gpu_memory - torch.cuda.memory_allocated(options.device))
     return free

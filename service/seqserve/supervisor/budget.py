@@ -7,6 +7,7 @@ from seqserve.contracts.settings import Settings
 from seqserve.store.registry import StoredVersion
 from seqserve.supervisor import resources
 from seqserve.supervisor.entry import Entry
+from seqserve.supervisor.gpus import Gpus
 
 _LEAST_STATE_BYTES = 32 * 2**20
 _SERVER_BYTES = 192 * 2**20
@@ -23,6 +24,7 @@ class Budget:
         self.memory = min(settings.memory or resources.memory_limit(), resources.memory_limit())
         self._entries = entries
         self._settings = settings
+        self._gpus = Gpus()
 
     @property
     def _workers_memory(self) -> int:
@@ -47,6 +49,7 @@ class Budget:
         config, size = entry.stored.config, footprint(entry, version)
         stated = int(config.memory or 0)
         load = Load(str(version.folder), config.model_dump(mode="json"), config.threads or 1, stated)
+        load.gpu = self._gpus.share(entry, self._entries.values())
         if known := entry.experience(version):
             load.verified = known.loaded.verified
         if entry.on_demand:  # its state is reserved for as long as it is loaded, on a GPU too

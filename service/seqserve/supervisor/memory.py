@@ -1,7 +1,6 @@
 """What the server's memory holds, and who gives way when it is short."""
 
 import asyncio
-import json
 import os
 import time
 from collections.abc import Callable
@@ -11,6 +10,7 @@ import psutil
 
 from seqserve.errors import ModelError
 from seqserve.supervisor.entry import Entry
+from seqserve.supervisor.gpus import CONTEXT_BYTES, may_use_gpu
 from seqserve.supervisor.session import Session
 from seqserve.telemetry import logs, system
 
@@ -18,7 +18,6 @@ _HEADROOM = 0.1  # of the budget, which on-demand models leave for tokenizers an
 _ACTIVATIONS = 4 / 3  # a step's working memory, with its state
 _PATIENCE = 1.0  # seconds that a load waits for a model to fall idle, before that one is given no new requests
 _PASSING = 5.0  # seconds that a small model waits for memory that requests, or a version on its way out, may hold
-_CONTEXT_BYTES = 768 * 2**20  # what a process takes of a GPU before it loads anything
 _ALARM = 0.95  # of the budget
 _LEAST_GROWTH = 64 * 2**20  # of a worker that is worth ending
 
@@ -53,12 +52,9 @@ class Resident:
     @property
     def gpu_bytes(self) -> int:
         """The same on a GPU; 0 for a model that is known to use none."""
-        config, loaded = self.entry.stored.config, self.session.snapshot.loaded
-        if not (loaded.devices if loaded else {"auto", "cuda", "tensorrt"} & set(config.providers)):
+        if not may_use_gpu(self.entry.stored.config, self.session.snapshot.manifest, self.session.snapshot.loaded):
             return 0
-        if not loaded and (manifest := self.session.snapshot.manifest) and json.loads(manifest)["precision"] == "int8":
-            return 0
-        return _CONTEXT_BYTES + self.session.version.size + self.worker_bytes - self.footprint
+        return CONTEXT_BYTES + self.session.version.size + self.worker_bytes - self.footprint
 
     def held(self, sizes: dict[int, int]) -> int:
         """Its workers' memory, given their sizes now. One that is still loading counts as if it had finished."""

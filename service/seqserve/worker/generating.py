@@ -88,7 +88,7 @@ class GeneratingLoader:
         if options.on_cuda:
             from seqserve.runtimes.torchscript import free_gpu_memory
 
-            budget = self._config.memory or int(_GPU_STATE_SHARE * free_gpu_memory(options))
+            budget = self._config.memory or int(_GPU_STATE_SHARE * free_gpu_memory(options, request.gpu))
             engine = ContinuousEngine(decoder, manifest.generation, budget, _GPU_ROWS)
         else:
             budget = self._config.memory or request.state_bytes

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from seqserve.contracts.messages import Load
+from seqserve.contracts.defaults import merged
+from seqserve.contracts.messages import Load, Search
 from seqserve.engine.protocol import Engine
 from seqserve.runtimes.options import RuntimeOptions, require
 from seqserve.store.config import ModelConfig
@@ -37,12 +38,17 @@ def start(
 
     prepare_torch(options)
     model = StaticModel(Path(request.folder), manifest, options, Recorder(options.torch_device or "cpu", recorded))
-    width = config.defaults.num_beams or manifest.generation.defaults.num_beams or 1
+    budget, sizes = config.memory or request.state_bytes, CPU_SIZES
     if options.on_cuda:
-        room = int(_GPU_SHARE * free_gpu_memory(options))
-        engine = StaticEngine(model, min(config.memory or room, room), width, GPU_SIZES)
-    else:
-        engine = StaticEngine(model, config.memory or request.state_bytes, width, CPU_SIZES)
+        room = int(_GPU_SHARE * free_gpu_memory(options, request.gpu))
+        budget, sizes = min(config.memory or room, room), GPU_SIZES
+    engine = StaticEngine(model, budget, sizes=sizes, searches=default_searches(config, manifest))
     engine.warm()
-    check(engine, model, width)
+    check(engine, model)
     return engine, model.step.providers
+
+
+def default_searches(config: ModelConfig, manifest: Manifest) -> list[Search]:
+    """Of requests that state no option: a translation, if the model has languages, and then any other."""
+    tasks = (True, False) if manifest.languages else (False,)
+    return [Search(**merged(manifest.generation.defaults, config.defaults, translating=each)) for each in tasks]

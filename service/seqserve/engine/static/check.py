@@ -9,18 +9,21 @@ import torch
 from seqserve.contracts.messages import Answer, Failed, Generated, GenerateJob, Scored, ScoreJob, Search, Source
 from seqserve.engine import probes
 from seqserve.engine.static.engine import StaticEngine
+from seqserve.engine.static.jobs import Demand
 from seqserve.engine.static.model import StaticModel
 from seqserve.errors import ModelError
 
 _STEPS = 4
 
 
-def check(engine: StaticEngine, model: StaticModel, width: int) -> None:
+def check(engine: StaticEngine, model: StaticModel) -> None:
     """Raises ModelError. The first round records, and the second replays after dead memory has been overwritten."""
     for _ in range(2 if model.recorder.on else 1):
         for copies in (1, 24 if model.recorder.on_cuda else 2):  # of each probe in a batch
-            _check_scores(engine, model, copies)
-            _check_searches(engine, model, copies, width)
+            with engine.keeping_usual_pools():
+                _check_scores(engine, model, copies)
+                for usual in engine.usual:
+                    _check_searches(engine, model, copies, usual)
         gc.collect()
         if model.recorder.on:
             litter = [
@@ -39,16 +42,16 @@ def _check_scores(engine: StaticEngine, model: StaticModel, copies: int) -> None
     _require(errors, model, f"its probes' log-probabilities, in a batch of {len(known)},")
 
 
-def _check_searches(engine: StaticEngine, model: StaticModel, copies: int, width: int) -> None:
+def _check_searches(engine: StaticEngine, model: StaticModel, copies: int, usual: Demand) -> None:
     """Scoring is now known to be right, so it judges what the other recordings find."""
     manifest = model.manifest
     sources = [probes.source_of(probe, manifest) for probe in manifest.probes] * copies
-    steps = min(_STEPS, manifest.max_target_tokens)
-    search = Search(steps, steps, num_beams=width)
+    steps, width = min(_STEPS, manifest.max_target_tokens), usual.kind.width
+    search = Search(steps, steps, num_beams=width, do_sample=usual.kind.sampled, top_k=1)
     plain, scored = (
         [
             each.hypotheses[0]
-            for each in _run(engine, [GenerateJob(0, x, search, scores=scores) for x in sources])
+            for each in _run(engine, [GenerateJob(0, x, search, scores=scores) for x in sources], usual)
             if isinstance(each, Generated)
         ]
         for scores in (False, True)
@@ -79,14 +82,14 @@ def _scores(engine: StaticEngine, pairs: list[tuple[Source, list[int]]]) -> list
     return [answer.log_probs for answer in answers if isinstance(answer, Scored)]
 
 
-def _run(engine: StaticEngine, jobs: Sequence[GenerateJob | ScoreJob]) -> list[Answer]:
+def _run(engine: StaticEngine, jobs: Sequence[GenerateJob | ScoreJob], like: Demand | None = None) -> list[Answer]:
     """The last joins a step late, so that the slots are at different positions."""
     answers: list[Answer] = []
     for number, job in enumerate(jobs):
         if number == len(jobs) - 1:
             answers += engine.step().answers
         job.id = number
-        engine.add(job)
+        engine.add(job, like)
     for step in count():
         if not engine.busy:
             break

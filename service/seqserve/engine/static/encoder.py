@@ -32,12 +32,13 @@ class Encoder:
         self._source = torch.zeros(size, dtype=model.dtype if audio else torch.int64, device=device)
         self._lengths = torch.ones(self.tokens, dtype=torch.int64, device=device)
         self._states = torch.zeros(model.caches, self.tokens * model.inner, dtype=model.dtype, device=device)
+        self._selected = torch.empty_like(self._states).flatten()  # states on their way to a pool
         # Padding may reach past the model's table of positions.
         self._positions = torch.arange(model.longest_source, device=device).clamp(
             max=model.manifest.max_source_tokens - 1
         )
         self._buckets: dict[tuple[int, int], _Bucket] = {}
-        self.nbytes = self._source.nbytes + 2 * self._states.nbytes  # the states are copied on their way to a pool
+        self.nbytes = self._source.nbytes + self._states.nbytes + self._selected.nbytes
 
     def padded(self, length: int) -> int:
         return min(rung(max(length, _SHORTEST)), self._model.longest_source)
@@ -57,13 +58,20 @@ class Encoder:
         bucket.run()
         return bucket.states
 
+    def copy(self, states: Tensor, rows: Tensor, cache: Tensor, places: Tensor) -> None:
+        """From these rows of a pass's states, which may recur, to these places in a pool's cache."""
+        caches, _, length, inner = states.shape
+        for some, to in zip(rows.split(self.most(length)), places.split(self.most(length)), strict=True):
+            selected = self._selected[: caches * len(some) * length * inner].view(caches, -1, length, inner)
+            cache.index_copy_(1, to, torch.index_select(states, 1, some, out=selected))
+
     def record(self, longest: int, most: int) -> None:
         """Record the passes for up to `most` sources of up to `longest` positions, the largest first."""
         self._lengths.fill_(1)
         self._source.zero_()
         lengths = [longest] if self._model.manifest.audio else ladder(longest)
         for length in dict.fromkeys(map(self.padded, lengths)):
-            for power in reversed(range(min(self.most(length), most).bit_length())):
+            for power in reversed(range((min(self.most(length), most) - 1).bit_length() + 1)):
                 self._bucket(1 << power, length).run()
 
     def _bucket(self, count: int, length: int) -> _Bucket:

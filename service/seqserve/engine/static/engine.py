@@ -3,15 +3,15 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from seqserve.contracts.messages import Answer, Failed, Job, Report, Tokens
+from seqserve.contracts.messages import Answer, Failed, Job, Report, Search, Tokens
 from seqserve.engine.limit import RowLimit
 from seqserve.engine.static import jobs
 from seqserve.engine.static.encoder import Encoder
-from seqserve.engine.static.jobs import JobProgress, Part
+from seqserve.engine.static.jobs import Demand, JobProgress, Part
 from seqserve.engine.static.model import SlotKind, StaticModel, rung
 from seqserve.engine.static.pool import StaticPool
 from seqserve.errors import InvalidRequest, Overloaded, SeqserveError, TooLarge
@@ -36,13 +36,21 @@ GPU_SIZES, CPU_SIZES = Sizes(2048, 1024, 16384, 4), Sizes(64, 64, 512, 1)
 
 
 class StaticEngine:
-    def __init__(self, model: StaticModel, state_bytes: int, width: int = 1, sizes: Sizes = CPU_SIZES) -> None:
-        """`width` is that of most jobs."""
+    def __init__(
+        self,
+        model: StaticModel,
+        state_bytes: int,
+        width: int = 1,
+        sizes: Sizes = CPU_SIZES,
+        searches: Sequence[Search] = (),
+    ) -> None:
+        """`searches` are those of most jobs, the commonest first. Without any, it is a plain one of `width` beams."""
         self._model, self._sizes = model, sizes
         token_bytes = 2 * model.caches * model.inner * model.dtype.itemsize
         self._encoder = Encoder(model, min(sizes.encoder_tokens, state_bytes // 8 // token_bytes))
         self._budget = max(state_bytes - self._encoder.nbytes, 0)
-        self._usual = model.kind(width, 1, 1, 0)
+        self.usual = list(dict.fromkeys(jobs.demand(each, model) for each in searches or [Search(num_beams=width)]))
+        self._kept: set[SlotKind] = set()  # whose pools stay as they are, if any other fits beside them
         self._limit = RowLimit(sizes.rows)
         self._jobs: dict[int, JobProgress] = {}
         self._waiting: dict[SlotKind, deque[Part]] = {}  # the kind that has waited longest is first
@@ -53,7 +61,8 @@ class StaticEngine:
     @property
     def capacity(self) -> int:
         """Half as much again as it runs, since an answer's successor takes several steps to arrive."""
-        usual = max(self._size(self._usual, self._sizes.slots, self._budget), 1) * self._usual.width
+        kind = self.usual[0].kind
+        usual = max(self._size(kind, self._sizes.slots, self._budget), 1) * kind.width
         return 3 * max(usual, sum(pool.size * pool.kind.width for pool in self._pools if pool.parts)) // 2
 
     @property
@@ -61,26 +70,39 @@ class StaticEngine:
         return bool(self._jobs or self._answers)
 
     def warm(self) -> None:
-        """Record what plain jobs need in the usual pool, at its full size. All else is recorded on first use."""
+        """Record what the usual jobs need, in pools of full size. All else is recorded on first use."""
         while self._model.recorder.on:
             try:
-                with self._model.recorder.plain_errors():
-                    if pool := self._pool_for(self._usual, self._sizes.slots):
-                        self._encoder.record(pool.kind.source, pool.size)
-                        pool.record()
+                with self._model.recorder.plain_errors(), self.keeping_usual_pools():
+                    for kind, extras in self.usual:
+                        if pool := self._pool_for(kind, self._sizes.slots):
+                            self._encoder.record(kind.source, pool.size)
+                            pool.record(extras)
                 return
             except OutOfMemory:
-                if self._limit.rows <= self._usual.width:
+                if self._limit.rows <= self.usual[0].kind.width:
                     raise
             self._limit.halve(self._limit.rows)
             self._discard(list(self._pools))
 
-    def add(self, job: Job) -> None:
+    @contextmanager
+    def keeping_usual_pools(self) -> Iterator[None]:
+        """Meanwhile they neither grow nor give way, so that those which are checked are those which serve."""
+        self._kept = {each.kind for each in self.usual}
+        try:
+            yield
+        finally:
+            self._kept = set()
+
+    def add(self, job: Job, like: Demand | None = None) -> None:
+        """`like` puts it in the pool and the recordings of a job that needs at least as much."""
         try:
             progress = jobs.plan(job, self._model)
         except InvalidRequest as error:
             self._answers.append(Failed(job.id, error.code, str(error)))
             return
+        if like:
+            progress.kind, progress.extras = like.kind, max(like.extras, progress.extras)
         if (needed := self._model.slot_bytes(progress.kind)) > self._budget:
             message = (
                 f"This input needs {needed / 2**20:.1f} MiB of decoding state and a worker has "
@@ -161,9 +183,12 @@ class StaticEngine:
     def _pool_for(self, kind: SlotKind, waiting: int) -> StaticPool | None:
         """A pool that is too small for its jobs is replaced, if one of twice the size fits. None where none fits."""
         pool = self._open.get(kind)
-        if pool and pool.free >= waiting:
+        if pool and (pool.free >= waiting or kind in self._kept):
             return pool
         room = self._budget - sum(each.nbytes for each in self._pools if each.parts)
+        kept = sum(each.nbytes for each in self._pools if not each.parts and each.kind in self._kept)
+        if room - kept >= self._model.slot_bytes(kind):
+            room -= kept
         size = self._size(kind, rung(max(2 * (waiting + len(pool.parts if pool else ())), _FEWEST_SLOTS)), room)
         if size < (2 * pool.size if pool else 1):
             return pool
@@ -181,9 +206,10 @@ class StaticEngine:
         return min(wanted, fitting, most)
 
     def _unneeded(self, kind: SlotKind, excess: int) -> list[StaticPool]:
-        """The idle pools of this kind, and enough other idle ones to free `excess` bytes."""
-        found = []
-        for pool in sorted((each for each in self._pools if not each.parts), key=lambda each: each.kind != kind):
+        """The idle pools of this kind, and enough other idle ones to free `excess` bytes, the usual ones last."""
+        found, usual = [], {each.kind for each in self.usual}
+        idle = (each for each in self._pools if not each.parts)
+        for pool in sorted(idle, key=lambda each: (each.kind != kind, each.kind in usual)):
             if excess > 0 or pool.kind == kind:
                 found.append(pool)
                 excess -= pool.nbytes
@@ -197,6 +223,7 @@ class StaticEngine:
             pool.close()
         if pools:
             self._model.recorder.release()
+            self._model.step.collect()
 
     @contextmanager
     def _guard(self, kind: SlotKind) -> Iterator[None]:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from seqserve.contracts.messages import (
@@ -18,6 +19,7 @@ from seqserve.contracts.messages import (
     PredictJob,
     Scored,
     ScoreJob,
+    Search,
 )
 from seqserve.engine.static.model import SlotKind, StaticModel
 from seqserve.engine.static.search import Extras
@@ -26,6 +28,13 @@ from seqserve.errors import InvalidRequest
 from seqserve.store.manifest import Generation
 
 _IMPOSSIBLE = -1e9  # a score that JSON can carry, where the true one is minus infinity
+
+
+class Demand(NamedTuple):
+    """The pool that a job takes, and the recording of its search."""
+
+    kind: SlotKind
+    extras: Extras
 
 
 @dataclass(eq=False, slots=True)
@@ -87,9 +96,19 @@ def plan(job: Job, model: StaticModel) -> JobProgress:
     _check_ids([start, *given, *chain(*bans)], manifest.vocabulary_size)
     if isinstance(job.source, list):
         _check_ids(job.source, model.source_vocabulary_size)
-    progress = JobProgress(job, model.kind(width, len(job.source), max(caps), sum(map(len, bans))), extras, bans)
+    kind = model.kind(width, len(job.source), max(caps), sum(map(len, bans)), extras == Extras.SAMPLING)
+    progress = JobProgress(job, kind, extras, bans)
     progress.parts = [Part(progress, number, *part) for number, part in enumerate(parts)]
     return progress
+
+
+def demand(search: Search, model: StaticModel) -> Demand:
+    """Of a short source with these options, whose length is cut to the model's limit as a request's is."""
+    manifest = model.manifest
+    source = Features(1, bytes(4 * Features.STRIDE)) if manifest.audio else [0]
+    search = replace(search, max_new_tokens=min(search.max_new_tokens, manifest.max_target_tokens))
+    progress = plan(GenerateJob(0, source, search), model)
+    return Demand(progress.kind, progress.extras)
 
 
 def _generating(job: GenerateJob, generation: Generation, start: int) -> tuple[SlotOptions, list[int]]:

@@ -10,8 +10,8 @@ from seqserve.runtimes.options import RuntimeOptions
 from seqserve.runtimes.replay import Recorder
 from seqserve.store.manifest import LOGIT_BLOCK, Manifest
 
-_FIRST_SOURCE, _FIRST_TARGET, _FIRST_BANS = 128, 256, 64
-_WORKING_BYTES = 12, 40  # for each logit: of a beam, and of a row that may be sampled
+_FIRST_LENGTHS, _FIRST_BANS = (128, 256), 64  # the lengths of a source and a target
+_SEARCH_BYTES, _SAMPLING_BYTES = 12, 40  # what a step works in, for each logit
 
 
 class SlotKind(NamedTuple):
@@ -21,6 +21,7 @@ class SlotKind(NamedTuple):
     source: int  # positions; this and the next are multiples of 8, which the fast attention kernels need
     target: int
     bans: int  # tokens in a job's banned sequences
+    sampled: bool = False  # apart, since to sample is to sort the whole vocabulary for every slot of a step
 
 
 class StaticModel:
@@ -37,23 +38,23 @@ class StaticModel:
         self.inner = states[0].shape[1] * states[0].shape[3]
         self.longest_source = round_up(manifest.max_source_tokens, 8)
 
-    def kind(self, width: int, source: int, target: int, bans: int) -> SlotKind:
-        """Few kinds make large batches, so the two lengths share one class."""
-        sources = self.longest_source if self.manifest.audio else _FIRST_SOURCE
-        targets, room = _FIRST_TARGET, _FIRST_BANS
+    def kind(self, width: int, source: int, target: int, bans: int, sampled: bool = False) -> SlotKind:
+        """Few kinds make large batches, so the two lengths share one class. Speech, whose source is long, has one."""
+        longest_target, room = round_up(self.manifest.max_target_tokens, 8), _FIRST_BANS
+        sources, targets = (self.longest_source, longest_target) if self.manifest.audio else _FIRST_LENGTHS
         while source > sources or target > targets:
             sources, targets = 4 * sources, 2 * targets
         while bans > room:
             room *= 16
-        longest_target = round_up(self.manifest.max_target_tokens, 8)
-        return SlotKind(width, min(sources, self.longest_source), min(targets, longest_target), room)
+        return SlotKind(width, min(sources, self.longest_source), min(targets, longest_target), room, sampled)
 
     def slot_bytes(self, kind: SlotKind) -> int:
         """Its caches, its search's state, and what a step needs beside them."""
         columns, heads = kind.width * kind.target, self.manifest.states[0].shape[1]
         caches = self.caches * (kind.source + columns) * self.inner * self.dtype.itemsize
         masks = kind.width * columns * (1 + heads * self.dtype.itemsize)
-        search = kind.width * (self.logits_size * _WORKING_BYTES[kind.width == 1] + 16 * kind.bans) + 100 * columns
+        logit = 2 * self.dtype.itemsize + (_SAMPLING_BYTES if kind.sampled else _SEARCH_BYTES)  # the runtime has a copy
+        search = kind.width * (self.logits_size * logit + 16 * kind.bans) + 100 * columns
         return caches + masks + search
 
     def most_slots(self, kind: SlotKind) -> int:

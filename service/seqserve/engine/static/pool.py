@@ -40,6 +40,7 @@ class StaticPool:
             torch.zeros(model.caches, size, columns, model.inner, dtype=model.dtype, device=model.device)
             for columns in (kind.source, kind.target * kind.width)
         )
+        self._graph_pool = self._recorder.new_pool()
         self._models: dict[int, tuple[Launch, Launch]] = {}  # by the number of slots
         self._searches: dict[tuple[int, Extras], Launch] = {}
         self._free = list(range(size))  # a heap: jobs take the lowest, so that steps stay small
@@ -54,9 +55,8 @@ class StaticPool:
     def free(self) -> int:
         return len(self._free)
 
-    def record(self) -> None:
-        """Record every step that plain jobs need. No slot may hold a job."""
-        extras = Extras.RULES if self._model.manifest.generation.speech else Extras.NONE
+    def record(self, extras: Extras) -> None:
+        """Record every step with these extras. No slot may hold a job."""
         for count in ladder(self.size):
             self._step(count, extras)
 
@@ -96,7 +96,9 @@ class StaticPool:
         highest = int(np.flatnonzero(self._held)[-1]) + 1
         extras = max((each for each in Extras if self._needs[each]), default=Extras.NONE)
         for _ in range(steps):
-            self._step(min(rung(highest), self.size), extras)
+            # The first with these extras takes every slot, so that smaller recordings fit in the memory of its own.
+            is_first = self._recorder.on and (self.size, extras) not in self._searches
+            self._step(self.size if is_first else min(rung(highest), self.size), extras)
         self._ages += steps
         slots, oldest = self._slots, int(self._ages[self._held].max())
         rows = self.kind.width if self._needs["rows"] else 1
@@ -130,7 +132,7 @@ class StaticPool:
 
     def close(self) -> None:
         """Free the memory now, whoever still refers to the pool."""
-        del self._slots, self._source, self._target, self._models, self._searches
+        del self._slots, self._source, self._target, self._models, self._searches, self._graph_pool
         self.parts, self._copies = {}, []
 
     def _release(self, slot: int) -> None:
@@ -164,9 +166,16 @@ class StaticPool:
                 states = encoder.encode([progress.job.source for progress, _ in some], length)
                 pairs = [[slot, row] for row, (_, taken) in enumerate(some) for slot in taken]
                 places, rows = self._recorder.upload(np.array(pairs).T.copy())
-                self._source[:, :, :length].index_copy_(1, places, states.index_select(1, rows))
+                encoder.copy(states, rows, self._source[:, :, :length], places)
 
     def _step(self, count: int, extras: Extras) -> None:
+        if (count, extras) not in self._searches:
+            with self._recorder.using(self._graph_pool):
+                self._bind(count, extras)
+        for run in (*self._models[count], self._searches[count, extras]):
+            run()
+
+    def _bind(self, count: int, extras: Extras) -> None:
         if count not in self._models:
             slots = self._slots.first(count)
             inputs = {name: getattr(slots, name) for name in _INPUTS}
@@ -174,11 +183,8 @@ class StaticPool:
             targets = {f"target.{number}": cache[:count] for number, cache in enumerate(self._target)}
             outputs = {"logits": slots.logits} | {f"next.{name}": cache for name, cache in targets.items()}
             self._models[count] = self._recorder.record(slots.prepare), self._model.step.bind(inputs | targets, outputs)
-        if (count, extras) not in self._searches:
-            advance = partial(self._search.advance, self._slots.first(count), extras)
-            self._searches[count, extras] = self._recorder.record(advance)
-        for run in (*self._models[count], self._searches[count, extras]):
-            run()
+        advance = partial(self._search.advance, self._slots.first(count), extras)
+        self._searches[count, extras] = self._recorder.record(advance)
 
 
 def _needs(part: Part) -> list[object]:

@@ -1,8 +1,10 @@
 """One step of every slot's search, on the device, with the results of the dynamic engine's.
 
-No line reads a value on the host or makes a tensor there, so that it can be recorded.
+No line reads a value on the host or makes a tensor there, so that it can be recorded. On a GPU each operator
+costs every step a kernel or more: `masked_fill` and a `where` with a number cost two, and `masked_fill_` one.
 """
 
+from collections.abc import Iterable
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ from torch import Tensor
 
 from seqserve.engine.static import rules
 from seqserve.engine.static.model import StaticModel
-from seqserve.engine.static.slots import BROKEN, IDLE, RUNNING, WRITER, SlotOptions, Slots
+from seqserve.engine.static.slots import BROKEN, IDLE, LOG_PROB, RUNNING, TOKEN, WRITER, SlotOptions, Slots
 from seqserve.engine.static.speech import SpeechRules
 from seqserve.store.manifest import LOGIT_BLOCK
 
@@ -30,134 +32,150 @@ class _Step(NamedTuple):
     """Each as [slots, 1]."""
 
     running: Tensor
+    length: Tensor  # with this position
     capped: Tensor  # this position is the last
-    closing: Tensor  # and takes a forced last token
+    closing: Tensor | None  # and takes a forced last token, if the model has any
     forced: Tensor  # it does that, or takes `given`
     given: Tensor
 
 
+class _Candidates(NamedTuple):
+    """Continuations of a slot's beams, the best first. Each as [slots, candidates]."""
+
+    totals: Tensor
+    parents: Tensor
+    tokens: Tensor
+
+    def forced(self, when: Tensor, slots: Slots, parents: Tensor, tokens: Tensor) -> "_Candidates":
+        """A forced token costs nothing, so the beams keep their totals and their order."""
+        others = slots.totals.index_select(1, parents), parents, tokens
+        return _Candidates(*(torch.where(when, other, own) for other, own in zip(others, self, strict=True)))
+
+
 class DeviceSearch:
     def __init__(self, model: StaticModel, width: int) -> None:
-        def tensor(values: list[int]) -> Tensor:
-            return torch.tensor(values, dtype=torch.int64).to(model.device)
+        def tensor(values: Iterable[int]) -> Tensor:
+            return torch.tensor(list(values), dtype=torch.int64).to(model.device)
 
         generation = self._generation = model.manifest.generation
         self._size = model.manifest.vocabulary_size
-        self._ends, self._banned_first = (
-            tensor(sorted(set(generation.ends))),
-            tensor(sorted(set(generation.banned_first))),
-        )
-        self._banned = tensor([words[0] for words in generation.banned if len(words) == 1])
+        self._ends = tensor(generation.ends)
+        self._banned = tensor(words[0] for words in generation.banned if len(words) == 1)
         self._speech = SpeechRules(generation, model.device) if generation.speech else None
-        self._considered = max(2, 1 + len(generation.ends)) * width  # enough to go on, however many end
-        self._each = min(self._considered, model.logits_size)
-        self._last = tensor(((generation.forced_last or [0]) * self._each)[: self._each])
+        ranks = range(max(2, 1 + len(generation.ends)) * width)  # enough candidates to go on, however many end
+        self._ranks, self._block = tensor(ranks), tensor(range(LOGIT_BLOCK))
+        # While tokens are given only the first beam is alive, and at the cap only the first `width` candidates count.
+        last = generation.forced_last or [0]
+        self._given_parents = tensor(min(rank, width - 1) for rank in ranks)
+        self._last_parents = tensor(min(rank // len(last), width - 1) for rank in ranks)
+        self._last_tokens = tensor(last[rank % len(last)] for rank in ranks)
 
     def advance(self, slots: Slots, extras: Extras) -> None:
         """From `slots.logits` to each slot's next tokens, or to its end."""
-        option, at, logits = slots.option(), slots.positions, slots.logits
+        option, at, logits, status = slots.option(), slots.positions, slots.logits, slots.status[:, None]
         if logits.shape[2] > self._size:
             logits[:, :, self._size :].fill_(-torch.inf)
-        capped = at + 1 >= option.cap
-        closing = capped & (option.scoring == 0) & bool(self._generation.forced_last)
-        running = (slots.status == RUNNING)[:, None]
-        step = _Step(running, capped, closing, closing | (at < option.given), slots.given.gather(1, at))
-        done, peaks = (self._lone_row if logits.shape[1] == 1 else self._beams)(slots, option, step, extras)
+        length = at + 1
+        capped, closing, forced = length >= option.cap, None, at < option.given
+        if self._generation.forced_last:
+            closing = capped & (option.scoring == 0)
+            forced |= closing
+        step = _Step(status == RUNNING, length, capped, closing, forced, slots.given.gather(1, at))
+        ended, peak = (self._lone_row if logits.shape[1] == 1 else self._beams)(slots, option, step, extras)
         # An overflow in float16 turns into NaN at the next norm, or is an infinite logit.
-        status = torch.where((peaks < torch.inf).all(1, True), torch.where(done, IDLE, RUNNING), BROKEN)
-        slots.status.copy_(torch.where(running, status, slots.status[:, None])[:, 0])
-        running = slots.status == RUNNING
-        at.add_(1).mul_(running[:, None])
-        slots.lengths.masked_fill_(~running, 1)
+        status.masked_fill_(ended, IDLE).masked_fill_(step.running & ~(peak < torch.inf), BROKEN)
+        stopped = status != RUNNING
+        at.add_(1).masked_fill_(stopped, 0)
+        slots.lengths.masked_fill_(stopped[:, 0], 1)
 
     def _lone_row(self, slots: Slots, option: SlotOptions, step: _Step, extras: Extras) -> tuple[Tensor, Tensor]:
-        """Greedy search, a sample, or a target to score. Returns which slots end, and their best logits."""
+        """Greedy search, a sample, or a target to score. Returns which slots end now, and their best logits."""
         logits, given = slots.logits, step.given
         if extras:
             raw, logits = logits.log_softmax(2, torch.float32), logits.float()
             given = self._speech.read_start(raw, slots, given) if self._speech else given
+        if step.closing is not None:
+            given.masked_fill_(step.closing, min(self._generation.forced_last))
         self._restrict(logits, slots, option, extras)
-        peaks, tokens = logits[:, 0].max(1, True)
+        peak, tokens = logits[:, 0].max(1, True)
         if extras == Extras.SAMPLING:
             tokens = torch.where(option.sampling > 0, rules.sample(logits[:, 0], slots, option), tokens)
-        tokens = torch.where(step.forced, given, tokens).clamp(0, self._size - 1)
-        tokens = tokens.masked_fill(step.closing, min(self._generation.forced_last, default=0))
-        values = torch.zeros_like(peaks, dtype=torch.float32)
+        tokens = torch.clamp(torch.where(step.forced, given, tokens), 0, self._size - 1, out=slots.tokens)
+        _write(slots.trails, TOKEN, slots.positions, tokens)
         if extras:
-            values = logits[:, 0].log_softmax(1).gather(1, tokens).masked_fill(step.forced, 0)
+            values = logits[:, 0].log_softmax(1).gather(1, tokens).masked_fill_(step.forced, 0)
             values = torch.where(option.scoring > 0, raw[:, 0].gather(1, tokens), values)
-        slots.tokens.copy_(tokens)
-        _write(slots.trails, slots.positions, tokens, values)
-        done = step.capped | (self._is_end(tokens) & ~step.forced)
-        ended = (done & step.running)[:, :, None, None]
-        slots.finished.copy_(torch.where(ended, slots.trails[:, :, :WRITER], slots.finished))
-        return done, peaks
+            _write(slots.trails, LOG_PROB, slots.positions, values)
+        ended = self._is_last(tokens, step) & step.running
+        torch.where(ended[:, :, None, None], slots.trails[:, :, :WRITER], slots.finished, out=slots.finished)
+        return ended, peak
 
     def _beams(self, slots: Slots, option: SlotOptions, step: _Step, extras: Extras) -> tuple[Tensor, Tensor]:
-        width, each, given = slots.tokens.shape[1], self._each, step.given
+        """Returns which slots end now, and their best totals."""
+        width, given = slots.tokens.shape[1], step.given
         log_probs = slots.logits.log_softmax(2, torch.float32)  # transformers penalises these, and not the logits
         if extras and self._speech:
             given = self._speech.read_start(log_probs, slots, given)
         self._restrict(log_probs, slots, option, extras)
-        values, tokens = _top(log_probs.log_softmax(2) if self._generation.renormalize else log_probs, each)
-        peaks = values[:, :, 0]
-        choices = torch.where(step.closing, len(self._generation.forced_last), 1)
-        impossible = (torch.arange(each, device=values.device) >= choices)[:, None]
-        values = torch.where(step.forced[:, None], torch.where(impossible, -torch.inf, 0.0), values)
-        tokens = torch.where(step.forced[:, None], torch.where(step.closing, self._last, given)[:, None], tokens)
+        found = self._top(log_probs.log_softmax(2) if self._generation.renormalize else log_probs, slots.totals)
+        peak = found.totals[:, :1]  # NaN ranks highest
+        found = found.forced(step.forced, slots, self._given_parents, given)
+        if step.closing is not None:
+            found = found.forced(step.closing, slots, self._last_parents, self._last_tokens)
+        totals, parents, tokens = found
+        last = self._is_last(tokens.clamp_(0, self._size - 1), step)
 
-        # The best continuations of all beams, in order.
-        totals, picks = _best((slots.totals[:, :, None] + values).flatten(1), self._considered)
-        parents, values = picks // each, values.flatten(1).gather(1, picks)
-        tokens = tokens.flatten(1).gather(1, picks).clamp(0, self._size - 1)
-        last = step.capped | (self._is_end(tokens) & ~step.forced)
+        trails = _rows(slots.trails, parents)
+        values = (totals - slots.totals.gather(1, parents)).nan_to_num_(nan=-torch.inf, neginf=-torch.inf)
+        _write(trails, TOKEN, slots.positions, tokens)
+        _write(trails, LOG_PROB, slots.positions, values)
 
         # Those among the first `width` that end compete with the beams that have ended before.
-        divisor = (slots.positions + 1 - option.uncounted).clamp(min=1) ** option.length_penalty
+        divisor = (step.length - option.uncounted).clamp_(min=1).pow_(option.length_penalty)
         counts = totals[:, :width] > -torch.inf
         counts[:, :1] |= slots.scores[:, :1] == -torch.inf  # there is always an answer
-        scores = (totals[:, :width] / divisor).clamp(min=_LOWEST)
-        scores = scores.masked_fill(~(counts & last[:, :width] & step.running), -torch.inf)
-        ended = _rows(slots.trails[:, :, :WRITER], parents[:, :width])
-        _write(ended, slots.positions, tokens[:, :width], values[:, :width])
+        scores = (totals[:, :width] / divisor).clamp_(min=_LOWEST)
+        scores.masked_fill_(~(counts & last[:, :width] & step.running), -torch.inf)
         scores, kept = _best(torch.cat([slots.scores, scores], 1), width)
         slots.scores.copy_(scores)
-        slots.finished.copy_(_rows(torch.cat([slots.finished, ended], 1), kept))
+        _rows(torch.cat([slots.finished, trails[:, :width, :WRITER]], 1), kept, out=slots.finished)
 
         # The first `width` of the others go on.
-        live = last.int().sort(dim=1, stable=True).indices[:, :width]
-        torch.gather(totals.masked_fill(last, -torch.inf), 1, live, out=slots.totals)
-        torch.gather(tokens, 1, live, out=slots.tokens)
-        torch.gather(parents, 1, live, out=slots.parents)
-        slots.trails.copy_(_rows(slots.trails, slots.parents))
-        _write(slots.trails, slots.positions, slots.tokens, values.gather(1, live))
+        live = self._ranks.add(last, alpha=len(self._ranks)).topk(width, largest=False).indices
+        for column, state in ((totals, slots.totals), (parents, slots.parents), (tokens, slots.tokens)):
+            torch.gather(column, 1, live, out=state)
+        _rows(trails, live, out=slots.trails)
 
         at_cap = (option.cap - option.uncounted) ** option.length_penalty
         best, worst = slots.totals[:, :1] / torch.where(option.hopeful > 0, at_cap, divisor), scores[:, -1:]
-        return last.all(1, True) | ((worst > -torch.inf) & ((option.stops_early > 0) | (best <= worst))), peaks
+        done = step.capped | ((worst > -torch.inf) & ((option.stops_early > 0) | (best <= worst)))
+        return done & step.running, peak
+
+    def _top(self, log_probs: Tensor, totals: Tensor) -> _Candidates:
+        """The best continuations of all of a slot's beams. They lie in the blocks with the highest maxima."""
+        size, count = log_probs.shape[2], len(self._ranks)
+        maxima = (log_probs.unflatten(2, (-1, LOGIT_BLOCK)).amax(3) + totals[:, :, None]).flatten(1)
+        blocks = maxima.topk(min(count, maxima.shape[1]), sorted=False).indices
+        columns = self._block.add(blocks[:, :, None], alpha=LOGIT_BLOCK).flatten(1)  # of the beams laid end to end
+        parents = columns // size
+        best, picks = (log_probs.flatten(1).gather(1, columns) + totals.gather(1, parents)).topk(count)
+        parents = parents.gather(1, picks).masked_fill_(best == -torch.inf, 0)  # if none is possible, the best goes on
+        return _Candidates(best, parents, columns.gather(1, picks) % size)
 
     def _restrict(self, logits: Tensor, slots: Slots, option: SlotOptions, extras: Extras) -> None:
         if extras:
             rules.restrict(logits, slots, option)
         if len(self._banned):
             logits.index_fill_(2, self._banned, -torch.inf)
-        at = slots.positions
-        for tokens, banned in ((self._ends, at < option.shortest), (self._banned_first, at == option.given)):
-            if len(tokens):
-                logits.index_copy_(2, tokens, logits.index_select(2, tokens).masked_fill(banned[:, None], -torch.inf))
+        for token in self._generation.ends:
+            logits[:, :, token].masked_fill_(slots.positions < option.shortest, -torch.inf)
+        for token in self._generation.banned_first:
+            logits[:, :, token].masked_fill_(slots.positions == option.given, -torch.inf)
         if extras and self._speech:
             self._speech.restrict(logits, slots, option)
 
-    def _is_end(self, tokens: Tensor) -> Tensor:
-        return (tokens[:, :, None] == self._ends).any(2)
-
-
-def _top(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Each row's highest values, and their columns. They lie in the blocks with the highest maxima."""
-    blocks = values.unflatten(2, (-1, LOGIT_BLOCK))
-    best = blocks.amax(3).topk(min(count, blocks.shape[2]), sorted=False).indices
-    values, picks = blocks.gather(2, best[..., None].expand(-1, -1, -1, LOGIT_BLOCK)).flatten(2).topk(count)
-    return values, best.gather(2, picks // LOGIT_BLOCK) * LOGIT_BLOCK + picks % LOGIT_BLOCK
+    def _is_last(self, tokens: Tensor, step: _Step) -> Tensor:
+        return (tokens[:, :, None] == self._ends).any(2).masked_fill_(step.forced, False) | step.capped
 
 
 def _best(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -166,10 +184,9 @@ def _best(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return values[:, :count], columns[:, :count]
 
 
-def _rows(trails: Tensor, rows: Tensor) -> Tensor:
-    return trails.gather(1, rows[:, :, None, None].expand(-1, -1, *trails.shape[2:]))
+def _rows(trails: Tensor, rows: Tensor, out: Tensor | None = None) -> Tensor:
+    return torch.gather(trails, 1, rows[:, :, None, None].expand(-1, -1, *trails.shape[2:]), out=out)
 
 
-def _write(trails: Tensor, at: Tensor, tokens: Tensor, log_probs: Tensor) -> None:
-    entries = torch.stack([tokens.float(), log_probs], 2)[..., None]
-    trails.scatter_(3, at[:, :, None, None].expand_as(entries), entries)
+def _write(trails: Tensor, field: int, at: Tensor, values: Tensor) -> None:
+    trails[:, :, field].scatter_(2, at.expand_as(values)[:, :, None], values.float()[:, :, None])

@@ -65,6 +65,10 @@ class Slots:
     matches: Tensor  # [slots, width, bans]: whether the latest tokens are those of a sequence before this one
     no_speech: Tensor  # [slots]
 
+    # Constants, which a step would otherwise make anew.
+    rows: Tensor  # [slots, width]: each row's number, as a trail holds it
+    column_positions: Tensor  # [slots, target * width]
+
     @classmethod
     def allocate(cls, model: StaticModel, kind: SlotKind, count: int) -> "Slots":
         def zeros(*shape: int, dtype: torch.dtype = torch.int64) -> Tensor:
@@ -93,6 +97,8 @@ class Slots:
             repeats=zeros(width, target + 1, dtype=torch.int32),
             matches=zeros(width, kind.bans, dtype=torch.bool),
             no_speech=zeros(dtype=torch.float32),
+            rows=torch.arange(width, dtype=torch.float32, device=model.device).expand(count, -1),
+            column_positions=(torch.arange(target * width, device=model.device) // width).expand(count, -1),
         )
 
     def first(self, count: int) -> "Slots":
@@ -122,11 +128,9 @@ class Slots:
     def prepare(self) -> None:
         """Work out where the step writes, and what each beam sees: the columns that its ancestors wrote."""
         count, width, _, target = self.trails.shape
-        at, rows = self.positions, torch.arange(width, device=self.trails.device)
+        at, writers = self.positions, self.trails[:, :, WRITER]
         torch.mul(at[:, 0], width, out=self.first_columns)
         torch.add(self.first_columns, width, out=self.filled)
-        steps = torch.arange(target, device=at.device)[:, None].expand(count, target, width)
-        torch.sub(steps, at[:, :, None], out=self.distances.view(count, target, width))
-        writers = self.trails[:, :, WRITER]
-        writers.scatter_(2, at[:, None].expand(count, width, 1), rows.float()[:, None].expand(count, width, 1))
-        torch.eq(writers[..., None], rows, out=self.visible.view(count, width, target, width))
+        torch.sub(self.column_positions, at, out=self.distances)
+        writers.scatter_(2, at[:, None].expand(count, width, 1), self.rows[:, :, None])
+        torch.eq(writers[..., None], self.rows[:, None, None], out=self.visible.view(count, width, target, width))

@@ -1,5 +1,5 @@
 # Checks that need programs other than Python.
-.PHONY: check-deploy check-balancer check-compose check-image check-kubernetes check-monitoring
+.PHONY: check-deploy check-balancer check-compose check-image check-image-cuda check-kubernetes check-monitoring
 
 DEPLOYMENT_TESTS = PATH="$(CURDIR)/build/tools/bin:$$PATH:/usr/sbin" .venv/bin/python -m pytest -m deployment
 
@@ -11,4 +11,7 @@ check-balancer check-compose check-kubernetes check-monitoring: check-%: install
 	$(DEPLOYMENT_TESTS) tests/deploy/test_$*.py
 
 check-image:
-	deploy/check-image.sh
+	deploy/check-image.sh cpu
+
+check-image-cuda:
+	deploy/check-image.sh cuda

@@ -10,6 +10,8 @@ import subprocess
 import sys
 import sysconfig
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import grpc
@@ -46,12 +48,14 @@ def use(http: httpx.Client, grpc_port: int) -> None:
     http.post("/v1/models/t5-small/unload").raise_for_status()
 
 
-def main() -> None:
+@contextmanager
+def serving(**variables: str) -> Iterator[tuple[httpx.Client, int]]:
+    """Gives a client of a healthy server and its gRPC port. The server must then stop cleanly."""
     http_port, grpc_port = free_ports()
     os.environ.update(SEQSERVE_HOST="127.0.0.1", SEQSERVE_HTTP_PORT=str(http_port), SEQSERVE_GRPC_PORT=str(grpc_port))
     os.environ.update(SEQSERVE_WORKERS="1", SEQSERVE_ADMIN_KEYS="smoke", SEQSERVE_LOG_LEVEL="warning")
     assert not healthy(), "the health check passes with no server"
-    server = subprocess.Popen([Path(sysconfig.get_path("scripts"), "seqserve"), "serve"])
+    server = subprocess.Popen([Path(sysconfig.get_path("scripts"), "seqserve"), "serve"], env=os.environ | variables)
     try:
         deadline = time.monotonic() + 120
         while not healthy():
@@ -59,11 +63,16 @@ def main() -> None:
             time.sleep(0.5)
         url, key = f"http://127.0.0.1:{http_port}", {"Authorization": "Bearer smoke"}
         with httpx.Client(base_url=url, headers=key, timeout=60, trust_env=False) as http:
-            use(http, grpc_port)
+            yield http, grpc_port
         server.terminate()
         assert server.wait(40) == 0
     finally:
         server.kill()
+
+
+def main() -> None:
+    with serving() as (http, grpc_port):
+        use(http, grpc_port)
     print(f"{SENTENCE} -> {TRANSLATION}")
 
 

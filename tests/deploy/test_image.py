@@ -1,4 +1,4 @@
-"""What the Dockerfile declares, and its health check. `make check-image` builds it and runs it."""
+"""What the Dockerfile declares, and its health check. `make check-image` and `check-image-cuda` run it."""
 
 import os
 import subprocess

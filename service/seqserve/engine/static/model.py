@@ -11,7 +11,7 @@ from seqserve.runtimes.replay import Recorder
 from seqserve.store.manifest import LOGIT_BLOCK, Manifest
 
 _FIRST_LENGTHS, _FIRST_BANS = (128, 256), 64  # the lengths of a source and a target
-_SEARCH_BYTES, _SAMPLING_BYTES = 12, 40  # what a step works in, for each logit
+_SEARCH_BYTES, _SAMPLING_BYTES = 12, 44  # what a step works in, for each logit
 
 
 class SlotKind(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from seqserve.contracts.messages import Answer, Failed, GenerateJob, ScoreJob, Tokens
 from seqserve.engine.static import jobs
@@ -20,6 +21,7 @@ from seqserve.engine.static.slots import BROKEN, RUNNING, Slots
 from seqserve.runtimes.replay import Launch
 
 _INPUTS = ("tokens", "positions", "lengths", "first_columns", "filled", "distances", "visible")
+_SMALL_COPY = 128 << 10  # bytes, which cross the bus in about the time of a launch
 
 
 class _Copy(NamedTuple):
@@ -100,11 +102,7 @@ class StaticPool:
             is_first = self._recorder.on and (self.size, extras) not in self._searches
             self._step(self.size if is_first else min(rung(highest), self.size), extras)
         self._ages += steps
-        slots, oldest = self._slots, int(self._ages[self._held].max())
-        rows = self.kind.width if self._needs["rows"] else 1
-        wanted = [slots.status, slots.no_speech, slots.finished[:, :rows, : 1 + bool(self._needs["scores"]), :oldest]]
-        wanted += [slots.trails[:, :, :1, :oldest]] if self._streams else []
-        self._copies.append(_Copy(self._held[:highest].copy(), self._recorder.download([x[:highest] for x in wanted])))
+        self._copies.append(_Copy(self._held[:highest].copy(), self._recorder.download(self._results(highest))))
 
     def collect(self) -> Iterator[Answer | Tokens]:
         """Read the copy before the latest, while the device works on."""
@@ -134,6 +132,15 @@ class StaticPool:
         """Free the memory now, whoever still refers to the pool."""
         del self._slots, self._source, self._target, self._models, self._searches, self._graph_pool
         self.parts, self._copies = {}, []
+
+    def _results(self, count: int) -> list[Tensor]:
+        """Of the first slots. Large ones are cut to what their jobs need, which takes a kernel."""
+        slots = self._slots
+        finished, trails = slots.finished[:count], slots.trails[:count]
+        if count * finished.stride(0) * finished.itemsize > _SMALL_COPY:
+            rows, oldest = self.kind.width if self._needs["rows"] else 1, int(self._ages[self._held].max())
+            finished, trails = finished[:, :rows, : 1 + bool(self._needs["scores"]), :oldest], trails[:, :, :1, :oldest]
+        return [slots.status[:count], slots.no_speech[:count], finished, *([trails] if self._streams else [])]
 
     def _release(self, slot: int) -> None:
         self._needs.subtract(_needs(self.parts.pop(slot)))

@@ -1,9 +1,10 @@
-.PHONY: run install test lint check-floors constraints
+.PHONY: run install test lint check-floors install-cuda check-cuda constraints
 
 unexport PYTHONDONTWRITEBYTECODE  # the tests start hundreds of interpreters
 
 PYTHON ?= python3
 BIN = .venv/bin
+CUDA_PYTHON = .venv-cuda/bin/python
 
 # uv reads none of pip's settings. A mirror, a folder of wheels and certificates reach it as variables, of which the
 # last wins: those of pip's files come first, then those of the environment.
@@ -39,6 +40,12 @@ check-floors: | $(BIN)/uv
 	build/floors/venv/bin/seqserve export google-t5/t5-small --store build/floors/store --precision int8
 	SEQSERVE_STORE=build/floors/store build/floors/venv/bin/python deploy/smoke.py
 
+install-cuda: build/null-cuda/built
+
+# The GPU path on a device that computes nothing, and the same engine's tokens on a CPU, with the CUDA builds.
+check-cuda: install-cuda
+	$(CUDA_PYTHON) -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m cuda tests/cuda
+
 # Pin what the environment has now. The CUDA image takes the same release of ONNX Runtime.
 constraints: .venv/cpu,dev,bench.installed
 	$(BIN)/python -m pip freeze --exclude-editable \
@@ -56,5 +63,18 @@ $(BIN)/uv:
 .venv/optimum: tests/support/optimum.txt | $(BIN)/uv
 	@rm -rf $@
 	@($(INSTALL) --python .venv --no-deps --target $@ --requirements $<) || { rm -rf $@; false; }
+
+# With pip, which also reads the extra indexes in its settings: torch's CUDA build is 3 GB to download.
+.venv-cuda/installed: pyproject.toml constraints.txt tests/cuda/requirements.txt
+	@echo "Installing seqserve[gpu,audio] into .venv-cuda"
+	@$(PYTHON) -m venv .venv-cuda
+	@grep -v '^torch==' constraints.txt > .venv-cuda/constraints.txt
+	@$(CUDA_PYTHON) -m pip install --quiet --disable-pip-version-check --no-compile \
+		--constraint .venv-cuda/constraints.txt --requirement tests/cuda/requirements.txt --editable ".[gpu,audio]"
+	@touch $@
+
+build/null-cuda/built: .venv-cuda/installed tests/cuda/build.py $(wildcard tests/cuda/device/*)
+	$(CUDA_PYTHON) tests/cuda/build.py $(@D) > /dev/null
+	@touch $@
 
 include deploy/checks.mk

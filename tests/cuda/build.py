@@ -10,9 +10,11 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import pynvml
+
 SOURCES = Path(__file__).with_name("device")
-RUNTIME, DRIVER = "libcudart.so.13", "libcuda.so.1"
-LIBRARIES = [RUNTIME, "libcublasLt.so.13", "libcublas.so.13", "libcudnn.so.9", DRIVER]
+RUNTIME, DRIVER, NVML = "libcudart.so.13", "libcuda.so.1", "libnvidia-ml.so.1"
+LIBRARIES = [RUNTIME, "libcublasLt.so.13", "libcublas.so.13", "libcudnn.so.9", DRIVER, NVML]
 
 # What a function does that libraries.c does not define: the first pattern that matches its name.
 _DEFAULTS = {
@@ -34,7 +36,7 @@ def real_library(name: str) -> Path:
 def build(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     written = (SOURCES / "libraries.c").read_text()
-    defined = set(re.findall(r"^\w+ (cu\w+)\(", written, re.MULTILINE))
+    defined = set(re.findall(r"^\w+ ((?:cu|nvml)\w+)\(", written, re.MULTILINE))
     major, minor, patch = map(int, version("nvidia-cudnn-cu13").split(".")[:3])
     for name in LIBRARIES:
         functions = _functions(name)
@@ -45,7 +47,7 @@ def build(folder: Path) -> None:
         source.write_text("\n".join([written, *aliases, ""]))
         # The driver's symbols have no version, and those of the others have their library's name.
         listed = "; ".join(sorted(functions | {"null_enqueue"}))
-        exports.write_text(f"{'' if name == DRIVER else name} {{ global: {listed}; local: *; }};")
+        exports.write_text(f"{'' if name in (DRIVER, NVML) else name} {{ global: {listed}; local: *; }};")
         rest = [*SOURCES.glob("*.cpp"), "-lstdc++"] if name == RUNTIME else [folder.resolve() / RUNTIME]
         flags = ["-shared", "-fPIC", "-O1", "-w", f"-DCUDNN_VERSION={10000 * major + 100 * minor + patch}"]
         flags += [f"-I{_nvidia()}/cu13/include", f"-Wl,-soname,{name},--version-script={exports}"]
@@ -57,6 +59,9 @@ def _default(function: str) -> str:
 
 
 def _functions(library: str) -> set[str]:
+    if library == NVML:  # what its Python binding calls, and the older versions of those, which torch does
+        names = re.findall(r'FunctionPointer\("(nvml\w+)"', Path(pynvml.__file__).read_text())
+        return {*names, *(re.sub(r"_v\d$", "", name) for name in names), "nvmlInit", "nvmlInit_v2"}
     if library == DRIVER:  # no wheel has the driver, but its header names all that it exports
         return set(
             re.findall(r"\bcu[A-Z]\w+(?=\()|\bcu[A-Z]\w+_v\d\b", (_nvidia() / "cu13/include/cuda.h").read_text())

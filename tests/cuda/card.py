@@ -55,7 +55,7 @@ class _Shared(ctypes.Structure):
 
 
 class Card:
-    """`state` can be read and set while processes run. Its `error` breaks the context of the next that does any work."""
+    """`state` can be set while processes run. Its `error` breaks the context of the next that does any work."""
 
     def __init__(self, folder: Path, model: str = "H100", mib: int = 80 << 10) -> None:
         """Opens the card in `folder`, and makes one with these settings if there is none."""

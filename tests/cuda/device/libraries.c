@@ -1,9 +1,10 @@
-// The functions of cuBLAS, cuDNN and the driver that must do more than succeed. build.py maps the rest to the first four.
+// The functions of cuBLAS, cuDNN, the driver and NVML that have answers. build.py maps the rest to the first four.
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
 int null_enqueue(void *stream, const char *name);
+int cudaMemGetInfo(size_t *free, size_t *total);
 
 typedef struct { void *stream; } Handle;
 
@@ -77,5 +78,18 @@ int cuDevicePrimaryCtxRetain(void **out, int device) { return cuCtxGetCurrent(ou
 int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
   *flags = 0;
   *active = 1;
+  return 0;
+}
+
+int nvmlDeviceGetCount_v2(int *count) { return cuDeviceGetCount(count); }
+
+int nvmlDeviceGetMemoryInfo(Any device, struct { size_t total, free, used; } *out) {
+  cudaMemGetInfo(&out->free, &out->total);
+  out->used = out->total - out->free;
+  return 0;
+}
+
+int nvmlDeviceGetComputeRunningProcesses(Any device, unsigned *count, void *processes) {
+  *count = 0;
   return 0;
 }

@@ -1,5 +1,6 @@
 // What the null device says of itself. The libraries choose their kernels by it.
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 
 #include <cstring>
 
@@ -62,6 +63,12 @@ cudaError_t cudaDriverGetVersion(int *out) { return answer(out, CUDART_VERSION);
 cudaError_t cudaRuntimeGetVersion(int *out) { return answer(out, CUDART_VERSION); }
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *out, int) { return answer(out, properties()); }
 cudaError_t cudaDeviceGetAttribute(int *out, cudaDeviceAttr name, int) { return answer(out, attribute(name)); }
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **out, unsigned, unsigned long long,
+                                             cudaDriverEntryPointQueryResult *status) {
+  *out = dlsym(RTLD_DEFAULT, name);
+  return status ? answer(status, *out ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound) : cudaSuccess;
+}
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
   *least = 0;

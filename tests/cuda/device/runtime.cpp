@@ -11,14 +11,13 @@
 
 namespace {
 
-// A device address lies in a range that faults on any access, as it would on the host. Its bytes are in a second range.
-constexpr size_t ADDRESSES = size_t{1} << 41, PAGE = 2 << 20;
-constexpr size_t LARGEST_INNER_COPY = 64 << 10;  // larger ones move only states, which mean nothing here
+// Device addresses fault on any access from the host, and hold nothing: every download gives zeros. Were uploads kept,
+// they would show through where a kernel should have overwritten them.
+constexpr size_t ADDRESSES = size_t{1} << 43, PAGE = 2 << 20;
 
 struct Work {
   std::string name;
   void *to = nullptr;
-  const void *from = nullptr;
   size_t size = 0;
 };
 
@@ -30,13 +29,9 @@ struct Graph {
 
 using Blocks = std::map<const char *, size_t>;
 
-char *addresses() {
-  return static_cast<char *>(mmap(nullptr, ADDRESSES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
-}
-
 struct Context {
   std::recursive_mutex mutex;
-  char *device = addresses(), *backing = addresses();
+  char *device = (char *)mmap(nullptr, ADDRESSES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   size_t next_address = 0, next_handle = 0x100, queued = 0;
   cudaError_t broken = cudaSuccess;
   Blocks allocated, pinned;
@@ -77,10 +72,6 @@ bool forbidden() { return !context().captures.empty() && capture_mode != cudaStr
 
 bool on_device(const void *address) { return size_t((const char *)address - context().device) < ADDRESSES; }
 
-char *bytes(const void *address) {
-  return on_device(address) ? context().backing + ((const char *)address - context().device) : (char *)address;
-}
-
 bool holds(const Blocks &blocks, const void *address, size_t size) {
   auto after = blocks.upper_bound((const char *)address);
   if (after == blocks.begin()) return false;
@@ -90,7 +81,7 @@ bool holds(const Blocks &blocks, const void *address, size_t size) {
 
 void run(const Work &work) {
   if (card().tracing) note("trace", work.name);
-  if (work.size) memmove(bytes(work.to), bytes(work.from), work.size);
+  if (work.size && !on_device(work.to)) memset(work.to, 0, work.size);
 }
 
 // An injected error goes to the first process that runs something, and stays with it.
@@ -221,7 +212,6 @@ cudaError_t cudaMalloc(void **out, size_t size) {
   *out = c.device + c.next_address;
   c.next_address += whole_pages(size) + PAGE;  // never used again, so that a stale address stays outside every block
   c.allocated[(char *)*out] = size;
-  mprotect(bytes(*out), whole_pages(size), PROT_READ | PROT_WRITE);
   return cudaSuccess;
 }
 
@@ -231,7 +221,6 @@ cudaError_t cudaFree(void *address) {
   if (!address) return cudaSuccess;
   auto block = c.allocated.extract((char *)address);
   if (!block) return fault("cudaFree of what was not allocated", cudaErrorInvalidValue);
-  madvise(bytes(address), whole_pages(block.mapped()), MADV_DONTNEED);
   reserve(-int64_t(block.mapped()));
   return cudaSuccess;
 }
@@ -265,12 +254,16 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, cudaMemcpyK
   if (!size) return cudaSuccess;
   for (const void *end : {from, (const void *)to})
     if (on_device(end) && !holds(c.allocated, end, size)) return fault("a copy outside its block", cudaErrorInvalidValue);
-  if (on_device(to) && on_device(from)) return enqueue(stream, {"copy", to, from, size > LARGEST_INNER_COPY ? 0 : size});
+  if (on_device(to) && on_device(from)) return enqueue(stream, {"copy", to, size});
+  if (!on_device(to) && !on_device(from)) {
+    memmove(to, from, size);
+    return cudaSuccess;
+  }
   bool up = on_device(to);
   std::string name = up ? "upload" : "download";
   if (c.captures.count(stream)) fault(name + " in a capture", cudaSuccess);  // legal, but every replay repeats it
   if (!holds(c.pinned, up ? from : to, size)) card().waits++;                // pageable memory
-  return enqueue(stream, {name, to, from, size}, up ? card().uploads : card().downloads);
+  return enqueue(stream, {name, to, size}, up ? card().uploads : card().downloads);
 }
 
 cudaError_t cudaMemcpy(void *to, const void *from, size_t size, cudaMemcpyKind kind) {

@@ -1,0 +1,61 @@
+"""Every family loads and records on each generation of GPU, in both formats and precisions."""
+
+from unittest import mock
+
+import onnx
+import onnxruntime
+import pytest
+
+from seqserve.errors import ModelError
+from seqserve.runtimes.onnx import start
+from seqserve.runtimes.options import RuntimeOptions
+from tests.cuda.card import ARCHITECTURES, Card
+from tests.cuda.support import FORMATS, exported, load, process
+from tests.support import checkpoints, whisper
+
+pytestmark = pytest.mark.cuda
+
+
+@pytest.fixture(scope="module", params=ARCHITECTURES)
+def call(request, tmp_path_factory):
+    with process(Card(tmp_path_factory.mktemp("card"), request.param)) as call:
+        yield call
+
+
+def without_cpu_nodes():
+    """ONNX Runtime then refuses a graph of which it would leave any node to the CPU."""
+
+    class Settings(onnxruntime.SessionOptions):
+        def __init__(self):
+            super().__init__()
+            self.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+
+    return mock.patch.object(onnxruntime, "SessionOptions", Settings)
+
+
+def loading(folder):
+    card = Card.current()
+    with without_cpu_nodes(), card.counting() as counts:
+        load(folder, memory="64MiB")
+    return counts, card.faults()
+
+
+@pytest.mark.parametrize("precision", ["float16", "float32"])
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("family", [*checkpoints.FAMILIES, *whisper.KINDS])
+def test_it_records_with_no_node_on_the_cpu_and_nothing_that_a_capture_forbids(call, family, format, precision):
+    counts, faults = call(loading, exported(family, format, precision))
+    assert faults == []
+    assert counts.captures and counts.replays
+
+
+def opening(operator):
+    signature = f'<ir_version: 8, opset_import: ["": 17]> g (float[2, 2] x) => (float y) {{ y = {operator}(x) }}'
+    with without_cpu_nodes():
+        return start(onnx.parser.parse_model(signature).SerializeToString(), RuntimeOptions("onnx", {"cuda": {}}))[1]
+
+
+def test_a_node_that_falls_to_the_cpu_would_be_caught(call):
+    assert "cuda" in call(opening, "ReduceSum<keepdims=0>")
+    with pytest.raises(ModelError, match="CPU"):
+        call(opening, "Det")

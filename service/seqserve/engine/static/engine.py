@@ -20,6 +20,7 @@ from seqserve.runtimes.graph import OutOfMemory
 
 _POOL_SHARE = 2 / 3  # of the memory that busy pools leave; the rest is for jobs of other kinds
 _FEWEST_SLOTS = 16
+_GRAPH_POOL_BYTES = 64 << 20  # at any size: a workspace for cuBLAS, and the unused ends of torch's segments
 _SMALL_BATCH = 16  # slots; up to here each step's results are read, for the sake of latency
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,8 @@ class StaticEngine:
         token_bytes = 2 * model.caches * model.inner * model.dtype.itemsize
         self._encoder = Encoder(model, min(sizes.encoder_tokens, state_bytes // 8 // token_bytes))
         self._budget = max(state_bytes - self._encoder.nbytes, 0)
+        is_recorded = model.recorder.on and model.recorder.on_cuda
+        self._overhead = min(_GRAPH_POOL_BYTES, self._budget // 4) if is_recorded else 0  # of each pool
         self.usual = list(dict.fromkeys(jobs.demand(each, model) for each in searches or [Search(num_beams=width)]))
         self._kept: set[SlotKind] = set()  # whose pools stay as they are, if any other fits beside them
         self._limit = RowLimit(sizes.rows)
@@ -103,7 +106,7 @@ class StaticEngine:
             return
         if like:
             progress.kind, progress.extras = like.kind, max(like.extras, progress.extras)
-        if (needed := self._model.slot_bytes(progress.kind)) > self._budget:
+        if (needed := self._bytes(progress.kind, 1)) > self._budget:
             message = (
                 f"This input needs {needed / 2**20:.1f} MiB of decoding state and a worker has "
                 f"{self._budget / 2**20:.1f} MiB; shorten it, lower num_beams or max_new_tokens, or raise `memory`."
@@ -187,20 +190,23 @@ class StaticEngine:
             return pool
         room = self._budget - sum(each.nbytes for each in self._pools if each.parts)
         kept = sum(each.nbytes for each in self._pools if not each.parts and each.kind in self._kept)
-        if room - kept >= self._model.slot_bytes(kind):
+        if room - kept >= self._bytes(kind, 1):
             room -= kept
         size = self._size(kind, rung(max(2 * (waiting + len(pool.parts if pool else ())), _FEWEST_SLOTS)), room)
         if size < (2 * pool.size if pool else 1):
             return pool
         self._open.pop(kind, None)
-        excess = size * self._model.slot_bytes(kind) + sum(each.nbytes for each in self._pools) - self._budget
+        excess = self._bytes(kind, size) + sum(each.nbytes for each in self._pools) - self._budget
         self._discard(self._unneeded(kind, excess))
-        self._open[kind] = StaticPool(self._model, kind, size)
+        self._open[kind] = StaticPool(self._model, kind, size, self._bytes(kind, size))
         self._pools.append(self._open[kind])
         return self._open[kind]
 
+    def _bytes(self, kind: SlotKind, size: int) -> int:
+        return self._overhead + size * self._model.slot_bytes(kind)
+
     def _size(self, kind: SlotKind, wanted: int, room: int) -> int:
-        slot_bytes = self._model.slot_bytes(kind)
+        slot_bytes, room = self._model.slot_bytes(kind), max(room - self._overhead, 0)
         fitting = max(int(_POOL_SHARE * room) // slot_bytes, min(room // slot_bytes, 1))
         most = min(self._sizes.slots, max(self._limit.rows // kind.width, 1), self._model.most_slots(kind))
         return min(wanted, fitting, most)

@@ -32,9 +32,9 @@ class _Copy(NamedTuple):
 
 
 class StaticPool:
-    def __init__(self, model: StaticModel, kind: SlotKind, size: int) -> None:
-        self.kind, self.size = kind, size
-        self.nbytes = size * model.slot_bytes(kind)
+    def __init__(self, model: StaticModel, kind: SlotKind, size: int, nbytes: int) -> None:
+        """`nbytes` is what it counts as in the budget."""
+        self.kind, self.size, self.nbytes = kind, size, nbytes
         self.parts: dict[int, Part] = {}  # by slot
         self._model, self._recorder = model, model.recorder
         self._slots, self._search = Slots.allocate(model, kind, size), DeviceSearch(model, kind.width)

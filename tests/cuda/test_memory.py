@@ -24,12 +24,12 @@ def failures(engine, batch):
     return [answer.code for answer in found.values() if isinstance(answer, Failed)]
 
 
-def churn(folder, budget):
+def churn(folder, budget, rounds):
     """Pools of every kind in turn, each growing from one job to a crowd. Returns the graphs alive after each round."""
     engine, card, graphs = load(folder, memory=budget), Card.current(), []
     kinds = [{}, {"do_sample": True}, {"num_beams": 4}, {"repetition_penalty": 1.5}, {"length": 400}]
     kinds += [{"num_beams": 2, "new_tokens": 400}, {"banned": [[n, 9] for n in range(90)]}, {"num_beams": 8}]
-    for _ in range(2):
+    for _ in range(rounds):
         for kind in kinds:
             for count in (1, 5, 20, 70, 300):
                 assert failures(engine, jobs(count, **kind)) == []
@@ -42,11 +42,17 @@ def churn(folder, budget):
 @pytest.mark.parametrize(("family", "budget"), [("t5", 1024 * MIB), (WIDE, 4096 * MIB)])
 def test_memory_stays_within_the_budget_while_pools_come_and_go(card, family, budget, format):
     with process(card) as call:
-        graphs = call(churn, exported(family, format), budget)
-    print(family, format, graphs, card.state.peak / MIB, card.state.captures)
+        call(churn, exported(family, format), budget, rounds=2)
     assert card.faults() == []
-    assert budget / 3 < card.state.peak <= budget / 0.8  # a budget is 80% of a worker's share of the card
-    assert graphs[-1] < card.state.captures / 2, "the graphs of discarded pools are kept"
+    assert budget / 3 < card.state.peak <= budget
+
+
+def test_onnx_runtimes_graphs_of_discarded_pools_do_not_pile_up(card):
+    with process(card) as call:
+        graphs = call(churn, exported(WIDE), 4096 * MIB, rounds=7)
+    assert card.faults() == []
+    assert 6 * (graphs[1] - graphs[0]) > 256, "too few graphs were discarded to show anything"
+    assert max(graphs) <= graphs[0] + 256
 
 
 def squeezed(folder):

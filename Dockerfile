@@ -30,8 +30,6 @@ RUN pip install --constraint constraints.txt "$(echo ./*.whl)[gpu,audio,tracing]
 # GKE mounts the driver here, and does not tell the loader.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
-# torch would hand some products to Triton, which needs a C compiler at run time.
-ENV TORCH_DISABLE_NATIVE_JIT=1
 USER 10001:10001
 
 # Last, so that it is the default. For TorchScript models, build with --build-arg EXTRAS=cpu,torch.

@@ -39,7 +39,7 @@ def churn(folder, budget, rounds):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize(("family", "budget"), [("t5", 1024 * MIB), (WIDE, 4096 * MIB)])
+@pytest.mark.parametrize(("family", "budget"), [("t5", 256 * MIB), ("t5", 1024 * MIB), (WIDE, 4096 * MIB)])
 def test_memory_stays_within_the_budget_while_pools_come_and_go(card, family, budget, format):
     with process(card) as call:
         call(churn, exported(family, format), budget, rounds=2)

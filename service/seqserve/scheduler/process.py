@@ -168,6 +168,7 @@ class Worker(asyncio.Protocol):
 def _environment(threads: int) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if not name.upper().endswith(("_KEYS", "_TOKEN"))}
     inherited.setdefault("GLIBC_TUNABLES", _ONE_HEAP)
+    inherited.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")  # torch would compile some CUDA kernels, with a C compiler
     return inherited | {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
 
 

@@ -47,11 +47,13 @@ class StaticEngine:
     ) -> None:
         """`searches` are those of most jobs, the commonest first. Without any, it is a plain one of `width` beams."""
         self._model, self._sizes = model, sizes
-        token_bytes = 2 * model.caches * model.inner * model.dtype.itemsize
-        self._encoder = Encoder(model, min(sizes.encoder_tokens, state_bytes // 8 // token_bytes))
-        self._budget = max(state_bytes - self._encoder.nbytes, 0)
         is_recorded = model.recorder.on and model.recorder.on_cuda
-        self._overhead = min(_GRAPH_POOL_BYTES, self._budget // 4) if is_recorded else 0  # of each pool
+        activations = model.activation_bytes() if is_recorded else 0  # a recording keeps them between its passes
+        token_bytes = 2 * model.caches * model.inner * model.dtype.itemsize + activations
+        self._encoder = Encoder(model, min(sizes.encoder_tokens, state_bytes // 8 // token_bytes))
+        self._overhead = min(_GRAPH_POOL_BYTES, state_bytes // 4) if is_recorded else 0  # of the encoder, and each pool
+        encoding = self._encoder.nbytes + self._encoder.tokens * activations + self._overhead
+        self._budget = max(state_bytes - encoding, 0)
         self.usual = list(dict.fromkeys(jobs.demand(each, model) for each in searches or [Search(num_beams=width)]))
         self._kept: set[SlotKind] = set()  # whose pools stay as they are, if any other fits beside them
         self._limit = RowLimit(sizes.rows)
@@ -248,6 +250,7 @@ class StaticEngine:
         idle = [pool for pool in self._pools if not pool.parts and pool.kind != kind]
         log.warning("A pool of %d rows failed: %s", rows, fault or "the device's memory ran out.")
         self._discard(pools + idle)
+        self._model.recorder.release()  # also what a pool took before it failed to be made
         waiting = self._waiting.setdefault(kind, deque())
         if fault is None and (idle or rows > kind.width):
             self._limit.halve(rows)

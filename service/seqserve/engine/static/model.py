@@ -12,6 +12,7 @@ from seqserve.store.manifest import LOGIT_BLOCK, Manifest
 
 _FIRST_LENGTHS, _FIRST_BANS = (128, 256), 64  # the lengths of a source and a target
 _SEARCH_BYTES, _SAMPLING_BYTES = 12, 44  # what a step works in, for each logit
+_LAYER_WIDTHS, _SCORE_COPIES = 16, 2  # alive at once in a layer of the encoder
 
 
 class SlotKind(NamedTuple):
@@ -56,6 +57,11 @@ class StaticModel:
         logit = 2 * self.dtype.itemsize + (_SAMPLING_BYTES if kind.sampled else _SEARCH_BYTES)  # the runtime has a copy
         search = kind.width * (self.logits_size * logit + 16 * kind.bans) + 100 * columns
         return caches + masks + search
+
+    def activation_bytes(self) -> int:
+        """What a pass of the encoder works in, for each token: a layer's values, and its row of attention scores."""
+        heads = self.manifest.states[0].shape[1]
+        return (_LAYER_WIDTHS * self.inner + _SCORE_COPIES * heads * self.longest_source) * self.dtype.itemsize
 
     def most_slots(self, kind: SlotKind) -> int:
         """Kernels index a tensor with 32 bits."""

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seqserve.api.http import body, forms
+from seqserve.api.http.transport import body, forms
 from seqserve.errors import InvalidRequest, TooLarge
 
 TEXT = "€ 5 – ©"  # nothing to translate, so it comes back as the server read it

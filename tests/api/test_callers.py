@@ -12,9 +12,9 @@ import pytest
 from benchmarks import senders
 from seqserve.api.callers import Lanes, identify
 from seqserve.api.grpc.turns import Turns
-from seqserve.contracts import abandoning
+from seqserve.contracts import cancellation
 from seqserve.formats import FORMATS, Options
-from seqserve.inference.transcription import one_of_many
+from seqserve.tasks.transcribe.task import one_of_many
 from tests.api.test_heavy_requests import growing_by_under_300_mb
 from tests.support.server import serve, wait_for
 
@@ -141,7 +141,7 @@ def test_a_parser_that_cannot_pause_ends_when_nobody_waits(format, text):
         parts.extend(FORMATS[format].read(text, Options()))
 
     async def run(thread):
-        future = abandoning.start(thread, read)
+        future = cancellation.start(thread, read)
         began.wait()
         future.cancel()
         await asyncio.sleep(0)

@@ -6,7 +6,7 @@ import httpx
 import pytest
 from pydantic import BaseModel
 
-from seqserve.api.http import forms
+from seqserve.api.http.transport import forms
 from seqserve.contracts.settings import Settings
 from seqserve.errors import InvalidRequest
 

@@ -18,9 +18,9 @@ from libretranslatepy import LibreTranslateAPI
 from tritonclient.utils import InferenceServerException
 
 from seqserve.api.grpc import native, open_inference
-from seqserve.api.http import deepl as deepl_api
-from seqserve.api.http import libretranslate
 from seqserve.api.http.app import ROUTES
+from seqserve.api.http.compat import deepl as deepl_api
+from seqserve.api.http.compat import libretranslate
 from seqserve.v1 import inference_pb2 as pb
 from seqserve.v1.inference_pb2_grpc import InferenceStub
 from tests.support.server import wait_for

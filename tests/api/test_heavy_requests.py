@@ -16,8 +16,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqserve.api.grpc import messages
-from seqserve.api.http import body, tensor_json
+from seqserve.api.http import tensor_json
 from seqserve.api.http.app import ROUTES
+from seqserve.api.http.transport import body
 from seqserve.contracts import tensors
 from seqserve.errors import TooLarge
 from seqserve.v1 import inference_pb2 as pb

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import seqserve
 from seqserve.audio import windows
 from seqserve.contracts.messages import Loaded, Verified
-from seqserve.inference.transcription import window_limit
+from seqserve.tasks.transcribe.task import window_limit
 from tests.serving.support import Faults
 from tests.support import whisper
 from tests.support.server import serve, wait_for

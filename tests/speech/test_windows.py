@@ -6,8 +6,8 @@ import pytest
 from seqserve.audio.windows import Window
 from seqserve.contracts.messages import Generated, Hypothesis, Search
 from seqserve.contracts.speech import TranscribeRequest
-from seqserve.inference.speech import Transcriber, Transcript
 from seqserve.store.manifest import Manifest
+from seqserve.tasks.transcribe.whisper import Transcriber, Transcript
 from seqserve.text.tokenizers import Tokenizer
 from tests.support.whisper import exported, sound
 

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
-from seqserve.inference.transcription import one_of_many
+from seqserve.tasks.transcribe.task import one_of_many
 
 SMALL = 4 << 10  # bytes that are never counted: a connection costs more, and a sentence must always get through
 ORDERS = (256 << 10, 4 << 20)  # the largest body of each lane but the last

@@ -6,7 +6,7 @@ from typing import TypeVar
 from seqserve.contracts.files import Progress
 from seqserve.contracts.schema import Delta, Reply
 from seqserve.errors import Internal, SeqserveError
-from seqserve.inference.facade import Inference, Streamable
+from seqserve.facade import Inference, Streamable
 from seqserve.telemetry import logs
 from seqserve.telemetry.observer import Observer
 

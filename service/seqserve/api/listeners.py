@@ -7,10 +7,10 @@ from seqserve.api import ports
 from seqserve.api.allowance import Allowance
 from seqserve.api.grpc.server import GrpcServer
 from seqserve.api.http.app import create_app
-from seqserve.api.http.server import HttpServer
+from seqserve.api.http.transport.server import HttpServer
 from seqserve.contracts.settings import Settings
 from seqserve.errors import Unavailable
-from seqserve.inference.facade import Inference
+from seqserve.facade import Inference
 
 
 class Listeners:

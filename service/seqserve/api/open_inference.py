@@ -17,7 +17,7 @@ from seqserve.contracts.schema import Delta, GenerateReply, GenerateRequest, Pre
 from seqserve.contracts.settings import Settings
 from seqserve.contracts.validation import quote, validate
 from seqserve.errors import InvalidRequest, NotFound, TooLarge, Unavailable
-from seqserve.inference.facade import Inference
+from seqserve.facade import Inference
 from seqserve.inference.model import GeneratingListing, Listing
 
 SERVER: dict[str, Any] = {

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import ParamSpec, TypeVar
 
-from seqserve.contracts import abandoning
-from seqserve.contracts.abandoning import checkpoint as checkpoint
+from seqserve.contracts import cancellation
+from seqserve.contracts.cancellation import checkpoint as checkpoint
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -25,4 +25,4 @@ async def run(
     if size <= LARGE:
         return function(*arguments, **keywords)
     lane = next(lane for least, lane in _LANES if size > least)
-    return await abandoning.start(lane, partial(function, *arguments, **keywords))
+    return await cancellation.start(lane, partial(function, *arguments, **keywords))

@@ -15,7 +15,7 @@ import uvloop
 from seqserve.api.ports import Addresses
 from seqserve.contracts.backend import Backend
 from seqserve.contracts.settings import Settings
-from seqserve.inference.facade import Inference
+from seqserve.facade import Inference
 from seqserve.telemetry import traces
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from seqserve.contracts.backend import Backend
 from seqserve.contracts.settings import Settings
+from seqserve.facade import Inference
 from seqserve.inference.cache import ResultCache
-from seqserve.inference.facade import Inference
 from seqserve.supervisor.backend import Supervisor
 
 

@@ -19,7 +19,7 @@ from seqserve.contracts.glossaries import Deleted, NewGlossary
 from seqserve.contracts.schema import ModelList, ModelRequest, PredictReply, PredictRequest
 from seqserve.contracts.settings import Settings, read_settings
 from seqserve.errors import SeqserveError, Unavailable
-from seqserve.inference.facade import Inference
+from seqserve.facade import Inference
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import regex
 
-from seqserve.contracts.abandoning import checkpoint
+from seqserve.contracts.cancellation import checkpoint
 from seqserve.formats.base import LONGEST_UNIT, MOST_MARKS, Format, Options, Parts, limit
 from seqserve.formats.html_attributes import Attributes
 from seqserve.text.marked import CLOSE, OPEN, POINT, SPAN, Marked

@@ -17,7 +17,7 @@ from markdown_it.token import Token
 from mdit_py_plugins.admon import admon_plugin
 from mdit_py_plugins.footnote import footnote_plugin
 
-from seqserve.contracts.abandoning import checkpoint
+from seqserve.contracts.cancellation import checkpoint
 from seqserve.errors import TooLarge
 from seqserve.formats import html, markdown_inline
 from seqserve.formats.base import LONGEST_UNIT, NEWLINE, Escaping, Format, Options, Parts, limit

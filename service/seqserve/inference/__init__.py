@@ -1,1 +1,1 @@
-"""The facade that every protocol calls, and one file for each task."""
+"""What every task works with: a call, its leases and jobs, and the catalog of models."""

@@ -13,8 +13,8 @@ from seqserve.contracts.settings import Settings
 from seqserve.errors import InvalidRequest, NotFound, Unavailable
 from seqserve.inference import decoding, descriptions
 from seqserve.inference.model import GeneratingListing, GeneratingModel, Kind, Listing
-from seqserve.inference.translating.routing import Router
-from seqserve.inference.translating.ties import Ties
+from seqserve.inference.route_conflicts import RouteConflicts
+from seqserve.inference.routing import Router
 from seqserve.telemetry import metrics, system
 
 L = TypeVar("L", bound=Listing)
@@ -35,7 +35,7 @@ class Catalog:
         self._snapshot = Snapshot({}, ready=False)
         self._listings: dict[tuple[str, bool], Listing] = {}  # by digest, and whether the manifest is known
         self._models: dict[int, asyncio.Future[GeneratingModel]] = {}  # by load id
-        self._ties = Ties()
+        self._conflicts = RouteConflicts()
         self._router = lru_cache(maxsize=1024)(self._new_router)
         self._fitting = lru_cache(maxsize=64)(self._find_fitting)
         backend.attach(self)
@@ -62,7 +62,7 @@ class Catalog:
     def changed(self) -> None:
         metrics.keep(self.snapshot)
         if self.snapshot.ready:
-            self._ties.log(self.all_generating())
+            self._conflicts.log(self.all_generating())
 
     async def open(self, version: VersionSnapshot) -> GeneratingModel:
         """A leased version with its tokenizer. Raises ModelError."""

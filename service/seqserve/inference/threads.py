@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from seqserve.contracts import abandoning
+from seqserve.contracts import cancellation
 
 Result = TypeVar("Result")
 
@@ -24,4 +24,4 @@ class Threads:
     async def run(self, caller: int, is_long: bool, function: Callable[[], Result]) -> Result:
         """Long work has threads of its own, so that no other queues behind it."""
         async with self._shares.setdefault((caller, is_long), asyncio.Semaphore(_A_CALLER)):
-            return await abandoning.start(_long_threads if is_long else _threads, function)
+            return await cancellation.start(_long_threads if is_long else _threads, function)

@@ -10,7 +10,7 @@ from seqserve.contracts.messages import Answer, Failed, Generated, Job, Report, 
 from seqserve.contracts.settings import Settings
 from seqserve.scheduler.activity import Activity
 from seqserve.scheduler.process import Worker
-from seqserve.scheduler.queue import Queue, Task, Ticket, source_length
+from seqserve.scheduler.queue import Queue, QueuedJob, Ticket, source_length
 from seqserve.telemetry.metrics import VersionMetrics
 
 # A full worker takes extra rows of requests that hold few, so that none waits for a document's jobs to end.
@@ -30,7 +30,7 @@ class Dispatcher:
         self._metrics = metrics
         self._activity = activity
         self._hang_timeout = settings.hang_timeout
-        self._suspects: deque[Task] = deque()
+        self._suspects: deque[QueuedJob] = deque()
         self._is_woken = False
 
     def add(self, worker: Worker) -> None:
@@ -104,7 +104,7 @@ class Dispatcher:
         elif worker.busy_since is None:
             self._activity.announce()
 
-    def _stream(self, task: Task, tokens: list[int]) -> None:
+    def _stream(self, task: QueuedJob, tokens: list[int]) -> None:
         """After a restart a job repeats itself, and the client is given only what is new."""
         repeated = task.sent[task.streamed : task.streamed + len(tokens)]
         task.streamed += len(tokens)
@@ -115,7 +115,7 @@ class Dispatcher:
             task.sent += new
             task.ticket.receiver.receive(Tokens(task.job.id, new))
 
-    def _deliver(self, task: Task, answer: Answer) -> None:
+    def _deliver(self, task: QueuedJob, answer: Answer) -> None:
         task.ticket.release(answer.id)
         if task.sent and isinstance(answer, Generated) and answer.hypotheses[0].tokens[: len(task.sent)] != task.sent:
             answer = _diverged(task)
@@ -198,7 +198,7 @@ def _fits_beside(worker: Worker, ticket: Ticket) -> bool:
     return has_room and holds_few and not ticket.is_patient and not ticket.is_in_flood
 
 
-def _assign(worker: Worker, task: Task, given: dict[Worker, list[Job]], is_extra: bool = False) -> None:
+def _assign(worker: Worker, task: QueuedJob, given: dict[Worker, list[Job]], is_extra: bool = False) -> None:
     task.is_extra, task.is_favoured = is_extra, task.ticket.is_favoured
     worker.shared = bool(worker.tasks)
     worker.tasks[task.job.id] = task
@@ -211,7 +211,7 @@ def _assign(worker: Worker, task: Task, given: dict[Worker, list[Job]], is_extra
     given.setdefault(worker, []).append(task.job)
 
 
-def _release(worker: Worker, job_id: int) -> Task:
+def _release(worker: Worker, job_id: int) -> QueuedJob:
     task = worker.tasks.pop(job_id)
     worker.rows -= task.job.rows
     worker.extra_rows -= task.job.rows * task.is_extra
@@ -220,5 +220,5 @@ def _release(worker: Worker, job_id: int) -> Task:
     return task
 
 
-def _diverged(task: Task) -> Failed:
+def _diverged(task: QueuedJob) -> Failed:
     return Failed(task.job.id, "unavailable", "A worker died and the stream cannot be resumed; send the request again.")

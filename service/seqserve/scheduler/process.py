@@ -19,7 +19,7 @@ from seqserve.contracts.messages import Load, Loaded, LoadFailed, Report
 from seqserve.contracts.tensors import ANY
 from seqserve.errors import ModelError
 from seqserve.scheduler.output import WorkerOutput
-from seqserve.scheduler.queue import Task
+from seqserve.scheduler.queue import QueuedJob
 from seqserve.telemetry import system
 
 # Cached scraps between large blocks keep those from being used again, which doubles what an encoder's pass takes.
@@ -39,7 +39,7 @@ class Worker(asyncio.Protocol):
 
     def __init__(self, runtime: str, threads: int, *imports: str):
         """`imports` are further modules of `runtimes` to have ready."""
-        self.tasks: dict[int, Task] = {}  # by job id
+        self.tasks: dict[int, QueuedJob] = {}  # by job id
         self.rows = 0  # of those tasks
         self.extra_rows = 0  # of those that it took when it was full
         self.favoured_rows = 0  # of those that came beside another caller's crowd

@@ -32,8 +32,8 @@ class Ticket:
     has_started: bool = False
     is_bulk: bool = False
     places: int = 0
-    waiting: deque["Task"] = field(default_factory=deque)
-    running: dict[int, "Task"] = field(default_factory=dict)  # by job id; those that have left the queue
+    waiting: deque["QueuedJob"] = field(default_factory=deque)
+    running: dict[int, "QueuedJob"] = field(default_factory=dict)  # by job id; those that have left the queue
     rows: int = 0  # of those
 
     @property
@@ -77,7 +77,7 @@ class Ticket:
 
 
 @dataclass(eq=False, slots=True)
-class Task:
+class QueuedJob:
     """A job, and what the server must know to run it again."""
 
     job: Job
@@ -140,7 +140,7 @@ class Queue:
     def put(self, ticket: Ticket, jobs: Iterable[Job]) -> None:
         if ticket not in self._tickets:
             return
-        ticket.waiting.extend(Task(job, ticket) for job in jobs)
+        ticket.waiting.extend(QueuedJob(job, ticket) for job in jobs)
         ticket.is_bulk |= len(ticket.waiting) > _FEW_JOBS
         places = max(ticket.places, min(self.window, len(ticket.waiting)))
         self._resize(ticket, places if ticket.waiting else 0)  # none where the result cache had every answer
@@ -148,7 +148,7 @@ class Queue:
             self._line_up(ticket, is_new=not ticket.running and not ticket.is_patient)
             self._wake()
 
-    def put_back(self, task: Task) -> None:
+    def put_back(self, task: QueuedJob) -> None:
         """Return a job to the front, after its worker has died."""
         ticket = task.ticket
         ticket.release(task.job.id)
@@ -159,7 +159,7 @@ class Queue:
         self._newcomers |= {ticket: None} | later
         self._resize(ticket, max(ticket.places, 1))
 
-    def take(self, is_eligible: Callable[[Ticket], bool] | None = None) -> Task | None:
+    def take(self, is_eligible: Callable[[Ticket], bool] | None = None) -> QueuedJob | None:
         """The next job. The lines take turns. Newcomers go in order, and of the rest the one with the fewest rows."""
         for line in self._lines:
             candidates = filter(is_eligible, islice(line, _LARGE_REQUESTS))

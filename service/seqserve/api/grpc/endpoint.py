@@ -18,8 +18,8 @@ from seqserve.api.grpc import messages
 from seqserve.api.grpc.turns import Turn, Turns
 from seqserve.contracts.settings import Settings
 from seqserve.errors import DeadlineExceeded, InvalidRequest, TooLarge
+from seqserve.facade import Inference
 from seqserve.inference import call
-from seqserve.inference.facade import Inference
 from seqserve.telemetry import system
 
 STATUSES = {

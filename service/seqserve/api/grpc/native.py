@@ -18,7 +18,7 @@ from seqserve.contracts.settings import Settings
 from seqserve.contracts.speech import TranscribeRequest
 from seqserve.contracts.validation import validate
 from seqserve.errors import InvalidRequest
-from seqserve.inference.facade import Streamable
+from seqserve.facade import Streamable
 from seqserve.v1 import inference_pb2 as pb
 
 NAME = "seqserve.v1.Inference"

@@ -8,7 +8,7 @@ from seqserve.api.allowance import Allowance
 from seqserve.api.grpc import native, open_inference, standard
 from seqserve.api.grpc.endpoint import Guards, service
 from seqserve.errors import Unavailable
-from seqserve.inference.facade import Inference
+from seqserve.facade import Inference
 
 _SERVICES = {module.NAME: module.METHODS for module in (native, open_inference)}
 

@@ -9,19 +9,19 @@ from starlette.types import Receive, Scope, Send
 
 from seqserve.api.allowance import Allowance
 from seqserve.api.http import files, glossaries, native, openapi, speech
-from seqserve.api.http.connection import Request
 from seqserve.api.http.endpoint import Endpoint, HttpExchange, Response, Route
+from seqserve.api.http.transport.connection import Request
 from seqserve.contracts.validation import quote
 from seqserve.errors import NotFound
-from seqserve.inference.facade import Inference
+from seqserve.facade import Inference
 
 OWN_ROUTES = [*native.ROUTES, *files.ROUTES, *glossaries.ROUTES, *speech.ROUTES]  # those of the OpenAPI document
-PROTOCOLS = [  # other people's, each a module beside this one
-    "open_inference",
-    "libretranslate",
-    "deepl",
-    "openai",
-    "huggingface",
+PROTOCOLS = [  # other people's, each a module of this package
+    "compat.open_inference",
+    "compat.libretranslate",
+    "compat.deepl",
+    "compat.openai",
+    "compat.huggingface",
 ]
 ROUTES: list[Route] = OWN_ROUTES + [
     route for name in PROTOCOLS for route in import_module(f"{__package__}.{name}").ROUTES

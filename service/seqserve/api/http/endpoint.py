@@ -14,14 +14,14 @@ from seqserve.api import callers, keys, work
 from seqserve.api.allowance import Allowance
 from seqserve.api.callers import SMALL
 from seqserve.api.exchange import Exchange
-from seqserve.api.http import body, forms
-from seqserve.api.http.connection import CLIENT_LEFT, Request
-from seqserve.api.http.connection import Headers as Headers
+from seqserve.api.http.transport import body, forms
+from seqserve.api.http.transport.connection import CLIENT_LEFT, Request
+from seqserve.api.http.transport.connection import Headers as Headers
 from seqserve.contracts.settings import Settings
 from seqserve.contracts.validation import validate
 from seqserve.errors import InvalidRequest, SeqserveError, Unavailable
+from seqserve.facade import Inference
 from seqserve.inference import call
-from seqserve.inference.facade import Inference
 
 STATUSES = {
     "invalid_request": 400,

@@ -6,12 +6,13 @@ from typing import Literal
 from pydantic import BaseModel
 
 from seqserve.api import work
-from seqserve.api.http import forms, pages, tensor_json
+from seqserve.api.http import pages, tensor_json
 from seqserve.api.http.endpoint import Events, HttpExchange, Response, Route, event, to_json
+from seqserve.api.http.transport import forms
 from seqserve.contracts import schema
 from seqserve.contracts.validation import validate
 from seqserve.errors import InvalidRequest, Unavailable
-from seqserve.inference.facade import Streamable
+from seqserve.facade import Streamable
 
 
 class Health(BaseModel):

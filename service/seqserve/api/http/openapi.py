@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import BaseModel, Field
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
-from seqserve.api.http import forms
 from seqserve.api.http.endpoint import STATUSES, HttpExchange, Response, Route, to_json
+from seqserve.api.http.transport import forms
 from seqserve.api.open_inference import SERVER
 
 _DESCRIPTION = (

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from seqserve.api import work
 from seqserve.api.http import native
-from seqserve.api.http.documents import Upload, download, findings
+from seqserve.api.http.compat.documents import Upload, download, findings
 from seqserve.api.http.endpoint import Dialect, HttpExchange, Response, Route, Stream, to_json
 from seqserve.contracts.schema import Texts, TranslateRequest, Translation
 from seqserve.contracts.validation import validate

@@ -14,7 +14,7 @@ from seqserve.inference.call import Call, Size
 from seqserve.inference.decoding import Decoding
 from seqserve.inference.model import GeneratingModel
 from seqserve.inference.run import Run
-from seqserve.inference.speech import Pass, Transcriber, Transcript
+from seqserve.tasks.transcribe.whisper import Pass, Transcriber, Transcript
 from seqserve.text import languages
 
 _SIZE = Size(16)  # in a queue's places

@@ -11,8 +11,8 @@ from seqserve.inference import sizes, slices
 from seqserve.inference.call import Call
 from seqserve.inference.glossaries import Glossaries, Termbase
 from seqserve.inference.model import GeneratingListing
-from seqserve.inference.translating.routing import Router
-from seqserve.inference.translating.translator import Text, Translator
+from seqserve.inference.routing import Router
+from seqserve.tasks.translate.translator import Text, Translator
 from seqserve.text import detection, languages
 from seqserve.text.languages import parse
 from seqserve.text.units import Unit

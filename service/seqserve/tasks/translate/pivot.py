@@ -6,8 +6,8 @@ from seqserve.contracts.messages import Generated, GenerateJob
 from seqserve.contracts.schema import TranslateRequest
 from seqserve.inference.decoding import Decoding
 from seqserve.inference.model import GeneratingModel
+from seqserve.inference.routing import Direction
 from seqserve.inference.run import Run
-from seqserve.inference.translating.routing import Direction
 from seqserve.text.checking import locales
 from seqserve.text.checking.faults import Fault
 from seqserve.text.languages import Pair

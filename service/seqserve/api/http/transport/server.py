@@ -11,8 +11,8 @@ from functools import partial
 import uvicorn
 from starlette.types import ASGIApp
 
-from seqserve.api.http.accepting import Acceptor
-from seqserve.api.http.guard import KEEP_ALIVE, Guard, guarded
+from seqserve.api.http.transport.accepting import Acceptor
+from seqserve.api.http.transport.guard import KEEP_ALIVE, Guard, guarded
 
 
 class _Server(uvicorn.Server):

@@ -1,5 +1,5 @@
 """DeepL's API: texts, documents and glossaries."""
 
-from seqserve.api.http.deepl import documents, glossaries, text
+from seqserve.api.http.compat.deepl import documents, glossaries, text
 
 ROUTES = [*text.ROUTES, *documents.ROUTES, *glossaries.ROUTES]

@@ -5,8 +5,8 @@ from http import HTTPStatus
 
 from starlette.types import Receive, Scope, Send
 
-from seqserve.api.http.guard import CLIENT_LEFT as CLIENT_LEFT
-from seqserve.api.http.guard import Guard
+from seqserve.api.http.transport.guard import CLIENT_LEFT as CLIENT_LEFT
+from seqserve.api.http.transport.guard import Guard
 
 Headers = tuple[tuple[bytes, bytes], ...]
 

@@ -11,9 +11,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from seqserve.api import work
-from seqserve.api.http import body
+from seqserve.api.http.compat.foreign import supported
 from seqserve.api.http.endpoint import Dialect, Events, HttpExchange, Response, Route, event, to_json
-from seqserve.api.http.foreign import supported
+from seqserve.api.http.transport import body
 from seqserve.contracts.options import DecodingOptions
 from seqserve.contracts.schema import Delta, GenerateReply, GenerateRequest, Output, Texts, TranslateRequest
 from seqserve.contracts.speech import TranscribeRequest

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from seqserve.api import work
-from seqserve.api.http.deepl.options import DIALECT, Code, base, find
+from seqserve.api.http.compat.deepl.options import DIALECT, Code, base, find
 from seqserve.api.http.endpoint import HttpExchange, Response, Route, to_json
 from seqserve.contracts.glossaries import Dictionary, DictionaryInfo, Glossary, GlossaryInfo
 from seqserve.contracts.validation import quote, validate

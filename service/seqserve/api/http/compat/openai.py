@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from seqserve.api import work
+from seqserve.api.http.compat.foreign import supported
 from seqserve.api.http.endpoint import STATUSES, Dialect, Events, HttpExchange, Response, Route, event, to_json
-from seqserve.api.http.foreign import supported
 from seqserve.audio import subtitles
 from seqserve.contracts.schema import Alternative, Delta, GenerateReply, GenerateRequest, ModelInfo
 from seqserve.contracts.speech import TranscribeReply, TranscribeRequest

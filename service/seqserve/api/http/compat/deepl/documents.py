@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 
 from pydantic import BaseModel, Field
 
-from seqserve.api.http.deepl.options import DIALECT, Options, stated
-from seqserve.api.http.documents import Upload, download, findings
+from seqserve.api.http.compat.deepl.options import DIALECT, Options, stated
+from seqserve.api.http.compat.documents import Upload, download, findings
 from seqserve.api.http.endpoint import HttpExchange, Response, Route, Stream, to_json
 from seqserve.contracts.validation import validate
 from seqserve.errors import InvalidRequest, Unavailable

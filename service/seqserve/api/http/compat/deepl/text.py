@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from seqserve.api.http.deepl.options import DIALECT, Items, Options, base, stated
+from seqserve.api.http.compat.deepl.options import DIALECT, Items, Options, base, stated
 from seqserve.api.http.endpoint import HttpExchange, Response, Route, Stream, to_json
 from seqserve.contracts.schema import Texts, TranslateRequest
 from seqserve.contracts.validation import validate

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 
 from seqserve.contracts.lookup import listed
 from seqserve.inference.model import GeneratingListing
-from seqserve.inference.translating.routing import rank
+from seqserve.inference.routing import rank
 from seqserve.telemetry import logs
 from seqserve.text import languages
 
 _ADVICE = "To choose, set a higher `priority` in one's model.yaml, or `model` in the request."
 
 
-class Ties:
+class RouteConflicts:
     def __init__(self) -> None:
         self._seen: list[list[GeneratingListing]] = []
         self._logged: set[tuple[str, ...]] = set()

@@ -27,12 +27,16 @@ from seqserve.contracts.schema import (
 from seqserve.contracts.settings import Settings
 from seqserve.contracts.speech import TranscribeReply, TranscribeRequest
 from seqserve.errors import SeqserveError, Unavailable
-from seqserve.inference import files, generation, prediction, transcription, translation
 from seqserve.inference.call import Call, Calls, code, internal
 from seqserve.inference.catalog import Catalog
-from seqserve.inference.documents import Documents
 from seqserve.inference.glossaries import Glossaries
 from seqserve.inference.model import GeneratingListing, Listing
+from seqserve.jobs.documents import Documents
+from seqserve.tasks import predict as prediction
+from seqserve.tasks.generate import task as generation
+from seqserve.tasks.transcribe import task as transcription
+from seqserve.tasks.translate import file as files
+from seqserve.tasks.translate import task as translation
 
 Request = TypeVar("Request", bound=ModelRequest)
 Result = TypeVar("Result", bound=Reply)

@@ -8,12 +8,12 @@ from itertools import chain, islice
 from seqserve.contracts.messages import Generated, GenerateJob, Hypothesis, Scored, ScoreJob, Tokens
 from seqserve.contracts.schema import Delta, GenerateReply, GenerateRequest, Output, Score, ScoreReply, ScoreRequest
 from seqserve.errors import InvalidRequest
-from seqserve.inference import inputs
 from seqserve.inference.call import Call
 from seqserve.inference.decoding import Decoding
 from seqserve.inference.model import GeneratingModel
-from seqserve.inference.outputs import Writer
 from seqserve.inference.run import Run
+from seqserve.tasks.generate import inputs
+from seqserve.tasks.generate.outputs import Writer
 
 
 async def start(request: GenerateRequest, call: Call) -> AsyncIterator[Delta | GenerateReply]:

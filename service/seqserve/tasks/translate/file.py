@@ -14,8 +14,9 @@ from seqserve.contracts.schema import Delta, TranslateOptions, TranslateReply, T
 from seqserve.errors import InvalidRequest, TooLarge
 from seqserve.formats import FORMATS, Format, Options
 from seqserve.formats.files import File, identify
-from seqserve.inference import slices, translation
+from seqserve.inference import slices
 from seqserve.inference.call import Call, Size
+from seqserve.tasks.translate import task as translation
 
 _QUICK = 0.1  # seconds of reading after which a file waits for its turn
 _THREADED = Size(100)  # even a small file may unpack into a large one

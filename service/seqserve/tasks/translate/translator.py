@@ -12,8 +12,8 @@ from seqserve.contracts.messages import Generated
 from seqserve.contracts.schema import Delta, Flag, TranslateRequest, Translation
 from seqserve.inference import slices
 from seqserve.inference.call import Call
-from seqserve.inference.translating.legs import Leg
-from seqserve.inference.translating.routing import Direction
+from seqserve.inference.routing import Direction
+from seqserve.tasks.translate.pivot import Leg
 from seqserve.text.checking import faults, locales
 from seqserve.text.checking.checks import Checker
 from seqserve.text.checking.faults import Fault

@@ -15,7 +15,7 @@ from pydantic_core import from_json
 
 from seqserve.api import work
 from seqserve.api.callers import ORDERS, SMALL
-from seqserve.api.http.connection import Request
+from seqserve.api.http.transport.connection import Request
 from seqserve.api.values import Tally
 from seqserve.contracts.settings import MAX_VALUES
 from seqserve.contracts.validation import quote

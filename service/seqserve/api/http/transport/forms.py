@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from python_multipart.multipart import parse_options_header
 
 from seqserve.api import work
-from seqserve.api.http import body
+from seqserve.api.http.transport import body
 from seqserve.contracts.settings import Settings
 from seqserve.contracts.validation import quote
 from seqserve.errors import InvalidRequest, TooLarge

@@ -1,0 +1,1 @@
+"""HTTP itself: connections, bodies and forms."""

@@ -1,1 +1,0 @@
-"""The parts of `translate`: choosing models, and driving texts through them."""

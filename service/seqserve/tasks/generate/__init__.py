@@ -1,0 +1,1 @@
+"""`generate` and `score`: the raw model."""

@@ -1,0 +1,1 @@
+"""`translate` and `translate_file`."""

@@ -5,7 +5,9 @@ import threading
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
+from seqserve.contracts.context import RequestContext
 from seqserve.contracts.messages import Failed, Generated, GenerateJob, ScoreJob, Search
 from seqserve.engine import probes
 from seqserve.engine.dynamic.aside import Aside
@@ -17,6 +19,7 @@ from seqserve.store.manifest import Manifest
 from tests.support.checkpoints import exported
 from tests.support.engine import answers, decoder, engine, new_decoder, reports
 
+BATCH = RequestContext(priority="batch")
 SEARCHES = [
     Search(40),
     Search(70, min_new_tokens=60, repetition_penalty=1.3),
@@ -161,7 +164,7 @@ def test_a_narrow_job_overtakes_wide_ones_that_wait_for_memory_and_steps_more_of
 def test_a_long_source_of_a_document_is_encoded_after_a_lone_sentence_but_is_not_starved():
     def order(lone_steps):
         running, long = engine(exported("t5")), steady(1, 2, length=500)
-        long.bulk = True
+        long.context = BATCH
         running.add(steady(0, lone_steps))
         running.step()
         return [answer.id for report in reports(running, [long]) for answer in report.answers]
@@ -169,10 +172,9 @@ def test_a_long_source_of_a_document_is_encoded_after_a_lone_sentence_but_is_not
     assert (order(40), order(400)) == ([0, 1], [1, 0])
 
 
-def test_a_favoured_job_starts_before_a_crowd_and_ends_first():
-    favoured = steady(40, 30)
-    favoured.favoured = True
-    found = list(reports(engine(exported("t5")), [*(steady(number, 10) for number in range(40)), favoured]))
+def test_an_interactive_job_starts_before_earlier_batch_jobs_and_ends_first():
+    earlier = [replace(steady(number, 10), context=BATCH) for number in range(40)]
+    found = list(reports(engine(exported("t5")), [*earlier, steady(40, 30)]))
     assert found[0].started == [40]
     assert next(answer.id for report in found for answer in report.answers) == 40
 
@@ -182,7 +184,7 @@ def with_aside(model):
 
 
 def long_bulk(count):
-    return [GenerateJob(n, source(600 + n, n), SEARCHES[n % 3], scores=True, bulk=True) for n in range(count)]
+    return [GenerateJob(n, source(600 + n, n), SEARCHES[n % 3], scores=True, context=BATCH) for n in range(count)]
 
 
 @pytest.mark.parametrize("form", [0, -1, "native"])

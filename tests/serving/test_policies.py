@@ -1,7 +1,6 @@
 """The decisions that need no process: what to load, who goes next, and how much of the machine is ours."""
 
 import sys
-from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,12 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seqserve.contracts.backend import LeaseRequest
 from seqserve.contracts.frames import Frames, frame
-from seqserve.contracts.messages import GenerateJob, ScoreJob, Search, Work
+from seqserve.contracts.messages import Work
 from seqserve.contracts.settings import Settings
-from seqserve.errors import Overloaded
-from seqserve.scheduler.queue import Queue
 from seqserve.store.config import ModelConfig
 from seqserve.store.registry import File, StoredModel, StoredVersion, scan
 from seqserve.supervisor import resources
@@ -69,54 +65,6 @@ def test_a_version_changes_with_its_files_and_settings_but_not_with_comments_or_
     assert after_writing(version / ".DS_Store", "a") == first
     second = after_writing(version.parent / "model.yaml", "workers: 2")
     assert len({first, second, after_writing(version / "model.onnx", "ab")}) == 3
-
-
-def queue_of(limit, *sizes):
-    queue = Queue(limit, lambda: None, lambda job_ids: None)
-    for request, size in enumerate(sizes):
-        queue.put(
-            queue.enter(LeaseRequest("model"), None, None), [ScoreJob(index, [request], []) for index in range(size)]
-        )
-    return queue
-
-
-def test_requests_take_turns():
-    queue = queue_of(1024, 4, 2, 1)
-    order = [task.job.source[0] for task in iter(queue.take, None)]
-    assert sorted(order) == [0, 0, 0, 0, 1, 1, 2]
-    assert set(order[:5]) == {0, 1, 2}
-    assert queue.depth == 0
-
-
-def test_a_steady_flow_of_short_requests_does_not_starve_a_document():
-    queue = queue_of(1024, 100, *[1] * 100)
-    assert [queue.take().job.source[0] for _ in range(100)].count(0) >= 50
-
-
-def test_requests_share_rows_and_not_turns():
-    queue = queue_of(1024)
-    for beams in (16, 1):
-        jobs = [GenerateJob(100 * beams + index, [beams], Search(num_beams=beams)) for index in range(99)]
-        queue.put(queue.enter(LeaseRequest("model"), None, None), jobs)
-    rows = Counter()
-    while rows.total() < 64:
-        job = queue.take().job
-        rows[job.source[0]] += job.rows
-    assert rows == {16: 32, 1: 32}
-
-
-def test_a_lone_request_goes_before_earlier_ones_that_are_marked_as_bulk():
-    queue = queue_of(1024)
-    for number in range(41):
-        job = GenerateJob(number, [1], Search(), bulk=number < 40)
-        queue.put(queue.enter(LeaseRequest("model"), None, None), [job])
-    assert [queue.take().job.id for _ in range(3)] == [40, 0, 1]
-
-
-def test_a_document_takes_only_a_window_of_the_queue():
-    assert queue_of(1024, 5000).depth == 32
-    with pytest.raises(Overloaded):
-        queue_of(1024, *[100] * 33)
 
 
 @given(st.lists(st.lists(st.integers(0, 2**40))), st.integers(1, 50))

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from seqserve.contracts.context import DEFAULT_CONTEXT, RequestContext
 from seqserve.contracts.messages import Answer, Job, Loaded, Tokens
 from seqserve.contracts.schema import LoadState
 from seqserve.errors import SeqserveError, Unavailable
@@ -54,10 +55,9 @@ class LeaseRequest(Struct, array_like=True):
     version: str | None = None  # by default as `traffic` says
     segments: int = 1  # roughly, for its places in the queue
     divisible: bool = True  # it can be fed to the queue a window at a time
-    has_deadline: bool = False  # if not, it fails after `--stall-timeout` without progress
     is_admitted: bool = False  # it has had another lease, and a full queue does not turn it away
     is_seeded: bool = False  # its samples can be repeated
-    caller: int = 0  # the same for all of one caller's requests
+    context: RequestContext = DEFAULT_CONTEXT  # with no deadline, it fails after `--stall-timeout` without progress
 
 
 class Receiver(Protocol):

@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from seqserve.contracts.context import DEFAULT_CONTEXT
 from seqserve.contracts.messages import FRAME_LENGTH, Job
 
 Message = TypeVar("Message")
@@ -20,8 +21,9 @@ def frame(message: msgspec.Struct) -> bytearray:
 
 
 def fingerprint(job: Job) -> bytes:
-    """The same for jobs that differ in nothing but their ids."""
-    return hashlib.blake2b(_encoder.encode(msgspec.structs.replace(job, id=0)), digest_size=20).digest()
+    """The same for jobs that differ in nothing but their ids and contexts."""
+    plain = msgspec.structs.replace(job, id=0, context=DEFAULT_CONTEXT)
+    return hashlib.blake2b(_encoder.encode(plain), digest_size=20).digest()
 
 
 class Frames(Generic[Message]):

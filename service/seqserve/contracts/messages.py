@@ -5,6 +5,8 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
+from seqserve.contracts.context import DEFAULT_CONTEXT, RequestContext
+
 FRAME_LENGTH = struct.Struct("<I")
 
 
@@ -115,9 +117,8 @@ class GenerateJob(Struct, tag=True, array_like=True):
     scores: bool = False
     stream: bool = False
     banned: list[list[int]] = []  # sequences that are never completed, besides the manifest's
-    bulk: bool = False  # one of many, which an engine may batch apart from the rest
     timestamps: bool = False  # speech: what follows the prefix obeys the rules of timestamps
-    favoured: bool = False  # it is beside another caller's crowd, and an engine may batch it apart and first
+    context: RequestContext = DEFAULT_CONTEXT
 
     @property
     def rows(self) -> int:
@@ -130,6 +131,7 @@ class ScoreJob(Struct, tag=True, array_like=True):
     target: list[int]  # every token to score, without the start token
     start: int | None = None
     others: list[list[int]] = []  # more targets, each in a row of its own; the source is encoded once
+    context: RequestContext = DEFAULT_CONTEXT
 
     @property
     def targets(self) -> list[list[int]]:
@@ -143,6 +145,7 @@ class ScoreJob(Struct, tag=True, array_like=True):
 class PredictJob(Struct, tag=True, array_like=True):
     id: int
     inputs: dict[str, Tensor]
+    context: RequestContext = DEFAULT_CONTEXT
 
     @property
     def rows(self) -> int:

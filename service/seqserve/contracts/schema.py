@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf, WithJsonSchema
 
+from seqserve.contracts.context import Priority
 from seqserve.contracts.messages import Tensor
 from seqserve.contracts.options import DecodingOptions
 
@@ -32,6 +33,9 @@ class ModelRequest(BaseModel):
     model: str | None = Field(None, description="May be left out where only one model fits.")
     version: str | None = Field(None, description="By default the highest that works, or one chosen by `traffic`.")
     timeout: float | None = Field(None, gt=0, description="Seconds, queueing included.")
+    priority: Priority | None = Field(
+        None, description="`interactive` work goes before `batch` work. By default it follows the request's size."
+    )
 
 
 class DecodingRequest(DecodingOptions, ModelRequest):

@@ -7,6 +7,7 @@ from types import TracebackType
 from typing import NamedTuple, Self, TypeVar, TypeVarTuple
 
 from seqserve.contracts.backend import Backend, LeaseRequest
+from seqserve.contracts.context import RequestContext
 from seqserve.contracts.schema import ModelRequest, Usage
 from seqserve.contracts.settings import Settings
 from seqserve.errors import DeadlineExceeded, Internal, InvalidRequest, SeqserveError
@@ -21,6 +22,7 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 _INLINE_SEGMENTS = 8  # up to here, preparing a request costs less than handing it to a thread and back
+_MAX_INTERACTIVE_SEGMENTS = 24
 _LONGEST_TIMER = 1e6  # seconds; the loop's timers overflow
 
 caller = ContextVar("caller", default=0)  # set by a protocol; queues and threads are shared among callers
@@ -81,18 +83,20 @@ class Call:
         listed = self.catalog.snapshot.models.get(model.name)
         is_cold = not listed or not any(each.state == "ready" for each in listed.versions.values())
         self.observer.routed(model.name, model.version, is_cold)
+        priority = request.priority or ("batch" if self.size.segments > _MAX_INTERACTIVE_SEGMENTS else "interactive")
+        context = RequestContext(client=str(caller.get()), priority=priority, deadline=request.timeout)
         asked = LeaseRequest(
             model.name,
             self._versions.get(model.name, request.version),
             *self.size,
-            has_deadline=request.timeout is not None,
             is_admitted=not is_first,
             is_seeded=getattr(request, "seed", None) is not None,
-            caller=caller.get(),
+            context=context,
         )
         run = Run(
             self._signal, self.observer, self.usage, getattr(request, "stream", False), "translate" in self._method
         )
+        run.context = context
         if self._error:
             raise self._error
         self._leasing = task = asyncio.current_task()

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from seqserve import errors
 from seqserve.contracts.backend import Lease, VersionSnapshot
+from seqserve.contracts.context import RequestContext
 from seqserve.contracts.frames import fingerprint
 from seqserve.contracts.messages import Answer, Failed, Generated, Job, PredictJob, Scored, Tokens
 from seqserve.contracts.schema import Usage
@@ -48,6 +49,7 @@ class Run:
     """`Call.lease` makes it. It is the lease's `Receiver`."""
 
     version: VersionSnapshot
+    context: RequestContext  # of the jobs that are submitted from now on
 
     def __init__(self, signal: Signal, observer: CallObserver, usage: Usage, streams: bool, merges: bool) -> None:
         """With `merges`, equal jobs reach the workers once."""
@@ -67,7 +69,7 @@ class Run:
     def submit(self, jobs: Sequence[Job]) -> None:
         """Queue jobs, and give each its id. Unless the request streams, the longest go first, to end together."""
         for job in jobs:
-            job.id = next(_job_ids)
+            job.id, job.context = next(_job_ids), self.context
             self._unanswered[job.id] = 0 if isinstance(job, PredictJob) else len(job.source)
         if self._merges and (self._has_submitted or len(jobs) > 1):
             jobs = [job for job in jobs if not self._repeats_another(job)]

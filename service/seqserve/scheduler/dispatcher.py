@@ -4,8 +4,8 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Iterable
-from functools import partial
 
+from seqserve.admission.shares import Shares
 from seqserve.contracts.messages import Answer, Failed, Generated, Job, Report, Scored, Tokens, Work
 from seqserve.contracts.settings import Settings
 from seqserve.scheduler.activity import Activity
@@ -13,9 +13,8 @@ from seqserve.scheduler.process import Worker
 from seqserve.scheduler.queue import Queue, QueuedJob, Ticket, source_length
 from seqserve.telemetry.metrics import VersionMetrics
 
-# A full worker takes extra rows of requests that hold few, so that none waits for a document's jobs to end.
-_EXTRA_ROWS = 0.5  # of its capacity; as many again for callers beside another's crowd
-_FEW_ROWS = 0.125  # the same, for one request
+# Full workers still take interactive jobs, up to this share of their capacity, so that none waits for long jobs to end.
+_INTERACTIVE_SHARE = 0.5
 _QUEUE_PER_ROW = 2  # unless its limit is stated, the queue holds this many segments for each row of the workers
 _SLOW_STEP = 1.0  # seconds after which a worker gets no more jobs until it reports
 _RUN_ALONE, _GIVE_UP = 2, 3  # strikes; a death is one and a hang two
@@ -31,6 +30,7 @@ class Dispatcher:
         self._activity = activity
         self._hang_timeout = settings.hang_timeout
         self._suspects: deque[QueuedJob] = deque()
+        self._interactive_rows = Shares()  # in the workers
         self._is_woken = False
 
     def add(self, worker: Worker) -> None:
@@ -49,20 +49,22 @@ class Dispatcher:
         """Run a dead worker's jobs again. One that keeps killing workers is isolated, and then fails."""
         self.workers.remove(worker)
         self._activity.note(worker, False)
-        tasks, worker.tasks = list(worker.tasks.values()), {}
+        held = [self._release(worker, job_id) for job_id in list(worker.jobs)]
         was_alone = not worker.shared
-        for task in reversed(tasks):  # of suspects the oldest runs last, as the likeliest to have caused a hang
-            if task.job.id not in task.ticket.running:
+        for queued in reversed(held):  # of suspects the oldest runs last, as the likeliest to have caused a hang
+            if queued.job.id not in queued.ticket.running:
                 continue
-            task.streamed = 0
-            task.strikes += 1 if not worker.hung else _GIVE_UP if was_alone else _RUN_ALONE
-            if task.strikes >= _GIVE_UP and was_alone:
+            queued.streamed = 0
+            queued.strikes += 1 if not worker.hung else _GIVE_UP if was_alone else _RUN_ALONE
+            if queued.strikes >= _GIVE_UP and was_alone:
                 fault = f"ran for over {self._hang_timeout:g} s on" if worker.hung else "crashed repeatedly on"
-                self._deliver(task, Failed(task.job.id, "internal", f"The model {fault} this input; do not resend it."))
-            elif task.strikes >= _RUN_ALONE:
-                self._suspects.append(task)
+                self._deliver(
+                    queued, Failed(queued.job.id, "internal", f"The model {fault} this input; do not resend it.")
+                )
+            elif queued.strikes >= _RUN_ALONE:
+                self._suspects.append(queued)
             else:
-                self.queue.put_back(task)
+                self.queue.put_back(queued)
         self._wake()
 
     def overdue(self) -> list[Worker]:
@@ -83,54 +85,58 @@ class Dispatcher:
             self._metrics.step_duration.observe(report.seconds)
         for job_id in report.started:
             worker.backlog -= worker.unstarted.pop(job_id, 0)
-            if task := worker.tasks.get(job_id):
-                task.ticket.start(report.seconds)
+            if queued := worker.jobs.get(job_id):
+                queued.ticket.start(report.seconds)
         for tokens in report.streamed:
-            if task := worker.tasks.get(tokens.id):
-                self._stream(task, tokens.tokens)
+            if queued := worker.jobs.get(tokens.id):
+                self._stream(queued, tokens.tokens)
         for answer in report.answers:
-            if answer.id in worker.tasks:
-                task = _release(worker, answer.id)
+            if answer.id in worker.jobs:
+                queued = self._release(worker, answer.id)
                 self.answered += 1
-                task.ticket.start(report.seconds)
-                self._deliver(task, answer)
+                queued.ticket.start(report.seconds)
+                self._deliver(queued, answer)
         report.answers = []  # the report is kept for its figures, and an answer may be large
-        worker.shared = len(worker.tasks) > 1
-        worker.abandoned = not worker.tasks and bool(report.active_rows)
-        worker.busy_since = time.monotonic() if worker.tasks or report.active_rows else None
+        worker.shared = len(worker.jobs) > 1
+        worker.abandoned = not worker.jobs and bool(report.active_rows)
+        worker.busy_since = time.monotonic() if worker.jobs or report.active_rows else None
         self._activity.note(worker, worker.busy_since is not None)
-        if self.queue.depth or self._suspects or worker.leaving or worker.reserved:
+        if self.queue.turns or self._suspects or worker.leaving or worker.reserved:
             self._dispatch()
         elif worker.busy_since is None:
             self._activity.announce()
 
-    def _stream(self, task: QueuedJob, tokens: list[int]) -> None:
+    def _stream(self, queued: QueuedJob, tokens: list[int]) -> None:
         """After a restart a job repeats itself, and the client is given only what is new."""
-        repeated = task.sent[task.streamed : task.streamed + len(tokens)]
-        task.streamed += len(tokens)
+        repeated = queued.sent[queued.streamed : queued.streamed + len(tokens)]
+        queued.streamed += len(tokens)
         if tokens[: len(repeated)] != repeated:
-            self.queue.cancel(task.ticket, [task.job.id])
-            task.ticket.receiver.receive(_diverged(task))
+            self.queue.cancel(queued.ticket, [queued.job.id])
+            queued.ticket.receiver.receive(_diverged(queued))
         elif new := tokens[len(repeated) :]:
-            task.sent += new
-            task.ticket.receiver.receive(Tokens(task.job.id, new))
+            queued.sent += new
+            queued.ticket.receiver.receive(Tokens(queued.job.id, new))
 
-    def _deliver(self, task: QueuedJob, answer: Answer) -> None:
-        task.ticket.release(answer.id)
-        if task.sent and isinstance(answer, Generated) and answer.hypotheses[0].tokens[: len(task.sent)] != task.sent:
-            answer = _diverged(task)
+    def _deliver(self, queued: QueuedJob, answer: Answer) -> None:
+        queued.ticket.running.pop(answer.id, None)
+        if (
+            queued.sent
+            and isinstance(answer, Generated)
+            and answer.hypotheses[0].tokens[: len(queued.sent)] != queued.sent
+        ):
+            answer = _diverged(queued)
         elif isinstance(answer, Generated | Scored):
             written = sum(len(each.tokens) for each in answer.hypotheses) if isinstance(answer, Generated) else 0
-            self._metrics.tokens(source_length(task.job), written)
-        task.ticket.progressed = time.monotonic()
-        task.ticket.receiver.receive(answer)
+            self._metrics.tokens(source_length(queued.job), written)
+        queued.ticket.progressed = time.monotonic()
+        queued.ticket.receiver.receive(answer)
 
     def _withdraw(self, job_ids: Iterable[int]) -> None:
         for worker in self.workers:
-            if held := [job_id for job_id in job_ids if job_id in worker.tasks]:
+            if held := [job_id for job_id in job_ids if job_id in worker.jobs]:
                 for job_id in held:
-                    _release(worker, job_id)
-                worker.abandoned = not worker.tasks
+                    self._release(worker, job_id)
+                worker.abandoned = not worker.jobs
                 self._activity.send(worker, Work(cancelled=held))
         self._wake()
 
@@ -145,7 +151,7 @@ class Dispatcher:
         now = time.monotonic()
         available = []
         for worker in self.workers:
-            if not worker.tasks:
+            if not worker.jobs:
                 worker.reserved = False
                 if worker.leaving:
                     worker.kill()
@@ -155,15 +161,12 @@ class Dispatcher:
         given: dict[Worker, list[Job]] = {}
         if self._suspects and available:
             self._isolate(available, given)
-        while available:
-            worker = min(available, key=_load)
-            is_full, _ = _load(worker)
-            if task := self.queue.take(partial(_fits_beside, worker) if is_full else None):
-                _assign(worker, task, given, is_extra=is_full)
-            elif is_full and self.queue.depth:
-                available.remove(worker)
-            else:
+        turns = self.queue.turns
+        while available and turns:
+            worker = min(available, key=_load) if available[1:] else available[0]
+            if not (ticket := self._next_beyond_capacity() if _is_full(worker) else turns.peek()):
                 break
+            self._assign(worker, self.queue.take(ticket), given)
         for worker in given:
             worker.busy_since = worker.busy_since or now
             self._activity.note(worker, True)
@@ -173,52 +176,52 @@ class Dispatcher:
 
     def _isolate(self, available: list[Worker], given: dict[Worker, list[Job]]) -> None:
         """Let one worker at a time run empty, and give it the next suspect alone."""
-        self._suspects = deque(task for task in self._suspects if task.job.id in task.ticket.running)
+        self._suspects = deque(queued for queued in self._suspects if queued.job.id in queued.ticket.running)
         if self._suspects and not any(worker.reserved for worker in self.workers):
             worker = min(available, key=_load)
             available.remove(worker)
             if worker.busy_since is None:
                 worker.reserved = True
-                _assign(worker, self._suspects.popleft(), given)
+                self._assign(worker, self._suspects.popleft(), given)
+
+    def _next_beyond_capacity(self) -> Ticket | None:
+        limit = max(int(_INTERACTIVE_SHARE * sum(worker.last.capacity for worker in self.workers)), 2)
+        for ticket in self.queue.turns.heads():
+            if self._interactive_rows.has_room(ticket.context, ticket.waiting[0].job.rows, limit):
+                return ticket
+        return None
+
+    def _assign(self, worker: Worker, queued: QueuedJob, given: dict[Worker, list[Job]]) -> None:
+        job = queued.job
+        worker.shared = bool(worker.jobs)
+        worker.jobs[job.id] = queued
+        self._count(worker, job, job.rows)
+        if length := source_length(job):
+            worker.unstarted[job.id] = length
+            worker.backlog += length
+        given.setdefault(worker, []).append(job)
+
+    def _release(self, worker: Worker, job_id: int) -> QueuedJob:
+        queued = worker.jobs.pop(job_id)
+        self._count(worker, queued.job, -queued.job.rows)
+        worker.backlog -= worker.unstarted.pop(job_id, 0)
+        return queued
+
+    def _count(self, worker: Worker, job: Job, rows: int) -> None:
+        worker.rows += rows
+        if job.context.priority != "batch":
+            self._interactive_rows.add(job.context, rows)
+
+
+def _is_full(worker: Worker) -> bool:
+    return worker.rows >= (worker.last.capacity or 1) or worker.backlog >= worker.last.backlog
 
 
 def _load(worker: Worker) -> tuple[bool, float]:
-    """Whether it is full, and the share of its rows that is taken."""
-    capacity = max(worker.last.capacity, 1)
-    is_full = worker.rows - worker.extra_rows >= capacity or worker.backlog >= worker.last.backlog
-    return is_full, worker.rows / capacity
+    return _is_full(worker), worker.rows / (worker.last.capacity or 1)
 
 
-def _fits_beside(worker: Worker, ticket: Ticket) -> bool:
-    """Whether a full worker takes the request's next job. A wide one leaves as many rows again for narrow ones."""
-    rows, capacity = ticket.waiting[0].job.rows, worker.last.capacity
-    taken = worker.favoured_rows if ticket.is_favoured else worker.extra_rows
-    has_room = taken + 2 * rows <= max(capacity * _EXTRA_ROWS, 2)
-    holds_few = not ticket.rows or ticket.rows + rows <= capacity * _FEW_ROWS
-    return has_room and holds_few and not ticket.is_patient and not ticket.is_in_flood
-
-
-def _assign(worker: Worker, task: QueuedJob, given: dict[Worker, list[Job]], is_extra: bool = False) -> None:
-    task.is_extra, task.is_favoured = is_extra, task.ticket.is_favoured
-    worker.shared = bool(worker.tasks)
-    worker.tasks[task.job.id] = task
-    worker.rows += task.job.rows
-    worker.extra_rows += task.job.rows * is_extra
-    worker.favoured_rows += task.job.rows * task.is_favoured
-    if length := source_length(task.job):
-        worker.unstarted[task.job.id] = length
-        worker.backlog += length
-    given.setdefault(worker, []).append(task.job)
-
-
-def _release(worker: Worker, job_id: int) -> QueuedJob:
-    task = worker.tasks.pop(job_id)
-    worker.rows -= task.job.rows
-    worker.extra_rows -= task.job.rows * task.is_extra
-    worker.favoured_rows -= task.job.rows * task.is_favoured
-    worker.backlog -= worker.unstarted.pop(job_id, 0)
-    return task
-
-
-def _diverged(task: QueuedJob) -> Failed:
-    return Failed(task.job.id, "unavailable", "A worker died and the stream cannot be resumed; send the request again.")
+def _diverged(queued: QueuedJob) -> Failed:
+    return Failed(
+        queued.job.id, "unavailable", "A worker died and the stream cannot be resumed; send the request again."
+    )

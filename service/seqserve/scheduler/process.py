@@ -39,10 +39,8 @@ class Worker(asyncio.Protocol):
 
     def __init__(self, runtime: str, threads: int, *imports: str):
         """`imports` are further modules of `runtimes` to have ready."""
-        self.tasks: dict[int, QueuedJob] = {}  # by job id
-        self.rows = 0  # of those tasks
-        self.extra_rows = 0  # of those that it took when it was full
-        self.favoured_rows = 0  # of those that came beside another caller's crowd
+        self.jobs: dict[int, QueuedJob] = {}  # by job id
+        self.rows = 0  # of those jobs
         self.unstarted: dict[int, int] = {}  # the source lengths of those that it has yet to encode
         self.backlog = 0  # their sum
         self.last = Report(0)

@@ -6,8 +6,9 @@ import random
 
 from seqserve.contracts import lookup
 from seqserve.contracts.backend import Frontend, Lease, LeaseRequest, ModelSnapshot, Receiver, Snapshot
+from seqserve.contracts.context import DEFAULT_CONTEXT, RequestContext
 from seqserve.contracts.settings import Settings
-from seqserve.errors import Overloaded, Unavailable
+from seqserve.errors import Unavailable
 from seqserve.supervisor import plan
 from seqserve.supervisor.entry import Entry
 from seqserve.supervisor.manager import SessionManager
@@ -67,10 +68,9 @@ class Supervisor:
             if session and not session.is_yielding and not (entry.on_demand and number in entry.pending):
                 request.is_admitted |= has_waited
                 return session.queue.enter(request, session.snapshot, receiver)
-            waiting, limit = entry.demand.total(), self._settings.max_queue
-            if not (has_waited or request.is_admitted or entry.waiters.has_room(request.caller, waiting, limit)):
-                raise Overloaded(f"{waiting} requests wait for the model to load; try again in a moment.")
-            await self._wait_for_change(entry, number, request.caller)
+            if not (has_waited or request.is_admitted):
+                entry.waiters.require_room(request.context, self._settings.max_queue)
+            await self._wait_for_change(entry, number, request.context)
             has_waited = True
 
     async def load(self, model: str) -> None:
@@ -95,17 +95,14 @@ class Supervisor:
         memory = self.sessions.memory
         return await asyncio.to_thread(lambda: metrics.render() + gauges.render(versions, memory.budget))
 
-    async def _wait_for_change(self, entry: Entry, number: int, caller: int = 0) -> None:
+    async def _wait_for_change(self, entry: Entry, number: int, context: RequestContext = DEFAULT_CONTEXT) -> None:
         entry.demand[number] += 1
-        entry.waiters.add(caller, requests=1, places=1)
         try:
             if entry.demand[number] == 1 and entry.loading is None and number in entry.pending:
                 self.sessions.review(entry)
-            entry.changed.clear()
-            await entry.changed.wait()
+            await entry.waiters.wait(context)
         finally:
             entry.demand[number] -= 1
-            entry.waiters.add(caller, requests=-1, places=-1)
 
     def _note(self, *names: str) -> None:
         self._outdated.update(names)

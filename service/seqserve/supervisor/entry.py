@@ -1,6 +1,5 @@
 """A model of the store, and what has become of its versions."""
 
-import asyncio
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 from seqserve.contracts.backend import ModelSnapshot, VersionSnapshot
 from seqserve.contracts.messages import Loaded
 from seqserve.contracts.schema import LoadState
-from seqserve.scheduler.shares import Shares
+from seqserve.scheduler.waiters import Waiters
 from seqserve.store.registry import StoredModel, StoredVersion
 from seqserve.supervisor import plan
 from seqserve.supervisor.session import Session
@@ -45,8 +44,7 @@ class Entry:
     unloaded: bool = False
     shares: dict[int, float] = field(default_factory=dict)  # of the requests that name no version
     demand: Counter[int] = field(default_factory=Counter)  # requests that wait for a version to load
-    changed: asyncio.Event = field(default_factory=asyncio.Event)  # wakes those
-    waiters: Shares = field(default_factory=Shares)  # the same requests, by caller
+    waiters: Waiters = field(default_factory=Waiters)  # the same requests
 
     def plan(self) -> plan.Plan:
         now = time.monotonic()

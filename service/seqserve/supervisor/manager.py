@@ -148,7 +148,7 @@ class SessionManager:
             self._retire(entry.sessions.pop(number))
         entry.pending = next_steps.load
         entry.shares = plan.shares(entry.stored.config.traffic, entry.serving)
-        entry.changed.set()
+        entry.waiters.wake()
         self._on_change(entry.stored.name)
         due = (number for number in entry.pending if not entry.on_demand or entry.demand[number])
         return next((entry.stored.versions[number] for number in due), None)
@@ -255,7 +255,7 @@ class SessionManager:
     def _for_backlog(self, session: Session) -> int:
         """An on-demand model gains a worker at a time while its requests queue and a core is free."""
         busy = sum(bool(each.busy_since) for other in self.memory.residents for each in other.processes)
-        if session.queue.depth and sum(bool(each.tasks) for each in session.dispatcher.workers) == session.size:
+        if session.queue.depth and sum(bool(each.jobs) for each in session.dispatcher.workers) == session.size:
             return session.size + ((busy + 1) * session.load.threads <= self._budget.cores)
         return session.size if session.queue.is_used or time.monotonic() - session.queue.last_used < _CALM else 1
 

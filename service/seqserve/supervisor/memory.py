@@ -98,7 +98,7 @@ class Memory:
             for resident in self.residents.values():
                 if resident.session.is_yielding:
                     resident.session.is_yielding = False
-                    resident.entry.changed.set()
+                    resident.entry.waiters.wake()
 
     def no_room(self, needed: int, free: int) -> NoRoom:
         return NoRoom(

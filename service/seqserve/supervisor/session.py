@@ -211,6 +211,6 @@ class Session:
             self._check_files()
             self.queue.fail_stalled(time.monotonic(), settings.stall_timeout)
             for worker in self.dispatcher.overdue():
-                logs.log("error", "worker hung", **self.labels, pid=worker.pid, jobs=len(worker.tasks))
+                logs.log("error", "worker hung", **self.labels, pid=worker.pid, jobs=len(worker.jobs))
                 worker.hung = not worker.is_suspended  # which would be no fault of its input
                 worker.kill()

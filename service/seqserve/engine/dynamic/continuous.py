@@ -2,9 +2,9 @@
 
 import logging
 import time
-from bisect import bisect
 from collections import deque
 
+from seqserve.admission.fair_queue import fair_order
 from seqserve.contracts.messages import Answer, Failed, GenerateJob, Job, PredictJob, Report, Tokens
 from seqserve.engine.dynamic.aside import Aside
 from seqserve.engine.dynamic.batch import Batch
@@ -22,9 +22,7 @@ _STEP_ROWS = 2  # a step costs about as much as this many more rows, for reading
 _TOKENS_A_ROW = 2  # encoding so many costs about as much as one row of a step
 _SHORT_SOURCE, _SHORT_TARGET = 256, 512  # the first length class; each further one is four times as long
 
-_FAVOURED, _LONE, _BULK = range(3)  # a job's rank
-
-_Kind = tuple[int, int, int, int | None]
+_Kind = tuple[int, int, bool, int | None]
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +38,7 @@ class ContinuousEngine:
         full_at: int | None = None,
         aside: Aside | None = None,
     ) -> None:
-        self._aside = aside  # while it runs, other bulk work waits
+        self._aside = aside  # while it runs, other batch work waits
         self._full_at = full_at  # source tokens at which it wants no more rows, once it has half of them
         self._spare_cores = spare_cores  # those with which the decoder's graphs were opened
         self._decoder = decoder
@@ -48,6 +46,7 @@ class ContinuousEngine:
         self._budget = state_bytes
         self._limit = RowLimit(max_rows)
         self._waiting: deque[Searcher] = deque()
+        self._has_arrivals = False  # since the waiting jobs were put in order
         self._batches: list[Batch] = []
         self._clock = 0  # the `due` of the batch that ran last
         self._answers: list[Answer] = []
@@ -74,20 +73,16 @@ class ContinuousEngine:
     def _rows(self) -> int:
         return sum(batch.rows for batch in self._batches)
 
-    def _rows_before(self, rank: int) -> int:
-        return sum(each.rows for each in self._batches if each.rows and _rank(each.searchers[0].job) < rank)
-
-    def _yields(self, job: Job) -> bool:
-        """Whether its encoding counts against its batch's share of the time."""
-        return _rank(job) == _BULK or bool(self._rows_before(_rank(job)))
+    @property
+    def _interactive(self) -> list[Batch]:
+        return [each for each in self._batches if each.rows and not each.searchers[0].job.context.is_batch]
 
     def add(self, job: Job) -> None:
         if isinstance(job, PredictJob) or not job.source or not positions_for(job):
             self._answers.append(Failed(job.id, "invalid_request", "This model needs a source and a target length."))
         else:
-            place = bisect(self._waiting, _rank(job), key=lambda each: _rank(each.job))
-            self._waiting.insert(place, searcher_for(job, self._generation))
-            self._blocked &= place > 0
+            self._waiting.append(searcher_for(job, self._generation))
+            self._has_arrivals = True
 
     def cancel(self, job_id: int) -> None:
         self._waiting = deque(searcher for searcher in self._waiting if searcher.job.id != job_id)
@@ -100,9 +95,11 @@ class ContinuousEngine:
         began, report = time.perf_counter(), Report(0)
         if self._spare_cores:
             self._spare_cores.idle = alone
+        if self._has_arrivals and len(self._waiting) > 1:
+            self._order_waiting()
         if self._should_admit():
             self._admit(report)
-        if self._aside and self._aside.is_running and not self._rows_before(_BULK):
+        if self._aside and self._aside.is_running and not self._interactive:
             self._aside.wait_briefly()
             report.is_waiting = not (self._answers or report.started)
         elif self._rows:
@@ -115,11 +112,17 @@ class ContinuousEngine:
         report.seconds = time.perf_counter() - began
         return report
 
+    def _order_waiting(self) -> None:
+        """Interactive jobs first, and within each priority the callers in turn."""
+        first, self._has_arrivals = self._waiting[0], False
+        classes = ([each for each in self._waiting if each.job.context.is_batch == flag] for flag in (False, True))
+        self._waiting = deque(each for jobs in classes for each in fair_order(jobs, lambda each: each.job.context))
+        self._blocked &= self._waiting[0] is first
+
     def _next_batch(self) -> Batch:
-        """Batches share the time and not the steps, so a lone request steps several times for each step of a crowd."""
-        batches = [each for each in self._batches if each.rows]
-        if self._aside and self._aside.is_running:
-            batches = [each for each in batches if _rank(each.searchers[0].job) < _BULK]
+        """Batches share the time and not the steps, so a small one steps several times for each step of a large one."""
+        is_encoding = self._aside and self._aside.is_running
+        batches = self._interactive if is_encoding else [each for each in self._batches if each.rows]
         batch = min(batches, key=lambda each: each.due)
         self._clock = max(self._clock, batch.due)
         batch.due = self._clock + _STEP_ROWS + batch.rows
@@ -145,12 +148,14 @@ class ContinuousEngine:
         if self._aside and self._aside.holds(first.job.id):
             return not self._aside.is_running
         batch = self._batch_for(self._kind(first))
-        if self._yields(first.job) and any(each.rows and each.due < batch.due for each in self._batches):
+        is_batch = first.job.context.is_batch
+        if is_batch and any(each.rows and each.due < batch.due for each in self._batches):
             return False
         self._waited += 1
-        if lone := self._rows_before(_rank(first.job)):  # they first get as much time as the encoding will take
+        if is_batch and (rows := sum(each.rows for each in self._interactive)):
+            # Interactive rows first get as much time as the encoding will take.
             tokens = min(sum(len(each.job.source) for each in self._waiting), _ENCODE_TOKENS)
-            return self._waited * (_STEP_ROWS + lone) * _TOKENS_A_ROW >= max(tokens, len(first.job.source))
+            return self._waited * (_STEP_ROWS + rows) * _TOKENS_A_ROW >= max(tokens, len(first.job.source))
         return self._waited >= _GATHER_STEPS or 8 * waiting >= batch.rows
 
     def _may_overtake(self) -> bool:
@@ -184,7 +189,7 @@ class ContinuousEngine:
                 self._refuse(self._waiting.popleft(), batch)
             return
         aside, is_long = self._aside, len(first.job.source) > _ENCODE_TOKENS
-        if aside and batch.split and is_long and _rank(first.job) == _BULK and not aside.holds(first.job.id):
+        if aside and batch.split and is_long and first.job.context.is_batch and not aside.holds(first.job.id):
             aside.start(first.job, batch.split)
             return
         newcomers, longest = list[Searcher](), 0
@@ -202,17 +207,21 @@ class ContinuousEngine:
         except Exception as error:
             self._recover(batch, newcomers, error)
             return
-        if self._yields(first.job):
+        if first.job.context.is_batch:  # its encoding counts against its batch's share of the time
             batch.due = max(batch.due, self._clock) + sum(len(each.job.source) for each in newcomers) // _TOKENS_A_ROW
         report.started = [each.job.id for each in newcomers if each.job.id not in self._streamed]
         self._streamed.update(dict.fromkeys(report.started, 0))
 
     def _kind(self, searcher: Searcher) -> _Kind:
-        """The pool width, the length class, the rank, and for a suspect its id."""
+        """The pool width, the length class, the priority, and for a suspect its id.
+
+        The priorities are batched apart, or a lone sentence would go at the pace of a document.
+        """
         job = searcher.job
         width = max(width for width in self._decoder.widths if job.rows % width == 0)
         excess = max((len(job.source) - 1) // _SHORT_SOURCE, (positions_for(job) - 1) // _SHORT_TARGET)
-        return width, (excess.bit_length() + 1) // 2, _rank(job), job.id if job.id in self._suspects else None
+        suspect = job.id if job.id in self._suspects else None
+        return width, (excess.bit_length() + 1) // 2, job.context.is_batch, suspect
 
     def _fits(self, batch: Batch, newcomers: list[Searcher]) -> bool:
         rows = self._rows + sum(each.job.rows for each in newcomers)
@@ -279,10 +288,3 @@ class ContinuousEngine:
         again = [searcher_for(each.job, self._generation) for each in batch.searchers + newcomers]
         self._waiting.extendleft(reversed(again))
         self._blocked = False
-
-
-def _rank(job: Job) -> int:
-    """Ranks are batched apart and encoded in order, or a lone sentence would go at the pace of a crowd."""
-    if not isinstance(job, GenerateJob):
-        return _LONE
-    return _BULK if job.bulk else _FAVOURED if job.favoured else _LONE

@@ -2,11 +2,11 @@
 
 import logging
 import time
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from seqserve.admission.fair_queue import FairQueue
 from seqserve.contracts.messages import Answer, Failed, Job, Report, Search, Tokens
 from seqserve.engine.limit import RowLimit
 from seqserve.engine.static import jobs
@@ -20,6 +20,7 @@ from seqserve.runtimes.graph import OutOfMemory
 
 _POOL_SHARE = 2 / 3  # of the memory that busy pools leave; the rest is for jobs of other kinds
 _FEWEST_SLOTS = 16
+_INTERACTIVE_SLOTS = 8  # that batch jobs leave free in a pool, or a sixteenth of a small one
 _GRAPH_POOL_BYTES = 64 << 20  # at any size: a workspace for cuBLAS, and the unused ends of torch's segments
 _SMALL_BATCH = 16  # slots; up to here each step's results are read, for the sake of latency
 
@@ -58,7 +59,7 @@ class StaticEngine:
         self._kept: set[SlotKind] = set()  # whose pools stay as they are, if any other fits beside them
         self._limit = RowLimit(sizes.rows)
         self._jobs: dict[int, JobProgress] = {}
-        self._waiting: dict[SlotKind, deque[Part]] = {}  # the kind that has waited longest is first
+        self._waiting: dict[SlotKind, FairQueue[Part]] = {}  # the kind that has waited longest is first
         self._pools: list[StaticPool] = []  # the one used longest ago is first
         self._open: dict[SlotKind, StaticPool] = {}  # those that take jobs; a replaced one only drains
         self._answers: list[Answer] = []
@@ -116,13 +117,18 @@ class StaticEngine:
             self._answers.append(Failed(job.id, "too_large", message))
             return
         self._jobs[job.id] = progress
-        self._waiting.setdefault(progress.kind, deque()).extend(progress.parts)
+        waiting = self._waiting.setdefault(progress.kind, FairQueue())
+        for part in progress.parts:
+            waiting.add(part, job.context)
 
     def cancel(self, job_id: int) -> None:
         if progress := self._jobs.pop(job_id, None):
             for pool in self._pools:
                 pool.drop([part.slot for part in progress.parts if pool.parts.get(part.slot) is part])
-            progress.parts = []  # those that wait are skipped in their turn
+            if waiting := self._waiting.get(progress.kind):
+                for part in progress.parts:
+                    waiting.remove(part)
+            progress.parts = []
 
     def step(self, alone: bool = False) -> Report:
         """Queue work for every pool, and only then read the results of the step before."""
@@ -157,8 +163,6 @@ class StaticEngine:
 
     def _admit(self, report: Report) -> None:
         for kind, waiting in list(self._waiting.items()):
-            while waiting and not waiting[0].progress.parts:
-                waiting.popleft()
             if not waiting:
                 del self._waiting[kind]
                 continue
@@ -166,21 +170,25 @@ class StaticEngine:
                 pool = self._pool_for(kind, len(waiting))
                 if not pool:
                     return  # later kinds get no jobs either, so that their pools drain and make room
-                # Beside a large batch, a few free slots wait for more, to share a pass of the encoder.
-                if pool.free >= len(waiting) or 8 * pool.free >= len(pool.parts):
-                    self._fill(pool, waiting, report)
+                self._fill(pool, waiting, report)
                 self._waiting[kind] = self._waiting.pop(kind)
 
-    def _fill(self, pool: StaticPool, waiting: deque[Part], report: Report) -> None:
+    def _fill(self, pool: StaticPool, waiting: FairQueue[Part], report: Report) -> None:
+        """Batch jobs leave a few slots free. Beside a large batch they also wait for more, to share an encoder pass."""
+        shared = pool.free - min(_INTERACTIVE_SLOTS, pool.size // 16)
+        if shared < len(waiting) and 8 * pool.free < len(pool.parts):
+            shared = 0
         parts, tokens = list[Part](), 0
         while waiting and len(parts) < pool.free and tokens < self._encoder.tokens:
-            part = waiting.popleft()
-            if (progress := part.progress).parts:
-                parts.append(part)
-                tokens += self._encoder.padded(len(progress.job.source))
-                if not progress.started:
-                    progress.started = True
-                    report.started.append(progress.job.id)
+            if not (part := waiting.peek() if len(parts) < shared else next(waiting.heads(), None)):
+                break
+            waiting.charge(part, 1)
+            waiting.remove(part)
+            parts.append(part)
+            tokens += self._encoder.padded(len((progress := part.progress).job.source))
+            if not progress.started:
+                progress.started = True
+                report.started.append(progress.job.id)
         if parts:
             self._pools.append(self._pools.pop(self._pools.index(pool)))
             pool.admit(parts, self._encoder)
@@ -251,10 +259,11 @@ class StaticEngine:
         log.warning("A pool of %d rows failed: %s", rows, fault or "the device's memory ran out.")
         self._discard(pools + idle)
         self._model.recorder.release()  # also what a pool took before it failed to be made
-        waiting = self._waiting.setdefault(kind, deque())
+        waiting = self._waiting.setdefault(kind, FairQueue())
         if fault is None and (idle or rows > kind.width):
             self._limit.halve(rows)
-            waiting.extendleft(reversed(parts))
+            for part in reversed(parts):
+                waiting.add(part, part.progress.job.context, first=True)
             return
         refusal: SeqserveError = TooLarge("This input does not fit in memory.")
         if fault:

@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
 from itertools import islice
 
+from msgspec.structs import replace
+
 from seqserve.audio import windows
 from seqserve.audio.decoding import Recording
 from seqserve.contracts.messages import Generated, GenerateJob, Loaded
@@ -135,7 +137,8 @@ class _Transcription:
 
     async def _advance(self, window: _Window, answer: Generated | None) -> None:
         if job := await self._call.compute(window.advance, answer):
-            job.bulk = self._is_bulk
+            if self._is_bulk:
+                self._run.context = replace(self._run.context, priority="batch")
             self._run.submit([job])
             self._jobs[job.id] = window
 

@@ -30,14 +30,14 @@ from seqserve.errors import SeqserveError
 from seqserve.formats import FORMATS, Options
 from seqserve.store.manifest import Manifest
 from seqserve.text import detection
+from seqserve.text.assembler import Assembler
 from seqserve.text.checking import locales
 from seqserve.text.checking.checks import Checker
-from seqserve.text.document import Document
 from seqserve.text.draft import Draft
 from seqserve.text.glossary import Terms
 from seqserve.text.languages import Pairs
 from seqserve.text.splitting.splitter import Splitter
-from seqserve.text.steps import Output
+from seqserve.text.steps import Candidates
 from seqserve.text.tokenizers import Tokenizer
 
 Subject = Callable[[str], object]
@@ -105,10 +105,10 @@ def text_subjects(folder: Path) -> dict[str, Subject]:
     checker = Checker("repair", locales.of("en"), locales.of("de"), splitter.lexicon, terms)
 
     def translate(split: str, text: str) -> None:
-        draft = Draft(splitter, pair, checker, Document(), split)
+        draft = Draft(splitter, pair, checker, Assembler(), split)
         for segment in filter(None, draft.segments(FORMATS["text"].read(text, Options()))):
             while segment.asks:
-                segment.answer([Output([" ".join(ask.split()[::-1])]) for ask in segment.asks])
+                segment.answer([Candidates([" ".join(ask.split()[::-1])]) for ask in segment.asks])
 
     subjects: dict[str, Subject] = {
         f"split={each}": partial(translate, each) for each in ("sentences", "paragraphs", "none")

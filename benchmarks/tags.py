@@ -23,10 +23,10 @@ from sacrebleu.metrics.chrf import CHRF
 import seqserve
 from benchmarks import harness
 from seqserve.contracts.schema import TranslateReply
-from seqserve.text import fitting
+from seqserve.text import reranking
 from seqserve.text.marked import Marked
 from seqserve.text.splitting import placement
-from seqserve.text.splitting.likeness import WORD
+from seqserve.text.splitting.alignment import WORD
 
 Call = tuple[Marked, Marked, Mapping[int, str]]
 _CHRF = CHRF()
@@ -99,7 +99,7 @@ def main() -> None:
             models.translate, sources, options.target, source="en", format="xml", outline_detection=False
         )
         chosen = translate()
-        with mock.patch.object(fitting, "GOOD_FIT", -math.inf):
+        with mock.patch.object(reranking, "GOOD_FIT", -math.inf):
             first = translate()
 
     def measured(

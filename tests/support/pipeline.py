@@ -2,14 +2,14 @@
 
 from seqserve.formats import FORMATS, Options
 from seqserve.store.manifest import Manifest
+from seqserve.text.assembler import Assembler
 from seqserve.text.checking import locales
 from seqserve.text.checking.checks import Checker
-from seqserve.text.document import Document
 from seqserve.text.draft import Draft
 from seqserve.text.glossary import Terms
 from seqserve.text.languages import Pairs
 from seqserve.text.splitting.splitter import Splitter
-from seqserve.text.steps import Output
+from seqserve.text.steps import Candidates
 from seqserve.text.tokenizers import Tokenizer
 from seqserve.text.units import Unit
 
@@ -36,20 +36,20 @@ class Pipeline:
         return parts
 
     def document(self, text, model, format="text", split="sentences", attributes=False, **options):
-        draft = Draft(self.splitter, self.pair, self.checker(**options), Document(), split)
+        draft = Draft(self.splitter, self.pair, self.checker(**options), Assembler(), split)
         parts = FORMATS[format].read(text, Options(self.pair.target, attributes=attributes))
         for segment in filter(None, draft.segments(parts)):
             while segment.asks:
                 segment.answer(
-                    [each if isinstance(each, Output) else Output([each]) for each in map(model, segment.asks)]
+                    [each if isinstance(each, Candidates) else Candidates([each]) for each in map(model, segment.asks)]
                 )
-        return draft.document
+        return draft.assembler
 
     def translate(self, text, model, **options):
         return self.document(text, model, **options).texts()[0]
 
     def asked(self, text, **options):
-        """What a model that carries every stand-in is given."""
+        """What a model that carries every placeholder token is given."""
         sources = []
         self.translate(text, lambda source: sources.append(source) or source, **options)
         return sources

@@ -4,7 +4,7 @@ import pytest
 
 from seqserve.text.checking.faults import Fault, flags
 from seqserve.text.marked import UNKNOWN
-from seqserve.text.steps import Beams, Output
+from seqserve.text.steps import Beams, Candidates
 
 
 def flagged(pipeline, source, translation, pair="en-de"):
@@ -99,7 +99,7 @@ def test_another_beam_keeps_unnumbered_placeholders_in_order(pipeline):
     swapped, ordered = "Die X2 Fotos von X1 löschen?", "Von X1 die X2 Fotos löschen?"
 
     def model(text):
-        return Output([swapped, ordered] if isinstance(text, Beams) else [swapped])
+        return Candidates([swapped, ordered] if isinstance(text, Beams) else [swapped])
 
     assert pipeline.translate("Delete %s's %d photos?", model, checks="repair") == "Von %s die %d Fotos löschen?"
     assert pipeline.document("Delete %s's %d photos?", model, checks="warn").faults == {Fault.ORDER: 1}

@@ -2,10 +2,10 @@
 
 import pytest
 
+from seqserve.text.assembler import Assembler
 from seqserve.text.checking.faults import Fault
-from seqserve.text.document import Document
 from seqserve.text.splitting.sentences import sentences
-from seqserve.text.steps import Output
+from seqserve.text.steps import Candidates
 
 
 @pytest.mark.parametrize(
@@ -133,8 +133,8 @@ def test_chinese_sentences_are_split_and_their_translations_spaced():
     text = "你好。我是学生！你呢？"
     parts = [text[start:end] for start, end in sentences(text, "zh")]
     assert parts == ["你好。", "我是学生！", "你呢？"]
-    document = Document()
+    document = Assembler()
     places = [document.reserve(part) for part in parts]
     for place, result in zip(places, ["Hello.", "I am a student!", "And you?"], strict=True):
-        document.fill(place, Output([result]))
+        document.fill(place, Candidates([result]))
     assert document.delta() == "Hello. I am a student! And you?"

@@ -60,7 +60,7 @@ def test_finding_terms_takes_as_many_calls_for_ten_thousand_as_for_ten():
         {"Empty the X1 now.": "Leere jetzt den X1."},
         {"Empty the": "Leere jetzt den.", "now.": "."},
     ],
-    ids=["as it is", "written in", "stand-in", "piece by piece"],
+    ids=["as it is", "written in", "placeholder token", "piece by piece"],
 )
 def test_a_term_is_used_whatever_the_model_does(pipeline, model, checks):
     options = {"glossary": {"cart": "Korb"}, "checks": checks}

@@ -64,7 +64,7 @@ def test_a_long_text_is_marked_a_window_at_a_time(pipeline, monkeypatch, unit):
     monkeypatch.setattr(Protector, "mark", lambda self, marked: sizes.append(len(marked.text)) or mark(self, marked))
     text = unit * (20_000 // len(unit))
     assert "".join(map(str, pipeline.parts(text))) == text
-    assert max(sizes) <= blocks.WINDOW + len(unit)
+    assert max(sizes) <= blocks.WINDOW_CHARS + len(unit)
 
 
 def growth_of(server, send):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from seqserve.errors import TooLarge
 from seqserve.formats import FORMATS, Options
-from seqserve.text.steps import Beams, Output
+from seqserve.text.steps import Beams, Candidates
 
 
 def html(pipeline, page, model):
@@ -220,7 +220,7 @@ def test_the_work_grows_no_faster_than_the_elements(pipeline):
 def test_a_beam_that_has_an_elements_words_is_chosen_unless_it_has_a_fault(pipeline, other, checks, expected):
     def model(source):
         first = "Speichern" if source == "Save" else "Klicken Sie 2 Mal auf die Taste."
-        return Output([first, other] if isinstance(source, Beams) else [first])
+        return Candidates([first, other] if isinstance(source, Beams) else [first])
 
     result = pipeline.translate("Please click <b>Save</b> 2 times.", model, format="html", checks=checks)
     assert (result if "<b>" in expected else result.replace("<b>", "").replace("</b>", "")) == expected

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from seqserve.text.checking.faults import Fault
-from seqserve.text.steps import Output
+from seqserve.text.steps import Candidates
 
 seeded = settings(max_examples=120, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 
@@ -39,7 +39,7 @@ MODELS = {
     "reverses": lambda text: " ".join(reversed(text.split())),
     "forgets": lambda text: "Wort",
     "stutters": lambda text: f"{text} {text}",
-    "never ends": lambda text: Output(["Wort"], frozenset([Fault.CUT])),
+    "never ends": lambda text: Candidates(["Wort"], frozenset([Fault.CUT])),
     "is silent": lambda text: "",
     "writes markup": lambda text: f"<script>{text}</p> & <!--",
 }

@@ -1,4 +1,4 @@
-"""Protected spans: what counts as one, and what happens when the model does not carry its stand-in."""
+"""Protected spans: what counts as one, and what happens when the model does not carry its placeholder token."""
 
 import pytest
 
@@ -44,7 +44,7 @@ SPANS = {
 
 
 @pytest.mark.parametrize("span", [span for spans in SPANS.values() for span in spans])
-def test_the_model_gets_the_whole_sentence_with_a_stand_in(pipeline, span):
+def test_the_model_gets_the_whole_sentence_with_a_placeholder(pipeline, span):
     text = f"We like {span} a lot, and {span}."
     assert pipeline.asked(text) == ["We like X1 a lot, and X2."]
     assert pipeline.translate(text, lambda source: "X2 und X1 sind gut.") == f"{span} und {span} sind gut."
@@ -65,7 +65,7 @@ def test_decomposed_accents_and_soft_hyphens_do_not_hide_a_word(pipeline):
     assert pipeline.asked("The cafe\u0301 is won\xadder\xadful.") == ["The café is wonderful."]
 
 
-def test_spans_follow_their_stand_ins(pipeline):
+def test_spans_follow_their_placeholders(pipeline):
     assert pipeline.translate("{a} likes {b}.", lambda source: "X2 gefällt X1.") == "{b} gefällt {a}."
 
 
@@ -76,7 +76,7 @@ def test_a_link_is_not_joined_to_a_word_nor_parted_from_its_full_stop(pipeline):
     assert result == "Die https://a.org Seite ist neu in {app}."
 
 
-def test_a_stand_in_is_never_one_that_the_user_typed(pipeline):
+def test_a_placeholder_is_never_one_that_the_user_typed(pipeline):
     assert pipeline.asked("The X1 belongs to {name}.") == ["The X1 belongs to X2."]
     assert pipeline.translate("The X1 belongs to {name}.", str.upper) == "THE X1 BELONGS TO {name}."
 
@@ -87,12 +87,12 @@ def test_a_span_that_touches_a_word_still_does(pipeline):
 
 
 @pytest.mark.parametrize("fault", ["Hallo.", "Hallo X1 X1.", "Hallo X1 X2.", "Hallo X11."])
-def test_a_lost_doubled_or_invented_stand_in_leads_to_another_style(pipeline, fault):
+def test_a_lost_doubled_or_invented_placeholder_leads_to_another_style(pipeline, fault):
     model = {"Hello X1, come in.": fault, "Hello [1], come in.": "Hallo [1], komm herein."}
     assert pipeline.translate("Hello {name}, come in.", model.get) == "Hallo {name}, komm herein."
 
 
-def test_the_words_around_a_span_are_translated_when_no_stand_in_comes_through(pipeline):
+def test_the_words_around_a_span_are_translated_when_no_placeholder_comes_through(pipeline):
     model = {"Hello": "Hallo.", "come in.": "komm herein."}
     result = pipeline.translate("Hello {name}, come in.", lambda source: model.get(source, "Unsinn."))
     assert result == "Hallo {name}, komm herein."

@@ -11,27 +11,27 @@ from seqserve.store.manifest import Audio
 
 Samples = NDArray[np.float32]  # one channel, from -1 to 1
 
-_BLOCK = 256  # frames transformed at once, in double precision
-_RANGE = 8  # powers of ten kept below the loudest value
+_BLOCK_FRAMES = 256  # frames transformed at once, in double precision
+_DYNAMIC_RANGE_DECADES = 8  # powers of ten kept below the loudest value
 
 
 def log_mel(samples: Samples, audio: Audio, positions: int) -> Features:
-    """Silence fills what the samples leave of `positions`."""
+    """The spectrogram of the samples, padded with silence to `positions` encoder positions."""
     frames = positions * Features.STRIDE
     padded = np.pad(np.pad(samples, (0, frames * audio.hop - len(samples))), audio.frame // 2, "reflect")
-    sounding = min((len(samples) + audio.frame) // audio.hop + 1, frames)  # later frames hold only zeros
+    audible_frames = min((len(samples) + audio.frame) // audio.hop + 1, frames)  # later frames hold only zeros
     hann = np.hanning(audio.frame + 1)[:-1]
-    stretches = sliding_window_view(padded, audio.frame)[:: audio.hop][:sounding]
-    power = np.empty((audio.frame // 2 + 1, sounding), np.float32)  # [bins, frames]
-    for start in range(0, sounding, _BLOCK):
-        spectrum = np.fft.rfft(stretches[start : start + _BLOCK] * hann)
-        power[:, start : start + _BLOCK] = (spectrum.real**2 + spectrum.imag**2).T
+    stretches = sliding_window_view(padded, audio.frame)[:: audio.hop][:audible_frames]
+    power = np.empty((audio.frame // 2 + 1, audible_frames), np.float32)  # [bins, frames]
+    for start in range(0, audible_frames, _BLOCK_FRAMES):
+        spectrum = np.fft.rfft(stretches[start : start + _BLOCK_FRAMES] * hann)
+        power[:, start : start + _BLOCK_FRAMES] = (spectrum.real**2 + spectrum.imag**2).T
     mel = np.zeros((audio.mels, frames), np.float32)
     # A band has few bins, and one matrix product would wake BLAS's threads, which spin on the workers' cores.
     for band, (bins, weights) in zip(mel, _filters(audio.mels, audio.sample_rate, audio.frame), strict=True):
-        band[:sounding] = (weights * power[bins]).sum(0)
+        band[:audible_frames] = (weights * power[bins]).sum(0)
     levels = np.log10(np.maximum(mel, 1e-10))
-    return Features(audio.mels, ((np.maximum(levels, levels.max() - _RANGE) + 4) / 4).tobytes())
+    return Features(audio.mels, ((np.maximum(levels, levels.max() - _DYNAMIC_RANGE_DECADES) + 4) / 4).tobytes())
 
 
 @cache

@@ -1,4 +1,4 @@
-"""What every format is made of."""
+"""The types and limits that all formats share."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,8 +10,8 @@ from seqserve.errors import InvalidRequest, TooLarge
 from seqserve.text.marked import Marked
 from seqserve.text.units import Syntax, Unit
 
-LONGEST_UNIT = 1_000_000  # characters
-MOST_MARKS = 20_000  # inline elements and the like, in one unit
+MAX_UNIT_CHARS = 1_000_000  # characters
+MAX_MARKS = 20_000  # inline elements and the like, in one unit
 NEWLINE = regex.compile(r"\r\n?|\n")
 
 Key = tuple[str | int, ...]
@@ -69,12 +69,12 @@ class Format:
     # How an existing translation is used: entries with the same `keys` take its text, or `read` `merges` it.
     existing: Literal["keys", "merges"] | None = None
     declared: Callable[[bytes], str | None] = lambda data: None  # the encoding that a file names
-    writes_utf8: bool = False  # whatever it read, since `read` declares that
+    writes_utf8: bool = False  # whatever the input's encoding, because `read` writes a UTF-8 declaration
     unpack: Callable[[bytes], Opened] | None = None  # for a file that is not text
 
 
 class Escaping(Syntax):
-    """Prose in which some characters are written otherwise."""
+    """A syntax that replaces some characters by escapes."""
 
     def __init__(self, escapes: Mapping[str, str]) -> None:
         self.escapes = escapes

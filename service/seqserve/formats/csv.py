@@ -14,8 +14,8 @@ from seqserve.formats.base import Entry, Format, Options, Parts, broken, limit, 
 from seqserve.text.marked import Marked
 
 _SEPARATORS = ",;\t|"
-_ROWS_ABOVE = 30  # a title, notes and empty rows may stand above the header
-_MOST_COLUMNS = 16_384  # as in Excel
+_MAX_ROWS_ABOVE_HEADER = 30  # a title, notes and empty rows may stand above the header
+_MAX_COLUMNS = 16_384  # as in Excel
 _FORMULA = regex.compile(r"\s*+[=+@-]")
 
 
@@ -50,7 +50,7 @@ def read(text: str, options: Options) -> Parts:
 
 def _header(text: str, names: list[str]) -> tuple[str, list[_Cell], dict[int, str]]:
     """The separator, the header's cells, and the named ones' names by their places."""
-    limit(len(names), _MOST_COLUMNS, "named columns")
+    limit(len(names), _MAX_COLUMNS, "named columns")
     wanted = {_name(name) for name in names}
     rows = [(separator, row) for separator in _SEPARATORS for row in _first_rows(text[: 1 << 18], separator)]
     fitting = [each for each in rows if wanted and wanted <= {_name(cell.text) for cell in each[1]}]
@@ -73,7 +73,7 @@ def _name(cell: str) -> str:
 
 def _first_rows(text: str, separator: str) -> Iterator[list[_Cell]]:
     try:
-        yield from islice(_rows(text, separator, 0), _ROWS_ABOVE)
+        yield from islice(_rows(text, separator, 0), _MAX_ROWS_ABOVE_HEADER)
     except InvalidRequest:  # as it is with the wrong separator
         return
 
@@ -86,7 +86,7 @@ def _rows(text: str, separator: str, start: int) -> Iterator[list[_Cell]]:
             raise broken("CSV", line_of(text, start), 'a quoted cell does not end; write a quote inside one as ""')
         quoted = found["quoted"]
         row.append(_Cell(found["cell"] if quoted is None else quoted.replace('""', '"'), *found.span("cell")))
-        limit(len(row), _MOST_COLUMNS, "columns")
+        limit(len(row), _MAX_COLUMNS, "columns")
         start = found.end()
         if found["last"] is not None:
             yield row

@@ -6,7 +6,7 @@ from itertools import groupby
 import regex
 
 from seqserve.formats import markup, messages, office
-from seqserve.formats.base import LONGEST_UNIT, Entry, Format, Options, Parts, limit
+from seqserve.formats.base import MAX_UNIT_CHARS, Entry, Format, Options, Parts, limit
 from seqserve.formats.docx_runs import Item, Runs
 from seqserve.formats.markup import Element, Tree
 from seqserve.text.marked import CLOSE, OPEN, POINT, SPAN
@@ -20,9 +20,9 @@ _WORDS = {"drawing", "pict", "object", "sym", "oMath", "oMathPara", "fldSimple",
 _CHARACTERS = dict.fromkeys(("tab", "ptab", "br", "cr"), messages.BREAK) | {"noBreakHyphen": "-", "softHyphen": "\xad"}
 _RAISED = regex.compile(r'val="(sub|super)script"')
 _INDEX = regex.compile(r"(?!.*\p{L}{3})\S{1,20}")  # as in H₂O and m², it stays with its neighbour
-_STALE = {"proofErr", "lastRenderedPageBreak"}  # Word's notes to itself about the old words
-_MOST_COPIED = 60_000_000  # each run may come to have its paragraph's longest properties
-_MOST_ITEMS = 50_000  # in one paragraph
+_STALE = {"proofErr", "lastRenderedPageBreak"}  # Word's annotations of the original text, which no longer apply
+_MAX_COPIED_CHARS = 60_000_000  # at worst, a paragraph's longest run properties are copied into each run
+_MAX_PARAGRAPH_ITEMS = 50_000  # in one paragraph
 
 
 def _parts_with_text(table: str) -> Iterator[str]:
@@ -32,7 +32,7 @@ def _parts_with_text(table: str) -> Iterator[str]:
 
 
 def read(text: str, options: Options) -> Parts:
-    limit(text.count("<"), markup.MOST_TAGS, "XML tags")
+    limit(text.count("<"), markup.MAX_TAGS, "XML tags")
     copied = 0
     for index, part in enumerate(text.split(office.SEPARATOR)):
         tree = yield from markup.parse(part)
@@ -129,10 +129,10 @@ class _Part:
         return _CHARACTERS.get(element.name, SPAN if is_word else POINT)
 
     def _entry(self, items: list[Item], key: tuple[str], written: str) -> str | Entry:
-        limit(len(items), _MOST_ITEMS, "runs in one paragraph")
-        limit(sum(len(item.xml) for item in items if not item.character), LONGEST_UNIT, "characters in one paragraph")
+        limit(len(items), _MAX_PARAGRAPH_ITEMS, "runs in one paragraph")
+        limit(sum(len(item.xml) for item in items if not item.character), MAX_UNIT_CHARS, "characters in one paragraph")
         self.copied += len(items) * max((len(item.style or "") for item in items), default=0)
-        limit(self.copied, _MOST_COPIED, "characters of run properties to write")
+        limit(self.copied, _MAX_COPIED_CHARS, "characters of run properties to write")
         if not any(item.xml.strip() for item in items if not item.character):
             return written
         runs = Runs(self._prefix)

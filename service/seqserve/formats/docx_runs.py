@@ -17,7 +17,7 @@ _INVISIBLE = regex.compile(
     r"""<\w++:(?:lang|noProof|spacing|kern|webHidden)\b[^<>]*+>|</?\w++:rPr\s*+/?>|<\w++:rFonts \w++:hint="\w++"/>"""
 )
 _NUMBERED = regex.compile("\0(.)")
-_FIRST_NUMBER = 0xF0000  # a private character stands for each item while its paragraph is translated
+_FIRST_CODE_POINT = 0xF0000  # a private character stands for each item while its paragraph is translated
 
 
 class Item(NamedTuple):
@@ -69,7 +69,7 @@ class Runs:
                 tag = f"{self._prefix}t"
                 written.append(piece and self._run(styles[-1], f'<{tag} xml:space="preserve">{piece}</{tag}>'))
                 continue
-            item = self._items[ord(piece) - _FIRST_NUMBER]
+            item = self._items[ord(piece) - _FIRST_CODE_POINT]
             if item.character == OPEN:
                 styles.append(item.style or "")
             elif item.character == CLOSE and styles[1:]:
@@ -105,7 +105,7 @@ class Runs:
 
     def _number(self, item: Item) -> Marked:
         self._items.append(item)
-        return Marked(item.character, ["\0" + chr(_FIRST_NUMBER + len(self._items) - 1)])
+        return Marked(item.character, ["\0" + chr(_FIRST_CODE_POINT + len(self._items) - 1)])
 
     def _xml(self, item: Item) -> str:
         tag = f"{self._prefix}t"

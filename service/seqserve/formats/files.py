@@ -1,4 +1,4 @@
-"""A file on its way: bytes, then the units that need translating, then bytes again."""
+"""Reading a file's bytes into the units that need translating, and writing the translated file."""
 
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -17,8 +17,8 @@ from seqserve.formats.base import Entry, Format, Key, Opened, Options, limit
 from seqserve.text.marked import Marked
 from seqserve.text.units import Unit
 
-_MOST_SEEN = 500_000
-_MOST_KEYS = 100_000
+_MAX_UNITS = 500_000
+_MAX_KEYS = 100_000
 _WORD = regex.compile(r"(\p{L})\p{M}*+(?!\1)\p{L}|\p{Lo}")  # a date's pattern, such as MMM d, yyyy, has none
 
 
@@ -39,7 +39,7 @@ def identify(name: str, data: bytes, stated: str | None = None) -> str:
     return next((each for each, format in FORMATS.items() if format.root == root), found)
 
 
-class _Place(NamedTuple):
+class _Occurrence(NamedTuple):
     unit: Unit
     source: int  # in `File.units`
     line: int
@@ -50,12 +50,12 @@ class File:
 
     def __init__(self, format: Format, options: Options, encoding: str | None = None) -> None:
         self.units: list[Unit] = []  # each once, however often the file has it
-        self.count = 0  # of the places where they stand
+        self.count = 0  # the units' occurrences in the file
         self.characters = 0
         self.content = b""
         self.warnings = options.warnings
         self._format, self._options, self._encoding = format, replace(options, is_file=True), encoding
-        self._parts: list[str | _Place] = []
+        self._parts: list[str | _Occurrence] = []
         self._places: dict[object, int] = {}
 
     def read(self, data: bytes, existing: bytes | None = None) -> Iterator[None]:
@@ -76,7 +76,7 @@ class File:
         line, seen, used, kept = 1, 0, set(), StringIO()
         for part in self._format.read(text, options):
             seen += isinstance(part, Unit) and bool(part.marked.text.strip())
-            limit(seen, _MOST_SEEN, "paragraphs, messages or cells, with or without words")
+            limit(seen, _MAX_UNITS, "paragraphs, messages or cells, with or without words")
             if isinstance(part, Entry) and part.key in known:
                 used.add(part.key)
                 part = part.finish(known[part.key])
@@ -97,9 +97,9 @@ class File:
             self.warnings.append(f"The source lacks {len(lost)} of the existing keys, which were left out: {names}.")
 
     def places(self) -> Iterator[tuple[str, int]]:
-        """In the file's order, the name of each and its unit's index."""
+        """Each occurrence's name and its unit's index, in the file's order."""
         for part in self._parts:
-            if isinstance(part, _Place):
+            if isinstance(part, _Occurrence):
                 key = part.unit.key if isinstance(part.unit, Entry) else ()
                 yield _name(key) or f"line {part.line}", part.source
 
@@ -120,7 +120,7 @@ class File:
         return Opened(decoded.text, (encodings.Decoded("", "utf-8") if self._format.writes_utf8 else decoded).encode)
 
     def _known(self, text: str) -> Generator[None, None, Mapping[Key, str]]:
-        """Without a target, a format adds no plural forms."""
+        """An existing translation's texts by key. It is read without a target, so that no plural forms are added."""
         texts: dict[Key, str] = {}
         counts: Counter[Key] = Counter()
         by_keys = self._format.existing == "keys" and text.strip()
@@ -128,7 +128,7 @@ class File:
             if isinstance(part, Entry) and str(part).strip():
                 texts[part.key] = str(part)
                 counts[part.key] += 1
-                limit(len(texts), _MOST_KEYS, "keys")
+                limit(len(texts), _MAX_KEYS, "keys")
             yield
         if doubtful := next((key for key, count in counts.items() if count > 1), None):
             raise InvalidRequest(f"The input has the key {quote(_name(doubtful))} twice; give each entry its own.")
@@ -136,16 +136,16 @@ class File:
             raise InvalidRequest("The input has an entry without a key; a table needs a column of them, such as an id.")
         return texts
 
-    def _place(self, unit: Unit, line: int) -> _Place:
+    def _place(self, unit: Unit, line: int) -> _Occurrence:
         self.count += 1
         text, written = unit.marked.text, unit.marked.written
         index = self._places.setdefault((text, str(unit), unit.syntax), len(self.units))
         if index == len(self.units):
-            # A letter beyond Latin-1 is otherwise an object of eighty bytes wherever it stands.
+            # Interned, since each character beyond Latin-1 would otherwise be a separate 80-byte object.
             shared = written if isinstance(written, str) else list(map(intern, written))
             self.units.append(Unit(Marked(text, shared), unit.syntax))
             self.characters += len(text)
-        return _Place(replace(unit, marked=self.units[index].marked), index, line)
+        return _Occurrence(replace(unit, marked=self.units[index].marked), index, line)
 
 
 def _finished(unit: Unit, translation: str) -> str:

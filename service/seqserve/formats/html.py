@@ -13,7 +13,7 @@ from typing import NamedTuple
 import regex
 
 from seqserve.contracts.cancellation import checkpoint
-from seqserve.formats.base import LONGEST_UNIT, MOST_MARKS, Format, Options, Parts, limit
+from seqserve.formats.base import MAX_MARKS, MAX_UNIT_CHARS, Format, Options, Parts, limit
 from seqserve.formats.html_attributes import Attributes
 from seqserve.text.marked import CLOSE, OPEN, POINT, SPAN, Marked
 from seqserve.text.units import Syntax, Unit
@@ -122,7 +122,7 @@ def read(html: str, options: Options) -> Parts:
     done = size = 0
     while token := _token(html, done):
         run.append(_prose(html, done, token.start, size := size + token.start - done))
-        limit(len(run) // 2, MOST_MARKS, "inline elements in one paragraph")
+        limit(len(run) // 2, MAX_MARKS, "inline elements in one paragraph")
         if not token.closes and token.name not in _BLOCKS and _MID_SENTENCE.search(run[-1].text):
             inline.add(token.name)
         role, done = _role(html, token, opened, token.name in inline)
@@ -145,7 +145,7 @@ def read(html: str, options: Options) -> Parts:
 
 def _prose(html: str, start: int, end: int, size: int) -> Marked:
     """`size` is that of its paragraph so far."""
-    limit(size, LONGEST_UNIT, "characters in one paragraph")
+    limit(size, MAX_UNIT_CHARS, "characters in one paragraph")
     return _decode(html[start:end])
 
 
@@ -193,7 +193,7 @@ def _is_kept(html: str, token: _Token) -> bool:
 
 
 def _element_end(html: str, element: _Token, outside: Counter[str]) -> int:
-    """After its end tag, or where a sibling or the end of a parent implies one."""
+    """Where an element ends: after its end tag, or where a sibling or the end of a parent implies one."""
     if element.name in _RAW_TEXT:
         end_tag = regex.compile(rf"(?i)</{element.name}(?=[\s/>])[^>]*+>?").search(html, element.end)
         return end_tag.end() if end_tag else len(html)
@@ -230,7 +230,7 @@ def _decode(text: str) -> Marked:
 
 
 def _declared(page: bytes) -> str | None:
-    """As a browser reads it, which ignores an unknown name and takes Latin-1 for Windows-1252."""
+    """The declared charset. As in a browser, an unknown name is ignored and Latin-1 means Windows-1252."""
     found = _CHARSET.search(page[:2048])
     try:
         name = codecs.lookup(found[1].decode()).name if found else None

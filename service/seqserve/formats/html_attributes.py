@@ -7,12 +7,12 @@ import regex
 from seqserve.formats import messages
 from seqserve.formats.base import limit
 
-_LONGEST_VALUE = 5000  # characters
+_MAX_VALUE_CHARS = 5000  # characters
 _NAME = regex.compile(r"<[^\s/>]++")
 _ATTRIBUTE = regex.compile(r"""([^\s/=>]++)(?:\s*+=\s*+(?|(")([^"]*+)"?|(')([^']*+)'?|()([^\s>]*+)))?""")
 _PROSE = {"alt", "title", "placeholder", "aria-label"}
 _LANGUAGES = {"lang", "xml:lang"}
-_OF_USE = {*_PROSE, *_LANGUAGES, "value", "type", "content", "name", "property", "translate", "class"}
+_RELEVANT = {*_PROSE, *_LANGUAGES, "value", "type", "content", "name", "property", "translate", "class"}
 _DESCRIPTIONS = {"description", "og:description", "twitter:description"}
 
 
@@ -22,7 +22,7 @@ class Attributes:
         self._start = found.end() if (found := _NAME.match(tag)) else 0
         self._found: dict[str, regex.Match[str]] = {}
         for attribute in _ATTRIBUTE.finditer(tag, self._start):
-            if (key := attribute[1].lower()) in _OF_USE:
+            if (key := attribute[1].lower()) in _RELEVANT:
                 self._found.setdefault(key, attribute)  # a browser ignores a second one
 
     def __getitem__(self, key: str) -> str:
@@ -36,7 +36,7 @@ class Attributes:
         done = 0
         for key, found in self._found.items():
             if self._is_prose(key) and (value := found[3]):
-                limit(len(value), _LONGEST_VALUE, f"characters in one `{key}` attribute")
+                limit(len(value), _MAX_VALUE_CHARS, f"characters in one `{key}` attribute")
                 added = "" if found[2] else '"'  # a translation may have spaces
                 yield self._tag[done : found.start(3)] + added, ""
                 yield value.replace('"', "&quot;") if added else value, found[2] or added

@@ -14,24 +14,24 @@ _COMMENT = regex.compile(rf'(?s){_STRING}"?(*SKIP)(*FAIL)|//[^\r\n]*+|/\*.*?(?:\
 _TOKEN = regex.compile(rf'(?s){_STRING}"(\s*+:)?|[][{{}},]')
 _NOT_NEWLINE = regex.compile(r"[^\n]")
 _SURROGATE = regex.compile(r"\p{Cs}")
-_MOST_ITEMS = 500_000
+_MAX_ITEMS = 500_000
 
 
 def read(text: str, options: Options) -> Parts:
-    limit(sum(map(text.count, (*",[{\\", "//", "/*"))), _MOST_ITEMS, "commas, brackets, comments and escapes")
+    limit(sum(map(text.count, (*",[{\\", "//", "/*"))), _MAX_ITEMS, "commas, brackets, comments and escapes")
     bare = _COMMENT.sub(lambda comment: _NOT_NEWLINE.sub(" ", comment[0]), text)
     try:
         json.loads(bare, parse_int=len, object_pairs_hook=len)
     except json.JSONDecodeError as error:
         raise broken("JSON", error.lineno, error.msg.lower().removesuffix(" at").removesuffix(" starting")) from None
     except RecursionError:
-        limit(nested.DEEPEST + 1, nested.DEEPEST, "levels")
+        limit(nested.MAX_DEPTH + 1, nested.MAX_DEPTH, "levels")
     strings, roots, key = [], [], None
     path: list[str | int] = []
     for token in _TOKEN.finditer(bare):
         if token[0] in ("{", "["):
             path.append(0)
-            limit(len(path), nested.DEEPEST, "levels")
+            limit(len(path), nested.MAX_DEPTH, "levels")
         elif token[0] in ("}", "]"):
             path.pop()
         elif token[0] == ",":
@@ -44,7 +44,7 @@ def read(text: str, options: Options) -> Parts:
                 roots += [key] * (len(path) == 1)
             elif not _SURROGATE.search(scalar.text):
                 strings.append(String(tuple(path), key if path and isinstance(path[-1], str) else None, scalar, ","))
-                limit(len(strings), nested.MOST_STRINGS, "strings")
+                limit(len(strings), nested.MAX_STRINGS, "strings")
         yield ""
     yield from nested.parts(text, strings, roots, options)
 

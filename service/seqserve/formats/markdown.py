@@ -20,19 +20,19 @@ from mdit_py_plugins.footnote import footnote_plugin
 from seqserve.contracts.cancellation import checkpoint
 from seqserve.errors import TooLarge
 from seqserve.formats import html, markdown_inline
-from seqserve.formats.base import LONGEST_UNIT, NEWLINE, Escaping, Format, Options, Parts, limit
+from seqserve.formats.base import MAX_UNIT_CHARS, NEWLINE, Escaping, Format, Options, Parts, limit
 from seqserve.text.marked import Marked
 from seqserve.text.units import Unit
 
-_MOST_LINES = 100_000
-_MOST_TOKENS = 250_000
-_STEPS_FOR_A_LINE = 30  # some nestings make the parser read the same lines again and again
-_LINES_AT_A_TIME = 200
+_MAX_LINES = 100_000
+_MAX_TOKENS = 250_000
+_MAX_STEPS_PER_LINE = 30  # some nestings make the parser read the same lines again and again
+_LINES_PER_SLICE = 200
 
 _FRONT_MATTER = regex.compile(
     r"(?s)\s*+(---|\+\+\+)[ \t]*+[\r\n]++(?=[\w#\"'\[-]).*?(?<=[\r\n])(?:\1|\.\.\.)[ \t]*+(?![^\r\n])"
 )
-_FOR_PEOPLE = regex.compile(
+_TRANSLATED_FIELD = regex.compile(
     r"(?<=[\r\n])(?:title|subtitle|description|summary|excerpt|linkTitle|sidebar_label)[ \t]*+[:=][ \t]*+"
     r"(?P<value>[^\s|>&*!\[{#][^\r\n]{0,5000}?)"
     r"(?:(?<![ \t])[ \t]++#[^\r\n\"']*+)?(?<![ \t])[ \t]*+(?>\r\n?|\n)(?![ \t])"
@@ -53,7 +53,7 @@ class _Pause(Exception):
 
 class _Tokens(list[Token]):
     def append(self, token: Token) -> None:
-        limit(len(self), _MOST_TOKENS, "Markdown blocks and cells")
+        limit(len(self), _MAX_TOKENS, "Markdown blocks and cells")
         super().append(token)
 
 
@@ -61,7 +61,7 @@ def read(text: str, options: Options) -> Parts:
     if front := _FRONT_MATTER.match(text):
         yield from _front_matter(front[0])
         text = text[front.end() :]
-    limit(max(text.count("\n"), text.count("\r")), _MOST_LINES, "lines of Markdown")
+    limit(max(text.count("\n"), text.count("\r")), _MAX_LINES, "lines of Markdown")
     lines, starts = NEWLINE.split(text), [0, *(found.end() for found in NEWLINE.finditer(text)), len(text)]
     tokens, labels = yield from _blocks(lines)
     done, quotes, row = 0, 0, [0, 1]
@@ -89,7 +89,7 @@ def _runs(
     text: str, starts: list[int], first: int, content: str, done: int, is_cell: bool
 ) -> Iterator[list[tuple[int, int]]]:
     """Where each line of a block's text is in the source. A hard break or a directive divides them."""
-    limit(len(content), LONGEST_UNIT, "characters in one paragraph")
+    limit(len(content), MAX_UNIT_CHARS, "characters in one paragraph")
     ranges: list[tuple[int, int]] = []
     for number, line in enumerate(content.split("\n"), first):
         words, end = line.strip(), starts[number + 1]
@@ -120,7 +120,7 @@ def _unit(text: str, ranges: list[tuple[int, int]], labels: Collection[str]) -> 
 def _front_matter(text: str) -> Parts:
     """Only the values that a page shows are translated. They come back quoted, since they may gain a colon."""
     done = 0
-    for found in _FOR_PEOPLE.finditer(text, 0, 1 << 16):
+    for found in _TRANSLATED_FIELD.finditer(text, 0, 1 << 16):
         try:
             value = yaml.safe_load(found["value"]) if found["value"][0] in "\"'" else found["value"]
         except (yaml.YAMLError, RecursionError):
@@ -136,10 +136,10 @@ def _front_matter(text: str) -> Parts:
 
 def _blocks(lines: list[str]) -> Generator[str, None, tuple[list[Token], Collection[str]]]:
     """The tokens, and the labels that links may refer to."""
-    environment: dict[str, Any] = {"steps": _STEPS_FOR_A_LINE * len(lines) + 1000, "pause": 0}
+    environment: dict[str, Any] = {"steps": _MAX_STEPS_PER_LINE * len(lines) + 1000, "pause": 0}
     state = StateBlock("\n".join(lines).replace("\0", "\ufffd") + "\n", _parser(), environment, _Tokens())
     while True:
-        environment["pause"] = state.line + _LINES_AT_A_TIME
+        environment["pause"] = state.line + _LINES_PER_SLICE
         try:
             _parser().block.tokenize(state, state.line, state.lineMax)
         except _Pause:

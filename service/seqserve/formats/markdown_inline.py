@@ -8,7 +8,7 @@ from html import unescape
 import regex
 from markdown_it.common.utils import normalizeReference
 
-from seqserve.formats.base import MOST_MARKS, limit
+from seqserve.formats.base import MAX_MARKS, limit
 from seqserve.text.marked import CLOSE, OPEN, POINT, SPAN, Marked
 from seqserve.text.units import Syntax
 
@@ -62,7 +62,7 @@ def _marks(text: str, labels: Collection[str]) -> Iterator[_Mark]:
     runs: list[tuple[int, int]] = []  # those that may begin emphasis
     done = count = 0
     while token := _TOKEN.search(text, done):
-        limit(count := count + 1, MOST_MARKS, "marks in one paragraph")
+        limit(count := count + 1, MAX_MARKS, "marks in one paragraph")
         start, done = token.span()
         if token["ticks"]:
             ends = ticks[done - start]

@@ -12,17 +12,17 @@ from xml.parsers import expat
 import regex
 
 from seqserve.errors import InvalidRequest, TooLarge
-from seqserve.formats.base import LONGEST_UNIT, MOST_MARKS, NEWLINE, Escaping, broken, limit
+from seqserve.formats.base import MAX_MARKS, MAX_UNIT_CHARS, NEWLINE, Escaping, broken, limit
 from seqserve.text.marked import CLOSE, OPEN, POINT, SPAN, Marked
 
 ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 SYNTAX = Escaping(ESCAPES)
 CDATA_ESCAPES = {">": "]]>&gt;<![CDATA["}
 
-MOST_TAGS = 800_000
-_MOST_ATTRIBUTES = 2_000_000
-_DEEPEST = 100
-_PIECE = 1 << 19  # characters that Expat, which holds the interpreter's lock, is given at a time
+MAX_TAGS = 800_000
+_MAX_ATTRIBUTES = 2_000_000
+_MAX_DEPTH = 100
+_CHUNK_CHARS = 1 << 19  # characters that Expat, which holds the GIL, is given at a time
 
 _QUOTED = r""""[^"]*+"|'[^']*+'"""
 _REMARK = r"<!--.*?(?:-->|\Z)|<\?.*?(?:\?>|\Z)"
@@ -58,7 +58,7 @@ class Element:
 
     @property
     def prefix(self) -> str:
-        """With its colon."""
+        """The namespace prefix, with its colon."""
         return self.tag[: self.tag.rfind(":") + 1]
 
     def all(self, name: str) -> "list[Element]":
@@ -100,7 +100,7 @@ class Tree:
         return {each["name"]: unescape(each["value"][1:-1]) for each in found}
 
     def start_tag(self, element: Element, changes: dict[str, str | None]) -> str:
-        """With these attributes set, or removed where they are None."""
+        """The start tag with these attributes set, or removed where they are None."""
         written = {name: "" if value is None else f' {name}="{escape(value)}"' for name, value in changes.items()}
         tag = _ATTRIBUTE.sub(lambda old: written.pop(old["name"], old[0]), self.text[element.start : element.opened])
         end = len(tag.rstrip("/> \t\r\n"))
@@ -113,8 +113,8 @@ class Tree:
 
     def content(self, element: Element, role: Role, keeps_lines: bool = False) -> Marked:
         """The element's text, with its children as inline elements."""
-        limit(element.closed - element.opened, LONGEST_UNIT, "characters in one element of text")
-        limit(len(element.children), MOST_MARKS, "inline elements in one text")
+        limit(element.closed - element.opened, MAX_UNIT_CHARS, "characters in one element of text")
+        limit(len(element.children), MAX_MARKS, "inline elements in one text")
         gaps = [prose(self.text[start:end], keeps_lines) for start, end in element.gaps()]
         if not element.children:
             return gaps[0]
@@ -130,9 +130,9 @@ class Tree:
 
 
 def parse(text: str, is_fragment: bool = False) -> Generator[str, None, Tree]:
-    """Use it with `yield from`. A fragment may have text, and any number of elements, at its top."""
-    limit(text.count("<"), MOST_TAGS, "XML tags")
-    limit(text.count("="), _MOST_ATTRIBUTES, "XML attributes")
+    """Parse XML; call it with `yield from`. A fragment may have text, and any number of elements, at its top."""
+    limit(text.count("<"), MAX_TAGS, "XML tags")
+    limit(text.count("="), _MAX_ATTRIBUTES, "XML attributes")
     doctype, body = _prolog(text)
     yield from _check(text, doctype, body, is_fragment)
     stack = [Element("", body, body, len(text), len(text))]
@@ -151,12 +151,12 @@ def parse(text: str, is_fragment: bool = False) -> Generator[str, None, Tree]:
             parent.children.append(element)
             if text[end - 2] != "/":
                 stack.append(element)
-                limit(len(stack) - 1, _DEEPEST, "levels of elements")
+                limit(len(stack) - 1, _MAX_DEPTH, "levels of elements")
     return Tree(text, stack[0])
 
 
 def root_name(text: str) -> str:
-    """Without its prefix. It is empty if the text does not begin with an element."""
+    """The root element's name without its prefix; empty if the text does not begin with an element."""
     found = _TOKEN.match(text[(start := _skip(text, _prolog(text)[1])) : start + 10_000])
     return (found["tag"] or "").rpartition(":")[2] if found else ""
 
@@ -167,7 +167,7 @@ def declared(data: bytes) -> str | None:
 
 def prose(text: str, keeps_lines: bool = False) -> Marked:
     """Character data with its entities read. Unless it `keeps_lines`, a line break is only a space."""
-    limit(len(text), LONGEST_UNIT, "characters in one element of text")
+    limit(len(text), MAX_UNIT_CHARS, "characters in one element of text")
     parts, done = [], 0
     for found in _IN_TEXT.finditer(text):
         if found["space"] and keeps_lines:
@@ -205,8 +205,8 @@ def _check(text: str, doctype: int, body: int, is_fragment: bool) -> Iterator[st
     rest = _OWN_ENTITY.sub("_", text[body:]) if body > doctype else text[body:]
     document = f"{prolog}<_>{rest}</_>" if is_fragment else prolog + rest
     try:
-        for start in range(0, len(document), _PIECE):
-            parser.Parse(document[start : start + _PIECE], False)
+        for start in range(0, len(document), _CHUNK_CHARS):
+            parser.Parse(document[start : start + _CHUNK_CHARS], False)
             yield ""
         parser.Parse("", True)
     except expat.ExpatError as error:

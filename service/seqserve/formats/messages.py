@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 import regex
 from babel import Locale, UnknownLocaleError
 
-from seqserve.formats.base import LONGEST_UNIT, Escaping, limit
+from seqserve.formats.base import MAX_UNIT_CHARS, Escaping, limit
 from seqserve.text import languages
 from seqserve.text.marked import SPAN, Marked
 from seqserve.text.units import PLAIN, Syntax
@@ -31,7 +31,7 @@ _MARKS = regex.compile(
 
 def mark(marked: Marked, is_printf: bool = False) -> Marked:
     """Shrink what a message has besides the placeholders that any text may have."""
-    limit(len(marked.text), LONGEST_UNIT, "characters in one string")
+    limit(len(marked.text), MAX_UNIT_CHARS, "characters in one string")
     if is_printf:
         marked = marked.shrink((*found.span(), SPAN) for found in DIRECTIVE.finditer(marked.text))
     marks = _MARKS.finditer(marked.text)
@@ -44,7 +44,7 @@ def has_arguments(text: str) -> bool:
 
 
 def syntax(is_printf: bool, escapes: Mapping[str, str] | None = None) -> Syntax:
-    """A model may write "percent" as a sign, which printf would take for a directive."""
+    """A message's escapes. In a printf string, a % that the model writes is doubled."""
     escapes = {**(escapes or {}), **({"%": "%%"} if is_printf else {})}
     return _escaping(tuple(escapes.items())) if escapes else PLAIN
 

@@ -11,8 +11,8 @@ from seqserve.formats import messages
 from seqserve.formats.base import Entry, Key, Options, Parts, indentation
 from seqserve.text.marked import Marked
 
-DEEPEST = 40
-MOST_STRINGS = 100_000
+MAX_DEPTH = 40
+MAX_STRINGS = 100_000
 
 _LOCALE = regex.compile(r"([a-z]{2})(?:[-_](?:[A-Za-z]{2}|[A-Z][a-z]{3}|\d{3})){0,2}")
 _OTHER = regex.compile(r"(?s)(.*_|)other")  # i18next's `item_other`, and Rails's `other`

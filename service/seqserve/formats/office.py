@@ -12,23 +12,23 @@ from seqserve.formats.base import Opened, limit
 
 SEPARATOR = "\f"  # between the parts in the opened text; XML cannot hold it
 
-_MOST_MEMBERS = 10_000
-_MOST_UNPACKED = 256 << 20  # bytes, of all members; pictures are copied a piece at a time
-_MOST_TEXT = 24 << 20  # bytes, of the parts that are read
-_PIECE = 1 << 20
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError, OSError)
+_MAX_MEMBERS = 10_000
+_MAX_UNPACKED_BYTES = 256 << 20  # bytes, of all members; pictures are copied a piece at a time
+_MAX_XML_BYTES = 24 << 20  # bytes, of the parts that are read
+_CHUNK_BYTES = 1 << 20
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError, OSError)
 
 
 def unpack(data: bytes, kind: str, choose: Callable[[str], Iterator[str]]) -> Opened:
     """The parts that `choose` names, given the package's table of content types."""
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise InvalidRequest(f"The input has a password, or is in the older binary format; save it as a plain {kind}.")
-    limit(data.count(b"PK\x01\x02"), _MOST_MEMBERS, "files in its package")
+    limit(data.count(b"PK\x01\x02"), _MAX_MEMBERS, "files in its package")
     try:
         package = zipfile.ZipFile(io.BytesIO(data))
         members = package.infolist()
         # A member is never read past the size that it states.
-        limit(sum(member.file_size for member in members), _MOST_UNPACKED, "bytes when unpacked")
+        limit(sum(member.file_size for member in members), _MAX_UNPACKED_BYTES, "bytes when unpacked")
         if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
             raise NotImplementedError("its compression is not Office's")
         if len(set(package.namelist())) < len(members):
@@ -36,14 +36,14 @@ def unpack(data: bytes, kind: str, choose: Callable[[str], Iterator[str]]) -> Op
         if damaged := package.testzip():
             raise ValueError(f"{damaged[:80]} fails its checksum")
         table = package.getinfo("[Content_Types].xml")
-        limit(table.file_size, _PIECE, "bytes in its table of content types")
+        limit(table.file_size, _CHUNK_BYTES, "bytes in its table of content types")
         names = {name.lower() for name in choose(_read(package, table).text)}
         chosen = [member for member in members if member.filename.lower() in names]
-        limit(sum(member.file_size for member in chosen), _MOST_TEXT, "bytes of unpacked XML")
+        limit(sum(member.file_size for member in chosen), _MAX_XML_BYTES, "bytes of unpacked XML")
         parts = {member.filename: _read(package, member) for member in chosen}
     except KeyError:
         parts = {}
-    except _DAMAGE as error:
+    except _ZIP_ERRORS as error:
         raise InvalidRequest(f"The input is not a whole {kind} file ({error}); save it again.") from None
     if not parts or any(SEPARATOR in part.text for part in parts.values()):
         raise InvalidRequest(f"The input is a zip file, but not a {kind} document; check its name and format.")
@@ -66,6 +66,6 @@ def _pack(package: zipfile.ZipFile, parts: dict[str, encodings.Decoded], text: s
                 if member.filename in parts:
                     new.write(parts[member.filename].encode(texts[member.filename]))
                     continue
-                while piece := old.read(_PIECE):
+                while piece := old.read(_CHUNK_BYTES):
                     new.write(piece)
     return packed.getvalue()

@@ -10,7 +10,7 @@ _BREAKS = [regex.compile(pattern, regex.REVERSE) for pattern in (r"\n\s*?\n", r"
 
 
 def pieces(text: str, size: int, format: Format) -> Iterator[str]:
-    """They add up to the text. Each is of about `size` characters, and ends between paragraphs where it can."""
+    """Split the text into pieces of about `size` characters, between paragraphs where possible."""
     start = end = 0
     for part in format.read(text, Options()):
         end += len(str(part))

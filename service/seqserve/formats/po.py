@@ -10,7 +10,7 @@ from babel.messages.plurals import get_plural
 
 from seqserve.errors import InvalidRequest
 from seqserve.formats import messages
-from seqserve.formats.base import LONGEST_UNIT, Entry, Format, Key, Options, Parts, broken, limit, newline_of
+from seqserve.formats.base import MAX_UNIT_CHARS, Entry, Format, Key, Options, Parts, broken, limit, newline_of
 from seqserve.text.marked import Marked
 
 _LINES = regex.compile(r"[^\r\n]++(?:\r\n?|\n)?|\r\n?|\n")
@@ -24,7 +24,7 @@ _PRINTF_FLAG = regex.compile(r"(?:c|objc|python|php|perl|javascript|ruby|awk|lua
 _PLURAL_FORMS = regex.compile(r"nplurals\s*=\s*([1-9])\s*;\s*plural\s*=([^;]{1,400})")
 _CHARSET = regex.compile(rb'(?i)Content-Type:[^"]{0,40}charset=([\w.:-]{1,40})')
 _WORD = regex.compile(r"[^ \n]*+[ \n]|[^ \n]++")
-_WIDTH = 77  # of a line's text, as gettext's tools wrap it
+_LINE_CHARS = 77  # of a line's text, as gettext's tools wrap it
 
 
 @dataclass(slots=True)
@@ -90,8 +90,8 @@ class _Catalogue:
         self.newline, self.earlier_header = newline, earlier_header
         self._options = options
         self._is_foreign = False  # the file's own translations are not in the target language
-        self._is_keyed = False  # they are in the source language, and so the texts to translate
-        self._numbers: list[list[int]] = []  # some of those that take each plural form
+        self._is_keyed = False  # the msgids are keys, and the msgstrs are the source texts
+        self._numbers: list[list[int]] = []  # sample numbers for each plural form
 
     def speaks(self, header: _Message | None) -> bool:
         language = header.header("Language") if header else ""
@@ -176,22 +176,22 @@ class _Catalogue:
         lines = [""]
         for word in _WORD.findall(text):
             written = word.translate(_WRITTEN)
-            if lines[-1] and len(lines[-1]) + len(written) > _WIDTH:
+            if lines[-1] and len(lines[-1]) + len(written) > _LINE_CHARS:
                 lines.append("")
             lines[-1] += written
             lines += [""] * word.endswith("\n")
         lines = [line for line in lines if line] or [""]
-        if lines[1:] or len(keyword) + 1 + len(lines[0]) > _WIDTH:
+        if lines[1:] or len(keyword) + 1 + len(lines[0]) > _LINE_CHARS:
             lines.insert(0, "")
         return f"{keyword} " + "".join(f'"{line}"{self.newline}' for line in lines)
 
 
 def _parse(text: str) -> Iterator[_Message]:
-    """The last has no fields, and holds what follows the last entry."""
+    """The file's messages. The last has no fields, and holds the text after the last entry."""
     limit(max(text.count("\n"), text.count("\r")), 500_000, "lines")
     message, keyword, number = _Message(), "", 0
     for number, line in enumerate((found[0] for found in _LINES.finditer(text)), 1):
-        limit(len(line), LONGEST_UNIT, "characters in one line")
+        limit(len(line), MAX_UNIT_CHARS, "characters in one line")
         bare = line.strip()
         found = _FIELD.fullmatch(bare)
         if message.target and not (found and (found[1] or "msgstr").startswith("msgstr")):
@@ -219,7 +219,7 @@ def _meaning(escape: "regex.Match[str]") -> str:
 
 
 def _numbers(plural_forms: str) -> list[list[int]]:
-    """Empty if the header's rule is not one, as in a template."""
+    """The result is empty if the header has no valid plural rule, as in a template."""
     if not (found := _PLURAL_FORMS.search(plural_forms)):
         return []
     try:

@@ -75,6 +75,6 @@ def _cuts(text: str) -> list[_Cut]:
 
 
 def _cost(text: str, cut: _Cut, expected: float, begins_cue: bool) -> float:
-    """In characters."""
+    """The cost of a cut: its distance in characters from the expected place, less if it follows punctuation."""
     pause = 8 if text[cut.start - 1] in ",;:!?，、。！？" else 0
     return abs(cut.start - expected) - pause + (1000 if cut.opened and begins_cue else 0)

@@ -5,7 +5,7 @@ from sys import intern
 import regex
 
 from seqserve.formats import messages
-from seqserve.formats.base import LONGEST_UNIT, Entry, Format, Options, Parts, broken, limit, line_of
+from seqserve.formats.base import MAX_UNIT_CHARS, Entry, Format, Options, Parts, broken, limit, line_of
 from seqserve.text.marked import Marked
 
 _SKIPPED = regex.compile(r"(?s)\s++|/\*.*?\*/|//[^\r\n]*+")
@@ -27,7 +27,7 @@ def read(text: str, options: Options) -> Parts:
         if not found:
             raise broken(".strings", line_of(text, done), 'it should have "key" = "value"; with both quotes and the ;')
         if written := found.groupdict().get("value"):
-            limit(len(found[0]), LONGEST_UNIT, "characters in one string")
+            limit(len(found[0]), MAX_UNIT_CHARS, "characters in one string")
             value = _unquoted(written)
             is_printf = messages.has_arguments(value)
             marked, key = messages.mark(Marked.of(value), is_printf), (intern(_unquoted(found["key"])),)

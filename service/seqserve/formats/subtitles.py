@@ -27,13 +27,13 @@ _TRAILING = regex.compile(rf"(?r)[\s{POINT}{CLOSE}♪♫]*+")
 _ENDS = regex.compile(rf"(?r)(?:[\p{{Sentence_Terminal}}…\])♪♫][\"'”’»{CLOSE}]*+)")
 _ENDS_INSIDE = regex.compile(r"[.!?]\S{0,9} ")
 _NEW_SPEAKER = regex.compile(r"[\[(♪♫]|\p{Lu}[\p{Lu}\d .]{1,30}:")
-_GOES_ON = regex.compile(rf"[{OPEN}\"'“‘]*+(?:\p{{Ll}}|I\b)")
+_CONTINUES = regex.compile(rf"[{OPEN}\"'“‘]*+(?:\p{{Ll}}|I\b)")
 
-_MOST_LINES = 200_000
-_LONGEST_LINE = 10_000
-_LONGEST_PAUSE = 2.5  # seconds between two cues of one sentence
-_MOST_IN_GROUP = 16  # lines
-_LONGEST_GROUP = 400  # characters; captions that a machine wrote have no full stops
+_MAX_LINES = 200_000
+_MAX_LINE_CHARS = 10_000
+_MAX_PAUSE_S = 2.5  # seconds between two cues of one sentence
+_MAX_GROUP_LINES = 16  # lines
+_MAX_GROUP_CHARS = 400  # characters; captions that a machine wrote have no full stops
 
 
 class _Cue(NamedTuple):
@@ -59,7 +59,7 @@ def read(text: str, options: Options, is_vtt: bool) -> Parts:
     for cue, start, written in _cue_lines(text, is_vtt):
         if cue and (line := _line(cue, start, written)).marked.text:
             lines += _divided(line, language)
-        limit(len(lines), _MOST_LINES, "lines and sentences")
+        limit(len(lines), _MAX_LINES, "lines and sentences")
         yield ""
     # Where sentences have no full stops, as in songs, only a small letter shows that one goes on.
     is_punctuated = 5 * sum(bool(_ENDS.match(line.marked.text)) for line in lines) > len(lines)
@@ -80,13 +80,13 @@ def read(text: str, options: Options, is_vtt: bool) -> Parts:
 def _cue_lines(text: str, is_vtt: bool) -> Iterator[tuple[_Cue | None, int, str]]:
     """Every line with its position, and with its cue if it is that cue's text."""
     kind = "WebVTT" if is_vtt else "SRT"
-    limit(max(text.count("\n"), text.count("\r")), _MOST_LINES, "lines")
+    limit(max(text.count("\n"), text.count("\r")), _MAX_LINES, "lines")
     if is_vtt and not text.lstrip().startswith("WEBVTT"):
         raise broken(kind, 1, "it should begin with WEBVTT")
     lines, starts = NEWLINE.split(text), [0, *(found.end() for found in NEWLINE.finditer(text))]
     cue, is_remark, is_first = None, False, True  # whether the line is the first of its block
     for number, (start, (line, following)) in enumerate(zip(starts, pairwise([*lines, ""]), strict=True), 1):
-        limit(len(line), _LONGEST_LINE, "characters in one line")
+        limit(len(line), _MAX_LINE_CHARS, "characters in one line")
         is_number, is_text = line.strip().isdecimal(), False
         if not line.strip():
             is_remark = False
@@ -96,7 +96,7 @@ def _cue_lines(text: str, is_vtt: bool) -> Iterator[tuple[_Cue | None, int, str]
             is_remark = True
         elif _LIKE_TIMING.search(line) and (line.lstrip()[0].isdecimal() or is_first):
             raise broken(kind, number, f"the times should read 00:00:01{',.'[is_vtt]}000 --> 00:00:02{',.'[is_vtt]}500")
-        elif (is_number or (is_first and is_vtt)) and _LIKE_TIMING.search(following[:_LONGEST_LINE]):
+        elif (is_number or (is_first and is_vtt)) and _LIKE_TIMING.search(following[:_MAX_LINE_CHARS]):
             pass  # the cue's number or name
         elif not cue or (is_first and (is_number or (is_vtt and not lines[number - 2]))):
             raise broken(kind, number + (is_number and bool(following)), "a cue has no line with its times")
@@ -154,8 +154,8 @@ def _sentences(lines: list[_Line], is_punctuated: bool) -> Iterator[list[_Line]]
     group: list[_Line] = []
     size = 0
     for line in lines:
-        is_full = len(group) == _MOST_IN_GROUP or (size > _LONGEST_GROUP and line.cue is not group[-1].cue)
-        if group and (is_full or not _goes_on(group, line, is_punctuated)):
+        is_full = len(group) == _MAX_GROUP_LINES or (size > _MAX_GROUP_CHARS and line.cue is not group[-1].cue)
+        if group and (is_full or not _continues(group, line, is_punctuated)):
             yield group
             group, size = [], 0
         group.append(line)
@@ -164,9 +164,9 @@ def _sentences(lines: list[_Line], is_punctuated: bool) -> Iterator[list[_Line]]
         yield group
 
 
-def _goes_on(group: list[_Line], line: _Line, is_punctuated: bool) -> bool:
+def _continues(group: list[_Line], line: _Line, is_punctuated: bool) -> bool:
     last = group[-1]
-    is_small = bool(_GOES_ON.match(line.marked.text))
+    is_lower_case = bool(_CONTINUES.match(line.marked.text))
     is_abbreviated = regex.search(r"(?r)\b(?:Mrs?|Ms|Dr|St)\.\Z", last.marked.text)
     if line.is_new or (_ENDS.match(last.marked.text) and not is_abbreviated and not line.marked.text[0].islower()):
         return False
@@ -176,9 +176,9 @@ def _goes_on(group: list[_Line], line: _Line, is_punctuated: bool) -> bool:
         return False
     if line.cue is last.cue:
         return True
-    is_near = line.cue.begins - last.cue.ends <= _LONGEST_PAUSE
+    is_near = line.cue.begins - last.cue.ends <= _MAX_PAUSE_S
     is_title = last.marked.text.isupper() and not line.marked.text.isupper()
-    return is_near and (is_small or last.marked.text.endswith(",") or (is_punctuated and not is_title))
+    return is_near and (is_lower_case or last.marked.text.endswith(",") or (is_punctuated and not is_title))
 
 
 SRT = Format(partial(read, is_vtt=False), (".srt",), "application/x-subrip")

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import regex
 
 from seqserve.formats import html, markup, messages
-from seqserve.formats.base import LONGEST_UNIT, MOST_MARKS, Escaping, Format, Options, Parts, limit
+from seqserve.formats.base import MAX_MARKS, MAX_UNIT_CHARS, Escaping, Format, Options, Parts, limit
 from seqserve.formats.markup import Element, Tree
 from seqserve.text.marked import SPAN, Marked
 from seqserve.text.units import Unit
@@ -50,10 +50,10 @@ class _Reader:
         first = element.opened
         for (start, end), child in zip(element.gaps(), [*element.children, None], strict=True):
             run.append(markup.prose(text[start:end]))
-            limit(end - first, LONGEST_UNIT, "characters in one element of text")
+            limit(end - first, MAX_UNIT_CHARS, "characters in one element of text")
             if child and self._is_inline(child, has_text):
                 run.append(tree.inline(child, self._role))
-                limit(len(run) // 2, MOST_MARKS, "inline elements in one text")
+                limit(len(run) // 2, MAX_MARKS, "inline elements in one text")
                 yield ""
                 continue
             yield Unit(messages.mark(Marked.join(run) if run[1:] else run[0]), markup.SYNTAX)
@@ -72,7 +72,7 @@ class _Reader:
 
     def _data(self, data: str) -> Iterable[str | Unit]:
         """A feed has HTML in CDATA."""
-        limit(len(data), LONGEST_UNIT, "characters in one element of text")
+        limit(len(data), MAX_UNIT_CHARS, "characters in one element of text")
         return html.read(data, self._options) if _HTML_TAG.search(data) else [Unit(Marked.of(data), _IN_CDATA)]
 
     def _is_inline(self, element: Element, is_in_text: bool) -> bool:

@@ -14,7 +14,7 @@ from seqserve.formats.base import NEWLINE, Format, Options, Parts, broken, limit
 from seqserve.formats.nested import Scalar, String
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_MOST_EVENTS = 500_000
+_MAX_EVENTS = 500_000
 _RESOLVER = yaml.resolver.Resolver()
 _STRING = "tag:yaml.org,2002:str"
 _PROPERTIES = regex.compile(r"(?:[&!]\S*+\s++(?:#[^\r\n]*+\s++)*+){0,2}")
@@ -43,12 +43,12 @@ def read(text: str, options: Options) -> Parts:
     levels, newline = [_Level(False, False, False)], newline_of(text)  # the first is that of the documents
     try:
         for count, event in enumerate(yaml.parse(text, _LOADER)):
-            limit(count, _MOST_EVENTS, "keys and values")
+            limit(count, _MAX_EVENTS, "keys and values")
             level = levels[-1]
             if isinstance(event, yaml.CollectionStartEvent):
                 is_mapping = isinstance(event, yaml.MappingStartEvent)
                 levels.append(_Level(is_mapping, bool(event.flow_style), level.is_key or level.wants_key))
-                limit(len(levels) - 1, nested.DEEPEST, "levels")
+                limit(len(levels) - 1, nested.MAX_DEPTH, "levels")
                 continue
             if isinstance(event, yaml.CollectionEndEvent):
                 levels.pop()
@@ -60,7 +60,7 @@ def read(text: str, options: Options) -> Parts:
                 elif _is_string(event):
                     path = tuple(each.name for each in levels[1:])
                     strings.append(String(path, level.key, scalar, "," if level.is_flow else ""))
-                limit(len(strings) + len(roots), nested.MOST_STRINGS, "strings")
+                limit(len(strings) + len(roots), nested.MAX_STRINGS, "strings")
             elif not isinstance(event, yaml.NodeEvent):
                 continue
             levels[-1].count += 1

@@ -73,7 +73,7 @@ class Router:
         return route, found
 
     def _is_plainly(self, source: str, sample: str) -> bool:
-        words = detection.words(sample[: detection.SAMPLE])
+        words = detection.words(sample[: detection.SAMPLE_CHARS])
         return detection.is_plainly(parse(source).language, words, parse(self._target).language)
 
     def _route(self, source: str) -> Direction | None:

@@ -13,17 +13,17 @@ from seqserve.text.languages import parse
 if TYPE_CHECKING:
     from py3langid.langid import LanguageIdentifier
 
-SAMPLE = 1000  # characters; more do not change the answer
+SAMPLE_CHARS = 1000  # characters; more do not change the answer
 WORD = re.compile(r"[^\W\d_]+")
 
 _NOT_PROSE = regex.compile(r"<[^<>]*>|\{[^{}]*\}|&#?\w+;|(?<!\S)\S*(?:://|@)\S*|\bX\d+|\p{M}{8,}|[\ufdd0-\ufdef]")
 _NATIONAL_ENCODINGS = {"Hans": "gb2312", "Hant": "big5"}
-_EXPECTED_ODDS = 10  # before a text is read, of a language that is served against one that is not
-_MOST_OTHERS = 3
-_SHORT_WORD = 3  # letters
+_PRIOR_ODDS = 10  # of a language that is served against one that is not
+_MAX_OTHER_LANGUAGES = 3
+_SHORT_WORD_LETTERS = 3  # letters
 # A language's probability, among some 140, given one word.
-_TYPICAL = 0.04
-_TELLING = 0.1
+_TYPICAL_PROBABILITY = 0.04
+_DECISIVE_PROBABILITY = 0.1
 _loading = Lock()
 
 
@@ -32,7 +32,7 @@ def detect(text: str, expected: Sequence[str]) -> list[tuple[str, float]]:
 
     The first call loads the detector, which takes a second and 75 MB: use a thread.
     """
-    sample = " ".join(_NOT_PROSE.sub(" ", text[: 4 * SAMPLE]).split())[:SAMPLE]
+    sample = " ".join(_NOT_PROSE.sub(" ", text[: 4 * SAMPLE_CHARS]).split())[:SAMPLE_CHARS]
     others = likelihoods(sample)
     codes = {code: parse(code) for code in expected}
     # The detector knows languages, not scripts, so the script decides between zh-Hans and zh-Hant.
@@ -41,17 +41,17 @@ def detect(text: str, expected: Sequence[str]) -> list[tuple[str, float]]:
     for code in codes.values():
         totals[code.language] = totals.get(code.language, 0) + shares[code.script]
     scores = {
-        tag: _EXPECTED_ODDS * others.get(code.language, 0.0) * shares[code.script] / totals[code.language]
+        tag: _PRIOR_ODDS * others.get(code.language, 0.0) * shares[code.script] / totals[code.language]
         for tag, code in codes.items()
     }
     rest = [(language, likelihood) for language, likelihood in others.items() if language not in totals]
     total = sum(scores.values()) + max(1 - sum(others.get(language, 0) for language in totals), 1e-30)
-    ranking = sorted([*scores.items(), *rest[:_MOST_OTHERS]], key=lambda entry: -entry[1])
+    ranking = sorted([*scores.items(), *rest[:_MAX_OTHER_LANGUAGES]], key=lambda entry: -entry[1])
     return [(code, score / total) for code, score in ranking]
 
 
 def likelihoods(text: str) -> dict[str, float]:
-    """Of every language that the detector knows, likeliest first."""
+    """The probability of each language that the detector knows, likeliest first."""
     languages = _languages()
     found: dict[str, float] = {}
     for label, likelihood in load().rank(text):
@@ -65,15 +65,15 @@ def knows(language: str) -> bool:
 
 
 def words(text: str) -> set[str]:
-    """In lower case."""
+    """The distinct words, in lower case."""
     return set(WORD.findall(text.lower()))
 
 
 def is_plainly(language: str, found: Iterable[str], rival: str) -> bool:
-    """Whether a sentence's short words, in lower case, settle it. That costs a twentieth of `likelihoods`."""
+    """Whether the short ones of the lower-case words `found` show `language` and not `rival`: a quick first test."""
     own = other = 0
     for word in found:
-        if len(word) <= _SHORT_WORD:
+        if len(word) <= _SHORT_WORD_LETTERS:
             typical, possible = _profile(word)
             own += 1 if language in typical else -2 if possible and language not in possible else 0
             other += rival in typical and language not in typical
@@ -91,11 +91,13 @@ def load() -> "LanguageIdentifier":
 
 @lru_cache(maxsize=1 << 13)
 def _profile(word: str) -> tuple[Collection[str], Collection[str]]:
-    """The languages that a word is typical of, and all that it may be in, unless it rules out none."""
+    """The languages that a word is typical of, and those that it may be in (empty if it may be in any)."""
     found = likelihoods(f" {word} ")
     best = max(found.values())
-    typical = tuple(language for language, own in found.items() if own > max(_TYPICAL, best / 3))
-    return typical, {language for language, own in found.items() if own >= best / 20} if best > _TELLING else ()
+    typical = tuple(language for language, own in found.items() if own > max(_TYPICAL_PROBABILITY, best / 3))
+    return typical, {
+        language for language, own in found.items() if own >= best / 20
+    } if best > _DECISIVE_PROBABILITY else ()
 
 
 @cache
@@ -107,7 +109,7 @@ def _identifier() -> "LanguageIdentifier":
 
 @cache
 def _languages() -> dict[str, str]:
-    """By the detector's labels, without the one for no language."""
+    """Each of the detector's labels as a language code, except `zxx`, which means none."""
     return {label: parse(label).language for label in load().labels if label != "zxx"}
 
 

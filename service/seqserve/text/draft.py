@@ -4,30 +4,30 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from seqserve.text import segment, steps
+from seqserve.text.assembler import Assembler, Pending
 from seqserve.text.checking.checks import Checker
 from seqserve.text.checking.faults import Fault
-from seqserve.text.document import Document, Place
 from seqserve.text.languages import Pair
 from seqserve.text.marked import Marked
 from seqserve.text.segment import Style
 from seqserve.text.splitting.splitter import Splitter
-from seqserve.text.steps import Output, Steps
+from seqserve.text.steps import Candidates, Steps
 from seqserve.text.units import Unit
 
 
 @dataclass(slots=True)
-class Segment:
-    document: Document
-    place: Place
+class SegmentTranslation:
+    assembler: Assembler
+    place: Pending
     steps: Steps
     is_first: bool
-    asks: list[str] = field(default_factory=list)  # the texts for the model; none once the document has its result
+    asks: list[str] = field(default_factory=list)  # the texts for the model; none once the assembler has its result
 
-    def answer(self, outputs: list[Output] | None) -> None:
+    def answer(self, outputs: list[Candidates] | None) -> None:
         step = steps.advance(self.steps, outputs)
-        if isinstance(step, Output):
-            self.document.fill(self.place, step)
-        self.asks = [] if isinstance(step, Output) else step
+        if isinstance(step, Candidates):
+            self.assembler.fill(self.place, step)
+        self.asks = [] if isinstance(step, Candidates) else step
 
 
 @dataclass(slots=True)
@@ -35,28 +35,28 @@ class Draft:
     splitter: Splitter
     pair: Pair
     checker: Checker
-    document: Document
+    assembler: Assembler
     split: str = "sentences"
-    has_prefix: bool = False  # the request has chosen how it begins, which a second attempt could not honour
+    has_prefix: bool = False  # `target_prefix` is set, so the first segment cannot be repaired
     is_unreadable: bool = False  # its first prose is in a script that the model does not know
 
-    def segments(self, parts: Iterable[str | Unit]) -> Iterator[Segment | None]:
-        """Those that need the model, with None after each other small piece of work."""
+    def segments(self, parts: Iterable[str | Unit]) -> Iterator[SegmentTranslation | None]:
+        """Yield each segment that needs the model, and None after other work, so that the caller can pause."""
         is_first = is_unread = True
         for unit in parts:
             if isinstance(unit, str):
-                self.document.keep(unit)
+                self.assembler.keep(unit)
                 yield None
                 continue
             if is_unread and unit.marked.text.strip():
                 self.is_unreadable, is_unread = self.splitter.is_foreign(unit.marked.text, self.pair), False
             for part, style in self._split(unit):
                 if isinstance(part, str):
-                    self.document.keep(part)
+                    self.assembler.keep(part)
                     yield None
                     continue
                 running = self._translate(part, style.without_repairs() if is_first and self.has_prefix else style)
-                new = Segment(self.document, self.document.reserve(part.text), running, is_first)
+                new = SegmentTranslation(self.assembler, self.assembler.reserve(part.text), running, is_first)
                 new.answer(None)
                 is_first = False
                 yield new if new.asks else None
@@ -77,7 +77,7 @@ class Draft:
         return self._with_markup(source, style) if style.syntax.embedded else segment.translate(source, style)
 
     def _with_markup(self, source: Marked, style: Style) -> Steps:
-        """The prose inside its markup comes first, one tag at a time, so that no step is long."""
+        """Translate the prose inside the segment's tags, one tag at a time, and then the segment."""
         written, faults = list(source.written), frozenset[Fault]()
         for at, markup in enumerate(written):
             if len(markup) > 1:
@@ -93,4 +93,4 @@ class Draft:
 
 def _kept(text: str) -> Steps:
     yield from ()
-    return Output([text])
+    return Candidates([text])

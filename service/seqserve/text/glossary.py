@@ -11,8 +11,8 @@ from seqserve.contracts.validation import quote
 from seqserve.errors import InvalidRequest, TooLarge
 from seqserve.text.marked import MARKS, SPAN, SPANS, UNKNOWN, UNSPACED, Marked
 
-LONGEST_TERM = 1024  # characters
-_MOST_TOKENS = 48  # words and punctuation marks in a term
+MAX_TERM_CHARS = 1024  # characters
+_MAX_TERM_TOKENS = 48  # words and punctuation marks in a term
 
 _LETTER = rf"[\w--{UNSPACED}]"
 _TOKEN = regex.compile(rf"(?V1){_LETTER}+|\S")
@@ -35,8 +35,10 @@ class Terms:
 
     def __init__(self, entries: Mapping[str, str]) -> None:
         for side in (entries.keys(), entries.values()):
-            if max(map(len, side), default=0) > LONGEST_TERM:
-                raise TooLarge(f"A glossary's term is over {LONGEST_TERM} characters, which is the limit; shorten it.")
+            if max(map(len, side), default=0) > MAX_TERM_CHARS:
+                raise TooLarge(
+                    f"A glossary's term is over {MAX_TERM_CHARS} characters, which is the limit; shorten it."
+                )
             joined = " ".join(side)
             if not all(map(str.strip, side)) or (not joined.isprintable() and _UNUSABLE.search(joined)):
                 term = next(own for own in entries if not _is_usable(own) or not _is_usable(entries[own]))
@@ -61,7 +63,7 @@ class Terms:
         is_aligned = len(folded) == len(text) and text.isprintable() and "  " not in text
         found = []
         for index, (start, _) in enumerate(tokens):
-            for _, end in tokens[index : index + _MOST_TOKENS]:
+            for _, end in tokens[index : index + _MAX_TERM_TOKENS]:
                 key = folded[start:end] if is_aligned else _plain(text[start:end]).casefold()
                 if len(key) > self._longest:
                     break
@@ -76,7 +78,7 @@ class Terms:
         return sorted(kept)
 
     def replace_protected(self, marked: Marked, write: Callable[[str], str]) -> Marked:
-        """With its translation for each term that holds a protected span, which no model will see."""
+        """Translate the terms that contain a protected span, since the model never sees those."""
         if SPAN not in marked.text and UNKNOWN not in marked.text:
             return marked
         shown = [
@@ -116,7 +118,7 @@ def is_used(translation: str, text: str, times: int = 1) -> bool:
 
 
 def _plain(text: str) -> str:
-    """Lines, with one spelling for white space, apostrophes and accents."""
+    """Normalise each line's white space, apostrophes and accents."""
     spaced = text.replace("\n", " ")
     if not spaced.isprintable() or "  " in f" {spaced} ":
         text = "\n".join(" ".join(line.split()) for line in text.split("\n"))

@@ -9,7 +9,7 @@ from seqserve.text.languages import RAW, Pair
 
 _MARIAN_TAG = re.compile(r">>([^<>\s]{1,35})<<")
 _ENGLISH = ("eng_Latn", "en_XX", "en")  # what the tokenizers of NLLB, mBART and M2M100 assume
-_MOST_LISTED = 30
+_MAX_LISTED_TAGS = 30
 
 
 class TypedLanguages:
@@ -38,7 +38,7 @@ class TypedLanguages:
         if not (tag := _MARIAN_TAG.match(text.lstrip())):
             return text, None
         if tag[1] not in self._ids:
-            tags = " ".join(f">>{code}<<" for code in list(self._ids)[:_MOST_LISTED])
+            tags = " ".join(f">>{code}<<" for code in list(self._ids)[:_MAX_LISTED_TAGS])
             known = f"its tags include {tags}" if tags else "it has one target language, so leave the tag out"
             raise InvalidRequest(f"This model has no language tag {tag[0]}; {known}.")
         return tag.string[tag.end() :], self._ids[tag[1]]

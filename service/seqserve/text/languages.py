@@ -13,8 +13,8 @@ from seqserve.errors import InvalidRequest, ModelError
 from seqserve.store.manifest import Languages, Manifest
 from seqserve.text.language_groups import members
 
-_LONGEST_CODE = 35  # what BCP 47 asks implementations to allow
-_MOST_LISTED = 30
+_MAX_CODE_CHARS = 35  # what BCP 47 asks implementations to allow
+_MAX_LISTED_PAIRS = 30
 # Models' own codes that BCP 47's registry lacks, or does not lead to the usual one.
 _OWN_CODES = {"pob": "pt-BR", "zhs": "zh-Hans", "zht": "zh-Hant", "ns": "nso", "kor_hang": "ko", "ko-hang": "ko"}
 _USUAL_LANGUAGES = {"pbt": "ps", "quy": "qu", "fuv": "ff", "zlm": "ms"}
@@ -23,7 +23,7 @@ _TWI = re.compile(r"(?i)twi?(?![a-z])")  # the registry folds it into Akan, and 
 
 @dataclass(frozen=True, slots=True)
 class Pair:
-    """`source` and `target` are BCP 47. `before` and `after` go around the source ids; the rest is a job's."""
+    """`source` and `target` are BCP 47. `before` and `after` surround the source ids; the last two open the target."""
 
     source: str = ""
     target: str = ""
@@ -59,7 +59,7 @@ def parse(code: str) -> Code:
 
 
 def is_language(code: str) -> bool:
-    return len(code) <= _LONGEST_CODE and langcodes.tag_is_valid(parse(code).tag)
+    return len(code) <= _MAX_CODE_CHARS and langcodes.tag_is_valid(parse(code).tag)
 
 
 def name(code: str) -> str:
@@ -81,7 +81,7 @@ def closest(wanted: str, codes: Iterable[str]) -> str | None:
 
     A bare language also finds a script other than its likeliest, unless it is Chinese, whose bare code names one.
     """
-    if len(wanted) > _LONGEST_CODE:
+    if len(wanted) > _MAX_CODE_CHARS:
         return None
     goal = parse(wanted)
     spoken = [code for code in codes if parse(code).language == goal.language]
@@ -103,8 +103,8 @@ def closest(wanted: str, codes: Iterable[str]) -> str | None:
 def describe(table: Mapping[str, Sequence[str]]) -> str:
     """Served pairs for an error message, in bounded length."""
     pairs = [f"{source}→{target}" for source, targets in table.items() for target in targets]
-    rest = f" and {len(pairs) - _MOST_LISTED} more (see /v1/models)" if len(pairs) > _MOST_LISTED else ""
-    return ", ".join(pairs[:_MOST_LISTED]) + rest or "none"
+    rest = f" and {len(pairs) - _MAX_LISTED_PAIRS} more (see /v1/models)" if len(pairs) > _MAX_LISTED_PAIRS else ""
+    return ", ".join(pairs[:_MAX_LISTED_PAIRS]) + rest or "none"
 
 
 def merged(offers: Iterable["Pairs"], pivots: bool = True) -> Mapping[str, Sequence[str]]:
@@ -153,7 +153,7 @@ class Pairs:
 
     @cached_property
     def sources(self) -> list[str]:
-        """In BCP 47."""
+        """The source languages, in BCP 47."""
         return [self._tag(source) for source, targets in self._prefixes.items() if targets]
 
     def table(self) -> dict[str, list[str]]:
@@ -193,7 +193,7 @@ class Pairs:
         if pair := self.find(source, target):
             return pair
         raise InvalidRequest(
-            f"This model does not translate {source[:_LONGEST_CODE]!r} into {target[:_LONGEST_CODE]!r}; "
+            f"This model does not translate {source[:_MAX_CODE_CHARS]!r} into {target[:_MAX_CODE_CHARS]!r}; "
             f"its pairs are: {describe(self.table())}."
         )
 

@@ -1,4 +1,4 @@
-"""Text in which everything that is not prose has shrunk to one character, and how each character was written."""
+"""Text in which each piece of markup is replaced by one marker character, with the original of every character."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import regex
 
 # Unicode keeps these code points for a program's own use.
-SPAN = "\ufdd0"  # plays a part in its sentence: a placeholder, a link, an image
-EMOJI = "\ufdd1"  # a span that the sentence can do without when it stands at an edge
+SPAN = "\ufdd0"  # a protected span that acts as a word: a variable, a link, an image
+EMOJI = "\ufdd1"  # a span that is hidden from the model at either end of a sentence
 OPEN = "\ufdd2"  # an inline element's start tag
 CLOSE = "\ufdd3"
-POINT = "\ufdd4"  # holds on to a word and is not read: a comment, a footnote number, a direction mark
+POINT = "\ufdd4"  # attached to a word and hidden from the model: a comment, a footnote number, a direction mark
 UNKNOWN = "\ufdd5"  # a span that is a word which the model lacks; in a model's own text, its unknown token
 MESSAGE = "\ufdd6"  # a span with prose of its own inside: ICU's plural or select
 ACCELERATOR = "\ufdd7"  # the & or _ before a menu's shortcut letter

@@ -1,7 +1,7 @@
 """One segment's translation.
 
-It first asks for the whole sentence, with stand-ins for protected spans. If those do not come through, it tries
-another style of stand-in, and then the words around the spans. What comes through is checked and repaired.
+It first asks for the whole sentence, with placeholder tokens for protected spans. If the model loses one, it tries
+another style of token, and then the words around the spans. The result is checked and repaired.
 """
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -11,14 +11,14 @@ from itertools import pairwise
 
 import regex
 
-from seqserve.text import fitting, steps
+from seqserve.text import reranking, steps
 from seqserve.text.checking.checks import Checker
 from seqserve.text.checking.faults import Fault
 from seqserve.text.checking.repairs import Repair
 from seqserve.text.marked import ACCELERATOR, CLOSE, LINE_BREAKS, MARKS, MESSAGE, OPEN, SPAN, SPANS, UNKNOWN, Marked
-from seqserve.text.splitting import mends, placement, sentences, standins
+from seqserve.text.splitting import normalize, placeholders, placement, sentences
 from seqserve.text.splitting.spans import Protector
-from seqserve.text.steps import Output, Steps
+from seqserve.text.steps import Candidates, Steps
 from seqserve.text.units import Syntax
 
 _PROSE = regex.compile(r"\p{L}\P{L}*+\p{L}|\p{Lo}")
@@ -33,17 +33,17 @@ _FRAGMENT = regex.compile(r"(?s)[¿¡]?\w(?:.*[\w.!?])?")
 
 
 class Fragment(Marked):
-    """Part of a sentence that goes on. A model ends it like a whole one, and that is undone."""
+    """Part of a longer sentence. The full stop that a model adds to its translation is removed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Style:
-    """What all the segments of a unit have in common."""
+    """The settings that all segments of a unit share."""
 
     protector: Protector
     syntax: Syntax
     unwraps: bool  # a line break inside a sentence is a space
-    stand_ins: Sequence[str]
+    placeholders: Sequence[str]
     checker: Checker
     split_message: Callable[[Marked, "Style"], Iterable[str | Marked]]
 
@@ -52,7 +52,7 @@ class Style:
 
 
 def parts(marked: Marked, start: int, end: int, kind: type[Marked] = Marked) -> list[str | Marked]:
-    """The text as marked[start:end] to translate, if that has words, between strings to keep."""
+    """Split into a prefix to keep, marked[start:end] to translate, and a suffix to keep. Without words, all is kept."""
     if not _HAS_WORDS.search(marked.text, start, end):
         return [str(marked)]
     inner = marked[start:end]
@@ -68,26 +68,26 @@ def cut(sentence: Marked, ranges: Iterable[tuple[int, int]]) -> Iterator[str | M
 
 
 def translate(source: Marked, style: Style) -> Steps:
-    """The result is the source itself wherever the model leaves its words as they are."""
+    """Translate one segment. If the model copies the words, the result is the source exactly as it was written."""
     faults: set[Fault] = set()
     if MESSAGE in source.text:
         source = yield from _with_messages(source, style, faults)
     if UNKNOWN in source.text and style.checker.mode != "off":
         faults.add(Fault.UNKNOWN_WORD)
     if not _PROSE.search(source.text):
-        return Output([str(source)], frozenset(faults))
+        return Candidates([str(source)], frozenset(faults))
     if fault := style.checker.misplaced(source.text):
         faults.add(fault)
         if fault is Fault.ALREADY:
-            return Output([str(source)], frozenset(faults - {Fault.UNKNOWN_WORD}))
-        style = style.without_repairs()  # none can help
+            return Candidates([str(source)], frozenset(faults - {Fault.UNKNOWN_WORD}))
+        style = style.without_repairs()  # no repair helps a sentence in the wrong language
     result = yield from _translate(source, style)
     return result._replace(faults=result.faults | faults) if faults else result
 
 
 def _translate(given: Marked, style: Style) -> Steps:
     original, checker = str(given), style.checker
-    source, put_accelerator = mends.take_accelerator(style.syntax.prepare(given))
+    source, put_accelerator = normalize.take_accelerator(style.syntax.prepare(given))
     if style.unwraps:
         source = Marked.join(_unwrapped(source))
     if OPEN in source.text:
@@ -101,7 +101,7 @@ def _translate(given: Marked, style: Style) -> Steps:
     def write(text: str) -> Sequence[str]:
         return style.syntax.write(text, source)
 
-    def fits(masked: standins.Masked, candidate: str) -> list[float]:
+    def fits(masked: placeholders.Masked, candidate: str) -> list[float]:
         target = masked.restore(candidate, write, style.protector.unknown)
         return placement.fits(source, target, phrases) if target else []
 
@@ -116,11 +116,11 @@ def _translate(given: Marked, style: Style) -> Steps:
         if masked.is_carried(output.texts[0]):
             output = yield from Repair(text, masked, checker).run(output)
         if not any(map(str.isalnum, output.texts[0].replace(UNKNOWN, "x" * (UNKNOWN in text)))):
-            return Output([original], output.faults & {Fault.CUT} | {Fault.EMPTY})
+            return Candidates([original], output.faults & {Fault.CUT} | {Fault.EMPTY})
         if Fault.ORDER in output.faults and checker.mode == "repair":
             break
         if phrases and checker.mode == "repair" and len(output.texts) == 1 and not checker.is_length_set:
-            output = yield from fitting.choose(text, output, partial(fits, masked), Repair(text, masked, checker))
+            output = yield from reranking.choose(text, output, partial(fits, masked), Repair(text, masked, checker))
         results: list[str] = []
         for candidate in output.texts:
             candidate = sentences.as_piece(" ".join(candidate.split()), text, goes_on=isinstance(given, Fragment))
@@ -140,26 +140,26 @@ def _translate(given: Marked, style: Style) -> Steps:
             else:
                 break
         if results:
-            return Output(results, output.faults)
+            return Candidates(results, output.faults)
     source = style.syntax.prepare(given)
     return (
         yield from _around(
-            standins.without_symbols(Marked.join(_unwrapped(source)) if style.unwraps else source), style
+            placeholders.without_symbols(Marked.join(_unwrapped(source)) if style.unwraps else source), style
         )
     )
 
 
-def _attempts(source: Marked, style: Style) -> Iterator[standins.Masked]:
+def _attempts(source: Marked, style: Style) -> Iterator[placeholders.Masked]:
     if not _SPAN.search(source.text):
-        yield standins.Masked(source)
-    elif style.stand_ins and standins.symbols(source):
-        yield standins.Masked(source, style.stand_ins[0])
-    if _SPAN.search((source := standins.without_symbols(source)).text):
-        yield from (standins.Masked(source, stand_in) for stand_in in style.stand_ins)
+        yield placeholders.Masked(source)
+    elif style.placeholders and placeholders.symbols(source):
+        yield placeholders.Masked(source, style.placeholders[0])
+    if _SPAN.search((source := placeholders.without_symbols(source)).text):
+        yield from (placeholders.Masked(source, placeholder) for placeholder in style.placeholders)
 
 
 def _apart(source: Marked) -> Marked:
-    """With a space in <a>File</a><a>Open</a>, which a model would otherwise read as one word."""
+    """Insert a space in <a>File</a><a>Open</a>, which a model would otherwise read as one word."""
     edges = pairwise([0, *(found.end() for found in _TOUCHING.finditer(source.text)), len(source.text)])
     return Marked.join(part for start, end in edges for part in (Marked.of(" " * bool(start)), source[start:end]))
 
@@ -173,8 +173,8 @@ def _unwrapped(source: Marked) -> Iterator[Marked]:
     yield source[done:]
 
 
-def _with_messages(source: Marked, style: Style, faults: set[Fault]) -> Generator[list[str], list[Output], Marked]:
-    """With each ICU message translated, as a span like any other."""
+def _with_messages(source: Marked, style: Style, faults: set[Fault]) -> Generator[list[str], list[Candidates], Marked]:
+    """Translate each ICU message, and turn it into an ordinary protected span."""
     places = [at for at, character in enumerate(source.text) if character == MESSAGE]
     messages = [_together(style.split_message(Marked.of(source.written[at]), style), style) for at in places]
     written = list(source.written)
@@ -186,7 +186,7 @@ def _with_messages(source: Marked, style: Style, faults: set[Fault]) -> Generato
 
 def _around(source: Marked, style: Style, kept: "regex.Pattern[str]" = _SPAN) -> Steps:
     if not kept.search(source.text):  # nothing is left of what the model wrote
-        return Output([str(source)], frozenset([Fault.EMPTY]))
+        return Candidates([str(source)], frozenset([Fault.EMPTY]))
     pieces: list[str | Marked] = []
     done = 0
     for start, end in [*(span.span() for span in kept.finditer(source.text)), (len(source.text),) * 2]:
@@ -202,4 +202,4 @@ def _together(pieces: Iterable[str | Marked], style: Style) -> Steps:
     results = iter(
         (yield from steps.side_by_side([translate(each, style) for each in listed if isinstance(each, Marked)]))
     )
-    return steps.join([next(results) if isinstance(piece, Marked) else Output([piece]) for piece in listed])
+    return steps.join([next(results) if isinstance(piece, Marked) else Candidates([piece]) for piece in listed])

@@ -19,9 +19,9 @@ _UNSETTLED = re.compile(r"(?:\s[\s'nvr\ufffd]*|\ufffd+)\Z")
 # transformers parts these families' words at any white space, whatever their tokenizer.json says.
 _SPLIT_AT_WHITE_SPACE = ("t5", "mt5", "mbart")
 _UNKNOWN_SPELLINGS = ["<unk>", "[UNK]"]
-_CHARACTERS_A_TOKEN = 64
-_MOST_CHARACTERS = 1 << 14, 1 << 18  # whatever the model takes
-_LONGEST_EXPANSION = 18  # U+FDFA
+_MAX_CHARS_PER_TOKEN = 64
+_CHAR_LIMIT_RANGE = 1 << 14, 1 << 18  # the least and the most that `most_characters` may be
+_MAX_NFKC_EXPANSION = 18  # U+FDFA becomes this many characters
 
 
 class Tokenizer:
@@ -49,14 +49,14 @@ class Tokenizer:
         is_bpe = isinstance(self._target, vocabularies.TokenizerJson) and self._target.is_bpe
         self._cleans_up = files.clean_up and not is_bpe
         self.is_word_list = files.kind == "words"
-        self.fineness = 4 if files.kind == "bytes" else 1  # about how many of its tokens make a usual one
+        self.fineness = 4 if files.kind == "bytes" else 1  # its tokens per subword token, roughly
         spelling = None if files.unknown is None else self._source.piece(files.unknown)
         unknowns = (token for token in (files.unknown, *range(8)) if token is not None)
         spellings = [spelling] if spelling else _UNKNOWN_SPELLINGS
         self._unknown = next((token for token in unknowns if self._target.piece(token) in spellings), None)
         self.unknown = "" if self._unknown is None else self._target.piece(self._unknown) or ""  # how it is spelt
         longest = max(manifest.max_source_tokens, manifest.max_target_tokens)
-        self.most_characters = min(max(_CHARACTERS_A_TOKEN * longest, _MOST_CHARACTERS[0]), _MOST_CHARACTERS[1])
+        self.most_characters = min(max(_MAX_CHARS_PER_TOKEN * longest, _CHAR_LIMIT_RANGE[0]), _CHAR_LIMIT_RANGE[1])
 
     def encode(self, text: str) -> list[int]:
         """The ids of a source text alone."""
@@ -72,7 +72,7 @@ class Tokenizer:
         return size if size > self.most_characters else len(self.encode(text))
 
     def weigh(self, text: str) -> int:
-        """At least as many as a text has tokens, without tokenising it."""
+        """An upper bound on a text's number of tokens, found without tokenising it."""
         return len(text) if text.isascii() else len(unicodedata.normalize("NFKD", text).encode())
 
     def head(self, text: str) -> str:
@@ -109,7 +109,7 @@ class Tokenizer:
         return self._cleaned(self.spell(ids, skip_special))
 
     def decode_marked(self, ids: list[int]) -> str:
-        """With UNKNOWN for each unknown token, which `decode` may leave out."""
+        """Decode, writing UNKNOWN for each unknown token, which `decode` may leave out."""
         if self._unknown not in ids:
             return self.decode(ids)
         kept = [token for token in ids if token == self._unknown or token not in self._special]
@@ -129,7 +129,7 @@ class Tokenizer:
         return sorted(filter(None, map(self._source.piece, self._special)))
 
     def read_back(self, text: str) -> str:
-        """What is left of a source text once it is tokens. The cleaning that a model was trained with loses nothing."""
+        """Encode and decode a source text. Changes made by the model's own preprocessing do not count as losses."""
         back = self._source.decode([token for token in self.encode(text) if token != self._files.unknown]).strip()
         if not (self._files.strip_accents or self._files.replacements):
             return back
@@ -148,8 +148,8 @@ class Tokenizer:
         return self.decode_marked(self.encode_target(text)).strip() == text
 
     def _normalized(self, text: str) -> str:
-        # A tokenizer holds the interpreter while it works, and takes some 150 bytes a character.
-        if len(text) * _LONGEST_EXPANSION > self.most_characters and (
+        # A tokenizer holds the GIL while it works, and takes some 150 bytes a character.
+        if len(text) * _MAX_NFKC_EXPANSION > self.most_characters and (
             len(text) > self.most_characters or _normalized_size(text) > self.most_characters
         ):
             raise TooLarge(
@@ -179,7 +179,7 @@ class Tokenizer:
 
 
 def _normalized_size(text: str) -> int:
-    """In characters, at most. It does not normalise the text, which can take quadratic time."""
+    """An upper bound on the length after NFKC, found without normalising, which can take quadratic time."""
     if text.isascii():
         return len(text)
     return sum(times * len(unicodedata.normalize("NFKC", character)) for character, times in Counter(text).items())

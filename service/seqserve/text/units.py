@@ -4,23 +4,23 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from seqserve.text.marked import Marked
-from seqserve.text.splitting import mends
+from seqserve.text.splitting import normalize
 
 
 class Syntax:
-    """Plain text's. A format whose prose needs escaping has its own."""
+    """How prose is written in plain text. A format whose prose needs escaping has a subclass."""
 
     has_lines = True  # otherwise a line break is only white space
     # For markup with prose of its own, such as an image's description: that markup as strings and units.
     embedded: Callable[[str], Iterable["str | Unit"]] | None = None
 
     def prepare(self, source: Marked) -> Marked:
-        """A sentence, written so that its characters are safe beside any word."""
+        """Escape the source's characters that could become markup once other words stand beside them."""
         return source
 
     def write(self, text: str, source: Marked) -> Sequence[str]:
-        """Each character of a model's translation of `source`, as the document must have it."""
-        return mends.with_entities(text, source)
+        """Each character of a translation of `source`, escaped for the document."""
+        return normalize.with_entities(text, source)
 
 
 PLAIN = Syntax()

@@ -15,7 +15,7 @@ from seqserve.store.manifest import TokenizerFiles
 if TYPE_CHECKING:
     import tokenizers
 
-_REMEMBERED_WORDS = 1 << 14
+_CACHED_WORDS = 1 << 14
 _PROBE = " The  two of them , 1 2 </s> é. "
 # A long word, or a character that a normaliser might read together with a space.
 _UNUSUAL = re.compile(r"[^ -~\xc0-\u024f\u2013-\u201e]|(?<![^ ])[^ ]{40}")
@@ -56,7 +56,7 @@ class TokenizerJson:
         if isinstance(self._tokenizer.model, models.Unigram) and isinstance(own, pre_tokenizers.Metaspace):
             steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(own.replacement)]
             self._tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
-        word = lru_cache(_REMEMBERED_WORDS)(partial(_encode, self._tokenizer))
+        word = lru_cache(_CACHED_WORDS)(partial(_encode, self._tokenizer))
         spans_words = any(" " in token.content for token in self._tokenizer.get_added_tokens_decoder().values())
         if not spans_words and [token for each in _PROBE.split(" ") for token in word(each)] == self.encode(_PROBE):
             self._word = word

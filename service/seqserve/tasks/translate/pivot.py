@@ -12,7 +12,7 @@ from seqserve.text.checking import locales
 from seqserve.text.checking.faults import Fault
 from seqserve.text.languages import Pair
 from seqserve.text.marked import UNKNOWN
-from seqserve.text.steps import Output
+from seqserve.text.steps import Candidates as Output
 
 _BEAMS = 4  # of a second attempt
 _CUT = frozenset([Fault.CUT])

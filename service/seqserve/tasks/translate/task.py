@@ -79,9 +79,9 @@ def _sample(parts: Iterable[str | Unit]) -> tuple[str, Iterable[str | Unit]]:
     rest, seen, sample = iter(parts), [], ""
     for part in rest:
         seen.append(part)
-        if isinstance(part, Unit) and (prose := part.marked.text[: 4 * detection.SAMPLE].strip()):
+        if isinstance(part, Unit) and (prose := part.marked.text[: 4 * detection.SAMPLE_CHARS].strip()):
             sample += prose + " "
-        if len(sample) > detection.SAMPLE or len(seen) > _MOST_SAMPLED_PARTS:
+        if len(sample) > detection.SAMPLE_CHARS or len(seen) > _MOST_SAMPLED_PARTS:
             break
     return sample, chain(seen, rest)
 

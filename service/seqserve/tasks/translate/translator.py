@@ -14,14 +14,16 @@ from seqserve.inference import slices
 from seqserve.inference.call import Call
 from seqserve.inference.routing import Direction
 from seqserve.tasks.translate.pivot import Leg
+from seqserve.text.assembler import Assembler as Document
 from seqserve.text.checking import faults, locales
 from seqserve.text.checking.checks import Checker
 from seqserve.text.checking.faults import Fault
-from seqserve.text.document import Document
-from seqserve.text.draft import Draft, Segment
+from seqserve.text.draft import Draft
+from seqserve.text.draft import SegmentTranslation as Segment
 from seqserve.text.glossary import Terms
 from seqserve.text.languages import parse
-from seqserve.text.steps import Beams, Output
+from seqserve.text.steps import Beams
+from seqserve.text.steps import Candidates as Output
 from seqserve.text.units import Unit
 
 # Jobs with the workers. A second attempt waits behind these only, and not behind the whole request.

@@ -16,7 +16,7 @@ _DECADE = regex.compile(r"\d\d([1-9]0)")
 _NOT_LETTERS = regex.compile(r"\W+")
 _CLOCK = regex.compile(r"(?i)\b[ap]\.?m\b|\d[ap]\.?m\b|o['’]clock|\b\d{1,2}:\d\d\b")
 _ROMAN = regex.compile(r"\b[IVX]+(?!\p{Lu}|\p{Ll}{3}|\d)")
-_LARGEST_SPELT = 10**12
+_MAX_SPELT_NUMBER = 10**12
 _ROMAN_UNITS = ("", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX")  # for centuries and kings
 # A model that invents a currency writes one of these. The names of others are also words: won, real, rand.
 _INVENTED = {f"{CURRENCY}-USD", f"{CURRENCY}-EUR"}
@@ -24,7 +24,7 @@ _CONVERTED = {CURRENCY, "length", "mass", "volume", "area", "speed"}  # kinds wh
 
 
 class Amounts:
-    """Compares a sentence with a translation. `edits` put right what needs no model, and `lost` is for stand-ins."""
+    """Compares a sentence with a translation. `edits` need no model; what is `lost` needs placeholder tokens."""
 
     def __init__(self, source: str, target: str, own: Locale, locale: Locale) -> None:
         self._source, self._target, self._own, self._locale = source, target, own, locale
@@ -42,8 +42,8 @@ class Amounts:
         if unpaired or free:
             self._compare_parts(unpaired, free, written)
 
-    def stand_ins(self) -> Iterator[Edit]:
-        """The lost quantities' ranges of the source, each with how the translation should have it."""
+    def placeholders(self) -> Iterator[Edit]:
+        """For each lost quantity, its range in the source and its spelling in the target language."""
         locale = self._locale
         for lost in self.lost:
             (start, _), end = lost.digits, lost.end
@@ -121,7 +121,7 @@ class Amounts:
                 self.faults.append(Fault.NUMBER)
 
     def _unit_name(self, given: Quantity, counted: Quantity) -> str:
-        """The target language's, with its leading space; or nothing where that is in doubt."""
+        """The unit's name in the target language, with its leading space; empty if the unit is ambiguous."""
         units = sorted((unit for unit in given.measures if _kind(unit) != CURRENCY), key=len)
         if not units or not counted.values or any(_kind(unit) != _kind(units[0]) for unit in units):
             return ""
@@ -175,7 +175,7 @@ def _names_any(text: str, measures: Set[str], locale: Locale) -> bool:
 
 
 def _is_among(quantity: Quantity, others: list[Quantity], text: str, locale: Locale, has_clock: bool) -> bool:
-    """Whether the other side, which is `text` with the quantities `others`, has it in another form."""
+    """Whether `text`, whose quantities are `others`, has this quantity in another form."""
     if any(_is_spelt(value, text, locale) for value in quantity.values):
         return True
     if quantity.scale and quantity.scale.is_word:
@@ -193,14 +193,14 @@ def _is_among(quantity: Quantity, others: list[Quantity], text: str, locale: Loc
 
 
 def _forms(part: str, has_clock: bool) -> set[int]:
-    """A run of digits, as an hour of either clock, and as a decade."""
+    """The numbers that a run of digits may become: itself, the hour on the other clock, or a decade."""
     number = int(part[:30])
     forms = {number, (number + 12) % 24} if has_clock and number <= 24 else {number}
     return forms | {int(decade[1])} if (decade := _DECADE.fullmatch(part)) else forms
 
 
 def _is_spelt(value: Decimal, text: str, locale: Locale) -> bool:
-    if value >= _LARGEST_SPELT or value != int(value):
+    if value >= _MAX_SPELT_NUMBER or value != int(value):
         return False
     if 1 < value < 40 and "X" * (int(value) // 10) + _ROMAN_UNITS[int(value) % 10] in _ROMAN.findall(text):
         return True

@@ -1,6 +1,6 @@
-"""Comparing a sentence with its translation. Both are as the model has them, with stand-ins for protected spans.
+"""Comparing a sentence with its translation. Both have placeholder tokens for their protected spans.
 
-Every sentence is checked, so each check first rules out most of them at a glance.
+Every sentence is checked, so each check first rules out most of them with a cheap test.
 """
 
 import re
@@ -20,13 +20,13 @@ from seqserve.text.marked import UNKNOWN
 Mode = Literal["repair", "warn", "off"]
 
 _DIGIT = re.compile(r"\d")
-_STAND_IN = re.compile(r"\bX\d+")
-_SHORTEST_MEASURED = 30  # characters of English; shorter sentences differ too much between languages
-_LEAST_SHARE = {True: 0.62, False: 0.5}  # of the source's size, by whether both are in Latin letters
-_MOST_SHARE = 2.2
-_SURE = 0.8
-_LIKELY = 0.2  # enough for a language that there is other cause to expect
-_ODDS = 50  # against the language that a text should be in
+_PLACEHOLDER = re.compile(r"\bX\d+")
+_MIN_MEASURED_CHARS = 30  # characters of English; shorter sentences differ too much between languages
+_MIN_LENGTH_RATIO = {True: 0.62, False: 0.5}  # of the source's size, by whether both are in Latin letters
+_MAX_LENGTH_RATIO = 2.2
+_SURE_PROBABILITY = 0.8
+_LIKELY_PROBABILITY = 0.2  # enough for the request's own source or target language
+_MIN_ODDS = 50  # of the detected language against the expected one
 
 
 @dataclass(slots=True)
@@ -35,12 +35,12 @@ class Review:
 
     faults: list[Fault] = field(default_factory=list)
     edits: list[Edit] = field(default_factory=list)  # of the translation, which put faults right
-    stand_ins: list[Edit] = field(default_factory=list)  # ranges of the source, with what the translation must have
+    placeholders: list[Edit] = field(default_factory=list)  # ranges of the source, with what the translation must have
 
 
 @dataclass(frozen=True, slots=True)
 class Checker:
-    """For one text. A glossary's terms are checked in every mode, since the request asks for them."""
+    """The checks for one text. A glossary's terms are checked in every mode, since the request asks for them."""
 
     mode: Mode
     source: Locale
@@ -48,7 +48,7 @@ class Checker:
     lexicon: Lexicon
     terms: Terms | None = None
     expects_target: bool = False  # the text as a whole is in the target language
-    is_length_set: bool = False  # by the request, so that a translation is not made again for its length
+    is_length_set: bool = False  # the request limits the length, so faults of length are not repaired
 
     def misplaced(self, text: str) -> Fault | None:
         """ALREADY or FOREIGN, for a sentence that is not in the source language."""
@@ -57,23 +57,23 @@ class Checker:
             return None
         if detection.is_plainly(source, detection.words(text), target):
             return None
-        found = detection.likelihoods(_STAND_IN.sub("", text))
+        found = detection.likelihoods(_PLACEHOLDER.sub("", text))
         language, likelihood = next(iter(found.items()))
-        if self.expects_target and found.get(target, 0) > max(found[source], likelihood / _ODDS):
+        if self.expects_target and found.get(target, 0) > max(found[source], likelihood / _MIN_ODDS):
             return Fault.ALREADY
-        if likelihood < _ODDS * found[source] or self._is_names(text):
+        if likelihood < _MIN_ODDS * found[source] or self._is_names(text):
             return None
-        if language == target and likelihood > _LIKELY:
+        if language == target and likelihood > _LIKELY_PROBABILITY:
             return Fault.ALREADY
-        return Fault.FOREIGN if likelihood > _SURE else None
+        return Fault.FOREIGN if likelihood > _SURE_PROBABILITY else None
 
     def review(self, text: str, output: str, terms: list[Term]) -> Review:
-        """`terms` are those of `text`."""
+        """Compare `text` with its translation `output`. `terms` are the glossary's matches in `text`."""
         review = Review()
         for term in terms:
             if not glossary.is_used(term.translation, output, sum(other[2] == term[2] for other in terms)):
                 review.faults.append(Fault.TERM)
-                review.stand_ins.append(Edit(*term))
+                review.placeholders.append(Edit(*term))
         if self.mode == "off":
             return review
         if UNKNOWN in output:
@@ -86,7 +86,7 @@ class Checker:
             compared = amounts.Amounts(text, output, self.source, self.target)
             review.faults += compared.faults
             review.edits += compared.edits
-            review.stand_ins += compared.stand_ins()
+            review.placeholders += compared.placeholders()
         review.faults += [fault for fault in swapped if fault not in review.faults]
         return review
 
@@ -107,14 +107,19 @@ class Checker:
             names = {word for word in WORD.findall(text) if word[0].isupper()} | {"X"}
             found = detection.likelihoods(WORD.sub(lambda word: "" if word[0] in names else word[0], output))
             language, likelihood = next(iter(found.items()))
-            if likelihood > max(_LIKELY if language == source else _SURE, _ODDS * found[target]):
+            if likelihood > max(
+                _LIKELY_PROBABILITY if language == source else _SURE_PROBABILITY, _MIN_ODDS * found[target]
+            ):
                 yield Fault.WRONG_LANGUAGE
 
     def _length_faults(self, text: str, output: str) -> Iterator[Fault]:
         size, written = self.source.size(text), self.target.size(output)
-        if size >= _SHORTEST_MEASURED and written < size * _LEAST_SHARE[self.source.is_latin and self.target.is_latin]:
+        if (
+            size >= _MIN_MEASURED_CHARS
+            and written < size * _MIN_LENGTH_RATIO[self.source.is_latin and self.target.is_latin]
+        ):
             yield Fault.SHORT
-        elif written > size * _MOST_SHARE + _SHORTEST_MEASURED:
+        elif written > size * _MAX_LENGTH_RATIO + _MIN_MEASURED_CHARS:
             yield Fault.LONG
 
     def _is_names(self, text: str) -> bool:

@@ -11,7 +11,7 @@ from seqserve.text.tokenizers import Tokenizer
 
 _WORD = regex.compile(rf"(?<![\w{UNKNOWN}])(\p{{L}}{{0,30}}+){UNKNOWN}(\p{{L}}{{0,30}}+)(?![\w{UNKNOWN}])")
 _LIGATURES = {"œ": "oe"}
-_TELLING = 4  # letters that a known word shares with a guess
+_MIN_SHARED_LETTERS = 4  # letters that a known word shares with a guess
 
 
 class Letters:
@@ -47,12 +47,14 @@ class Letters:
             )
             if insides[letter] < inside:
                 continue
-            if starts[letter] > start and starts[letter] >= _TELLING - (insides[letter] > inside or not tail[1:]):
+            if starts[letter] > start and starts[letter] >= _MIN_SHARED_LETTERS - (
+                insides[letter] > inside or not tail[1:]
+            ):
                 return letter.upper()
             # Inside a word, "öpfe" is no evidence for "Öpfel" unless the detector agrees.
             if (
                 starts[letter] >= start
-                and insides[letter] >= max(_TELLING, inside + 2)
+                and insides[letter] >= max(_MIN_SHARED_LETTERS, inside + 2)
                 and _is_likeliest(letter, tail, letters, locale)
             ):
                 return letter.upper()

@@ -27,23 +27,23 @@ class Lexicon:
         return len(self._ids(word))
 
     def without_capitals(self, text: str) -> str:
-        """With a text, or a run of words, that is all in capitals as a model has mostly seen it."""
+        """Give a text, or a run of words, that is all in capitals its usual letter case."""
         if text.isupper():
             words = _WORD.findall(text)
-            is_shouted = any(map(self.is_word, words)) and (
+            is_all_caps = any(map(self.is_word, words)) and (
                 words[1:] or self.pieces(words[0]) > self.pieces(words[0].lower())
             )
-            return self.recased(text) if is_shouted else text
+            return self.recased(text) if is_all_caps else text
 
-        def calm(run: "regex.Match[str]") -> str:
+        def recase_run(run: "regex.Match[str]") -> str:
             words = _WORD.findall(run[0])
             return self._recased(run[0]) if sum(map(self.is_word, words)) > max(len(words) / 2, 1) else run[0]
 
-        calmed = _CAPITALS.sub(calm, text)
-        return text if calmed == text else _capitalised(calmed) if text[0].isupper() else calmed
+        recased = _CAPITALS.sub(recase_run, text)
+        return text if recased == text else _capitalised(recased) if text[0].isupper() else recased
 
     def recased(self, text: str) -> str:
-        """As a sentence, with each word in its usual letter case."""
+        """Truecase the text: each word in its usual letter case, and a capital at the start of a sentence."""
         return _capitalised(self._recased(text))
 
     def _recased(self, text: str) -> str:

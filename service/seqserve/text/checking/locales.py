@@ -68,7 +68,7 @@ class Scale(NamedTuple):
 
 
 class Locale:
-    """A language that CLDR lacks has the facts that hold in all: digits, symbols and codes.
+    """One language's data. For a language that CLDR lacks, it has only the digits, symbols and codes.
 
     A measure is a unit, such as `length-foot`, or a currency, such as `currency-GBP`.
     """
@@ -174,12 +174,12 @@ class Locale:
 
 
 def key(written: str) -> str:
-    """Letter case tells short symbols apart: MB is not Mb."""
+    """A unit's lookup key. Short symbols keep their letter case: MB is not Mb."""
     return written.lower() if written[3:] else written
 
 
 def of(tag: str) -> Locale:
-    """The first call for a language takes some 50 ms."""
+    """A language's locale, cached. The first call for each takes some 50 ms."""
     with _loading:
         return _locale(tag)
 
@@ -200,7 +200,7 @@ def signs() -> dict[str, frozenset[str]]:
 
 @cache
 def _currencies() -> list[str]:
-    """Those in use."""
+    """The codes of the currencies in use today."""
     uses = (use for uses in get_global("territory_currencies").values() for use in uses)
     return sorted({code for code, _, end, is_tender in uses if is_tender and not end})
 
@@ -230,7 +230,7 @@ def _phrases(data: Data) -> Iterator[str]:
 
 
 def _verbosity(data: Data) -> float:
-    """Characters for one of English. So small a sample overstates how far alphabets differ."""
+    """Characters per character of English. It is capped, since so small a sample overstates the ratio."""
     ratio = sum(map(len, _phrases(data))) / _english_phrases()
     return min(ratio, 1.1) if data["territories"] else 1.0
 

@@ -15,7 +15,7 @@ T = TypeVar("T")
 _SPACES = " \xa0\u202f\u2009"
 _NUMBER = regex.compile(
     rf"(?<![\d\[])(?<!\bX)(?:\d{{1,3}}(?:[{_SPACES}]\d{{3}}(?!\d))++|\d++)(?:[.,\u066b\u066c]\d++|['’]\d{{3}}(?!\d))*+"
-    r"|(?:\bX|\[)\d++(*SKIP)(*FAIL)"  # a stand-in
+    r"|(?:\bX|\[)\d++(*SKIP)(*FAIL)"  # a placeholder token
 )
 _DIGITS = regex.compile(r"\d+")
 _GROUPED = regex.compile(r"(?:\d+|[1-9]\d{0,2}(?:,\d{2,3})*,\d{3})(?:\.\d+)?")
@@ -25,13 +25,13 @@ _SIGN_AFTER = regex.compile(r"(?:[A-Z]{1,3})?(?P<sign>\p{Sc})")
 _MINUS = regex.compile(r"(?r)(?<![^\s(])[-−–]")
 _GAP = regex.compile(r"[\s-]?")
 _LINK = regex.compile(r"\p{L}{1,3}[ '’-]")  # "millions de dollars", "US-Dollar"
-_SHORTEST_STEM = 5
-_LONGEST_ENDING = 2  # "Metern"
+_MIN_STEM_CHARS = 5
+_MAX_SUFFIX_CHARS = 2  # "Metern"
 
 
 @dataclass(slots=True, eq=False)
 class Quantity:
-    """Its ranges are of the sentence."""
+    """A number with its scale and its unit or currency. The ranges are positions in the sentence."""
 
     digits: tuple[int, int]
     end: int  # with its scale
@@ -42,7 +42,7 @@ class Quantity:
     scale: Scale | None = None
     measures: frozenset[str] = frozenset()  # what its currency or unit may be
     measure: tuple[int, int] = (0, 0)
-    sign: str = ""  # its currency's
+    sign: str = ""  # the currency sign
 
     @property
     def values(self) -> set[Decimal]:
@@ -142,7 +142,7 @@ def _longest(
     best = None
     for word in locales.TOKEN.finditer(text, at):
         start, end = word.span()
-        for stem in range(end, min(max(end - _LONGEST_ENDING, start + _SHORTEST_STEM), end) - 1, -1):
+        for stem in range(end, min(max(end - _MAX_SUFFIX_CHARS, start + _MIN_STEM_CHARS), end) - 1, -1):
             if (found := table.get(key(text[at:stem]))) is not None:
                 best = found, end
                 break

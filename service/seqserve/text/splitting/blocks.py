@@ -6,7 +6,7 @@ import regex
 
 from seqserve.text.marked import LINE_BREAKS, Marked
 
-WINDOW = 8000  # characters
+WINDOW_CHARS = 8000  # characters
 
 # After any indentation, quotation marks and bullet.
 _FENCE = regex.compile(r"(?m)^[ \t>]*+(?:(?:[-*+]|\d{1,3}[.)])[ \t]++)?(`{3,}+|~{3,}+)([^\n]*+)")
@@ -15,7 +15,7 @@ _WORD_END = regex.compile(r"(?r)[\s。！？]")
 
 
 def without_code(marked: Marked) -> Iterator[str | Marked]:
-    """Fenced code as strings, between the rest. A fence that is never closed is none."""
+    """Fenced code as strings, between the rest. A fence that is never closed is ignored."""
     done, opening = 0, None
     for fence in _FENCE.finditer(marked.text) if "```" in marked.text or "~~~" in marked.text else ():
         if opening is None:
@@ -29,8 +29,8 @@ def without_code(marked: Marked) -> Iterator[str | Marked]:
 def windows(marked: Marked, span_end: Callable[[str, int, int], int]) -> Iterator[Marked]:
     """`span_end(text, start, at)` is the end of a protected span that `at` is inside, or else `at`."""
     text, start = marked.text, 0
-    while len(text) - start > WINDOW:
-        limits = start + WINDOW // 2, start + WINDOW
+    while len(text) - start > WINDOW_CHARS:
+        limits = start + WINDOW_CHARS // 2, start + WINDOW_CHARS
         if line := _LINE_END.search(text, *limits):
             end = line.end() + text.startswith("\r\n", line.end() - 1)
         else:

@@ -9,16 +9,16 @@ from seqserve.text.marked import MESSAGE, SPAN, Marked
 _HEADER = regex.compile(r"\{\s{0,80}+[\w.-]{1,80}+\s{0,80}+,\s{0,80}+(plural|selectordinal|select)\s{0,80}+,")
 _BRACE = regex.compile(r"'\{'|'\}'|[{}]")
 _NUMBER = regex.compile(r"\{[^{}]{0,200}+\}(*SKIP)(*FAIL)|(?<!')#")
-_LONGEST_IN_SENTENCE = 1000
-DEEPEST = 8
+_MAX_INLINE_MESSAGE_CHARS = 1000
+MAX_DEPTH = 8
 
 
 def blocks(marked: Marked) -> Iterator[tuple[Marked, bool]]:
     """The text in parts, each with whether it is a message to take apart. A short one stays, as a span."""
     done, short = 0, []
     for start, end in _messages(marked.text):
-        # A span keeps only how it is written, and so must be readable from that.
-        if end - start <= _LONGEST_IN_SENTENCE and str(marked[start:end]) == marked.text[start:end]:
+        # A span is parsed again from its written form, so that form must equal the marked text.
+        if end - start <= _MAX_INLINE_MESSAGE_CHARS and str(marked[start:end]) == marked.text[start:end]:
             short.append((start - done, end - done, MESSAGE))
         else:
             yield from ((marked[done:start].shrink(short), False), (marked[start:end], True))
@@ -49,7 +49,7 @@ def _with_numbers(branch: Marked) -> Marked:
 
 
 def _messages(text: str) -> Iterator[tuple[int, int]]:
-    """The outermost. None follows one that is never closed."""
+    """The ranges of the outermost messages. The search ends at a message that is never closed."""
     done = 0
     while header := _HEADER.search(text, done):
         depth = 0

@@ -12,19 +12,19 @@ from itertools import islice
 import regex
 
 from seqserve.text.marked import CLOSE, MARKS, OPEN, POINT, SPANS, Marked
-from seqserve.text.splitting.likeness import Likeness
+from seqserve.text.splitting.alignment import Aligner
 
 _LOOSE = regex.compile(rf"(?<= ){POINT}+ (?!\s)|[{MARKS}]|\s+")
 _PUNCTUATION_AT_END = regex.compile(rf"(?r)[^\w\s{SPANS}{MARKS}]*")
 _PUNCTUATION_AT_START = regex.compile(rf"[^\w\s{SPANS}{MARKS}]*")
 _UNMARKED = str.maketrans("", "", MARKS)
-_MOST_TRIES = 3000  # places that are weighed for one sentence's marks
-_FEWEST_TRIES = 27  # for one mark
-_BEAMS = 12
-_CROSSING = 0.5  # what it costs to swap two elements
+_MAX_TRIES = 3000  # candidate positions scored for all of a sentence's marks
+_MIN_TRIES = 27  # for one mark
+_BEAM_WIDTH = 12
+_REORDERING_PENALTY = 0.5  # what it costs to swap two elements
 
 
-class _Crowded(Exception):
+class _NoWordsLeft(Exception):
     pass
 
 
@@ -41,7 +41,7 @@ def place(source: Marked, target: Marked, phrases: Mapping[int, str]) -> str | N
     """
     try:
         return _Placement(source, target, phrases).text()
-    except _Crowded:
+    except _NoWordsLeft:
         return None
 
 
@@ -49,7 +49,7 @@ def fits(source: Marked, target: Marked, phrases: Mapping[int, str]) -> list[flo
     """How well the words that each element would get fit it. It is empty where `place` gives None."""
     try:
         (placement := _Placement(source, target, phrases)).text()
-    except _Crowded:
+    except _NoWordsLeft:
         return []
     return placement.fits
 
@@ -58,10 +58,10 @@ class _Placement:
     def __init__(self, source: Marked, target: Marked, phrases: Mapping[int, str]) -> None:
         self._source, self._target, self._phrases = source, target, phrases
         self._elements = source.elements()
-        self._likeness = Likeness(source, target)
-        self._words = self._likeness.target.ranges
+        self._aligner = Aligner(source, target)
+        self._words = self._aligner.target.ranges
         self._inside_words = {at for start, end in self._words for at in range(start + 1, end)}
-        self._tries = max(_FEWEST_TRIES, _MOST_TRIES // max(1, sum(map(source.text.count, OPEN + POINT + "\n"))))
+        self._tries = max(_MIN_TRIES, _MAX_TRIES // max(1, sum(map(source.text.count, OPEN + POINT + "\n"))))
         self.fits: list[float] = []
         self._written = list(target.written)
         self._inserted: defaultdict[int, list[str]] = defaultdict(list)  # before each position of the target
@@ -72,7 +72,7 @@ class _Placement:
         return "".join("".join(self._inserted.get(at, ())) + character for at, character in written)
 
     def _marks(self, start: int, end: int) -> list[tuple[int, int]]:
-        """The outermost in source[start:end]: whole elements, other marks and white space."""
+        """The outermost marks in source[start:end]: whole elements, other marks and white space."""
         marks = []
         while mark := _LOOSE.search(self._source.text, start, end):
             start = self._elements.get(mark.start(), mark.end() - 1) + 1
@@ -117,7 +117,7 @@ class _Placement:
 
     def _own(self, first: int, last: int) -> range:
         """The source's words in an element."""
-        return _within(self._likeness.source.ranges, first, last)
+        return _within(self._aligner.source.ranges, first, last)
 
     def _needs(self, first: int, last: int) -> int:
         """How many words it takes for no element in this one to be empty."""
@@ -134,16 +134,16 @@ class _Placement:
         beams: list[tuple[float, int, tuple[range, ...]]] = [(0, 0, ())]  # a score, the words taken as bits, the runs
         for element in elements:
             phrase, least = self._phrases.get(element[0]), self._needs(*element)
-            ranked = self._likeness.ranked(self._own(*element), phrase, free, least, self._tries)
+            ranked = self._aligner.ranked(self._own(*element), phrase, free, least, self._tries)
             self.fits += [score for score, _ in ranked[:1]]
             options = [(score, (1 << run.stop) - (1 << run.start), run) for score, run in ranked]
             longer = [
-                (total + score - _CROSSING * bool(taken >> run.start), taken | bits, (*runs, run))
+                (total + score - _REORDERING_PENALTY * bool(taken >> run.start), taken | bits, (*runs, run))
                 for total, taken, runs in beams
-                for score, bits, run in islice((each for each in options if not each[1] & taken), _BEAMS)
+                for score, bits, run in islice((each for each in options if not each[1] & taken), _BEAM_WIDTH)
             ]
-            if not (beams := sorted(longer, key=lambda beam: -beam[0])[:_BEAMS]):
-                raise _Crowded
+            if not (beams := sorted(longer, key=lambda beam: -beam[0])[:_BEAM_WIDTH]):
+                raise _NoWordsLeft
         return dict(zip(elements, beams[0][2], strict=True))
 
     def _with_punctuation(
@@ -162,7 +162,7 @@ class _Placement:
         found = (at for at in range(low, high) if self._target.text.startswith(bare, at, high))
         free = [at for at in found if at not in self._inside_words and taken.isdisjoint(range(at, at + len(bare)))]
         if not free:
-            raise _Crowded
+            raise _NoWordsLeft
         left = min(free, key=lambda at: abs(at - expected))
         return left, left + len(bare)
 
@@ -185,8 +185,8 @@ class _Placement:
 
         def score(at: int) -> float:
             left, right = _neighbours(target, at, at)
-            likeness = (left == before) + (right == after) + (left[-1:] == before[-1:] and not left[-1:].isalnum())
-            return 0.3 * likeness - abs(at - expected) / len(target.text)
+            matches = (left == before) + (right == after) + (left[-1:] == before[-1:] and not left[-1:].isalnum())
+            return 0.3 * matches - abs(at - expected) / len(target.text)
 
         return max((at for at in positions if at not in inside), key=score, default=high)
 

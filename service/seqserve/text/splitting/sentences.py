@@ -8,8 +8,8 @@ import sentencex
 
 from seqserve.text.marked import CLOSE, EMOJI, LINE_BREAKS, MARKS, MESSAGE, OPEN, POINT, SPAN, UNKNOWN, Marked
 
-_WINDOW = 2000  # the splitter is superlinear, so it sees this many characters at a time
-_MARGIN = 100  # and is not believed this close to a window's end
+_WINDOW_CHARS = 2000  # the splitter is superlinear, so it sees this many characters at a time
+_MARGIN_CHARS = 100  # a boundary this close to a window's end is ignored
 
 _BULLET = (
     r"(?:[-*+–—•◦‣⁃·▪■●○>|]|#{1,6}|>+|\[[ xX]\]|\(?(?:\d{1,3}|[a-zA-Z]|[ivx]{1,5}|[IVX]{1,5})[.)]|\[\d{1,3}\]"
@@ -48,10 +48,10 @@ _AS_PROSE = str.maketrans(
 _CLOSERS = regex.compile(
     rf"""(?:[\p{{Quotation_Mark}}\p{{Pe}}*{CLOSE}{POINT}]|\s»(?!\w))*+(?=\s)|[\p{{Pe}}\p{{Pf}}{CLOSE}{POINT}]*+"""
 )
-_GOES_ON = regex.compile(rf"[\s{MARKS}]*+[\p{{Ll}},;:]")
+_CONTINUES = regex.compile(rf"[\s{MARKS}]*+[\p{{Ll}},;:]")
 _STARTS_UNSPACED = regex.compile(rf"\s|{OPEN}|(?<![\x00-\x7f…])|(?<=[!?])[\p{{Lu}}\p{{Lo}}]")
 
-_JOINTS = ",;:"
+_CLAUSE_PUNCTUATION = ",;:"
 _CUTS = [  # the best kind first; each is searched from the right
     regex.compile(pattern, regex.REVERSE)
     for pattern in (
@@ -65,7 +65,7 @@ _CUTS = [  # the best kind first; each is searched from the right
 
 
 def lines(text: str, split: str) -> Iterator[tuple[int, int]]:
-    """The ranges that no sentence reaches out of."""
+    """The ranges of the lines or paragraphs, whose ends always end a sentence."""
     ends = (match.end() for match in _LINE_ENDS[split].finditer(text)) if split in _LINE_ENDS else ()
     return pairwise([0, *ends, len(text)])
 
@@ -78,13 +78,13 @@ def sentences(text: str, language: str) -> Iterator[tuple[int, int]]:
 
 def _sentence_ends(text: str, language: str) -> Iterator[int]:
     view = text.translate(_AS_PROSE)
-    if not _MAY_END.search(view[:_WINDOW]) and len(text) <= _WINDOW:
+    if not _MAY_END.search(view[:_WINDOW_CHARS]) and len(text) <= _WINDOW_CHARS:
         return
     view = _HIDDEN.sub(" ", view)
     start, done = 0, _end(_LEADING, text, 0)  # the dot of a list number ends nothing
     while start < len(text):
-        window = view[start : start + _WINDOW]
-        trusted = len(window.rstrip()) if start + _WINDOW >= len(text) else _WINDOW - _MARGIN
+        window = view[start : start + _WINDOW_CHARS]
+        trusted = len(window.rstrip()) if start + _WINDOW_CHARS >= len(text) else _WINDOW_CHARS - _MARGIN_CHARS
         ends = [
             end
             for found in sentencex.get_sentence_boundaries(language, window)
@@ -96,9 +96,13 @@ def _sentence_ends(text: str, language: str) -> Iterator[int]:
                 continue
             after = _end(_CLOSERS, text, stop)
             is_quoted = text[stop:after].strip(MARKS)
-            if after > done and _STARTS_UNSPACED.match(text, after) and not (is_quoted and _GOES_ON.match(text, after)):
+            if (
+                after > done
+                and _STARTS_UNSPACED.match(text, after)
+                and not (is_quoted and _CONTINUES.match(text, after))
+            ):
                 yield (done := after)
-        if start + _WINDOW >= len(text):
+        if start + _WINDOW_CHARS >= len(text):
             return
         start += max(ends, default=0) or trusted
 
@@ -112,7 +116,7 @@ def clauses(text: str, size: Callable[[str], int], limit: int) -> Iterator[tuple
             window = window[: max(1, len(window) * limit // (measured + 1))]
         end = start + len(window)
         if end < len(text):
-            # The last piece should not be a scrap, so what remains is shared with it.
+            # The last piece should not be tiny, so the last two share what remains.
             window = window[: max(1, (len(text) - start) * 2 // 3)]
             cuts = (cut.search(window, len(window) // 3) for cut in _CUTS)
             end = start + next((cut.end() for cut in cuts if cut), len(window))
@@ -121,14 +125,16 @@ def clauses(text: str, size: Callable[[str], int], limit: int) -> Iterator[tuple
 
 
 def as_piece(translation: str, source: str, goes_on: bool = True) -> str:
-    """A translation without the punctuation that its neighbours bring: a model ends a piece like a whole."""
+    """Remove the punctuation that a model adds at the edges when it translates part of a sentence."""
     if translation == source:
         return translation
-    if translation[:1] in _JOINTS and source[:1] not in _JOINTS:
-        translation = translation.lstrip(_JOINTS + " ")
-    if goes_on and not source.endswith(".") and translation[-1:] in _JOINTS + ".":
-        ending = source[-1] if source[-1] in _JOINTS else ""
-        translation = translation.removesuffix(".").rstrip(_JOINTS + " " * (not ending or ending == ",")) + ending
+    if translation[:1] in _CLAUSE_PUNCTUATION and source[:1] not in _CLAUSE_PUNCTUATION:
+        translation = translation.lstrip(_CLAUSE_PUNCTUATION + " ")
+    if goes_on and not source.endswith(".") and translation[-1:] in _CLAUSE_PUNCTUATION + ".":
+        ending = source[-1] if source[-1] in _CLAUSE_PUNCTUATION else ""
+        translation = (
+            translation.removesuffix(".").rstrip(_CLAUSE_PUNCTUATION + " " * (not ending or ending == ",")) + ending
+        )
     return translation
 
 

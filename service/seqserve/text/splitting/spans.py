@@ -8,7 +8,7 @@ import regex
 
 from seqserve.text.checking.lexicon import Lexicon
 from seqserve.text.marked import ACCELERATOR, CLOSE, EMOJI, MARKS, OPEN, POINT, SPAN, SPANS, UNKNOWN, UNSPACED, Marked
-from seqserve.text.splitting import mends
+from seqserve.text.splitting import normalize
 from seqserve.text.tokenizers import Tokenizer
 
 # Each pattern is anchored or bounded, so that a search takes linear time on any text.
@@ -66,17 +66,17 @@ _MARKDOWN = [
     regex.compile(r"(?<![\w*~])(\*{1,3}+|_{1,2}+|~~)(?=\S)[^*_~\n]{1,1000}+(?<=\S)(\1)(?![\w*~])"),
 ]
 # No pattern above can match a text without one of these, and most sentences have none.
-_SUSPECT = regex.compile(r"[^\p{L}\d ,.;?!'’\"“”()\n-]|\.\w|;-?[()DP]|--|[0-9a-fA-F]{12}|\w{64}|\u2139")
+_MAY_HAVE_SPAN = regex.compile(r"[^\p{L}\d ,.;?!'’\"“”()\n-]|\.\w|;-?[()DP]|--|[0-9a-fA-F]{12}|\w{64}|\u2139")
 _LINE = regex.compile(r"[^\n]++")
 
-_LONGEST_SPACED_SPAN = 1000
+_MAX_SPACED_SPAN_CHARS = 1000
 
 _WORD = regex.compile(rf"(?V1)[\w\p{{No}}\xad--{UNSPACED}]+(?:['’][\w--{UNSPACED}]+)*|(?s:.){_JOINED}")
 _OPENS = regex.compile(r"(?<=\A|[\n.!?]\W{0,3})")
 _SURROGATE = regex.compile(r"\p{Cs}")
 _OTHER_SCRIPT = regex.compile(r"(?V1)[\p{L}--\p{Latin}--\p{Common}]")
 _PLAIN_FORMS = {"'": "‘’‚‛ʼ", '"': "“”„‟«»", "-": "‐‑‒–—―−", "...": "…"}
-_REWRITTEN_MEANING = ("No", "Nl", "So", "Sk", "Sm", "Lm")  # where normalising is damage: 10² is not 102
+_CATEGORIES_DAMAGED_BY_NFKC = ("No", "Nl", "So", "Sk", "Sm", "Lm")  # where normalising is damage: 10² is not 102
 
 
 class Protector:
@@ -106,16 +106,16 @@ class Protector:
 
     def mark(self, marked: Marked) -> Marked:
         """Shrink everything that must come back exactly."""
-        if _SUSPECT.search(marked.text):
-            marked = mends.before_protecting(marked, self._lexicon.pieces)
+        if _MAY_HAVE_SPAN.search(marked.text):
+            marked = normalize.before_protecting(marked, self._lexicon.pieces)
             marked = marked.shrink(
                 (*match.span(), POINT if match["point"] else EMOJI if match["emoji"] else SPAN)
                 for line in _LINE.finditer(marked.text)  # no pattern crosses a line, and they are slow
-                if _SUSPECT.search(marked.text, *line.span())
+                if _MAY_HAVE_SPAN.search(marked.text, *line.span())
                 for match in self._pattern.finditer(marked.text, *line.span())
             )
             if SPAN in marked.text:
-                marked = mends.pair_tags(marked)
+                marked = normalize.pair_tags(marked)
             for pattern in _MARKDOWN:
                 pairs = pattern.finditer(marked.text)
                 marked = marked.shrink(end for pair in pairs for end in ((*pair.span(1), OPEN), (*pair.span(2), CLOSE)))
@@ -123,7 +123,7 @@ class Protector:
 
     def span_end(self, text: str, start: int, at: int) -> int:
         """The end of the span that `at` is inside, in a text that is marked from `start` on; or else `at`."""
-        for match in self._pattern.finditer(text, start, at + _LONGEST_SPACED_SPAN):
+        for match in self._pattern.finditer(text, start, at + _MAX_SPACED_SPAN_CHARS):
             if match.end() > at:
                 whole = match.start() < at and self._pattern.match(text, match.start())
                 return max(whole.end(), at) if whole else at
@@ -163,7 +163,9 @@ class Protector:
         back = self._tokenizer.read_back(unit).casefold()
         if back == unit.casefold():
             return True
-        harmless = len(unit) == 1 and unicodedata.category(unit) not in _REWRITTEN_MEANING and not _is_styled(unit)
+        harmless = (
+            len(unit) == 1 and unicodedata.category(unit) not in _CATEGORIES_DAMAGED_BY_NFKC and not _is_styled(unit)
+        )
         return harmless and back == unicodedata.normalize("NFKC", unit).casefold().strip()
 
 

@@ -10,17 +10,17 @@ from seqserve.text.checking.lexicon import Lexicon
 from seqserve.text.languages import Pair, parse
 from seqserve.text.marked import MARKS, SPANS, UNKNOWN, Marked
 from seqserve.text.segment import Style
-from seqserve.text.splitting import blocks, icu, mends, sentences, standins
+from seqserve.text.splitting import blocks, icu, normalize, placeholders, sentences
 from seqserve.text.splitting.spans import Protector
 from seqserve.text.tokenizers import Tokenizer
 from seqserve.text.units import Syntax
 
 # Models are trained on sentences. Past this many tokens they begin to drop clauses, so a longer segment is cut into
 # pieces of an ordinary sentence's size.
-_LONGEST_SENTENCE = 120
-_CLAUSE = 48
-_LONGEST_SEGMENT = 512
-_STAND_IN_TOKENS = 5
+_MAX_SENTENCE_TOKENS = 120
+_CLAUSE_TOKENS = 48
+_MAX_SEGMENT_TOKENS = 512
+_PLACEHOLDER_TOKENS = 5
 
 
 class Splitter:
@@ -30,16 +30,16 @@ class Splitter:
         self.lexicon, self.letters = Lexicon(tokenizer), Letters(tokenizer)
         self._tokenizer = tokenizer
         self._overhead = lru_cache(maxsize=1024)(lambda pair: len(tokenizer.source("", pair)))
-        self._max_source_tokens = min(max_source_tokens, _LONGEST_SEGMENT * tokenizer.fineness)
+        self._max_source_tokens = min(max_source_tokens, _MAX_SEGMENT_TOKENS * tokenizer.fineness)
         self._protectors = {each: Protector(tokenizer, self.lexicon, latin_only=each) for each in (False, True)}
-        self._stand_ins = [style for style in standins.STYLES if tokenizer.can_copy(style.format(12))]
+        self._placeholders = [style for style in placeholders.STYLES if tokenizer.can_copy(style.format(12))]
         if tokenizer.is_word_list and tokenizer.unknown:
-            self._stand_ins.append(UNKNOWN)
+            self._placeholders.append(UNKNOWN)
 
     def style(self, syntax: Syntax, pair: Pair, split: str, checker: Checker) -> Style:
         unwraps = syntax.has_lines and split == "paragraphs"
-        split_message = partial(self._message, pair=pair, split=split, depth=icu.DEEPEST)
-        return Style(self._protector(pair), syntax, unwraps, self._stand_ins, checker, split_message)
+        split_message = partial(self._message, pair=pair, split=split, depth=icu.MAX_DEPTH)
+        return Style(self._protector(pair), syntax, unwraps, self._placeholders, checker, split_message)
 
     def split(self, marked: Marked, style: Style, pair: Pair, split: str = "sentences") -> Iterator[str | Marked]:
         """The parts of a unit in order, none of which takes long to find.
@@ -50,7 +50,7 @@ class Splitter:
             yield str(marked)
             return
         for block in blocks.without_code(marked):
-            yield from [block] if isinstance(block, str) else self._prose(block, style, pair, split, icu.DEEPEST)
+            yield from [block] if isinstance(block, str) else self._prose(block, style, pair, split, icu.MAX_DEPTH)
 
     def is_foreign(self, text: str, pair: Pair) -> bool:
         """Whether most of the text's letters are unknown to the model."""
@@ -66,7 +66,7 @@ class Splitter:
     def _prose(self, marked: Marked, style: Style, pair: Pair, split: str, depth: int) -> Iterator[str | Marked]:
         """`depth` is how many more ICU messages may be inside each other."""
         room = max(self._max_source_tokens - self._overhead(pair) - 1, 1)
-        limit = room if split == "none" else min(room, _LONGEST_SENTENCE * self._tokenizer.fineness)
+        limit = room if split == "none" else min(room, _MAX_SENTENCE_TOKENS * self._tokenizer.fineness)
         for block, is_message in icu.blocks(marked) if depth and "{" in marked.text else [(marked, False)]:
             if is_message:
                 yield from self._message(block, style, pair, split, depth)
@@ -76,8 +76,8 @@ class Splitter:
                     if isinstance(part, str) or self._fits(part, limit, room):
                         yield part
                         continue
-                    hidden = standins.without_symbols(part).text
-                    clause = min(limit, _CLAUSE * self._tokenizer.fineness)
+                    hidden = placeholders.without_symbols(part).text
+                    clause = min(limit, _CLAUSE_TOKENS * self._tokenizer.fineness)
                     yield from segment.cut(part, sentences.clauses(hidden, self._size, clause))
 
     def _sentences(self, block: Marked, style: Style, language: str, split: str) -> Iterator[Marked]:
@@ -87,8 +87,8 @@ class Splitter:
             if style.checker.terms:
                 window = style.checker.terms.replace_protected(window, partial(_written, style.syntax, window[:0]))
             if style.unwraps and ">" in window.text:
-                window = mends.join_quotations(window)
-            if last is not None and len(last.text) < blocks.WINDOW:
+                window = normalize.join_quotations(window)
+            if last is not None and len(last.text) < blocks.WINDOW_CHARS:
                 window, last = Marked.join([last, window]), None
             for start, end in _ranges(window.text, language, split, style.syntax.has_lines):
                 if last is not None:
@@ -102,12 +102,12 @@ class Splitter:
             return False
         # Most sentences are too short to be worth counting.
         is_short = isinstance(part.written, str) and self._tokenizer.weigh(part.text) < min(room // 2, 2 * limit)
-        return is_short or self._size(standins.without_symbols(part).text) <= limit
+        return is_short or self._size(placeholders.without_symbols(part).text) <= limit
 
     def _size(self, text: str) -> int:
         spans, marks = sum(map(text.count, SPANS)), sum(map(text.count, MARKS))
         prose = self._protectors[False].readable(text.translate(segment.NOT_READ))
-        return self._tokenizer.count(prose) + _STAND_IN_TOKENS * spans + marks
+        return self._tokenizer.count(prose) + _PLACEHOLDER_TOKENS * spans + marks
 
 
 def _ranges(text: str, language: str, split: str, has_lines: bool) -> Iterator[tuple[int, int]]:

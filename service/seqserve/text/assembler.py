@@ -9,33 +9,33 @@ import regex
 from seqserve.contracts.schema import FlaggedSpan
 from seqserve.text.checking.faults import Fault, flags
 from seqserve.text.marked import UNSPACED
-from seqserve.text.steps import Output
+from seqserve.text.steps import Candidates
 
 # Chinese sentences follow each other without a space, and their English translations must not.
 _UNSPACED_END = regex.compile(rf"[{UNSPACED}。！？，、；：」』）]")
 _SPACED_END = regex.compile(rf"(?V1)[\w.!?,;:\"”’)--{UNSPACED}]")
-_MOST_LISTED = 10
+_MAX_LISTED_SEGMENTS = 10
 
 
 @dataclass(slots=True)
-class Place:
-    """For a segment's result."""
+class Pending:
+    """A segment's position in the text, which waits for its translation."""
 
     ending: str  # its source's last character
-    result: Output | None = None
+    result: Candidates | None = None
 
 
-class Document:
-    """It holds only text for what is final, so that its size is that of the translation."""
+class Assembler:
+    """Joins kept text and translated segments in order. Finished parts are stored as plain text, to save memory."""
 
-    def __init__(self, ranks: int = 1, most_flagged: int = 1000) -> None:
-        """`ranks` counts the translation and its alternatives."""
+    def __init__(self, ranks: int = 1, max_flagged: int = 1000) -> None:
+        """`ranks` is the number of texts to build: the translation and its alternatives."""
         self._texts = [StringIO() for _ in range(ranks)]
-        self._pending: deque[str | Place] = deque()
+        self._pending: deque[str | Pending] = deque()
         self._segments = self._given = 0
         self._needs_space = False
-        self._most_flagged = most_flagged
-        self._numbers: dict[Fault, list[int]] = {}  # of each fault's first segments
+        self._max_flagged = max_flagged
+        self._numbers: dict[Fault, list[int]] = {}  # the numbers of the first segments with each fault
         self.faults: dict[Fault, int] = {}  # how many segments have each
         self.flagged: list[FlaggedSpan] = []
 
@@ -44,11 +44,11 @@ class Document:
             self._pending.append(text)
             self._settle()
 
-    def reserve(self, source: str) -> Place:
-        self._pending.append(place := Place(source[-1:]))
+    def reserve(self, source: str) -> Pending:
+        self._pending.append(place := Pending(source[-1:]))
         return place
 
-    def fill(self, place: Place, result: Output) -> None:
+    def fill(self, place: Pending, result: Candidates) -> None:
         place.result = result
         self._settle()
 
@@ -79,7 +79,7 @@ class Document:
             elif part.result:
                 self._add(part.ending, part.result)
 
-    def _add(self, source_ending: str, result: Output) -> None:
+    def _add(self, source_ending: str, result: Candidates) -> None:
         if self._needs_space:
             self._write([" "])
         start, ending = self._texts[0].tell(), result.texts[0][-1:]
@@ -90,9 +90,9 @@ class Document:
         self._segments += 1
         for fault in result.faults:
             self.faults[fault] = self.faults.get(fault, 0) + 1
-            if self.faults[fault] <= _MOST_LISTED:
+            if self.faults[fault] <= _MAX_LISTED_SEGMENTS:
                 self._numbers.setdefault(fault, []).append(self._segments)
-        if result.faults and len(self.flagged) < self._most_flagged:
+        if result.faults and len(self.flagged) < self._max_flagged:
             self.flagged.append(FlaggedSpan(start=start, end=self._texts[0].tell(), flags=flags(result.faults)))
 
     def _write(self, texts: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""Habits of writing that mislead a model. Each is marked, so that the model reads plain prose."""
+"""Normalising what misleads a model: entities, menu accelerators, bidi isolates, BBCode and quoted lines."""
 
 from collections.abc import Callable, Iterator, Sequence
 from html import unescape
@@ -12,7 +12,7 @@ Range = tuple[int, int, str]
 _ENTITY = regex.compile(r"&(?:#[0-9]{1,7}+|#[xX][0-9a-fA-F]{1,6}+|[a-zA-Z][a-zA-Z0-9]{1,31}+);")
 _READABLE = regex.compile(r"[\p{L}'’‘\"“”„«»&…–—]")
 _SHORTCUT = regex.compile(r"(?<![^\s(\"“-])(\p{L}{0,30}+)[&_](\p{L}{1,30}+)(?=(?:\.\.\.|[…:?!.,)\"”])?(?!\S)|-\p{L})")
-_LONGEST_LABEL = 80
+_MAX_LABEL_CHARS = 80
 _LABEL = regex.compile(
     rf"(?<![^{LINE_BREAKS}\t])[^&_{LINE_BREAKS}\t]{{0,80}}+[&_][^&_{LINE_BREAKS}\t]{{1,80}}+(?![^{LINE_BREAKS}\t])"
 )
@@ -27,7 +27,7 @@ _GLUED = regex.compile(rf"(?<=\w[{SPANS}{MARKS}]{{0,8}})[{SPANS}{MARKS}]{{1,8}}+
 
 
 def before_protecting(marked: Marked, pieces: Callable[[str], int]) -> Marked:
-    """`pieces` counts a word's tokens."""
+    """Mark what the patterns for protected spans would misread. `pieces` counts a word's tokens."""
     if "&" in marked.text:
         marked = marked.shrink(_entities(marked))
     if "&" in marked.text or "_" in marked.text:
@@ -111,9 +111,9 @@ def _entities(marked: Marked) -> Iterator[Range]:
 
 
 def _accelerators(text: str, pieces: Callable[[str], int]) -> Iterator[Range]:
-    """One to a short line, before a word or inside one that is a word without it: not R&D, nor snake_case."""
+    """Find menu accelerators: the only & or _ of a short line, before or inside a word. R&D and snake_case are not."""
     for label in _LABEL.finditer(text):
-        if len(label[0]) > _LONGEST_LABEL or not (word := _SHORTCUT.search(label[0])):
+        if len(label[0]) > _MAX_LABEL_CHARS or not (word := _SHORTCUT.search(label[0])):
             continue
         head, tail = word[1], word[2]
         is_underscore = "_" in word[0]
@@ -128,7 +128,7 @@ def _accelerators(text: str, pieces: Callable[[str], int]) -> Iterator[Range]:
 
 
 def _isolates(text: str) -> Iterator[Range]:
-    """They enclose a value that was put into a message. One that is prose is an element."""
+    """Find values between bidi isolates. A name becomes a protected span, and prose an inline element."""
     for isolated in _ISOLATED.finditer(text):
         start, end = isolated.span()
         is_alone = not text[max(start - 1, 0) : start].strip(LINE_BREAKS) and not text[end : end + 1].strip(LINE_BREAKS)

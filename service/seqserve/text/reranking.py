@@ -3,16 +3,16 @@
 from collections.abc import Callable
 
 from seqserve.text.checking.repairs import Repair
-from seqserve.text.steps import Beams, Output, Steps
+from seqserve.text.steps import Beams, Candidates, Steps
 
-GOOD_FIT = 10.0  # on the scale of splitting/likeness.py; a third of sentences with elements have one below it
+GOOD_FIT = 10.0  # on the scale of splitting/alignment.py; a third of sentences with elements have one below it
 _RANK = 0.2  # what it costs to be the next beam
-_MOST_WORDS = 80
+_MAX_WORDS = 80
 
 
-def choose(text: str, best: Output, fits: Callable[[str], list[float]], repair: Repair) -> Steps:
+def choose(text: str, best: Candidates, fits: Callable[[str], list[float]], repair: Repair) -> Steps:
     """`fits` says how well a translation suits each element. The choice never has a fault that `best` lacks."""
-    found = fits(best.texts[0]) if len(text.split()) <= _MOST_WORDS else []
+    found = fits(best.texts[0]) if len(text.split()) <= _MAX_WORDS else []
     if min(found, default=GOOD_FIT) >= GOOD_FIT:
         return best
     [beams] = yield [Beams(text)]

@@ -14,7 +14,7 @@ _JOINER = r"['’]|(?<=\d)(?:[.,:](?=\d)|[ \xa0\u202f\u2009](?=\d{3}(?!\d)))"  #
 WORD = regex.compile(rf"(?V1)[{UNSPACED}{SPANS}]\p{{M}}*|[\w--{UNSPACED}]+(?:(?:{_JOINER})[\w--{UNSPACED}]+)*")
 _QUOTE = regex.compile(r"\p{Quotation_Mark}")
 _PAUSE = regex.compile(r"[,;:()\[\]]|[.!?] ")
-_MOST_LENGTHS = 9
+_MAX_LENGTHS = 9
 
 
 class Signs(NamedTuple):
@@ -105,7 +105,7 @@ class _Grams(dict[object, int]):
         return _union(self.bit(padded[start : start + 3]) for start in range(len(padded) - 2))
 
 
-class Likeness:
+class Aligner:
     def __init__(self, source: Marked, target: Marked) -> None:
         self._grams = _Grams()
         self.source, self.target = _Words(source, self._grams), _Words(target, self._grams)
@@ -130,12 +130,12 @@ class Likeness:
         pauses = sum(source.pauses[own.start + 1 : own.stop])
         start_kind, end_kind = source.kind(own.start), source.kind(own.stop)
         usual = min(max(len(words or texts), least), len(free))
-        shortest = max(least, usual - _MOST_LENGTHS // 2)
-        lengths = {*range(shortest, min(usual + _MOST_LENGTHS // 2, len(free)) + 1)}
+        shortest = max(least, usual - _MAX_LENGTHS // 2)
+        lengths = {*range(shortest, min(usual + _MAX_LENGTHS // 2, len(free)) + 1)}
         if shortest > least:  # a long element may be all that there is
             lengths.add(len(free))
         starts = sorted(free, key=lambda at: abs(at + usual / 2 - centre * len(target.texts)))
-        for first in [at for at in starts if at + shortest <= free.stop][: max(1, most // _MOST_LENGTHS)]:
+        for first in [at for at in starts if at + shortest <= free.stop][: max(1, most // _MAX_LENGTHS)]:
             found, stop = 0, first
             for end in sorted({min(first + length, free.stop) for length in lengths}):
                 found, stop = found | _union(target.grams[stop:end]), end

@@ -1,4 +1,4 @@
-"""A sentence with a stand-in for each protected span, and the check that a translation carried them all."""
+"""A sentence with a placeholder token for each protected span, and the check that a translation carried them all."""
 
 from collections.abc import Callable, Sequence
 from itertools import count, islice
@@ -28,7 +28,7 @@ _ALIKE = [
 
 
 def symbols(source: Marked) -> list[int]:
-    """Where the source has entities that must come back as they were written; a letter belongs to its word."""
+    """The positions of entities that must be restored as they were written, except those inside a word."""
     if isinstance(source.written, str):
         return []
     text = source.text
@@ -44,7 +44,7 @@ def without_symbols(source: Marked) -> Marked:
 
 
 class Masked:
-    """`text` is for the model. Spans with only a little punctuation between them share a stand-in.
+    """`text` is for the model. Spans with only a little punctuation between them share a placeholder token.
 
     In the style UNKNOWN each is the model's unknown token, and they are taken to keep their order.
     """
@@ -59,7 +59,7 @@ class Masked:
         self._spans: dict[str, tuple[Marked, bool, bool]] = {}
         parts, done = [], 0
         for name, run in zip(names, runs, strict=True):
-            # A stand-in that touches a word gets a space for the time being.
+            # A placeholder token that touches a word gets a space, which `restore` removes.
             left = bool(_TOUCHES.match(source.text[: run.start()].rstrip(MARKS)[-1:]))
             right = bool(_TOUCHES.match(source.text[run.end() :].lstrip(MARKS)))
             parts += [source.text[done : run.start()], " " * left, name, " " * right]
@@ -72,11 +72,11 @@ class Masked:
             self.text = self._pattern.sub(lambda name: UNKNOWN if name[0] in self._spans else name[0], self.text)
 
     def is_carried(self, output: str) -> bool:
-        """Whether each stand-in came through exactly once."""
+        """Whether each placeholder token came through exactly once."""
         return not self._spans or sorted(self._names(output)) == sorted(self._spans)
 
     def is_in_order(self, output: str) -> bool:
-        """Whether the placeholders that a program fills one after another still are so."""
+        """Whether unnumbered format specifiers, such as %s, which a program fills in order, have kept their order."""
         unnumbered = [
             name for name, (span, _, _) in self._spans.items() if any(map(_UNNUMBERED.fullmatch, span.written))
         ]
@@ -109,7 +109,7 @@ class Masked:
             done = name.end() + bool(
                 (right and output.startswith(" ", name.end())) or _LOOSE_STOP.match(output, name.end())
             )
-            # A model may make a compound of a stand-in, and "https://a.org-Seite" is another address.
+            # A model may make a compound of a placeholder token, and "https://a.org-Seite" is another address.
             if not right and _STANDS_ALONE.search(str(span)) and (compound := _COMPOUND.match(output, done)):
                 parts.append(Marked.of(" "))
                 done = compound.end()

@@ -6,12 +6,30 @@ import os
 import re
 import subprocess
 import sys
+from functools import cache
 
-COMMANDS = ("serve", "export", "check", "models", "translate", "bench")
+from seqserve.contracts.settings import Settings
+from seqserve.store.config import ModelConfig
+
+COMMANDS = ("serve", "export", "check", "models", "translate", "transcribe", "bench")
+# The names that the docs and the examples show. None stands for all of a module's own.
 IMPORTS = {
+    "seqserve": ("open", "connect", "Models"),
+    "seqserve.formats.base": ("Entry", "Format", "Options"),
+    "seqserve.text.marked": ("Marked",),
+    "seqserve.api.http.endpoint": ("HttpExchange", "Response", "Route", "to_json"),
+    "seqserve.contracts.validation": ("validate",),
     "seqserve.export": ("export_checkpoint", "export_modules", "Exported"),
     "seqserve.export.versions": ("latest", "model_folder", "write"),
     "seqserve.errors": None,
+}
+METHODS = {
+    "Models": (
+        *("translate", "translate_file", "generate", "score", "transcribe", "predict", "stream", "models", "close"),
+        *("create_glossary", "glossaries", "glossary", "delete_glossary"),
+    ),
+    "Marked": ("of", "shrink"),
+    "HttpExchange": ("json", "form"),
 }
 
 
@@ -42,7 +60,12 @@ def protos():
                 yield f"rpc {rpc.full_name} {rpc.input_type.name} {reply}"
 
 
+@cache
 def flags():
+    return list(_flags())
+
+
+def _flags():
     environment = os.environ | {"COLUMNS": "400", "NO_COLOR": "1"}
     helps = {
         command: subprocess.Popen(
@@ -57,14 +80,16 @@ def flags():
         yield from (f"variable {command} {name}" for name in re.findall(r"env var: (\w+)", text))
 
 
-def settings(server_settings, model_config):
-    yield from (f"variable serve SEQSERVE_{name.upper()}" for name in server_settings.model_fields)
-    yield from (f"model.yaml {name}" for name in model_config.model_fields)
+def settings():
+    yield from (f"variable serve SEQSERVE_{name.upper()}" for name in Settings.model_fields)
+    yield from (f"model.yaml {name}" for name in ModelConfig.model_fields)
 
 
 def metrics(server):
     server.http.post("/v1/generate", json={"model": "t5", "input": "Thank you.", "max_new_tokens": 2})
-    for name, labels in re.findall(r"^(seqserve_(?!gpu)\w+)\{(.*)\}", server.http.get("/metrics").text, re.MULTILINE):
+    text = server.http.get("/metrics").text
+    yield from (f"metric {typed}" for typed in re.findall(r"^# TYPE (seqserve_(?!gpu).*)", text, re.MULTILINE))
+    for name, labels in re.findall(r"^(seqserve_(?!gpu)\w+)\{(.*)\}", text, re.MULTILINE):
         yield from (f"metric {name} {label}" for label in re.findall(r'(\w+)="', labels))
 
 
@@ -75,7 +100,21 @@ def imports():
         for member in members or own:
             value = getattr(module, member)
             yield f"import {name}.{member} {getattr(value, 'code', '')}".strip()
-            if inspect.isclass(value) and issubclass(value, Exception):
-                continue
-            for place, each in enumerate(inspect.signature(value).parameters.values()):
-                yield f"argument {name}.{member} {each.name} {'' if each.kind == each.KEYWORD_ONLY else place}".strip()
+            if member in METHODS:
+                for method in METHODS[member]:
+                    yield from _arguments(f"{name}.{member}.{method}", getattr(value, method))
+            elif not (inspect.isclass(value) and issubclass(value, Exception)):
+                yield from _arguments(f"{name}.{member}", value)
+
+
+def _arguments(name, function):
+    for place, each in enumerate(inspect.signature(function).parameters.values()):
+        if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+            yield f"argument {name} {each.name}"
+        if each.kind == each.POSITIONAL_OR_KEYWORD:
+            yield f"argument {name} {each.name} {place}"
+
+
+def lines(server):
+    parts = routes_and_fields(server), protos(), flags(), settings(), metrics(server), imports()
+    return {line for part in parts for line in part}

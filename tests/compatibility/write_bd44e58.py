@@ -99,5 +99,5 @@ async def answer(store, asked):
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    record = asyncio.run(answer(folder / "store", write(folder / "store", *sys.argv[2:])))
+    record = asyncio.run(answer(folder / "store", write(folder / "store", *sys.argv[2:6])))
     (folder / "answers.json").write_text(json.dumps(record))

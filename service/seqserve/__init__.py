@@ -9,7 +9,9 @@ from seqserve import errors
 if TYPE_CHECKING:
     from seqserve.client.models import Models
 
-__all__ = ["Models", "connect", "errors", "open"]
+    __version__: str
+
+__all__ = ["Models", "__version__", "connect", "errors", "open"]
 
 
 def open(store: str | os.PathLike[str] | None = None, *, models: Sequence[str] = (), **settings: Any) -> "Models":
@@ -38,4 +40,8 @@ def __getattr__(name: str) -> Any:
         from seqserve.client.models import Models
 
         return Models
+    if name == "__version__":  # on demand, since every worker imports this package and the lookup is slow
+        from importlib.metadata import version
+
+        return version("seqserve")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,7 +4,6 @@ The real model answers a source once, and the tokens are kept in the file that R
 gets them again, after one step of REPLAY_STEP milliseconds for each.
 """
 
-import importlib
 import json
 import os
 import sys
@@ -12,11 +11,6 @@ import time
 from pathlib import Path
 
 ROWS, STEP_SECONDS = 512, float(os.environ.get("REPLAY_STEP", 1)) / 1000
-# Each worker's module, with those of its loading and its messages. The second is that of bd44e58.
-LAYOUTS = {
-    "seqserve.worker.loop": ("seqserve.worker.loading", "seqserve.contracts.messages"),
-    "seqserve.engine.worker": ("seqserve.engine.loading", "seqserve.messages"),
-}
 
 
 class Replay:
@@ -54,8 +48,9 @@ class Replay:
         return messages.Report(ROWS, answers, started=started, batch_size=rows, active_rows=len(self.due))
 
 
-for worker in LAYOUTS.keys() & sys.orig_argv:
-    loading, messages = map(importlib.import_module, LAYOUTS[worker])
+if "seqserve.worker.loop" in sys.orig_argv:
+    from seqserve.contracts import messages
+    from seqserve.worker import loading
 
     def load(request, real=loading.load):
         engine, loaded = real(request)

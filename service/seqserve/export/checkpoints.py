@@ -11,12 +11,11 @@ from typing import get_args
 from seqserve.engine import probes
 from seqserve.engine.dynamic.decoder import GraphDecoder
 from seqserve.errors import ExportError, ModelError
-from seqserve.export import adapters, sources
+from seqserve.export import adapters, sources, versions
 from seqserve.families import checkpoint
 from seqserve.families.vocabulary import read_tokenizer
 from seqserve.runtimes import open_graph
 from seqserve.runtimes.options import RuntimeOptions, require
-from seqserve.store import versions
 from seqserve.store.manifest import Manifest, Precision, Runtime, TokenizerFiles
 from seqserve.text import vocabularies
 from seqserve.text.tokenizers import Tokenizer

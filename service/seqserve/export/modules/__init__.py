@@ -16,11 +16,11 @@ from seqserve.contracts.options import DecodingOptions
 from seqserve.engine import probes
 from seqserve.engine.dynamic.decoder import GraphDecoder
 from seqserve.errors import ExportError
+from seqserve.export import versions
 from seqserve.export.modules import graphs, tokens, verify, wrappers
 from seqserve.export.modules.calls import ModuleCalls, cause, explained
 from seqserve.export.modules.given import FixedLength, Module, evaluating
 from seqserve.export.modules.tokens import Token, TokenizerSource
-from seqserve.store import versions
 from seqserve.store.manifest import Generation, Languages, Manifest, Runtime
 
 _USUAL_LIMIT = 256

@@ -47,9 +47,14 @@ def test_usual_codes_reach_nllb():
 def test_marians_own_codes_and_groups_are_languages():
     offer = pairs(["eng"], ["por", "pob"], is_marian=True)
     assert [offer.find("en", code).before for code in ("pt", "pt-BR", "pt-PT")] == [(0,), (1,), (0,)]
-    for group, member, stranger in (("ROMANCE", "ro", "de"), ("zle", "uk", "pl"), ("mul", "fi", "xx")):
+    for group, member, outsider in (
+        ("ROMANCE", "ro", "de"),
+        ("zle", "uk", "pl"),
+        ("mul", "fi", "xx"),
+        ("phi", "ceb", "ms"),
+    ):
         offer = pairs([group], ["eng"], is_marian=True)
-        assert offer.find(member, "en") and offer.find(group, "en") and not offer.find(stranger, "en")
+        assert offer.find(member, "en") and offer.find(group, "en") and not offer.find(outsider, "en")
         assert member in offer.table() and group.lower() not in map(str.lower, offer.table())
 
 

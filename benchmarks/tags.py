@@ -1,6 +1,6 @@
 """How well inline elements are placed: the mean chrF of each element's words against the reference element's.
 
-python -m benchmarks.tags en-de.jsonl --against other_placement.py
+python -m benchmarks.tags en-de.jsonl
 
 Each line has a `source` and a `reference` with inline XML. All rows but the last are of the same translations: those
 that the model gives first, with no other beam chosen for an element's sake.
@@ -8,8 +8,6 @@ that the model gives first, with no other beam chosen for an element's sake.
 
 import argparse
 import json
-import math
-import runpy
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from pathlib import Path
@@ -80,7 +78,6 @@ def best_scores(translation: str, reference: str) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("segments", type=Path)
-    parser.add_argument("--against", help="another version of text/placement.py")
     parser.add_argument("--store", type=Path, help="by default, t5-small in int8")
     parser.add_argument("--target", default="de")
     options = parser.parse_args()
@@ -99,27 +96,23 @@ def main() -> None:
             models.translate, sources, options.target, source="en", format="xml", outline_detection=False
         )
         chosen = translate()
-        with mock.patch.object(reranking, "GOOD_FIT", -math.inf):
+        with mock.patch.object(reranking, "MIN_SIMILARITY", 0):
             first = translate()
 
-    def measured(
-        reply: TranslateReply, place: Callable[..., str | None], score: Callable[[str, str], list[float]]
-    ) -> list[str]:
+    def measured(reply: TranslateReply, score: Callable[[str, str], list[float]]) -> list[str]:
         texts = (
             regex.sub("\ue000(\\d+)\ue001", lambda found: place(*calls[int(found[1])]) or "", each.text)
             for each in reply.translations
         )
         lines = [score(text, row["reference"]) for text, row in zip(texts, rows, strict=True)]
-        return [f"{mean(each for line in part for each in line):.1f}" for part in (lines, lines[::2], lines[1::2])]
+        return [f"{mean(each for line in lines for each in line):.1f}"]
 
     table = [
-        ["seqserve's placing alone", *measured(first, place, scores)],
-        ["best possible", *measured(first, place, best_scores)],
-        ["seqserve", *measured(chosen, place, scores)],
+        ["seqserve's placing alone", *measured(first, scores)],
+        ["best possible", *measured(first, best_scores)],
+        ["seqserve", *measured(chosen, scores)],
     ]
-    if options.against:
-        table.insert(0, [options.against, *measured(first, runpy.run_path(options.against)["place"], scores)])
-    harness.show(["Placing", "All", "Odd lines", "Even lines"], table)
+    harness.show(["Placing", "chrF"], table)
 
 
 if __name__ == "__main__":

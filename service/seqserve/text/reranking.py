@@ -1,23 +1,18 @@
-"""Where a translation has no words that fit one of its sentence's elements, another beam often has."""
+"""Reranking: where a translation has no words for one of its sentence's inline elements, another beam often has."""
 
 from collections.abc import Callable
 
 from seqserve.text.checking.repairs import Repair
 from seqserve.text.steps import Beams, Candidates, Steps
 
-GOOD_FIT = 10.0  # on the scale of splitting/alignment.py; a third of sentences with elements have one below it
-_RANK = 0.2  # what it costs to be the next beam
+MIN_SIMILARITY = 0.5  # an element is found in a translation if they share half of their character trigrams
 _MAX_WORDS = 80
 
 
-def choose(text: str, best: Candidates, fits: Callable[[str], list[float]], repair: Repair) -> Steps:
-    """`fits` says how well a translation suits each element. The choice never has a fault that `best` lacks."""
-    found = fits(best.texts[0]) if len(text.split()) <= _MAX_WORDS else []
-    if min(found, default=GOOD_FIT) >= GOOD_FIT:
+def choose(text: str, best: Candidates, similarities: Callable[[str], list[float]], repair: Repair) -> Steps:
+    """If an element is not found in `best`, the beam that is most like all the elements and adds no fault."""
+    if len(text.split()) > _MAX_WORDS or min(similarities(best.texts[0]), default=1) >= MIN_SIMILARITY:
         return best
     [beams] = yield [Beams(text)]
-    chosen, highest = best, sum(found)
-    for rank, other in enumerate(repair.as_good(best, [] if beams.faults else beams.texts)):
-        if len(own := fits(other.texts[0])) == len(found) and (score := sum(own) - _RANK * rank) > highest:
-            chosen, highest = other, score
-    return chosen
+    others = repair.as_good(best, [] if beams.faults else beams.texts)
+    return max([best, *others], key=lambda translation: sum(similarities(translation.texts[0])))

@@ -101,9 +101,9 @@ def _translate(given: Marked, style: Style) -> Steps:
     def write(text: str) -> Sequence[str]:
         return style.syntax.write(text, source)
 
-    def fits(masked: placeholders.Masked, candidate: str) -> list[float]:
+    def similarities(masked: placeholders.Masked, candidate: str) -> list[float]:
         target = masked.restore(candidate, write, style.protector.unknown)
-        return placement.fits(source, target, phrases) if target else []
+        return placement.similarities(source, target, phrases) if target else []
 
     for masked in _attempts(source, style):
         readable = style.protector.readable(masked.text)
@@ -120,7 +120,9 @@ def _translate(given: Marked, style: Style) -> Steps:
         if Fault.ORDER in output.faults and checker.mode == "repair":
             break
         if phrases and checker.mode == "repair" and len(output.texts) == 1 and not checker.is_length_set:
-            output = yield from reranking.choose(text, output, partial(fits, masked), Repair(text, masked, checker))
+            output = yield from reranking.choose(
+                text, output, partial(similarities, masked), Repair(text, masked, checker)
+            )
         results: list[str] = []
         for candidate in output.texts:
             candidate = sentences.as_piece(" ".join(candidate.split()), text, goes_on=isinstance(given, Fragment))

@@ -21,7 +21,6 @@ _UNMARKED = str.maketrans("", "", MARKS)
 _MAX_TRIES = 3000  # candidate positions scored for all of a sentence's marks
 _MIN_TRIES = 27  # for one mark
 _BEAM_WIDTH = 12
-_REORDERING_PENALTY = 0.5  # what it costs to swap two elements
 
 
 class _NoWordsLeft(Exception):
@@ -45,13 +44,13 @@ def place(source: Marked, target: Marked, phrases: Mapping[int, str]) -> str | N
         return None
 
 
-def fits(source: Marked, target: Marked, phrases: Mapping[int, str]) -> list[float]:
-    """How well the words that each element would get fit it. It is empty where `place` gives None."""
+def similarities(source: Marked, target: Marked, phrases: Mapping[int, str]) -> list[float]:
+    """How like each element its best words are spelt, from 0 to 1. It is empty where `place` gives None."""
     try:
         (placement := _Placement(source, target, phrases)).text()
     except _NoWordsLeft:
         return []
-    return placement.fits
+    return placement.similarities
 
 
 class _Placement:
@@ -62,7 +61,7 @@ class _Placement:
         self._words = self._aligner.target.ranges
         self._inside_words = {at for start, end in self._words for at in range(start + 1, end)}
         self._tries = max(_MIN_TRIES, _MAX_TRIES // max(1, sum(map(source.text.count, OPEN + POINT + "\n"))))
-        self.fits: list[float] = []
+        self.similarities: list[float] = []
         self._written = list(target.written)
         self._inserted: defaultdict[int, list[str]] = defaultdict(list)  # before each position of the target
 
@@ -135,10 +134,10 @@ class _Placement:
         for element in elements:
             phrase, least = self._phrases.get(element[0]), self._needs(*element)
             ranked = self._aligner.ranked(self._own(*element), phrase, free, least, self._tries)
-            self.fits += [score for score, _ in ranked[:1]]
-            options = [(score, (1 << run.stop) - (1 << run.start), run) for score, run in ranked]
+            self.similarities += [match.similarity for match in ranked[:1]]
+            options = [(score, (1 << run.stop) - (1 << run.start), run) for run, score, _ in ranked]
             longer = [
-                (total + score - _REORDERING_PENALTY * bool(taken >> run.start), taken | bits, (*runs, run))
+                (total + score, taken | bits, (*runs, run))
                 for total, taken, runs in beams
                 for score, bits, run in islice((each for each in options if not each[1] & taken), _BEAM_WIDTH)
             ]

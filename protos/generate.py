@@ -1,17 +1,50 @@
-"""Regenerate the Python stubs in service/seqserve/v1; with --check, exit 1 if they differ from the .proto files."""
+"""Bring the .proto file, its Python stubs and the client's fields in step with the schemas of the tasks.
+
+With --check, write nothing, and exit 1 if any of them is out of step.
+"""
 
 import os
 import subprocess
 import sys
 import sysconfig
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
+
+import client_fields
+import proto_messages
+
+from seqserve.contracts import files, schema, speech
+
+TASKS = {
+    name: SimpleNamespace(name=name, request=request, reply=reply, events=events)
+    for name, request, reply, events in [
+        ("translate", schema.TranslateRequest, schema.TranslateReply, {"delta": schema.Delta}),
+        ("translate_file", files.TranslateFileRequest, files.TranslateFileReply, {"progress": files.Progress}),
+        ("generate", schema.GenerateRequest, schema.GenerateReply, {"delta": schema.Delta}),
+        ("score", schema.ScoreRequest, schema.ScoreReply, {}),
+        ("transcribe", speech.TranscribeRequest, speech.TranscribeReply, {"delta": speech.SegmentDelta}),
+        ("predict", schema.PredictRequest, schema.PredictReply, {}),
+    ]
+}
 
 PROTOS = Path(__file__).resolve().parent
 SOURCE_ROOT = PROTOS.parent / "service"
+INFERENCE = PROTOS / "seqserve" / "v1" / "inference.proto"
+CLIENT = SOURCE_ROOT / "seqserve" / "client"
 
 
-def generate(folder: Path) -> None:
+def generated() -> Iterator[tuple[Path, str]]:
+    """Each file and its text. The stubs are made from the .proto files as they are by then."""
+    yield INFERENCE, proto_messages.completed(INFERENCE.read_text(), TASKS.values())
+    yield CLIENT / "fields.py", client_fields.source(TASKS.values(), (CLIENT / "models.py").read_text())
+    with tempfile.TemporaryDirectory() as folder:
+        write_stubs(Path(folder))
+        yield from ((SOURCE_ROOT / stub.relative_to(folder), stub.read_text()) for stub in Path(folder).rglob("*.py*"))
+
+
+def write_stubs(folder: Path) -> None:
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])  # where mypy-protobuf's plugins are
     for proto, outputs in {
         "inference": ["python", "mypy", "grpc_python", "mypy_grpc"],
@@ -22,17 +55,16 @@ def generate(folder: Path) -> None:
         subprocess.run(command, check=True, env=os.environ | {"PATH": path})
 
 
-def check() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        generate(Path(folder))
-        for fresh in Path(folder).rglob("*.py*"):
-            shipped = SOURCE_ROOT / fresh.relative_to(folder)
-            if not shipped.exists() or shipped.read_bytes() != fresh.read_bytes():
-                sys.exit(f"{shipped} is out of date; run `python protos/generate.py`.")
+def main(check: bool) -> None:
+    for file, text in generated():
+        if not file.exists() or file.read_text() != text:
+            if check:
+                sys.exit(f"{file} is out of date; run `python protos/generate.py`.")
+            file.write_text(text)
 
 
 if __name__ == "__main__":
-    if "--check" in sys.argv:
-        check()
-    else:
-        generate(SOURCE_ROOT)
+    try:
+        main("--check" in sys.argv)
+    except proto_messages.OutOfStepError as error:
+        sys.exit(f"{INFERENCE}: {error}")

@@ -1,15 +1,20 @@
-"""The requests' optional fields, for type checkers. `contracts/schema.py` says what each means."""
+"""The requests' optional fields, for type checkers. `protos/generate.py` writes this file."""
 
 from typing import Literal, TypedDict
 
 
 class ModelFields(TypedDict, total=False):
+    """See `ModelRequest`."""
+
     model: str | None
     version: str | int | None
     timeout: float | None
+    priority: Literal["interactive", "batch"] | None
 
 
-class DecodingFields(ModelFields, total=False):
+class TranslateFields(ModelFields, total=False):
+    """See `TranslateRequest`."""
+
     num_beams: int | None
     max_new_tokens: int | None
     min_new_tokens: int | None
@@ -24,9 +29,6 @@ class DecodingFields(ModelFields, total=False):
     no_repeat_ngram_size: int | None
     seed: int | None
     target_prefix: str | None
-
-
-class TranslateOptionFields(DecodingFields, total=False):
     source: str | None
     split: Literal["sentences", "paragraphs", "none"]
     checks: Literal["repair", "warn", "off"]
@@ -37,26 +39,62 @@ class TranslateOptionFields(DecodingFields, total=False):
     non_splitting_tags: list[str]
     outline_detection: bool
     attributes: bool
-
-
-class TranslateFields(TranslateOptionFields, total=False):
     format: Literal["text", "html", "markdown", "xml"]
 
 
-class TranslateFileFields(TranslateOptionFields, total=False):
+class TranslateFileFields(ModelFields, total=False):
+    """See `TranslateFileRequest`."""
+
+    num_beams: int | None
+    max_new_tokens: int | None
+    min_new_tokens: int | None
+    length_penalty: float | None
+    early_stopping: bool | Literal["never"] | None
+    num_return_sequences: int | None
+    do_sample: bool | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    repetition_penalty: float | None
+    no_repeat_ngram_size: int | None
+    seed: int | None
+    target_prefix: str | None
+    source: str | None
+    split: Literal["sentences", "paragraphs", "none"]
+    checks: Literal["repair", "warn", "off"]
+    glossary: dict[str, str] | str | None
+    pivot: bool
+    ignore_tags: list[str]
+    splitting_tags: list[str]
+    non_splitting_tags: list[str]
+    outline_detection: bool
+    attributes: bool
     name: str
     format: str | None
     columns: str | None
     encoding: str | None
 
 
-class ScoreFields(ModelFields, total=False):
+class GenerateFields(ModelFields, total=False):
+    """See `GenerateRequest`."""
+
+    input_ids: list[list[int]] | None
     source_language: str | None
     target_language: str | None
-    input_ids: list[list[int]] | None
-
-
-class GenerateFields(DecodingFields, ScoreFields, total=False):
+    num_beams: int | None
+    max_new_tokens: int | None
+    min_new_tokens: int | None
+    length_penalty: float | None
+    early_stopping: bool | Literal["never"] | None
+    num_return_sequences: int | None
+    do_sample: bool | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    repetition_penalty: float | None
+    no_repeat_ngram_size: int | None
+    seed: int | None
+    target_prefix: str | None
     scores: bool
     token_texts: bool
     stop: str | list[str] | None
@@ -65,8 +103,36 @@ class GenerateFields(DecodingFields, ScoreFields, total=False):
     truncate: bool
 
 
-class TranscribeFields(DecodingFields, total=False):
+class ScoreFields(ModelFields, total=False):
+    """See `ScoreRequest`."""
+
+    input_ids: list[list[int]] | None
+    source_language: str | None
+    target_language: str | None
+
+
+class TranscribeFields(ModelFields, total=False):
+    """See `TranscribeRequest`."""
+
+    num_beams: int | None
+    max_new_tokens: int | None
+    min_new_tokens: int | None
+    length_penalty: float | None
+    early_stopping: bool | Literal["never"] | None
+    num_return_sequences: int | None
+    do_sample: bool | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    repetition_penalty: float | None
+    no_repeat_ngram_size: int | None
+    seed: int | None
+    target_prefix: str | None
     language: str | None
     task: Literal["transcribe", "translate"] | None
     timestamps: bool
     prompt: str | None
+
+
+class PredictFields(ModelFields, total=False):
+    """See `PredictRequest`."""

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 from msgspec import Struct
 
 from seqserve.contracts.context import DEFAULT_CONTEXT, RequestContext
+from seqserve.contracts.options import Search as Search  # part of a job
 
 FRAME_LENGTH = struct.Struct("<I")
 
@@ -69,23 +70,6 @@ class Load(Struct, tag=True):
     spare_threads: int = 0  # if above `threads`, how many it may use while it is `Work.alone`
     crashes: int = 0  # workers that died while verifying this version
     gpu: GpuShare = GpuShare()
-
-
-class Search(Struct, array_like=True, frozen=True):
-    """Decoding options with every default applied; these defaults are those of transformers."""
-
-    max_new_tokens: int = 256
-    min_new_tokens: int = 0
-    num_beams: int = 1
-    num_return_sequences: int = 1
-    length_penalty: float = 1.0
-    early_stopping: bool | Literal["never"] = False
-    do_sample: bool = False
-    temperature: float = 1.0
-    top_k: int = 50
-    top_p: float = 1.0
-    repetition_penalty: float = 1.0
-    no_repeat_ngram_size: int = 0
 
 
 class Features(Struct):

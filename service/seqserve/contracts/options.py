@@ -1,7 +1,11 @@
-"""Decoding options, as a request, `model.yaml` or a checkpoint states them."""
+"""Decoding options: as a request, `model.yaml` or a checkpoint states them, and as a worker gets them.
+
+A new one is a field of `DecodingOptions` and its default in `Search`. Then run `python protos/generate.py`.
+"""
 
 from typing import Literal
 
+from msgspec import Struct
 from pydantic import BaseModel, ConfigDict, Field
 
 
@@ -28,3 +32,20 @@ class DecodingOptions(BaseModel):
         None, ge=0.001, le=1000, description="Above 1, discourages tokens already generated."
     )
     no_repeat_ngram_size: int | None = Field(None, ge=0, lt=2**31, description="No run of this many tokens recurs.")
+
+
+class Search(Struct, array_like=True, frozen=True):
+    """Decoding options with every default applied; these defaults are those of transformers."""
+
+    max_new_tokens: int = 256
+    min_new_tokens: int = 0
+    num_beams: int = 1
+    num_return_sequences: int = 1
+    length_penalty: float = 1.0
+    early_stopping: bool | Literal["never"] = False
+    do_sample: bool = False
+    temperature: float = 1.0
+    top_k: int = 50
+    top_p: float = 1.0
+    repetition_penalty: float = 1.0
+    no_repeat_ngram_size: int = 0

@@ -18,7 +18,7 @@ Key = tuple[str | int, ...]
 Parts = Iterator[str | Unit]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Options:
     """The fields of a request that a format may read, and what is known of a file."""
 

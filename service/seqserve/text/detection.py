@@ -1,8 +1,8 @@
 """Which language a text is in."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
-from functools import cache, lru_cache
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cache, lru_cache, partial
 from threading import Lock
 from typing import TYPE_CHECKING
 
@@ -24,6 +24,8 @@ _SHORT_WORD_LETTERS = 3  # letters
 # A language's probability, among some 140, given one word.
 _TYPICAL_PROBABILITY = 0.04
 _DECISIVE_PROBABILITY = 0.1
+_BEYOND_LATIN_1 = re.compile(r"[^\x00-\xff\u2010-\u2027€]")  # and beyond dashes, quotation marks and the like
+_LATIN_1_WORDS = bytes(ord(each.lower()) if WORD.match(each) else 0x20 for each in map(chr, range(256)))
 _loading = Lock()
 
 
@@ -60,24 +62,27 @@ def likelihoods(text: str) -> dict[str, float]:
     return found
 
 
+def likeliest(text: str) -> str | None:
+    """The first of `likelihoods`, without ranking the rest; None if the text is in no language."""
+    return _languages().get(load().classify(text)[0])
+
+
 def knows(language: str) -> bool:
     return language in _known()
 
 
 def words(text: str) -> set[str]:
     """The distinct words, in lower case."""
-    return set(WORD.findall(text.lower()))
+    if not text.isascii() and _BEYOND_LATIN_1.search(text):
+        return set(WORD.findall(text.lower()))
+    # A byte table is several times as fast as the pattern. Other punctuation is encoded as a question mark.
+    return set(text.encode("latin-1", "replace").translate(_LATIN_1_WORDS).decode("latin-1").split())
 
 
 def is_plainly(language: str, found: Iterable[str], rival: str) -> bool:
     """Whether the short ones of the lower-case words `found` show `language` and not `rival`: a quick first test."""
-    own = other = 0
-    for word in found:
-        if len(word) <= _SHORT_WORD_LETTERS:
-            typical, possible = _profile(word)
-            own += 1 if language in typical else -2 if possible and language not in possible else 0
-            other += rival in typical and language not in typical
-    return own > other
+    vote = _votes(language, rival)
+    return sum([vote(word) for word in found if len(word) <= _SHORT_WORD_LETTERS]) > 0
 
 
 def is_loaded() -> bool:
@@ -87,6 +92,19 @@ def is_loaded() -> bool:
 def load() -> "LanguageIdentifier":
     with _loading:
         return _identifier()
+
+
+@lru_cache(maxsize=32)
+def _votes(language: str, rival: str) -> Callable[[str], int]:
+    return lru_cache(maxsize=1 << 12)(partial(_vote, language, rival))
+
+
+def _vote(language: str, rival: str, word: str) -> int:
+    """Above zero if a word speaks for `language`; below if it rules that out, or speaks for `rival`."""
+    typical, possible = _profile(word)
+    if language in typical:
+        return 1
+    return -2 * bool(possible and language not in possible) - (rival in typical)
 
 
 @lru_cache(maxsize=1 << 13)

@@ -1,5 +1,6 @@
 """Text in which each piece of markup is replaced by one marker character, with the original of every character."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -20,19 +21,19 @@ MARKS = OPEN + CLOSE + POINT
 LINE_BREAKS = "\n\r\v\f\x85\u2028\u2029"
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"  # scripts that run words together
 
-_RESERVED = regex.compile(f"[{SPANS}{MARKS}{ACCELERATOR}]")
-_TAG = regex.compile(f"[{OPEN}{CLOSE}]")
+_RESERVED = re.compile(f"[{SPANS}{MARKS}{ACCELERATOR}]")
+_TAG = re.compile(f"[{OPEN}{CLOSE}]")
 _TAG_NAME = regex.compile(r"(?<=\A</?)[^\s/>]+")  # Markdown's have none
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # not frozen, which would make each of its many slices slower to build
 class Marked:
     text: str
     written: Sequence[str]  # for each character of `text`, what stands for it in the document
 
     @classmethod
     def of(cls, text: str) -> "Marked":
-        return cls(_RESERVED.sub(SPAN, text), text)
+        return cls(text if text.isascii() else _RESERVED.sub(SPAN, text), text)
 
     @classmethod
     def join(cls, parts: Iterable["Marked"]) -> "Marked":
@@ -66,7 +67,7 @@ class Marked:
         """From each start tag's position to its end tag's, where the two nest properly."""
         ends: dict[int, int] = {}
         opened: list[tuple[int, str]] = []
-        for tag in _TAG.finditer(self.text):
+        for tag in _TAG.finditer(self.text) if OPEN in self.text else ():
             name = "".join(_TAG_NAME.findall(self.written[tag.start()])).lower()
             if tag[0] == OPEN:
                 opened.append((tag.start(), name))
@@ -75,3 +76,9 @@ class Marked:
             else:
                 opened.clear()
         return ends
+
+
+def single_spaced(text: str) -> str:
+    """The text with one space between its words, and none at its ends."""
+    is_so = text.isprintable() and "  " not in text and text.strip() == text  # no other white space is printable
+    return text if is_so else " ".join(text.split())

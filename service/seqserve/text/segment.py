@@ -4,6 +4,7 @@ It first asks for the whole sentence, with placeholder tokens for protected span
 another style of token, and then the words around the spans. The result is checked and repaired.
 """
 
+import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,7 +16,19 @@ from seqserve.text import reranking, steps
 from seqserve.text.checking.checks import Checker
 from seqserve.text.checking.faults import Fault
 from seqserve.text.checking.repairs import Repair
-from seqserve.text.marked import ACCELERATOR, CLOSE, LINE_BREAKS, MARKS, MESSAGE, OPEN, SPAN, SPANS, UNKNOWN, Marked
+from seqserve.text.marked import (
+    ACCELERATOR,
+    CLOSE,
+    LINE_BREAKS,
+    MARKS,
+    MESSAGE,
+    OPEN,
+    SPAN,
+    SPANS,
+    UNKNOWN,
+    Marked,
+    single_spaced,
+)
 from seqserve.text.splitting import normalize, placeholders, placement, sentences
 from seqserve.text.splitting.spans import Protector
 from seqserve.text.steps import Candidates, Steps
@@ -23,8 +36,8 @@ from seqserve.text.units import Syntax
 
 _PROSE = regex.compile(r"\p{L}\P{L}*+\p{L}|\p{Lo}")
 _HAS_WORDS = regex.compile(rf"[{UNKNOWN}{MESSAGE}]|{_PROSE.pattern}")
-_SPAN = regex.compile(f"[{SPANS}]+")
-_TAG = regex.compile(f"[{OPEN}{CLOSE}]+")
+_SPAN = re.compile(f"[{SPANS}]+")
+_TAG = re.compile(f"[{OPEN}{CLOSE}]+")
 _TOUCHING = regex.compile(rf"\p{{Ll}}{CLOSE}++(?={OPEN}++\p{{Lu}})")
 NOT_READ = str.maketrans(SPANS, " " * len(SPANS), MARKS + ACCELERATOR)
 _WRAP = regex.compile(rf"(?<!\s)[^\S{LINE_BREAKS}]*+[{LINE_BREAKS}]\s*+")
@@ -36,7 +49,7 @@ class Fragment(Marked):
     """Part of a longer sentence. The full stop that a model adds to its translation is removed."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Style:
     """The settings that all segments of a unit share."""
 
@@ -55,6 +68,8 @@ def parts(marked: Marked, start: int, end: int, kind: type[Marked] = Marked) -> 
     """Split into a prefix to keep, marked[start:end] to translate, and a suffix to keep. Without words, all is kept."""
     if not _HAS_WORDS.search(marked.text, start, end):
         return [str(marked)]
+    if isinstance(marked.written, str) and end - start == len(marked.text):
+        return [kind(marked.text, marked.written)]
     inner = marked[start:end]
     written = inner.text if str(inner) == inner.text else inner.written  # a string is the fast path
     return [str(marked[:start]), kind(inner.text, written), str(marked[end:])]
@@ -112,7 +127,7 @@ def _translate(given: Marked, style: Style) -> Steps:
         if asked:
             texts = (phrase.texts[0].replace(UNKNOWN, "") for phrase in translated)
             phrases, asked = dict(zip(phrases, texts, strict=True)), []
-        output = output._replace(texts=[" ".join(candidate.split()) for candidate in output.texts])
+        output = Candidates(list(map(single_spaced, output.texts)), output.faults)
         if masked.is_carried(output.texts[0]):
             output = yield from Repair(text, masked, checker).run(output)
         if not any(map(str.isalnum, output.texts[0].replace(UNKNOWN, "x" * (UNKNOWN in text)))):
@@ -125,7 +140,7 @@ def _translate(given: Marked, style: Style) -> Steps:
             )
         results: list[str] = []
         for candidate in output.texts:
-            candidate = sentences.as_piece(" ".join(candidate.split()), text, goes_on=isinstance(given, Fragment))
+            candidate = sentences.as_piece(single_spaced(candidate), text, goes_on=isinstance(given, Fragment))
             if candidate == text:
                 results.append(original)
                 continue
@@ -186,7 +201,7 @@ def _with_messages(source: Marked, style: Style, faults: set[Fault]) -> Generato
     return type(source)(source.text.replace(MESSAGE, SPAN), written)
 
 
-def _around(source: Marked, style: Style, kept: "regex.Pattern[str]" = _SPAN) -> Steps:
+def _around(source: Marked, style: Style, kept: re.Pattern[str] = _SPAN) -> Steps:
     if not kept.search(source.text):  # nothing is left of what the model wrote
         return Candidates([str(source)], frozenset([Fault.EMPTY]))
     pieces: list[str | Marked] = []

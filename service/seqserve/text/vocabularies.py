@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from functools import lru_cache, partial
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 _CACHED_WORDS = 1 << 14
 _PROBE = " The  two of them , 1 2 </s> é. "
-# A long word, or a character that a normaliser might read together with a space.
-_UNUSUAL = re.compile(r"[^ -~\xc0-\u024f\u2013-\u201e]|(?<![^ ])[^ ]{40}")
+_MAX_CACHED_WORD_CHARS = 40
+_UNUSUAL = re.compile(r"[^ -~\xc0-\u024f\u2013-\u201e]")  # a normaliser might read it together with a space
 _WORD = regex.compile(r"\w+(?:[-'’]\w+)*|\S")
 _NEEDLESS_SPACE = regex.compile(r" (?=[.,;:!?)])|(?<=\() ")
 
@@ -64,7 +64,9 @@ class TokenizerJson:
     def encode(self, text: str) -> list[int]:
         """Where each word is tokenised by itself, remembering the words takes a fraction of the library's time."""
         if self._word and not _UNUSUAL.search(text):
-            return [token for word in text.split(" ") for token in self._word(word)]
+            words = text.split(" ")
+            if max(map(len, words)) < _MAX_CACHED_WORD_CHARS:
+                return list(chain.from_iterable(map(self._word, words)))
         return _encode(self._tokenizer, text)
 
     def decode(self, ids: list[int], skip_special: bool = True) -> str:

@@ -156,8 +156,9 @@ def swapped_words(
     source: set[str], target: set[str], source_text: str, text: str, own: Locale, locale: Locale
 ) -> Iterator[Fault]:
     """A currency or unit whose name became another's, with digits or without. The sets are of words in lower case."""
-    if not (given := [own.measure_words[word] for word in own.measure_words.keys() & source]):
+    if own.measure_words.keys().isdisjoint(source):
         return
+    given = [own.measure_words[word] for word in own.measure_words.keys() & source]
     written = [locale.measure_words[word] for word in locale.measure_words.keys() & target]
     foreign = {_kind(measure) for each in written if all(map(each.isdisjoint, given)) for measure in each} & _CONVERTED
     if _SIGN.search(source_text):

@@ -38,7 +38,7 @@ class Review:
     placeholders: list[Edit] = field(default_factory=list)  # ranges of the source, with what the translation must have
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Checker:
     """The checks for one text. A glossary's terms are checked in every mode, since the request asks for them."""
 
@@ -57,7 +57,10 @@ class Checker:
             return None
         if detection.is_plainly(source, detection.words(text), target):
             return None
-        found = detection.likelihoods(_PLACEHOLDER.sub("", text))
+        prose = _PLACEHOLDER.sub("", text) if "X" in text else text
+        if not self.expects_target and detection.likeliest(prose) == source:
+            return None
+        found = detection.likelihoods(prose)
         language, likelihood = next(iter(found.items()))
         if self.expects_target and found.get(target, 0) > max(found[source], likelihood / _MIN_ODDS):
             return Fault.ALREADY
@@ -105,7 +108,10 @@ class Checker:
         if own != written and detection.knows(target) and not detection.is_plainly(target, written, source):
             # Names are the same in every language.
             names = {word for word in WORD.findall(text) if word[0].isupper()} | {"X"}
-            found = detection.likelihoods(WORD.sub(lambda word: "" if word[0] in names else word[0], output))
+            prose = WORD.sub(lambda word: "" if word[0] in names else word[0], output)
+            if detection.likeliest(prose) == target:
+                return
+            found = detection.likelihoods(prose)
             language, likelihood = next(iter(found.items()))
             if likelihood > max(
                 _LIKELY_PROBABILITY if language == source else _SURE_PROBABILITY, _MIN_ODDS * found[target]

@@ -33,6 +33,8 @@ class Fault(Enum):
     ORDER = "placeholder", "The translation of {} has its unnumbered placeholders in another order; number them."
     TERM = "glossary", "The translation of {} lacks a term of the glossary; add it."
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and every segment looks faults up
+
     @property
     def flag(self) -> Flag:
         return self.value[0]

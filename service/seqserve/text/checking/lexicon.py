@@ -1,5 +1,6 @@
 """What a model's vocabulary says of source words: which are ordinary ones, and their usual letter case."""
 
+import re
 from functools import lru_cache
 
 import regex
@@ -8,6 +9,8 @@ from seqserve.text.tokenizers import Tokenizer
 
 _WORD = regex.compile(r"(?<![\p{L}\p{M}\d'’])\p{L}[\p{L}\p{M}]*+(?:['’]\p{L}++)?(?!\d)")
 _CAPITALS = regex.compile(r"\b\p{Lu}{2,}+(?:[ ,'’-]{1,2}\p{Lu}++\b)++")
+# `_CAPITALS` is slow, and cannot match ASCII text that lacks this.
+_ASCII_CAPITALS = re.compile(r"[A-Z][A-Z][ ,'-]{1,2}[A-Z]")
 _SENTENCE_START = regex.compile(r"(?:\A|[.!?] )[^\p{L}\d]{0,3}\p{Ll}")
 
 
@@ -34,6 +37,8 @@ class Lexicon:
                 words[1:] or self.pieces(words[0]) > self.pieces(words[0].lower())
             )
             return self.recased(text) if is_all_caps else text
+        if text.isascii() and not _ASCII_CAPITALS.search(text):
+            return text
 
         def recase_run(run: "regex.Match[str]") -> str:
             words = _WORD.findall(run[0])

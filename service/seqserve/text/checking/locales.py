@@ -101,6 +101,7 @@ class Locale:
         self._months = {number: name.lower() for number, name in data["months"]["format"]["wide"].items()}
         likeliest = langcodes.Language.make(script=code.script).maximize().language or "en"
         self._verbosity = _verbosity(data if self.is_known else _data(_name(likeliest, code.script, None)))
+        self.spellings = lru_cache(maxsize=1024)(self._spellings)
         localedata._cache.clear()  # Babel would keep 4 MB for each language that any request has named
 
     def size(self, text: str) -> float:
@@ -111,7 +112,7 @@ class Locale:
     def upper(self, text: str) -> str:
         return (text.replace("i", "İ") if "ı" in self.letters[:30] else text).upper()
 
-    def spellings(self, number: int) -> set[str]:
+    def _spellings(self, number: int) -> set[str]:
         """The number in words, as a cardinal, an ordinal or a month, in lower case."""
         found = {self._months[number]} if number in self._months and self.is_known else set()
         for purpose in (FormatPurpose.CARDINAL, FormatPurpose.ORDINAL) if self._speller else ():

@@ -1,5 +1,6 @@
 """A sentence with a placeholder token for each protected span, and the check that a translation carried them all."""
 
+import re
 from collections.abc import Callable, Sequence
 from itertools import count, islice
 
@@ -9,7 +10,7 @@ from seqserve.text.marked import ACCELERATOR, MARKS, SPAN, SPANS, UNKNOWN, UNSPA
 
 STYLES = ("X{}", "[{}]")  # the first reads as a name, and is the one that models carry best
 
-_RUN = regex.compile(rf"[{SPANS}](?:[ .,:;/+=|-]{{0,3}}[{SPANS}])*")
+_RUN = re.compile(rf"[{SPANS}](?:[ .,:;/+=|-]{{0,3}}[{SPANS}])*")
 _TOUCHES = regex.compile(rf"(?V1)[\w--{UNSPACED}]")
 _LOOSE_STOP = regex.compile(r" [.,](?!\S)")
 _STANDS_ALONE = regex.compile(r"\A(?:[^<{][^/\\@.]*+.++(?<=\w)|#|%[\d$]*+l*+[diu])\Z")  # an address or a count
@@ -17,7 +18,7 @@ _COMPOUND = regex.compile(r"-?(?=\p{Latin})")
 _UNNUMBERED = regex.compile(
     r"[\u2066-\u2068]?(?:%[-+#0]?[\d*]*(?:\.[\d*]+)?[lhz]{0,2}[a-zA-Z@]|\{(?:[:!][^{}]*)?\})\u2069?"
 )
-_MARK = regex.compile(f"[{MARKS}]")
+_MARK = re.compile(f"[{MARKS}]")
 _BETWEEN_NAMES = regex.compile(rf"(?<=[\d\]])[{MARKS}]+(?=X\d|\[\d)")
 _IN_WORD = regex.compile(rf"[\w\s\xad{SPANS}{MARKS}{ACCELERATOR}]|(?<=\w)['’]\w")
 _UNMARKED = str.maketrans("", "", MARKS)
@@ -52,11 +53,20 @@ class Masked:
     def __init__(self, source: Marked, style: str = STYLES[0]) -> None:
         self._source, self._is_anonymous = source, style == UNKNOWN
         style = STYLES[0] if self._is_anonymous else style
-        runs = list(_RUN.finditer(source.text))
-        self._pattern = regex.compile("(?i)" + regex.escape(style).replace(r"\{\}", r"\d+")) if runs else None
-        self._typed = {found.upper() for found in self._pattern.findall(source.text)} if self._pattern else set()
-        names = islice((name for number in count(1) if (name := style.format(number)) not in self._typed), len(runs))
         self._spans: dict[str, tuple[Marked, bool, bool]] = {}
+        self._pattern: regex.Pattern[str] | None = None
+        self._typed: set[str] = set()  # what looks like a placeholder token in the source itself
+        self.text = self._mask(style) if _RUN.search(source.text) else source.text
+        if _MARK.search(self.text):
+            self.text = _BETWEEN_NAMES.sub(" ", self.text).translate(_UNMARKED)
+        if self._is_anonymous and self._pattern:
+            self.text = self._pattern.sub(lambda name: UNKNOWN if name[0] in self._spans else name[0], self.text)
+
+    def _mask(self, style: str) -> str:
+        source, runs = self._source, list(_RUN.finditer(self._source.text))
+        self._pattern = regex.compile("(?i)" + regex.escape(style).replace(r"\{\}", r"\d+"))
+        self._typed = {found.upper() for found in self._pattern.findall(source.text)}
+        names = islice((name for number in count(1) if (name := style.format(number)) not in self._typed), len(runs))
         parts, done = [], 0
         for name, run in zip(names, runs, strict=True):
             # A placeholder token that touches a word gets a space, which `restore` removes.
@@ -65,11 +75,7 @@ class Masked:
             parts += [source.text[done : run.start()], " " * left, name, " " * right]
             self._spans[name] = source[run.start() : run.end()], left, right
             done = run.end()
-        self.text = "".join([*parts, source.text[done:]])
-        if _MARK.search(self.text):
-            self.text = _BETWEEN_NAMES.sub(" ", self.text).translate(_UNMARKED)
-        if self._is_anonymous and self._pattern:
-            self.text = self._pattern.sub(lambda name: UNKNOWN if name[0] in self._spans else name[0], self.text)
+        return "".join([*parts, source.text[done:]])
 
     def is_carried(self, output: str) -> bool:
         """Whether each placeholder token came through exactly once."""
@@ -77,6 +83,8 @@ class Masked:
 
     def is_in_order(self, output: str) -> bool:
         """Whether unnumbered format specifiers, such as %s, which a program fills in order, have kept their order."""
+        if len(self._spans) < 2:
+            return True
         unnumbered = [
             name for name, (span, _, _) in self._spans.items() if any(map(_UNNUMBERED.fullmatch, span.written))
         ]

@@ -11,7 +11,7 @@ from itertools import islice
 
 import regex
 
-from seqserve.text.marked import CLOSE, MARKS, OPEN, POINT, SPANS, Marked
+from seqserve.text.marked import CLOSE, MARKS, OPEN, POINT, SPANS, Marked, single_spaced
 from seqserve.text.splitting.alignment import Aligner
 
 _LOOSE = regex.compile(rf"(?<= ){POINT}+ (?!\s)|[{MARKS}]|\s+")
@@ -29,7 +29,7 @@ class _NoWordsLeft(Exception):
 
 def has_marks(source: Marked) -> bool:
     if isinstance(source.written, str):
-        return " ".join(source.text.split()) != source.text
+        return single_spaced(source.text) != source.text
     return any(str(source[found.start() : found.end()]) != " " for found in _LOOSE.finditer(source.text))
 
 

@@ -1,5 +1,6 @@
 """Where a text is cut: at line ends, between sentences, and inside a sentence that is too long."""
 
+import re
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
@@ -25,6 +26,7 @@ _LEADING = regex.compile(rf"(?:[\s{EMOJI}{MARKS}]++|{_BULLET})*+")
 _TRAILING = regex.compile(rf"(?r)(?:[\s{EMOJI}{MARKS}]|(?<=\s)\|)*+")
 
 _MAY_END = regex.compile(r"[\p{Sentence_Terminal}…;։].*\w", regex.DOTALL)
+_ASCII_MAY_END = re.compile(r"[.!?;].*\w", re.DOTALL)  # the same, and faster
 # The splitter never cuts between quotation marks or brackets, so it is shown only those around a few words.
 _HIDDEN = regex.compile(
     r"""(?<!\w)["“„«(]\w[^"“”„«»()]{0,22}["”“»)](*SKIP)(*FAIL)|(?<=\w)['’](?=\w)(*SKIP)(*FAIL)"""
@@ -42,6 +44,7 @@ _AFTER_HEADLINE = regex.compile(
     r"""(?<!(?i:vitamin|type|class|plan|grade) A)) \p{Ll})"""
     r"""(?<!\b(?:said|says|asked|asks|wrote|that|of|the|and|or|to|in|is|as|with|called|titled))"""
 )
+_OPENER = re.compile(r" (?:Th[eiy]\w*|I[tn]|He|She|W(?:e|hen)|A(?:fter|t|n)?|On) ")  # a quick test for the above
 _AS_PROSE = str.maketrans(
     dict.fromkeys(SPAN + UNKNOWN + MESSAGE, "X") | dict.fromkeys(EMOJI + MARKS + LINE_BREAKS + "\t\xa0", " ")
 )
@@ -66,19 +69,21 @@ _CUTS = [  # the best kind first; each is searched from the right
 
 def lines(text: str, split: str) -> Iterator[tuple[int, int]]:
     """The ranges of the lines or paragraphs, whose ends always end a sentence."""
-    ends = (match.end() for match in _LINE_ENDS[split].finditer(text)) if split in _LINE_ENDS else ()
+    may_break = split in _LINE_ENDS and ("|" in text or not text.isprintable())
+    ends = [match.end() for match in _LINE_ENDS[split].finditer(text)] if may_break else ()
     return pairwise([0, *ends, len(text)])
 
 
 def sentences(text: str, language: str) -> Iterator[tuple[int, int]]:
     """Ranges that cover a marked text, one for each sentence."""
-    headlines = (match.end() for match in _AFTER_HEADLINE.finditer(text)) if language == "en" else ()
+    has_opener = language == "en" and _OPENER.search(text)
+    headlines = [match.end() for match in _AFTER_HEADLINE.finditer(text)] if has_opener else ()
     return pairwise(sorted({0, *_sentence_ends(text, language), *headlines, len(text)}))
 
 
 def _sentence_ends(text: str, language: str) -> Iterator[int]:
-    view = text.translate(_AS_PROSE)
-    if not _MAY_END.search(view[:_WINDOW_CHARS]) and len(text) <= _WINDOW_CHARS:
+    view = text.translate(_AS_PROSE) if not text.isprintable() else text
+    if len(text) <= _WINDOW_CHARS and not (_ASCII_MAY_END if view.isascii() else _MAY_END).search(view):
         return
     view = _HIDDEN.sub(" ", view)
     start, done = 0, _end(_LEADING, text, 0)  # the dot of a list number ends nothing

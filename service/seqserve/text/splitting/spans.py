@@ -1,5 +1,6 @@
 """Finding what a model would lose or damage: placeholders, links, emoji, and characters that it does not know."""
 
+import re
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
@@ -7,7 +8,20 @@ from functools import lru_cache
 import regex
 
 from seqserve.text.checking.lexicon import Lexicon
-from seqserve.text.marked import ACCELERATOR, CLOSE, EMOJI, MARKS, OPEN, POINT, SPAN, SPANS, UNKNOWN, UNSPACED, Marked
+from seqserve.text.marked import (
+    ACCELERATOR,
+    CLOSE,
+    EMOJI,
+    MARKS,
+    OPEN,
+    POINT,
+    SPAN,
+    SPANS,
+    UNKNOWN,
+    UNSPACED,
+    Marked,
+    single_spaced,
+)
 from seqserve.text.splitting import normalize
 from seqserve.text.tokenizers import Tokenizer
 
@@ -66,7 +80,14 @@ _MARKDOWN = [
     regex.compile(r"(?<![\w*~])(\*{1,3}+|_{1,2}+|~~)(?=\S)[^*_~\n]{1,1000}+(?<=\S)(\1)(?![\w*~])"),
 ]
 # No pattern above can match a text without one of these, and most sentences have none.
-_MAY_HAVE_SPAN = regex.compile(r"[^\p{L}\d ,.;?!'’\"“”()\n-]|\.\w|;-?[()DP]|--|[0-9a-fA-F]{12}|\w{64}|\u2139")
+# It begins with one character class, which `re` scans for quickly; each branch then looks back at that character.
+_SPAN_SIGN = re.compile(
+    r"""[^a-zA-Z ,?!'’‘"“”()\n–—£€](?:"""
+    r"(?<![\w.;:%$-])|(?<=[_\u2139])|(?<=\.)(?:[a-z]|\d+\.\d)|(?<=www\.)|(?<=;)-?[()DP]|(?<=:)(?! )"
+    r"|(?<=%)(?:(?<!\d%)|(?![ ,.]))|(?<=\$)(?!\d)|(?<=-)-)"
+)
+_MIN_HASH_CHARS, _MIN_OPAQUE_WORD_CHARS = 12, 64
+_LONG_WORD = re.compile(rf"[0-9a-fA-F]{{{_MIN_HASH_CHARS}}}|\w{{{_MIN_OPAQUE_WORD_CHARS}}}")
 _LINE = regex.compile(r"[^\n]++")
 
 _MAX_SPACED_SPAN_CHARS = 1000
@@ -94,7 +115,8 @@ class Protector:
             ord(own): plain for plain, forms in _PLAIN_FORMS.items() for own in forms if not self._knows(own)
         }
         self._plain[0xAD] = ""
-        self._safe_ascii = set(filter(self._is_safe, map(chr, range(0x20, 0x7F))))
+        safe_ascii = "".join(filter(self._is_safe, map(chr, range(0x20, 0x7F))))
+        self._doubtful = re.compile(f"[^{re.escape(safe_ascii)}]")
         special = [token for token in tokenizer.special_tokens() if not token.isalpha()]
         patterns = [*_PATTERNS, r"\L<special>"] if special else _PATTERNS
         self._pattern = regex.compile(
@@ -106,12 +128,12 @@ class Protector:
 
     def mark(self, marked: Marked) -> Marked:
         """Shrink everything that must come back exactly."""
-        if _MAY_HAVE_SPAN.search(marked.text):
+        if _may_have_span(marked.text):
             marked = normalize.before_protecting(marked, self._lexicon.pieces)
             marked = marked.shrink(
                 (*match.span(), POINT if match["point"] else EMOJI if match["emoji"] else SPAN)
                 for line in _LINE.finditer(marked.text)  # no pattern crosses a line, and they are slow
-                if _MAY_HAVE_SPAN.search(marked.text, *line.span())
+                if _may_have_span(line[0])
                 for match in self._pattern.finditer(marked.text, *line.span())
             )
             if SPAN in marked.text:
@@ -119,7 +141,10 @@ class Protector:
             for pattern in _MARKDOWN:
                 pairs = pattern.finditer(marked.text)
                 marked = marked.shrink(end for pair in pairs for end in ((*pair.span(1), OPEN), (*pair.span(2), CLOSE)))
-        return marked.shrink(self._unknown_words(marked.text))
+        doubtful = {each for each in self._doubtful.findall(marked.text) if not self._is_safe(each)}
+        if doubtful or self._tokenizer.is_word_list:
+            marked = marked.shrink(self._unknown_words(marked.text, doubtful))
+        return marked
 
     def span_end(self, text: str, start: int, at: int) -> int:
         """The end of the span that `at` is inside, in a text that is marked from `start` on; or else `at`."""
@@ -131,17 +156,16 @@ class Protector:
 
     def readable(self, prose: str) -> str:
         """The prose as the model should be given it."""
-        return " ".join(unicodedata.normalize("NFC", prose).translate(self._plain).split())
+        if not prose.isascii():
+            prose = unicodedata.normalize("NFC", prose).translate(self._plain)
+        return single_spaced(prose)
 
     def unknown_share(self, text: str) -> float:
         letters = list(filter(str.isalpha, text))
         return 1 - sum(map(self._knows, letters)) / len(letters) if letters else 0
 
-    def _unknown_words(self, text: str) -> Iterator[tuple[int, int, str]]:
+    def _unknown_words(self, text: str, doubtful: set[str]) -> Iterator[tuple[int, int, str]]:
         whole_words = self._tokenizer.is_word_list
-        doubtful = {character for character in set(text) - self._safe_ascii if not self._is_safe(character)}
-        if not doubtful and not whole_words:
-            return
         for word in _WORD.finditer(text):
             if whole_words or not doubtful.isdisjoint(word[0]):
                 units = [self.readable(word[0])] if whole_words else self.readable(word[0])
@@ -167,6 +191,12 @@ class Protector:
             len(unit) == 1 and unicodedata.category(unit) not in _CATEGORIES_DAMAGED_BY_NFKC and not _is_styled(unit)
         )
         return harmless and back == unicodedata.normalize("NFKC", unit).casefold().strip()
+
+
+def _may_have_span(text: str) -> bool:
+    if _SPAN_SIGN.search(text):
+        return True
+    return any(map(_LONG_WORD.search, [word for word in text.split(" ") if len(word) >= _MIN_HASH_CHARS]))
 
 
 def _is_styled(character: str) -> bool:

@@ -115,7 +115,8 @@ def _ranges(text: str, language: str, split: str, has_lines: bool) -> Iterator[t
         yield 0, len(text)
         return
     for first, last in sentences.lines(text, split) if has_lines else [(0, len(text))]:
-        yield from ((first + start, first + end) for start, end in sentences.sentences(text[first:last], language))
+        for start, end in sentences.sentences(text[first:last], language):
+            yield first + start, first + end
 
 
 def _written(syntax: Syntax, source: Marked, text: str) -> str:

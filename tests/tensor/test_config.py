@@ -25,7 +25,8 @@ def read(folder, text, name="model.yaml", encoding="utf-8"):
 def test_model_yaml_is_read_however_an_editor_saved_it(tmp_path, encoding):
     text = "# für GPUs\r\nproviders: [CUDAExecutionProvider, CPU]\r\nmemory: 1GiB\r\n"
     text += "languages: [{sources: no, targets: en}]"
-    stated, _ = read(tmp_path, text, encoding=encoding)
+    stated, warnings = read(tmp_path, text, encoding=encoding)
+    assert ["Windows-1252" in warning for warning in warnings] == [True] * (encoding == "cp1252")
     assert (stated.providers, stated.memory, stated.languages[0].sources) == (["cuda", "cpu"], 2**30, ["no"])
 
 

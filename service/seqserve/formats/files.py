@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import regex
 
+from seqserve.contracts.charsets import Decoded
 from seqserve.contracts.validation import quote
 from seqserve.errors import InvalidRequest, SeqserveError
 from seqserve.formats import FORMATS, encodings, markup
@@ -117,7 +118,7 @@ class File:
         decoded = encodings.decode(data, self._encoding, self._format.declared(data))
         if decoded.is_assumed and encodings.ASSUMED not in self.warnings:
             self.warnings.append(encodings.ASSUMED)
-        return Opened(decoded.text, (encodings.Decoded("", "utf-8") if self._format.writes_utf8 else decoded).encode)
+        return Opened(decoded.text, (Decoded("", "utf-8") if self._format.writes_utf8 else decoded).encode)
 
     def _known(self, text: str) -> Generator[None, None, Mapping[Key, str]]:
         """An existing translation's texts by key. It is read without a target, so that no plural forms are added."""

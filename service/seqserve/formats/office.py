@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from seqserve.contracts.charsets import Decoded
 from seqserve.errors import InvalidRequest
 from seqserve.formats import encodings
 from seqserve.formats.base import Opened, limit
@@ -51,12 +52,12 @@ def unpack(data: bytes, kind: str, choose: Callable[[str], Iterator[str]]) -> Op
     return Opened(text, partial(_pack, package, {name: part._replace(text="") for name, part in parts.items()}))
 
 
-def _read(package: zipfile.ZipFile, member: zipfile.ZipInfo) -> encodings.Decoded:
+def _read(package: zipfile.ZipFile, member: zipfile.ZipInfo) -> Decoded:
     with package.open(member) as part:
         return encodings.decode(part.read(member.file_size))
 
 
-def _pack(package: zipfile.ZipFile, parts: dict[str, encodings.Decoded], text: str) -> bytes:
+def _pack(package: zipfile.ZipFile, parts: dict[str, Decoded], text: str) -> bytes:
     texts, packed = dict(zip(parts, text.split(SEPARATOR), strict=True)), io.BytesIO()
     with zipfile.ZipFile(packed, "w") as translated:
         for member in package.infolist():

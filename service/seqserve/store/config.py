@@ -1,6 +1,5 @@
 """`model.yaml`: how to run a model. The operator writes it; `docs/configure-a-model.md` describes it."""
 
-import codecs
 from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Annotated, Any, Literal, get_args
 import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
 
+from seqserve.contracts import charsets
 from seqserve.contracts.options import DecodingOptions
 from seqserve.contracts.tensors import DTYPES
 from seqserve.errors import ModelError
@@ -106,8 +106,8 @@ class ModelConfig(_Part):
 def read(folder: Path) -> tuple[ModelConfig, list[str]]:
     """A model folder's settings and warnings about them. model.yaml wins over config.pbtxt. Raises ModelError."""
     settings: dict[str, Any] = {}
-    warnings = []
-    if (text := _text(folder / TRITON_FILE_NAME)) is not None:
+    warnings: list[str] = []
+    if (text := _text(folder / TRITON_FILE_NAME, warnings)) is not None:
         try:
             settings, ignored = pbtxt.translate(text)
         except ValueError as error:
@@ -118,7 +118,7 @@ def read(folder: Path) -> tuple[ModelConfig, list[str]]:
     if (folder / "model.yml").exists():
         warnings.append(f"model.yml is ignored; name it {FILE_NAME}.")
     try:
-        stated = yaml.safe_load(_text(folder / FILE_NAME) or "")
+        stated = yaml.safe_load(_text(folder / FILE_NAME, warnings) or "")
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise ModelError(f"{FILE_NAME} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(stated, dict | None):
@@ -126,18 +126,18 @@ def read(folder: Path) -> tuple[ModelConfig, list[str]]:
     return _validate(FILE_NAME, settings | (stated or {})), warnings
 
 
-def _text(path: Path) -> str | None:
+def _text(path: Path, warnings: list[str]) -> str | None:
     try:
-        data = path.read_bytes()
+        decoded = charsets.decode(path.read_bytes(), assume_1252=True)
     except FileNotFoundError:
         return None
     except OSError as error:
         raise ModelError(f"{path.name} cannot be read: {error.strerror}.") from error
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    except UnicodeDecodeError as error:
+        raise ModelError(f"{path.name} is not valid {error.encoding}; save it as UTF-8.") from error
+    if decoded.is_assumed:
+        warnings.append(f"{path.name} is not UTF-8, so it was read as Windows-1252; save it as UTF-8.")
+    return decoded.text
 
 
 def _validate(file: str, settings: dict[str, Any]) -> ModelConfig:

@@ -13,13 +13,9 @@ class StandardEncoder(Layers):
     def __init__(self, model: transformer.Transformer, weights: WeightsFile, precision: Precision) -> None:
         super().__init__(model, model.encoder, weights, precision)
         op = self.op
-        if self.stack.convolutions:
-            mels = self.stack.convolutions[0].weight.shape[1]
-            self.padded = self.convolve(self.graph.input("features", "float32", ["inputs", mels, "frames"]))
-        else:
-            self.padded = self.graph.input("tokens", "int64", ["inputs", "length"])
+        padded = self.stem.to_positions(self.stem.declare(self.stem.name))
         lengths = self.graph.input("lengths", "int64", ["inputs"])
-        shape = op("Shape", self.padded, end=2)
+        shape = op("Shape", padded, end=2)
         self.length = length = op("Gather", shape, 1)
         columns = op("Range", 0, length, 1)
         self.real = op("Less", columns, op("Unsqueeze", lengths, [1]))  # [inputs, length]
@@ -27,9 +23,7 @@ class StandardEncoder(Layers):
         self.pack = op("Reshape", op("NonZero", flat), [-1])  # each token's place in the padded batch
         # The reverse. Padding repeats an input's last token.
         self.pad = op("Reshape", op("Sub", op("CumSum", self.graph.cast(flat, "int64"), 0), 1), shape)
-        self.tokens = (
-            self.pack if self.stack.convolutions else op("Gather", op("Reshape", self.padded, [-1]), self.pack)
-        )
+        self.tokens = op("Gather", op("Reshape", padded, [-1, *self.stem.position_shape]), self.pack)
         self.positions = op("Mod", self.pack, length)
         self.bias = None  # [1, heads, length, length]
         if self.stack.relative_bias is not None:
@@ -52,19 +46,6 @@ class StandardEncoder(Layers):
             sizes: list[int | str] = ["real_tokens", *shape] if state.length_axis else ["inputs", *state.shape[1:]]
             self.graph.output(state.name, state.dtype, sizes, value)
         return self.graph.model()
-
-    def convolve(self, x: str) -> str:
-        """From features to embeddings as [inputs, length, width]."""
-        for stride, layer in enumerate(self.stack.convolutions, 1):
-            assert layer.bias is not None
-            weight = self._table(layer.weight)
-            x = self.op("Gelu", self.op("Conv", x, weight, self._table(layer.bias), pads=[1, 1], strides=[stride]))
-        return self.op("Transpose", x, perm=[0, 2, 1])
-
-    def look_up(self) -> str:
-        if not self.stack.convolutions:
-            return super().look_up()
-        return self.op("Gather", self.op("Flatten", self.padded, axis=2), self.pack)
 
     def self_attention(self, query_key_value: str, layer: int) -> str:
         op = self.op

@@ -1,4 +1,4 @@
-"""The operations that the encoder and the step share: embeddings, norms and matrix products in each precision."""
+"""The operations of every form of the ONNX graphs: embeddings, norms and matrix products in each precision."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -8,17 +8,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqserve.export.onnx.builder import Builder, WeightsFile
+from seqserve.export.onnx.stems import Stem, stem_type
 from seqserve.families.transformer import FeedForward, Linear, Norm, Stack, Transformer, Weights
 from seqserve.store.manifest import Precision
 
 # Without VNNI, x86 adds pairs of byte products in 16 bits, and 2 * 255 * 64 is the most that cannot saturate.
 _WEIGHT_LEVELS = 64
+_RMS_NORM_OPSET = 23
 
 
 class Layers:
-    """Values are float32 [tokens, width] between operations, whatever the precision within them."""
+    """`transformer.Operations`, without the attention, which each graph adds for its own layout of the state."""
 
+    opset = 21
     fused = False  # whether ONNX Runtime's own operators may be used
+    value_dtype = "float32"  # between operations, whatever the precision within them
     tokens: str
     positions: str
 
@@ -27,43 +31,53 @@ class Layers:
         self.stack = stack
         self.precision = precision
         self.state_dtype = "float16" if precision == "float16" else "float32"
-        self.graph = Builder(weights)
+        self.graph = Builder(weights, self.opset)
         self.op = self.graph.op
         self.shifts: str | None = None  # [rows, 1]; what an int8 head leaves out of all of a row's logits
         self._quantized: dict[str, tuple[str, str]] = {}
+        self.stem: Stem = stem_type(stack)(self)
+
+    def constant(self, values: Any) -> NDArray[Any]:
+        """A small constant, which is kept in the graph."""
+        return np.asarray(values, self.value_dtype)
+
+    def stored(self, array: Weights) -> str:
+        """A large constant, which the weights file holds once for all graphs."""
+        dtype = self.value_dtype
+        return self.graph.stored((id(array), dtype), lambda: [array.astype(dtype, copy=False)])[0]
 
     def embed(self) -> str:
-        x = self.look_up()
+        x = self.stem.embed(self.tokens)
         if self.stack.embedding_scale != 1:
-            x = self.op("Mul", x, float(self.stack.embedding_scale))
+            x = self.op("Mul", x, self.constant(self.stack.embedding_scale))
         if self.stack.positions is not None:
-            x = self.op("Add", x, self.op("Gather", self._table(self.stack.positions), self.positions))
+            x = self.op("Add", x, self.op("Gather", self.stored(self.stack.positions), self.positions))
         return x
 
-    def look_up(self) -> str:
-        op, table = self.op, self.stack.embedding
+    def look_up(self, table: Weights, ids: str) -> str:
+        op = self.op
         if self.precision != "int8":
-            return op("Gather", self._table(table), self.tokens)
+            return op("Gather", self.stored(table), ids)
         rounded, scales = self.graph.stored((id(table), "int8"), lambda: _quantize_rows(table, 127))
-        return op(
-            "Mul", self.graph.cast(op("Gather", rounded, self.tokens), "float32"), op("Gather", scales, self.tokens)
-        )
+        return op("Mul", self.graph.cast(op("Gather", rounded, ids), "float32"), op("Gather", scales, ids))
 
     def add(self, residual: str, x: str) -> str:
         return self.op("Add", residual, x)
 
     def norm(self, x: str, norm: Norm) -> str:
-        op = self.op
+        op, weight = self.op, self.constant(norm.weight)
         if norm.bias is not None:
-            return op("LayerNormalization", x, norm.weight, norm.bias, epsilon=norm.epsilon)
+            return op("LayerNormalization", x, weight, self.constant(norm.bias), epsilon=norm.epsilon)
+        if self.opset >= _RMS_NORM_OPSET:
+            return op("RMSNormalization", x, weight, epsilon=norm.epsilon)
         if self.fused:
-            return op("SimplifiedLayerNormalization", x, norm.weight, epsilon=norm.epsilon)
+            return op("SimplifiedLayerNormalization", x, weight, epsilon=norm.epsilon)
         mean_square = op("ReduceMean", op("Pow", x, 2.0), [-1])
-        return op("Mul", op("Div", x, op("Sqrt", op("Add", mean_square, float(norm.epsilon)))), norm.weight)
+        return op("Mul", op("Div", x, op("Sqrt", op("Add", mean_square, float(norm.epsilon)))), weight)
 
     def linear(self, x: str, *layers: Linear) -> str:
         if self.precision != "int8":
-            return self._float_product(x, layers, self.precision)
+            return self.float_product(x, layers, self.precision)
         return self._integer_head(x) if layers == (self.model.head,) else self._integer_product(x, layers)
 
     def feed_forward(self, x: str, block: FeedForward) -> str:
@@ -75,7 +89,7 @@ class Layers:
             hidden = self.op("Mul", hidden, self.linear(x, block.gate))
         # T5's hidden values have outliers, which overflow float16, and after a gate cost int8 accuracy.
         if block.norm.bias is None and (self.precision == "float16" or block.gate):
-            return self._float_product(hidden, (block.down,), "float32")
+            return self.float_product(hidden, (block.down,), self.value_dtype)
         return self.linear(hidden, block.down)
 
     def relative_bias(self, distances: str) -> str:
@@ -83,7 +97,8 @@ class Layers:
         table = self.stack.relative_bias
         assert table is not None
         reach = table.shape[1] // 2
-        return self.op("Gather", table, self.op("Add", self.op("Clip", distances, -reach, reach), reach), axis=1)
+        columns = self.op("Add", self.op("Clip", distances, -reach, reach), reach)
+        return self.op("Gather", self.constant(table), columns, axis=1)
 
     def to_state(self, x: str) -> str:
         return x if self.state_dtype == "float32" else self.graph.cast(x, self.state_dtype)
@@ -105,15 +120,17 @@ class Layers:
     @cached_property
     def _middles(self) -> str:
         """Each row's zero point."""
-        return self.op("Expand", np.uint8(128), self.op("Concat", self.op("Shape", self.tokens), [1], axis=0))
+        return self.op("Expand", np.uint8(128), self.op("Concat", self.op("Shape", self.positions), [1], axis=0))
 
-    def _table(self, table: NDArray[np.float32]) -> str:
-        return self.graph.stored((id(table), "float32"), lambda: [table])[0]
+    def weight(self, layers: tuple[Linear, ...], dtype: str) -> str:
+        """The layers' weights end to end, as [out, in]. A head tied to the embedding is stored once."""
+        key = (*(id(layer.weight) for layer in layers), dtype)
+        return self.graph.stored(key, lambda: [_stacked(layers).astype(dtype, copy=False)])[0]
 
-    def _float_product(self, x: str, layers: tuple[Linear, ...], dtype: str) -> str:
-        key = (*(id(layer.weight) for layer in layers), dtype)  # a head tied to the embedding is stored once
-        operands = self.graph.stored(key, lambda: [_stacked(layers).astype(dtype, copy=False)])
-        if (bias := _bias(layers)) is not None:
+    def float_product(self, x: str, layers: tuple[Linear, ...], dtype: str) -> str:
+        """`x` is [tokens, width], and `dtype` is the precision within the product."""
+        operands = [self.weight(layers, dtype)]
+        if (bias := stacked_bias(layers)) is not None:
             operands += self.graph.stored((*layers, dtype), lambda: [bias.astype(dtype)])
         if dtype == "float32":
             return self.op("Gemm", x, *operands, transB=1)
@@ -157,7 +174,7 @@ class Layers:
         else:
             y = self.graph.cast(op("MatMulInteger", rounded, weight, zero), "float32")
             y = op("Mul", op("Mul", y, weight_scales), scales)
-        if (bias := _bias(layers)) is not None:
+        if (bias := stacked_bias(layers)) is not None:
             y = op("Add", y, *self.graph.stored((*layers, "float32"), lambda: [bias]))
         return y
 
@@ -166,7 +183,7 @@ def _stacked(layers: tuple[Linear, ...]) -> NDArray[np.float32]:
     return layers[0].weight if len(layers) == 1 else np.concatenate([layer.weight for layer in layers])
 
 
-def _bias(layers: tuple[Linear, ...]) -> NDArray[np.float32] | None:
+def stacked_bias(layers: tuple[Linear, ...]) -> NDArray[np.float32] | None:
     bias = np.concatenate(
         [np.zeros(len(each.weight), np.float32) if each.bias is None else each.bias for each in layers]
     )

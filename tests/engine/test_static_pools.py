@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from seqserve.contracts.messages import DETECT, Features, Generated, GenerateJob, Search
+from seqserve.contracts.messages import PLACEHOLDER, Generated, GenerateJob, Search
+from seqserve.engine.sources import synthetic
 from seqserve.engine.static.check import check
 from seqserve.engine.static.engine import StaticEngine
 from seqserve.runtimes.replay import Recorder
@@ -77,9 +78,17 @@ def test_speech_of_any_length_lands_in_the_warm_pool():
 def test_a_window_of_speech_records_nothing_after_the_load():
     manifest = Manifest.read(folder := whisper.exported(format="torchscript"))
     running, recorder = loaded(folder, default_searches(ModelConfig(), manifest))
-    recorded, mels = recorder.count, manifest.audio.mels
-    window = Features(mels, bytes(4 * mels * Features.STRIDE * manifest.max_source_tokens))
-    first_steps(running, [GenerateJob(n, window, Search(40), prefix=[DETECT], scores=True) for n in range(3)])
+    recorded = recorder.count
+    window = synthetic([0] * manifest.max_source_tokens, manifest)
+    first_steps(
+        running,
+        [
+            GenerateJob(
+                n, window, Search(40), prefix=[PLACEHOLDER], processors=manifest.generation.processors, scores=True
+            )
+            for n in range(3)
+        ],
+    )
     assert recorder.count == recorded
 
 

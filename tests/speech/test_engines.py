@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from seqserve.audio.features import log_mel
-from seqserve.contracts.messages import DETECT, GenerateJob, ScoreJob, Search
+from seqserve.contracts.messages import PLACEHOLDER, GenerateJob, ScoreJob, Search
+from seqserve.contracts.whisper import NO_SPEECH, SPEECH_START, TIMESTAMPS
 from seqserve.store.manifest import Audio, Manifest
 from tests.support import static
 from tests.support.engine import answers, engine
@@ -36,11 +37,12 @@ def generated(running, folder, timestamps, num_beams):
     """Each sound joins the running batch a step after the last."""
     manifest = Manifest.read(folder)
     speech = manifest.generation.speech
-    prefix = [DETECT, speech.tasks["transcribe"]] if speech.languages else []
+    prefix = [PLACEHOLDER, speech.tasks["transcribe"]] if speech.languages else []
     prefix += [] if timestamps else [speech.no_timestamps]
     search = Search(max_new_tokens=CAP, num_beams=num_beams)
     sources = [log_mel(each, manifest.audio, manifest.max_source_tokens) for each in SOUNDS]
-    jobs = [GenerateJob(n, source, search, prefix=prefix, timestamps=timestamps) for n, source in enumerate(sources)]
+    processors = [SPEECH_START, TIMESTAMPS] if timestamps else [SPEECH_START]
+    jobs = [GenerateJob(n, source, search, prefix=prefix, processors=processors) for n, source in enumerate(sources)]
     found = answers(running, jobs, apart=1)
     return [found[job.id] for job in jobs]
 
@@ -76,7 +78,24 @@ def test_the_static_engine_gives_the_same(kind, format, place):
     for timestamps, num_beams in [(False, 1), (True, 1), (True, 3)]:
         found = generated(static.engine(folder, place), folder, timestamps, num_beams)
         assert [each.hypotheses[0].tokens for each in found] == expected(kind, timestamps, num_beams)
-        assert [each.no_speech for each in found] == pytest.approx(no_speech(kind), rel=0.02)
+        assert [each.outputs[NO_SPEECH][0] for each in found] == pytest.approx(no_speech(kind), rel=0.02)
+
+
+@pytest.mark.parametrize("place", [None, "cpu"], ids=["dynamic", "static"])
+def test_each_job_in_a_batch_gets_only_the_processors_that_it_asks_for(place):
+    folder = exported()
+    manifest = Manifest.read(folder)
+    source = log_mel(SOUNDS[0], manifest.audio, manifest.max_source_tokens)
+    timed, plain = (expected("whisper", timestamps, 1)[0] for timestamps in (True, False))
+    jobs = [
+        GenerateJob(0, source, Search(CAP), prefix=timed[:2], processors=[TIMESTAMPS]),
+        GenerateJob(1, source, Search(CAP), prefix=plain[:3], processors=[SPEECH_START]),
+        GenerateJob(2, source, Search(CAP), processors=["grammar"]),
+    ]
+    found = answers(static.engine(folder, place) if place else engine(folder), jobs)
+    assert (found[0].hypotheses[0].tokens, found[0].outputs) == (timed, {})
+    assert (found[1].hypotheses[0].tokens, list(found[1].outputs)) == (plain, [NO_SPEECH])
+    assert (found[2].code, found[2].message) == ("invalid_request", "This model has no processor 'grammar'.")
 
 
 @cache
@@ -91,7 +110,9 @@ def no_speech(kind):
 @pytest.mark.parametrize("kind", ["whisper", "whisper.en"])
 def test_the_probability_of_no_speech_is_read_after_the_start_token(kind):
     folder, wanted = exported(kind), no_speech(kind)
-    assert [each.no_speech for each in generated(engine(folder), folder, True, 1)] == pytest.approx(wanted, rel=0.02)
+    assert [each.outputs[NO_SPEECH][0] for each in generated(engine(folder), folder, True, 1)] == pytest.approx(
+        wanted, rel=0.02
+    )
 
 
 @pytest.mark.parametrize(
@@ -116,4 +137,4 @@ def test_features_equal_transformers(mels, seconds):
     samples = sound(seconds) + np.random.default_rng(0).normal(0, 0.01, round(seconds * 16000)).astype(np.float32)
     ours = log_mel(samples, Audio(mels=mels, sample_rate=16000, frame=400, hop=160), 1500)
     theirs = WhisperFeatureExtractor(mels)(samples, sampling_rate=16000).input_features[0]
-    assert np.abs(np.frombuffer(ours.data, np.float32).reshape(mels, -1) - theirs).max() < 1e-3
+    assert np.abs(np.frombuffer(ours.tensors["features"].data, np.float32).reshape(mels, -1) - theirs).max() < 1e-3

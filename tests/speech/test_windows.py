@@ -28,7 +28,7 @@ def transcribe(samples, outputs, no_speech=0.0, log_prob=-0.2, cut=(), start=0):
         parts = (tokenizer.encode(part) if isinstance(part, str) else [zero + round(part * 50)] for part in output)
         tokens = [*jobs[-1].prefix, *(token for part in parts for token in part)]
         best = Hypothesis(tokens, "length" if number in cut else "stop", log_probs=[log_prob] * len(tokens))
-        answer = Generated(0, [best], no_speech)
+        answer = Generated(0, [best], {"no_speech": [no_speech]})
     with pytest.raises(StopIteration):
         asking.send(answer)
     return [(each.start, each.end, each.text, *each.flags) for each in found.segments], found.warnings, jobs

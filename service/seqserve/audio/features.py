@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from seqserve.contracts.messages import Features
+from seqserve.contracts.messages import NamedTensors, Tensor
 from seqserve.store.manifest import Audio
 
 Samples = NDArray[np.float32]  # one channel, from -1 to 1
@@ -15,9 +15,9 @@ _BLOCK_FRAMES = 256  # frames transformed at once, in double precision
 _DYNAMIC_RANGE_DECADES = 8  # powers of ten kept below the loudest value
 
 
-def log_mel(samples: Samples, audio: Audio, positions: int) -> Features:
+def log_mel(samples: Samples, audio: Audio, positions: int) -> NamedTensors:
     """The spectrogram of the samples, padded with silence to `positions` encoder positions."""
-    frames = positions * Features.STRIDE
+    frames = positions * audio.FRAMES_PER_POSITION
     padded = np.pad(np.pad(samples, (0, frames * audio.hop - len(samples))), audio.frame // 2, "reflect")
     audible_frames = min((len(samples) + audio.frame) // audio.hop + 1, frames)  # later frames hold only zeros
     hann = np.hanning(audio.frame + 1)[:-1]
@@ -31,7 +31,8 @@ def log_mel(samples: Samples, audio: Audio, positions: int) -> Features:
     for band, (bins, weights) in zip(mel, _filters(audio.mels, audio.sample_rate, audio.frame), strict=True):
         band[:audible_frames] = (weights * power[bins]).sum(0)
     levels = np.log10(np.maximum(mel, 1e-10))
-    return Features(audio.mels, ((np.maximum(levels, levels.max() - _DYNAMIC_RANGE_DECADES) + 4) / 4).tobytes())
+    features = (np.maximum(levels, levels.max() - _DYNAMIC_RANGE_DECADES) + 4) / 4
+    return NamedTensors(positions, {"features": Tensor("FP32", list(features.shape), features.tobytes())})
 
 
 @cache

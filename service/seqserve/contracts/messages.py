@@ -1,7 +1,7 @@
 """What the server and a worker say to each other: MessagePack frames, each after its length."""
 
 import struct
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -72,20 +72,18 @@ class Load(Struct, tag=True):
     gpu: GpuShare = GpuShare()
 
 
-class Features(Struct):
-    """A stretch of sound as a source. Its length is in the encoder's positions, as a list of tokens' is."""
+class NamedTensors(Struct):
+    """A source that is not token ids: float32 tensors, as `Manifest.source_tensors` describes them."""
 
-    STRIDE: ClassVar[int] = 2  # frames for each position
-
-    mels: int
-    data: bytes  # float32 [mels, frames]
+    length: int  # in the encoder's positions, as the length of a list of tokens is
+    tensors: dict[str, Tensor]
 
     def __len__(self) -> int:
-        return len(self.data) // (4 * self.mels * self.STRIDE)
+        return self.length
 
 
-Source = list[int] | Features
-DETECT = -1  # in a speech job's prefix, right after the start token: the language that the model finds likeliest
+Source = list[int] | NamedTensors
+PLACEHOLDER = -1  # in a prefix: a token that one of the job's logits processors chooses
 
 
 class GenerateJob(Struct, tag=True, array_like=True):
@@ -101,7 +99,7 @@ class GenerateJob(Struct, tag=True, array_like=True):
     scores: bool = False
     stream: bool = False
     banned: list[list[int]] = []  # sequences that are never completed, besides the manifest's
-    timestamps: bool = False  # speech: what follows the prefix obeys the rules of timestamps
+    processors: list[str] = []  # logits processors to apply, from `Generation.processors`
     context: RequestContext = DEFAULT_CONTEXT
 
     @property
@@ -187,7 +185,7 @@ class Tokens(Struct, tag=True, array_like=True):
 class Generated(Struct, tag=True, array_like=True):
     id: int
     hypotheses: list[Hypothesis]  # best first; samples in the order drawn
-    no_speech: float | None = None  # speech: the probability that the source holds none
+    outputs: dict[str, list[float]] = {}  # what the job's logits processors found, by name
 
 
 class Scored(Struct, tag=True, array_like=True):

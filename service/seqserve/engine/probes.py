@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from seqserve.contracts.messages import Features, Source
+from seqserve.contracts.messages import Source
 from seqserve.engine.dynamic.pool import Decoder, Fork
+from seqserve.engine.sources import synthetic
 from seqserve.store.manifest import Manifest, Probe
 
 _LENGTHS = [(7, 4), (2, 3), (12, 4)]  # of each probe's source and target: a ragged batch
@@ -47,12 +48,7 @@ def excess(errors: list[float], manifest: Manifest, slack: float = 1) -> float |
 
 
 def source_of(probe: Probe, manifest: Manifest) -> Source:
-    """For a speech model, each number becomes one position's frames: a ripple over the mel bands."""
-    if not manifest.audio:
-        return probe.source
-    rates = np.repeat(probe.source, Features.STRIDE) + np.arange(len(probe.source) * Features.STRIDE) / 8
-    ripples = np.cos(np.outer(np.arange(manifest.audio.mels), rates) / 8, dtype=np.float32)
-    return Features(manifest.audio.mels, ripples.tobytes())
+    return synthetic(probe.source, manifest)
 
 
 def _errors(decoder: Decoder, probes: list[Probe], manifest: Manifest, width: int) -> list[float]:

@@ -3,14 +3,15 @@
 import json
 import re
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
+from seqserve.contracts import whisper
 from seqserve.contracts.options import DecodingOptions
 from seqserve.errors import ModelError
 
-FORMAT = 2  # every earlier one is read as it is
+FORMAT = 2  # `Manifest.read` is the only code that knows of formats; format 1 merely lacks optional fields
 FILE_NAME = "manifest.json"
 STATIC_MODULE = ".static.pt"  # ends the names of the static engine's TorchScript files
 LOGIT_BLOCK = 128  # a static step gives a multiple of this many logits
@@ -128,8 +129,21 @@ class LanguageTokens(_Part):
     default: str | None = None  # the language of a source that names none; if not stated, English
 
 
+class SourceTensor(NamedTuple):
+    """A float32 tensor of a source that is not token ids. Its shape is [*channels, stride * positions]."""
+
+    name: str
+    channels: tuple[int, ...]
+    stride: int
+
+    def shape(self, positions: int) -> list[int]:
+        return [*self.channels, self.stride * positions]
+
+
 class Audio(_Part):
     """How sound becomes a speech model's source: a log-mel spectrogram of a window that fills the encoder."""
+
+    FRAMES_PER_POSITION: ClassVar[int] = 2
 
     mels: int = Field(gt=0)
     sample_rate: int = Field(gt=0)
@@ -163,11 +177,16 @@ class Generation(_Part):
     defaults: DecodingOptions = DecodingOptions()
     speech: Speech | None = None
 
+    @property
+    def processors(self) -> list[str]:
+        """The logits processors that a job may ask for, in the order in which they apply."""
+        return [whisper.SPEECH_START, whisper.TIMESTAMPS] if self.speech else []
+
 
 class Probe(_Part):
     """Log-probabilities that the model gave `target`, token by token, when it was exported."""
 
-    source: list[int] = Field(min_length=1)  # for a speech model, numbers from which features are made
+    source: list[int] = Field(min_length=1)  # token ids, or numbers from which a source of tensors is made
     target: list[int] = Field(min_length=1)
     log_probs: list[float]
 
@@ -190,6 +209,16 @@ class Manifest(_Part):
     language_tokens: LanguageTokens | None = None
     audio: Audio | None = None  # only a speech model has this, and `generation.speech`
     probes: list[Probe] = []
+
+    @property
+    def source_tensors(self) -> list[SourceTensor]:
+        """What a source consists of; empty where it is token ids."""
+        return [SourceTensor("features", (self.audio.mels,), Audio.FRAMES_PER_POSITION)] if self.audio else []
+
+    @property
+    def has_fixed_source_length(self) -> bool:
+        """Whether every request's source fills the encoder."""
+        return self.audio is not None
 
     def write(self, folder: Path) -> None:
         (folder / FILE_NAME).write_text(self.model_dump_json(indent=1, exclude_none=True) + "\n", encoding="utf-8")

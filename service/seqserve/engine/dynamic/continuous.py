@@ -80,6 +80,8 @@ class ContinuousEngine:
     def add(self, job: Job) -> None:
         if isinstance(job, PredictJob) or not job.source or not positions_for(job):
             self._answers.append(Failed(job.id, "invalid_request", "This model needs a source and a target length."))
+        elif isinstance(job, GenerateJob) and (unknown := set(job.processors) - set(self._generation.processors)):
+            self._answers.append(Failed(job.id, "invalid_request", f"This model has no processor {min(unknown)!r}."))
         else:
             self._waiting.append(searcher_for(job, self._generation))
             self._has_arrivals = True

@@ -8,10 +8,20 @@ from operator import itemgetter
 
 import numpy as np
 
-from seqserve.contracts.messages import DETECT, Answer, Failed, Generated, GenerateJob, Hypothesis, Scored, ScoreJob
+from seqserve.contracts.messages import (
+    PLACEHOLDER,
+    Answer,
+    Failed,
+    Generated,
+    GenerateJob,
+    Hypothesis,
+    Scored,
+    ScoreJob,
+)
 from seqserve.engine.dynamic.logits import Draw, LogitsQuery, Penalty, Selection
 from seqserve.engine.dynamic.pool import Fork
-from seqserve.engine.dynamic.speech import read_start, restrict_timestamps
+from seqserve.engine.dynamic.processors import PROCESSORS
+from seqserve.engine.dynamic.processors.base import Reader
 from seqserve.runtimes.arrays import ArrayOps
 from seqserve.runtimes.graph import Array
 from seqserve.store.manifest import Generation
@@ -89,7 +99,7 @@ class _Scorer(Searcher):
 
 
 class _Generator(Searcher):
-    """What all generating searches share: the prefix, forced and banned tokens, and penalties."""
+    """What all generating searches share: the prefix, forced and banned tokens, penalties and logits processors."""
 
     job: GenerateJob
 
@@ -101,7 +111,7 @@ class _Generator(Searcher):
         self._lead = ([] if first is None else [first]) + job.prefix
         self._length = -len(self._lead) if job.prefix else 0  # new tokens so far; a prefix is not counted
         self._forced: list[int] = []
-        self._no_speech: float | None = None
+        self._processors = [PROCESSORS[name](generation) for name in generation.processors if name in job.processors]
         self._log_probs: list[list[float]] = [[] for _ in range(job.rows)]  # beside each history, for `scores`
         self._banned: dict[int | None, list[list[int]]] = {}  # by the token before the last
         for words in chain(generation.banned, job.banned):
@@ -110,19 +120,19 @@ class _Generator(Searcher):
     def _force(self, query: LogitsQuery) -> bool:
         """Note the tokens that this step must choose from, if there are any."""
         position = len(self.histories[0]) - 1
-        if self._generation.speech and self._no_speech is None and self.histories[0][-1] == self._generation.start:
-            query.readers.append((self.rows[0], self._read_start))
+        for processor in self._processors:
+            if reader := processor.reader(self.histories[0]):
+                query.readers.append((self.rows[0], partial(self._read, reader)))
         if self._length + 1 == self._search.max_new_tokens and self._generation.forced_last:
             self._forced = self._generation.forced_last
         else:
             self._forced = self._lead[position : position + 1]
         return bool(self._forced)
 
-    def _read_start(self, logits: Array, arrays: ArrayOps) -> None:
-        assert self._generation.speech
-        self._no_speech, language = read_start(logits, self._generation.speech, arrays)
-        if self._forced == [DETECT]:
-            self._forced = [language]
+    def _read(self, reader: Reader, logits: Array, arrays: ArrayOps) -> None:
+        token = reader(logits, arrays)
+        if token is not None and self._forced == [PLACEHOLDER]:
+            self._forced = [token]
 
     def _restrict(self, query: LogitsQuery, row: int, history: list[int]) -> None:
         search, generation = self._search, self._generation
@@ -142,8 +152,9 @@ class _Generator(Searcher):
                 if not tail or (history[end - 1] == tail[-1] and history[end - size + 1 : end] == tail)
             ]
         query.banned += [(row, token) for token in banned]
-        if self.job.timestamps:
-            query.rules.append((row, partial(restrict_timestamps, history[len(self._lead) + 1 :], generation)))
+        for processor in self._processors:
+            if rule := processor.rule(history[len(self._lead) + 1 :]):
+                query.rules.append((row, rule))
 
     def _is_last(self, token: int) -> bool:
         return self._length == self._search.max_new_tokens or (token in self._generation.ends and not self._forced)
@@ -161,7 +172,8 @@ class _Generator(Searcher):
     def _finish(self, hypotheses: list[Hypothesis]) -> None:
         if not self.job.scores:
             hypotheses = [Hypothesis(each.tokens, each.finish_reason) for each in hypotheses]
-        self.answer = Generated(self.job.id, hypotheses, self._no_speech)
+        outputs = {name: values for each in self._processors for name, values in each.outputs.items()}
+        self.answer = Generated(self.job.id, hypotheses, outputs)
 
 
 class _Independent(_Generator):

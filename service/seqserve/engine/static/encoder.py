@@ -1,22 +1,23 @@
 """Sources become the keys and values of cross-attention, in a few fixed shapes that all pools share."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from seqserve.contracts.messages import Features, Source
+from seqserve.contracts.messages import Source
 from seqserve.engine.sources import encoder_inputs
 from seqserve.engine.static.model import StaticModel, ladder, rung
 from seqserve.runtimes.replay import Launch
+from seqserve.store.manifest import SourceTensor
 
 _SHORTEST = 32
 
 
 class _Bucket(NamedTuple):
-    source: Tensor
-    lengths: Tensor
+    inputs: list[Tensor]  # in the order of `encoder_inputs`
     states: Tensor  # [caches, inputs, length, inner]
     run: Launch
 
@@ -26,10 +27,12 @@ class Encoder:
         """`tokens` is the most that one pass takes, with their padding."""
         self._model = model
         self.tokens = max(tokens, model.longest_source)
-        audio, device = model.manifest.audio, model.device
-        self._per_position = [audio.mels, Features.STRIDE] if audio else [1, 1]
-        size = self.tokens * self._per_position[0] * self._per_position[1]
-        self._source = torch.zeros(size, dtype=model.dtype if audio else torch.int64, device=device)
+        tensors, device = model.manifest.source_tensors, model.device
+        self._specs = tensors or [SourceTensor("tokens", (), 1)]
+        dtype = model.dtype if tensors else torch.int64
+        self._sources = [
+            torch.zeros(math.prod(spec.shape(self.tokens)), dtype=dtype, device=device) for spec in self._specs
+        ]
         self._lengths = torch.ones(self.tokens, dtype=torch.int64, device=device)
         self._states = torch.zeros(model.caches, self.tokens * model.inner, dtype=model.dtype, device=device)
         self._selected = torch.empty_like(self._states).flatten()  # states on their way to a pool
@@ -38,7 +41,7 @@ class Encoder:
             max=model.manifest.max_source_tokens - 1
         )
         self._buckets: dict[tuple[int, int], _Bucket] = {}
-        self.nbytes = self._source.nbytes + self._states.nbytes + self._selected.nbytes
+        self.nbytes = sum(each.nbytes for each in (*self._sources, self._states, self._selected))
 
     def padded(self, length: int) -> int:
         return min(rung(max(length, _SHORTEST)), self._model.longest_source)
@@ -52,9 +55,9 @@ class Encoder:
         recorder = self._model.recorder
         count = 1 << (len(sources) - 1).bit_length() if recorder.on else len(sources)
         bucket = self._bucket(count, length)
-        source, lengths = encoder_inputs([*sources, *[sources[0]] * (count - len(sources))], length).values()
-        bucket.source.copy_(recorder.upload(source))
-        bucket.lengths.copy_(recorder.upload(lengths))
+        arrays = encoder_inputs([*sources, *[sources[0]] * (count - len(sources))], length)
+        for tensor, array in zip(bucket.inputs, arrays.values(), strict=True):
+            tensor.copy_(recorder.upload(array))
         bucket.run()
         return bucket.states
 
@@ -68,19 +71,27 @@ class Encoder:
     def record(self, longest: int, most: int) -> None:
         """Record the passes for up to `most` sources of up to `longest` positions, the largest first."""
         self._lengths.fill_(1)
-        self._source.zero_()
-        lengths = [longest] if self._model.manifest.audio else ladder(longest)
+        for source in self._sources:
+            source.zero_()
+        lengths = [longest] if self._model.manifest.has_fixed_source_length else ladder(longest)
         for length in dict.fromkeys(map(self.padded, lengths)):
             for power in reversed(range((min(self.most(length), most) - 1).bit_length() + 1)):
                 self._bucket(1 << power, length).run()
 
     def _bucket(self, count: int, length: int) -> _Bucket:
         if (count, length) not in self._buckets:
-            model, (mels, stride) = self._model, self._per_position
-            shape = [count, mels, stride * length] if model.manifest.audio else [count, length]
-            source, lengths = self._source[: count * mels * stride * length].view(shape), self._lengths[:count]
+            model, lengths = self._model, self._lengths[:count]
+            sources = [
+                flat[: count * math.prod(spec.shape(length))].view(count, *spec.shape(length))
+                for spec, flat in zip(self._specs, self._sources, strict=True)
+            ]
+            names = ["source", *(spec.name for spec in self._specs[1:])]
             states = self._states[:, : count * length * model.inner].unflatten(1, (count, length, model.inner))
-            inputs = {"source": source, "lengths": lengths, "positions": self._positions[:length]}
+            inputs = {
+                **dict(zip(names, sources, strict=True)),
+                "lengths": lengths,
+                "positions": self._positions[:length],
+            }
             run = model.encode.bind(inputs, {f"source.{number}": state for number, state in enumerate(states)})
-            self._buckets[count, length] = _Bucket(source, lengths, states, run)
+            self._buckets[count, length] = _Bucket([*sources, lengths], states, run)
         return self._buckets[count, length]

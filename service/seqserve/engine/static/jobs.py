@@ -9,9 +9,8 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from seqserve.contracts.messages import (
-    DETECT,
+    PLACEHOLDER,
     Answer,
-    Features,
     Generated,
     GenerateJob,
     Hypothesis,
@@ -21,7 +20,9 @@ from seqserve.contracts.messages import (
     ScoreJob,
     Search,
 )
+from seqserve.engine import sources
 from seqserve.engine.static.model import SlotKind, StaticModel
+from seqserve.engine.static.processors import PROCESSORS
 from seqserve.engine.static.search import Extras
 from seqserve.engine.static.slots import LOG_PROB, NOTHING, TOKEN, SlotOptions
 from seqserve.errors import InvalidRequest
@@ -45,6 +46,7 @@ class JobProgress:
     kind: SlotKind
     extras: Extras
     bans: list[list[int]]  # those that the slot must hold
+    processors: list[bool]  # whether it asks for each of `Generation.processors`
     parts: list["Part"] = field(default_factory=list)
     results: dict[int, list[Hypothesis]] = field(default_factory=dict)  # by part
     started: bool = False
@@ -73,17 +75,20 @@ class Part:
 def plan(job: Job, model: StaticModel) -> JobProgress:
     """Raises InvalidRequest. An id or a position outside a table would break a GPU's context, so none gets there."""
     manifest = model.manifest
-    if isinstance(job, PredictJob) or not len(job.source) or isinstance(job.source, Features) != bool(manifest.audio):
+    if isinstance(job, PredictJob) or not len(job.source) or not sources.fits(job.source, manifest):
         raise InvalidRequest("This model needs a source and a target length.")
     generation = manifest.generation
     start = generation.start if job.start is None else job.start
+    asked = job.processors if isinstance(job, GenerateJob) else []
+    if unknown := set(asked) - set(generation.processors):
+        raise InvalidRequest(f"This model has no processor {min(unknown)!r}.")
     if isinstance(job, ScoreJob):
         width, extras, bans = 1, Extras.RULES, []
         parts = [(SlotOptions(start, len(job.source), len(each), len(each), scoring=1), each) for each in job.targets]
     else:
         width, search = job.search.num_beams, job.search
         bans = [words for words in generation.banned if len(words) > 1] + [words for words in job.banned if words]
-        ruled = bans or search.repetition_penalty != 1 or search.no_repeat_ngram_size or generation.speech
+        ruled = bans or search.repetition_penalty != 1 or search.no_repeat_ngram_size or generation.processors
         extras = Extras.RULES if ruled or (job.scores and width == 1) else Extras.NONE
         extras = Extras.SAMPLING if search.do_sample and width == 1 else extras
         parts = [_generating(job, generation, start)] * (job.rows if width == 1 else 1)
@@ -92,12 +97,12 @@ def plan(job: Job, model: StaticModel) -> JobProgress:
     if min(caps) < 1 or max(caps) > manifest.max_target_tokens or len(job.source) > manifest.max_source_tokens:
         limits = f"{manifest.max_source_tokens} tokens, and writes from 1 to {manifest.max_target_tokens}"
         raise InvalidRequest(f"This model reads at most {limits}.")
-    given = (token for _, each in parts for token in each if token != DETECT or not generation.speech)
+    given = (token for _, each in parts for token in each if token != PLACEHOLDER or not asked)
     _check_ids([start, *given, *chain(*bans)], manifest.vocabulary_size)
     if isinstance(job.source, list):
         _check_ids(job.source, model.source_vocabulary_size)
     kind = model.kind(width, len(job.source), max(caps), sum(map(len, bans)), extras == Extras.SAMPLING)
-    progress = JobProgress(job, kind, extras, bans)
+    progress = JobProgress(job, kind, extras, bans, [name in asked for name in generation.processors])
     progress.parts = [Part(progress, number, *part) for number, part in enumerate(parts)]
     return progress
 
@@ -105,7 +110,7 @@ def plan(job: Job, model: StaticModel) -> JobProgress:
 def demand(search: Search, model: StaticModel) -> Demand:
     """Of a short source with these options, whose length is cut to the model's limit as a request's is."""
     manifest = model.manifest
-    source = Features(1, bytes(4 * Features.STRIDE)) if manifest.audio else [0]
+    source = sources.synthetic([0], manifest)
     search = replace(search, max_new_tokens=min(search.max_new_tokens, manifest.max_target_tokens))
     progress = plan(GenerateJob(0, source, search), model)
     return Demand(progress.kind, progress.extras)
@@ -131,7 +136,6 @@ def _generating(job: GenerateJob, generation: Generation, start: int) -> tuple[S
         temperature=search.temperature,
         top_k=search.top_k,
         top_p=search.top_p,
-        timestamps=job.timestamps,
     )
     return options, given
 
@@ -149,7 +153,7 @@ def ban_table(bans: list[list[int]], size: int) -> NDArray[np.int64]:
     return table
 
 
-def finish(part: Part, finished: NDArray[Any], no_speech: float, generation: Generation) -> Answer | None:
+def finish(part: Part, finished: NDArray[Any], outputs: NDArray[Any], generation: Generation) -> Answer | None:
     """Take a slot's finished trails. Returns the job's answer if this was its last part."""
     progress, job = part.progress, part.progress.job
     wanted = job.search.num_return_sequences if isinstance(job, GenerateJob) else 1
@@ -160,7 +164,9 @@ def finish(part: Part, finished: NDArray[Any], no_speech: float, generation: Gen
     hypotheses = [each for number in range(len(progress.parts)) for each in progress.results[number]]
     if isinstance(job, ScoreJob):
         return Scored(job.id, [value for each in hypotheses for value in each.log_probs or ()])
-    return Generated(job.id, hypotheses, None if no_speech == NOTHING else no_speech)
+    values = {name: float(outputs[generation.processors.index(name)]) for name in job.processors}
+    named = {key: [value] for name, value in values.items() if (key := PROCESSORS[name].output) and not np.isnan(value)}
+    return Generated(job.id, hypotheses, named)
 
 
 def _hypothesis(part: Part, trail: NDArray[Any], generation: Generation) -> Hypothesis:

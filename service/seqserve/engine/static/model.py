@@ -40,9 +40,10 @@ class StaticModel:
         self.longest_source = round_up(manifest.max_source_tokens, 8)
 
     def kind(self, width: int, source: int, target: int, bans: int, sampled: bool = False) -> SlotKind:
-        """Few kinds make large batches, so the two lengths share one class. Speech, whose source is long, has one."""
+        """Few kinds make large batches, so the two lengths share one class. A fixed source length gives one class."""
         longest_target, room = round_up(self.manifest.max_target_tokens, 8), _FIRST_BANS
-        sources, targets = (self.longest_source, longest_target) if self.manifest.audio else _FIRST_LENGTHS
+        is_fixed = self.manifest.has_fixed_source_length
+        sources, targets = (self.longest_source, longest_target) if is_fixed else _FIRST_LENGTHS
         while source > sources or target > targets:
             sources, targets = 4 * sources, 2 * targets
         while bans > room:

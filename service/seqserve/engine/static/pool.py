@@ -73,7 +73,9 @@ class StaticPool:
         self._clear()
         upload, kind = self._recorder.upload, self.kind
         places = upload(np.array(slots))
-        self._slots.begin(places, upload(np.array([part.options for part in parts], np.float64)))
+        self._slots.begin(
+            places, upload(np.array([[*part.options, *part.progress.processors] for part in parts], np.float64))
+        )
         if longest := max(len(part.given) for part in parts):
             given = np.array([part.given + [0] * (longest - len(part.given)) for part in parts], np.int64)
             self._slots.given[:, :longest].index_copy_(0, places, upload(given))
@@ -109,7 +111,7 @@ class StaticPool:
         if len(self._copies) < 2:
             return
         held, wait = self._copies[0]
-        status, no_speech, finished, *trails = wait()
+        status, outputs, finished, *trails = wait()
         for slot in np.flatnonzero(held & (status != RUNNING)).tolist():
             if not held[slot]:  # another part of its job has failed
                 continue
@@ -119,7 +121,7 @@ class StaticPool:
                 yield Failed(part.progress.job.id, "internal", "The model gave NaN for this input; try it in float32.")
                 continue
             self._release(slot)
-            if answer := jobs.finish(part, finished[slot], float(no_speech[slot]), self._model.manifest.generation):
+            if answer := jobs.finish(part, finished[slot], outputs[slot], self._model.manifest.generation):
                 yield answer
         for slot in [slot for slot in self._streams if slot < len(held) and held[slot]]:
             progress = self.parts[slot].progress
@@ -140,7 +142,7 @@ class StaticPool:
         if count * finished.stride(0) * finished.itemsize > _SMALL_COPY:
             rows, oldest = self.kind.width if self._needs["rows"] else 1, int(self._ages[self._held].max())
             finished, trails = finished[:, :rows, : 1 + bool(self._needs["scores"]), :oldest], trails[:, :, :1, :oldest]
-        return [slots.status[:count], slots.no_speech[:count], finished, *([trails] if self._streams else [])]
+        return [slots.status[:count], slots.outputs[:count], finished, *([trails] if self._streams else [])]
 
     def _release(self, slot: int) -> None:
         self._needs.subtract(_needs(self.parts.pop(slot)))

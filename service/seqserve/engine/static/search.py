@@ -13,8 +13,8 @@ from torch import Tensor
 
 from seqserve.engine.static import rules
 from seqserve.engine.static.model import StaticModel
+from seqserve.engine.static.processors import PROCESSORS
 from seqserve.engine.static.slots import BROKEN, IDLE, LOG_PROB, RUNNING, TOKEN, WRITER, SlotOptions, Slots
-from seqserve.engine.static.speech import SpeechRules
 from seqserve.store.manifest import LOGIT_BLOCK
 
 _LOWEST = -1e300  # the score of a finished beam that is impossible; minus infinity marks an empty place
@@ -24,7 +24,7 @@ class Extras(IntEnum):
     """What a step does beyond lengths and forced tokens. Each is a recording, and includes those before it."""
 
     NONE = 0
-    RULES = 1  # penalties, banned sequences, a lone row's log-probabilities, speech
+    RULES = 1  # penalties, banned sequences, a lone row's log-probabilities, logits processors
     SAMPLING = 2
 
 
@@ -61,7 +61,9 @@ class DeviceSearch:
         self._size = model.manifest.vocabulary_size
         self._ends = tensor(generation.ends)
         self._banned = tensor(words[0] for words in generation.banned if len(words) == 1)
-        self._speech = SpeechRules(generation, model.device) if generation.speech else None
+        self._processors = [
+            PROCESSORS[name](generation, model.device, index) for index, name in enumerate(generation.processors)
+        ]
         ranks = range(max(2, 1 + len(generation.ends)) * width)  # enough candidates to go on, however many end
         self._ranks, self._block = tensor(ranks), tensor(range(LOGIT_BLOCK))
         # While tokens are given only the first beam is alive, and at the cap only the first `width` candidates count.
@@ -93,7 +95,7 @@ class DeviceSearch:
         logits, given = slots.logits, step.given
         if extras:
             raw, logits = logits.log_softmax(2, torch.float32), logits.float()
-            given = self._speech.read_start(raw, slots, given) if self._speech else given
+            given = self._read(raw, slots, given)
         if step.closing is not None:
             given.masked_fill_(step.closing, min(self._generation.forced_last))
         self._restrict(logits, slots, option, extras)
@@ -114,8 +116,8 @@ class DeviceSearch:
         """Returns which slots end now, and their best totals."""
         width, given = slots.tokens.shape[1], step.given
         log_probs = slots.logits.log_softmax(2, torch.float32)  # transformers penalises these, and not the logits
-        if extras and self._speech:
-            given = self._speech.read_start(log_probs, slots, given)
+        if extras:
+            given = self._read(log_probs, slots, given)
         self._restrict(log_probs, slots, option, extras)
         found = self._top(log_probs.log_softmax(2) if self._generation.renormalize else log_probs, slots.totals)
         peak = found.totals[:, :1]  # NaN ranks highest
@@ -162,6 +164,11 @@ class DeviceSearch:
         parents = parents.gather(1, picks).masked_fill_(best == -torch.inf, 0)  # if none is possible, the best goes on
         return _Candidates(best, parents, columns.gather(1, picks) % size)
 
+    def _read(self, log_probs: Tensor, slots: Slots, given: Tensor) -> Tensor:
+        for processor in self._processors:
+            given = processor.read(log_probs, slots, given)
+        return given
+
     def _restrict(self, logits: Tensor, slots: Slots, option: SlotOptions, extras: Extras) -> None:
         if extras:
             rules.restrict(logits, slots, option)
@@ -171,8 +178,8 @@ class DeviceSearch:
             logits[:, :, token].masked_fill_(slots.positions < option.shortest, -torch.inf)
         for token in self._generation.banned_first:
             logits[:, :, token].masked_fill_(slots.positions == option.given, -torch.inf)
-        if extras and self._speech:
-            self._speech.restrict(logits, slots, option)
+        for processor in self._processors if extras else ():
+            processor.restrict(logits, slots, option)
 
     def _is_last(self, tokens: Tensor, step: _Step) -> Tensor:
         return (tokens[:, :, None] == self._ends).any(2).masked_fill_(step.forced, False) | step.capped

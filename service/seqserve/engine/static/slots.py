@@ -32,7 +32,9 @@ class SlotOptions(NamedTuple):
     temperature: Any = 1.0
     top_k: Any = 0
     top_p: Any = 1.0
-    timestamps: Any = 0
+
+
+_OPTIONS = len(SlotOptions._fields)
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Slots:
     logits: Tensor
 
     # What a job brings.
-    options: Tensor  # [slots, SlotOptions]
+    options: Tensor  # [slots, SlotOptions and then a flag for each of `Generation.processors`]
     given: Tensor  # [slots, target]
     uniforms: Tensor  # [slots, target], one for each sampled position
     bans: Tensor  # [slots, 3, bans]: the banned sequences end to end, where each begins, and where each ends
@@ -63,7 +65,7 @@ class Slots:
     scores: Tensor  # [slots, width], of `finished`
     repeats: Tensor  # [slots, width, target + 1]: how many tokens before each position equal the latest ones
     matches: Tensor  # [slots, width, bans]: whether the latest tokens are those of a sequence before this one
-    no_speech: Tensor  # [slots]
+    outputs: Tensor  # [slots, processors]: what each logits processor has found, or NaN
 
     # Constants, which a step would otherwise make anew.
     rows: Tensor  # [slots, width]: each row's number, as a trail holds it
@@ -74,7 +76,7 @@ class Slots:
         def zeros(*shape: int, dtype: torch.dtype = torch.int64) -> Tensor:
             return torch.zeros(count, *shape, dtype=dtype, device=model.device)
 
-        width, target = kind.width, kind.target
+        width, target, processors = kind.width, kind.target, len(model.manifest.generation.processors)
         return cls(
             tokens=zeros(width),
             positions=zeros(1),
@@ -84,7 +86,7 @@ class Slots:
             distances=zeros(target * width),
             visible=zeros(width, target * width, dtype=torch.bool),
             logits=zeros(width, model.logits_size, dtype=model.dtype),
-            options=zeros(len(SlotOptions._fields), dtype=torch.float64),
+            options=zeros(_OPTIONS + processors, dtype=torch.float64),
             given=zeros(target),
             uniforms=zeros(target, dtype=torch.float64),
             bans=zeros(3, kind.bans),
@@ -96,7 +98,7 @@ class Slots:
             scores=zeros(width, dtype=torch.float64),
             repeats=zeros(width, target + 1, dtype=torch.int32),
             matches=zeros(width, kind.bans, dtype=torch.bool),
-            no_speech=zeros(dtype=torch.float32),
+            outputs=zeros(max(processors, 1), dtype=torch.float32),
             rows=torch.arange(width, dtype=torch.float32, device=model.device).expand(count, -1),
             column_positions=(torch.arange(target * width, device=model.device) // width).expand(count, -1),
         )
@@ -107,18 +109,23 @@ class Slots:
 
     def option(self) -> SlotOptions:
         """Each as [slots, 1]."""
-        return SlotOptions(*self.options.split(1, 1))
+        return SlotOptions(*self.options.split(1, 1)[:_OPTIONS])
+
+    def asks_for(self, processor: int) -> Tensor:
+        """[slots, 1]: whether each slot's job asks for the logits processor with this index."""
+        return self.options[:, _OPTIONS + processor, None] > 0
 
     def begin(self, slots: Tensor, options: Tensor) -> None:
         """Start a job in each of these slots."""
-        option = SlotOptions(*options.unbind(1))
+        option = SlotOptions(*options.unbind(1)[:_OPTIONS])
         self.options.index_copy_(0, slots, options)
         self.tokens.index_copy_(0, slots, option.start.long()[:, None].expand(-1, self.tokens.shape[1]))
         self.lengths.index_copy_(0, slots, option.source.long())
         cleared = self.positions, self.totals, self.bans, self.repeats, self.matches
         for value, tensors in (
             (0, cleared),
-            (NOTHING, (self.trails, self.finished, self.no_speech)),
+            (NOTHING, (self.trails, self.finished)),
+            (torch.nan, (self.outputs,)),
             (-torch.inf, (self.totals[:, 1:], self.scores)),  # all beams start alike, so only one may continue
             (RUNNING, (self.status,)),
         ):

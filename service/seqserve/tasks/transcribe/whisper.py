@@ -14,8 +14,9 @@ from msgspec.structs import replace
 from seqserve.audio.features import log_mel
 from seqserve.audio.subtitles import clock
 from seqserve.audio.windows import Window
-from seqserve.contracts.messages import DETECT, Features, Generated, GenerateJob, Search
+from seqserve.contracts.messages import PLACEHOLDER, Generated, GenerateJob, Search
 from seqserve.contracts.speech import Segment, TranscribeRequest
+from seqserve.contracts.whisper import NO_SPEECH, SPEECH_START, TIMESTAMPS
 from seqserve.errors import InvalidRequest
 from seqserve.store.manifest import Manifest, Speech
 from seqserve.text import languages
@@ -63,7 +64,7 @@ class Transcriber:
         self._tokenizer, self._search, self._timestamps = tokenizer, search, request.timestamps
         self._seed = random.getrandbits(64) if request.seed is None and search.do_sample else request.seed or 0
         self._zero = self._speech.no_timestamps + 1  # the token for no time at all
-        self.step = self._audio.hop * Features.STRIDE
+        self.step = self._audio.hop * self._audio.FRAMES_PER_POSITION
         self.warnings: list[str] = []
         self.language = _language(self._speech, request.language)
         self._task = request.task or self._speech.task
@@ -96,20 +97,22 @@ class Transcriber:
         source = log_mel(window.samples, self._audio, self._manifest.max_source_tokens)
         lead = [generation.start]
         if speech.languages:
-            language = speech.languages[self.language] if self.language else DETECT
+            language = speech.languages[self.language] if self.language else PLACEHOLDER
             if self._prompt and not self.language:  # a prompt would sway the choice
-                language = (yield GenerateJob(0, source, Search(1), prefix=[DETECT])).hypotheses[0].tokens[0]
+                detect = GenerateJob(0, source, Search(1), prefix=[PLACEHOLDER], processors=[SPEECH_START])
+                language = (yield detect).hypotheses[0].tokens[0]
             lead += [language, speech.tasks[self._task]]
         start, *prefix = [*self._prompt, *lead, *([] if self._timestamps else [speech.no_timestamps])]
         room = self._manifest.max_target_tokens - len(prefix) - 1
         search = replace(search, max_new_tokens=min(search.max_new_tokens, room))
+        processors = [SPEECH_START, TIMESTAMPS] if self._timestamps else [SPEECH_START]
         answer = yield GenerateJob(
-            0, source, search, start, prefix=prefix, seed=self._seed, scores=True, timestamps=self._timestamps
+            0, source, search, start, prefix=prefix, seed=self._seed, scores=True, processors=processors
         )
         best = answer.hypotheses[0]
         tokens = [token for token in best.tokens[len(prefix) :] if token not in generation.ends]
         output = _Output(tokens, self._text(tokens), best.finish_reason == "length", is_speech=True)
-        if (answer.no_speech or 0) > _NO_SPEECH:  # over noise the model is often sure of a word, or of a loop
+        if answer.outputs[NO_SPEECH][0] > _NO_SPEECH:  # over noise the model is often sure of a word, or of a loop
             unsure = sum(best.log_probs or []) < _UNSURE * (len(tokens) + 1)
             output.is_speech = not (unsure or output.repeats or window.is_steady())
         output.is_speech &= any(map(str.isalnum, output.text))

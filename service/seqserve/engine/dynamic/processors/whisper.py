@@ -1,21 +1,37 @@
-"""What Whisper's search reads from a row's logits and does to them, as in transformers."""
+"""Whisper's logits processors, with the results of those in transformers."""
 
 import math
+from functools import partial
 
+from seqserve.contracts.whisper import NO_SPEECH
+from seqserve.engine.dynamic.processors.base import LogitsProcessor, Reader, Rule
 from seqserve.runtimes.arrays import ArrayOps
 from seqserve.runtimes.graph import Array
-from seqserve.store.manifest import Generation, Speech
+from seqserve.store.manifest import Generation
 
 
-def read_start(logits: Array, speech: Speech, arrays: ArrayOps) -> tuple[float, int]:
-    """From the logits that follow the start token: the probability of no speech, and the likeliest language."""
-    no_speech = math.exp(float(logits[speech.no_speech]) - _log_total(logits, arrays))
-    languages = list(speech.languages.values())
-    return no_speech, languages[int(logits[languages].argmax())] if languages else 0
+class SpeechStart(LogitsProcessor):
+    """Reads the probability of no speech, and the likeliest language, from the logits after the start token."""
+
+    def reader(self, history: list[int]) -> Reader | None:
+        return self._read if not self.outputs and history[-1] == self.generation.start else None
+
+    def _read(self, logits: Array, arrays: ArrayOps) -> int | None:
+        speech = self.generation.speech
+        assert speech
+        self.outputs[NO_SPEECH] = [math.exp(float(logits[speech.no_speech]) - _log_total(logits, arrays))]
+        languages = list(speech.languages.values())
+        return languages[int(logits[languages].argmax())] if languages else None
 
 
-def restrict_timestamps(generated: list[int], generation: Generation, logits: Array, arrays: ArrayOps) -> None:
+class Timestamps(LogitsProcessor):
     """Each piece of text stands between two timestamps, and time never runs backwards."""
+
+    def rule(self, generated: list[int]) -> Rule:
+        return partial(_restrict_timestamps, generated, self.generation)
+
+
+def _restrict_timestamps(generated: list[int], generation: Generation, logits: Array, arrays: ArrayOps) -> None:
     speech, end = generation.speech, generation.ends[0]
     assert speech
     zero = speech.no_timestamps + 1

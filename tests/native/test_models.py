@@ -54,7 +54,7 @@ def test_a_model_says_which_operators_it_got(tmp_path, monkeypatch):
 
     manifest = json.loads((folder / "manifest.json").read_text())
     (folder / "manifest.json").write_text(json.dumps(manifest | {"format": 1}))
-    assert loaded(folder).operators == "stock"
+    assert loaded(folder).operators == BEST
 
     monkeypatch.setattr(native, "_library", lambda: None)
     assert (loaded(exported()).operators, loaded(exported()).warnings) == ("stock", [])

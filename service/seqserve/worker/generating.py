@@ -66,9 +66,6 @@ class GeneratingLoader:
     def _native_paths(self) -> list[str]:
         if (chosen := self._config.operators) != "auto":
             return [] if chosen == "stock" else [chosen.removeprefix("native-")]
-        # In int8 they round otherwise than stock operators, and a store of the first format keeps its very answers.
-        if self._manifest.precision == "int8" and self._manifest.format == 1:
-            return []
         # Only the best: the paths share their code, and so their faults. ONNX Runtime's products are tuned for Arm too.
         return [path for path in native.paths()[:1] if path != "portable"]
 

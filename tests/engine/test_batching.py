@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from seqserve.contracts.context import RequestContext
 from seqserve.contracts.messages import Failed, Generated, GenerateJob, ScoreJob, Search
 from seqserve.engine import probes
-from seqserve.engine.dynamic.aside import Aside
+from seqserve.engine.dynamic.background_encoder import BackgroundEncoder
 from seqserve.engine.dynamic.batch import Batch
 from seqserve.engine.dynamic.continuous import ContinuousEngine
 from seqserve.engine.dynamic.search import searcher_for
@@ -114,7 +114,7 @@ def test_a_job_that_breaks_the_model_fails_alone(either, bad):
 
 
 def test_running_out_of_device_memory_shrinks_the_batch_for_a_time(monkeypatch):
-    monkeypatch.setattr("seqserve.engine.limit._FIRST_PATIENCE", 20)
+    monkeypatch.setattr("seqserve.engine.limit._INITIAL_BACKOFF_STEPS", 20)
     folder = exported("t5")
     manifest = Manifest.read(folder)
     small = new_decoder(folder)
@@ -180,7 +180,9 @@ def test_an_interactive_job_starts_before_earlier_batch_jobs_and_ends_first():
 
 
 def with_aside(model):
-    return ContinuousEngine(model, Manifest.read(exported("t5")).generation, 1 << 30, aside=Aside())
+    return ContinuousEngine(
+        model, Manifest.read(exported("t5")).generation, 1 << 30, background_encoder=BackgroundEncoder()
+    )
 
 
 def long_bulk(count):

@@ -134,7 +134,7 @@ def test_a_pool_grows_with_its_backlog_and_the_capacity_follows_the_budget():
 
 
 def test_pools_shrink_when_the_device_runs_out_of_memory_and_grow_again(monkeypatch):
-    monkeypatch.setattr("seqserve.engine.limit._FIRST_PATIENCE", 20)
+    monkeypatch.setattr("seqserve.engine.limit._INITIAL_BACKOFF_STEPS", 20)
     model, room = static.new_model(exported("t5")), [5]
     bind = model.step.bind
 

@@ -132,7 +132,7 @@ def test_a_pool_that_is_made_on_first_use_records_its_largest_step_first():
 
 @pytest.mark.parametrize("is_replaced", [False, True])
 def test_onnx_runtime_is_opened_again_to_free_dead_graphs_and_no_job_notices(tmp_path, monkeypatch, is_replaced):
-    monkeypatch.setattr("seqserve.runtimes.bound._MOST_DEAD", 2)
+    monkeypatch.setattr("seqserve.runtimes.bound._MAX_DEAD_RECORDINGS", 2)
     folder = shutil.copytree(exported("t5"), tmp_path / "1")
     model = static.new_model(folder, recorder=Counting())
     running, first = StaticEngine(model, 1 << 30), model.step._session

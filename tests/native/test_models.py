@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from seqserve.contracts.messages import Failed, GenerateJob, Load, Search
-from seqserve.engine.dynamic import cells
+from seqserve.engine.dynamic import paged_kv_cache
 from seqserve.engine.dynamic.continuous import ContinuousEngine
 from seqserve.runtimes import native
 from seqserve.runtimes.native.rewrite import Packer, rewrite
@@ -71,8 +71,8 @@ def test_operators_that_fail_the_probes_give_way_to_stock_ones(monkeypatch):
 
 def test_cells_that_grow_and_shrink_change_no_answer(monkeypatch):
     wanted = answers(engine(exported(), "native"), crowd(), apart=1)
-    monkeypatch.setattr(cells, "_FIRST_BYTES", 0)
-    monkeypatch.setattr(cells, "_IDLE_BYTES", 0)
+    monkeypatch.setattr(paged_kv_cache, "_INITIAL_BYTES", 0)
+    monkeypatch.setattr(paged_kv_cache, "_MAX_IDLE_BYTES", 0)
     seen = list(reports(engine(exported(), "native"), crowd(), apart=1))
     assert {answer.id: answer for report in seen for answer in report.answers} == wanted
     assert seen[-1].state_bytes == 0
@@ -95,7 +95,9 @@ def test_whisper_has_the_tokens_of_transformers():
 def test_a_worker_wants_fewer_rows_while_its_sources_are_long():
     folder = exported()
     for length, wanted in ((10, 64), (50, 40), (200, 32)):
-        running = ContinuousEngine(decoder(folder, "native"), Manifest.read(folder).generation, 1 << 30, full_at=2000)
+        running = ContinuousEngine(
+            decoder(folder, "native"), Manifest.read(folder).generation, 1 << 30, saturation_tokens=2000
+        )
         running.add(steady(0, 5, length))
         assert running.step().capacity == wanted
 

@@ -2,9 +2,9 @@
 
 from functools import cache, partial
 
-from seqserve.engine.dynamic.cells import NativeDecoder
 from seqserve.engine.dynamic.continuous import ContinuousEngine
 from seqserve.engine.dynamic.decoder import GraphDecoder
+from seqserve.engine.dynamic.paged_kv_cache import NativeDecoder
 from seqserve.runtimes import native, open_graph
 from seqserve.runtimes.options import RuntimeOptions
 from seqserve.store.manifest import Manifest

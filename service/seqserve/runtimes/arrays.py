@@ -17,8 +17,8 @@ from seqserve.runtimes.native import Kernels
 from seqserve.runtimes.options import RuntimeOptions
 from seqserve.store.manifest import Runtime
 
-_GROUP = 32
-_FEW = 128
+_TOP_K_GROUP_SIZE = 32
+_MAX_NATIVE_TOP_K = 128
 
 
 class ArrayOps(Protocol):
@@ -74,12 +74,12 @@ class _Numpy:
     def top(self, logits: Array, count: int) -> tuple[Array, Array]:
         """In two stages: the best values lie in the groups with the best maxima, or in the few columns left over."""
         rows, size = logits.shape
-        groups, each = size // _GROUP, np.arange(rows)[:, None]
+        groups, each = size // _TOP_K_GROUP_SIZE, np.arange(rows)[:, None]
         if groups > 4 * count:
-            maxima = logits[:, : groups * _GROUP].reshape(rows, _GROUP, groups).max(1)
+            maxima = logits[:, : groups * _TOP_K_GROUP_SIZE].reshape(rows, _TOP_K_GROUP_SIZE, groups).max(1)
             best = np.sort(np.argpartition(maxima, -count)[:, -count:])
-            columns = (best[:, None] + groups * np.arange(_GROUP)[:, None]).reshape(rows, -1)
-            columns = np.hstack([columns, np.tile(np.arange(groups * _GROUP, size), (rows, 1))])
+            columns = (best[:, None] + groups * np.arange(_TOP_K_GROUP_SIZE)[:, None]).reshape(rows, -1)
+            columns = np.hstack([columns, np.tile(np.arange(groups * _TOP_K_GROUP_SIZE, size), (rows, 1))])
             columns = columns[each, np.sort(np.argpartition(logits[each, columns], -count)[:, -count:])]
         else:
             columns = np.sort(np.argpartition(logits, -count)[:, -count:])
@@ -102,7 +102,7 @@ class NativeOps(_Numpy):
 
     def top(self, logits: Array, count: int) -> tuple[Array, Array]:
         """The kernel sorts by insertion, which suits a few."""
-        return self._kernels.top(logits, count) if count <= _FEW else super().top(logits, count)
+        return self._kernels.top(logits, count) if count <= _MAX_NATIVE_TOP_K else super().top(logits, count)
 
     def log_softmax(self, logits: Array) -> None:
         self._kernels.log_softmax(logits)

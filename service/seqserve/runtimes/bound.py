@@ -20,7 +20,7 @@ Bindings = Mapping[str, Tensor]  # contiguous, and in the graph's order
 
 # Flash, memory-efficient and unfused. From Hopper on the default is cuDNN's, which builds a plan for each batch size.
 _ATTENTION_KERNELS = 1 | 2 | 16
-_MOST_DEAD = 256  # recordings; about a dozen large pools' worth
+_MAX_DEAD_RECORDINGS = 256  # recordings; about a dozen large pools' worth
 
 
 class BoundGraph(Protocol):
@@ -79,7 +79,7 @@ class _Onnx:
         """CUDA's provider frees its graphs only with their session. The runs that are left record again when called."""
         from seqserve.runtimes.onnx import start
 
-        if self._recorded - len(self._bound) < _MOST_DEAD or _files_beside(self._path) != self._files:
+        if self._recorded - len(self._bound) < _MAX_DEAD_RECORDINGS or _files_beside(self._path) != self._files:
             return  # files that have changed hold another model, whose workers are about to take over
         self._recorder.wait()
         self._bound.clear()

@@ -15,7 +15,7 @@ from seqserve.runtimes.onnx import plain_errors, spec_of, start
 from seqserve.runtimes.options import RuntimeOptions
 
 _ONNX_BFLOAT16 = 16
-_LARGE_OUTPUTS = 32 << 20  # bytes
+_LARGE_OUTPUT_BYTES = 32 << 20  # bytes
 
 
 class OnnxModel:
@@ -90,7 +90,7 @@ class OnnxModel:
                     }
                 arrays = self._session.run(self._names, inputs, options)
         outputs = {name: array for name, array in zip(self._names, arrays, strict=True) if array is not None}
-        if self._has_arena and sum(array.nbytes for array in outputs.values()) > _LARGE_OUTPUTS:
+        if self._has_arena and sum(array.nbytes for array in outputs.values()) > _LARGE_OUTPUT_BYTES:
             outputs, arrays = {name: array.copy() for name, array in outputs.items()}, []  # out of the arena
             self._shrink_arena(inputs)
         return outputs

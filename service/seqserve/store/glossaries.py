@@ -19,7 +19,7 @@ from seqserve.errors import NotFound, TooLarge, Unavailable
 from seqserve.store import folders
 
 FORMAT = 1
-MOST_GLOSSARIES = 1000
+MAX_GLOSSARIES = 1000
 
 _ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _DICTIONARIES = TypeAdapter(list[Dictionary])
@@ -33,8 +33,8 @@ class GlossaryFolder:
 
     def create(self, name: str, dictionaries: Sequence[Dictionary]) -> GlossaryInfo:
         with self._locked():
-            if len(self._ids()) >= MOST_GLOSSARIES:
-                raise TooLarge(f"There are {MOST_GLOSSARIES} stored glossaries, which is the limit; delete one first.")
+            if len(self._ids()) >= MAX_GLOSSARIES:
+                raise TooLarge(f"There are {MAX_GLOSSARIES} stored glossaries, which is the limit; delete one first.")
             return self._write(str(uuid.uuid4()), name, datetime.now(UTC), dictionaries)
 
     def update(self, id: str, change: Callable[[Glossary], None]) -> GlossaryInfo:

@@ -15,7 +15,7 @@ from seqserve.store.manifest import FILE_NAME, STATIC_MODULE, Manifest, Runtime
 
 BARE_FILES: dict[str, Runtime] = {"model.onnx": "onnx", "model.pt": "torchscript", "model.pt2": "torchscript"}
 
-_DEEPEST = 8  # folders inside a version
+_MAX_FOLDER_DEPTH = 8  # folders inside a version
 _CHOICES = {"versions", "num_versions", "traffic"}  # which versions run, and not how
 
 
@@ -115,7 +115,7 @@ def _version(
     number: int, folder: Path, common: object, known: StoredVersion | None, describe: Describe
 ) -> StoredVersion | None:
     try:
-        files = tuple(_files(folder, _DEEPEST, set()))
+        files = tuple(_files(folder, _MAX_FOLDER_DEPTH, set()))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:

@@ -9,11 +9,11 @@ from seqserve.supervisor import resources
 from seqserve.supervisor.entry import Entry
 from seqserve.supervisor.gpus import Gpus
 
-_LEAST_STATE_BYTES = 32 * 2**20
+_MIN_STATE_BYTES = 32 * 2**20
 _SERVER_BYTES = 192 * 2**20
 _WORKER_BYTES = {"onnx": 64 * 2**20, "torchscript": 352 * 2**20}  # an interpreter and a runtime, without a model
 _STATE_SHARE = 0.75  # of a worker's spare memory; the rest is for activations
-_MOST_SPARE_THREADS = 4
+_MAX_SPARE_THREADS = 4
 
 
 class Budget:
@@ -54,14 +54,14 @@ class Budget:
             load.verified = known.loaded.verified
         if entry.on_demand:  # its state is reserved for as long as it is loaded, on a GPU too
             roomy = min(version.size, (self._workers_memory - size) // 2)
-            load.state_bytes = load.config["memory"] = stated or max(roomy, _LEAST_STATE_BYTES)
+            load.state_bytes = load.config["memory"] = stated or max(roomy, _MIN_STATE_BYTES)
             return load
         memory, workers = self._memory(entry), self.workers(entry, version)
         # Spare threads take a second session, and so a second copy of the weights.
         has_spare = config.threads is None and self.cores > 1 and (workers + 1) * size <= memory / 2
         unused = (memory - (workers + has_spare) * size) / workers
-        load.state_bytes = stated or max(int(unused * _STATE_SHARE), _LEAST_STATE_BYTES)
-        load.spare_threads = min(self.cores, _MOST_SPARE_THREADS) if has_spare else 0
+        load.state_bytes = stated or max(int(unused * _STATE_SHARE), _MIN_STATE_BYTES)
+        load.spare_threads = min(self.cores, _MAX_SPARE_THREADS) if has_spare else 0
         return load
 
     def _cores(self, entry: Entry) -> float:

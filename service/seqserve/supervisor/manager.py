@@ -24,10 +24,10 @@ from seqserve.supervisor.session import Session
 from seqserve.supervisor.watcher import Watcher
 from seqserve.telemetry import logs, metrics, system
 
-_FIRST_WORKERS = 8  # any more start once the version serves
-_RETRY = 10  # seconds until a version is tried again, where its files were not at fault
-_FLEET = 10  # on-demand models that are worth a worker on standby
-_CALM = 30  # seconds without a request, after which an on-demand model gives back its added workers
+_MAX_INITIAL_WORKERS = 8  # any more start once the version serves
+_RETRY_INTERVAL_S = 10  # seconds until a version is tried again, where its files were not at fault
+_MIN_MODELS_FOR_STANDBY = 10  # on-demand models that are worth a worker on standby
+_SCALE_DOWN_AFTER_S = 30  # seconds without a request, after which an on-demand model gives back its added workers
 
 
 class SessionManager:
@@ -51,7 +51,7 @@ class SessionManager:
     def start(self) -> None:
         self._adopt(is_first=True)
         self._spawn(self.memory.guard())
-        self._spawn(self._tend())
+        self._spawn(self._run_periodic_tasks())
         if self._settings.poll_interval:
             self._spawn(self._poll())
 
@@ -96,11 +96,11 @@ class SessionManager:
             except Exception as error:  # such as a network volume that is away: what runs goes on
                 logs.log("warning", "store not read", reason=getattr(error, "strerror", None), **logs.origin(error))
 
-    async def _tend(self) -> None:
+    async def _run_periodic_tasks(self) -> None:
         """Do what time alone brings about."""
         idle_unload = self._settings.idle_unload or math.inf
         while True:
-            await self._standby.keep(sum(entry.on_demand for entry in self.entries.values()) >= _FLEET)
+            await self._standby.keep(sum(entry.on_demand for entry in self.entries.values()) >= _MIN_MODELS_FOR_STANDBY)
             await asyncio.sleep(min(1, idle_unload / 4))
             now = time.monotonic()
             for each in list(self.memory.residents.values()):
@@ -186,7 +186,7 @@ class SessionManager:
                 async with self._allotting:
                     free = await self.memory.make_room(resident)
                     session.spawn(
-                        min(self._budget.workers(entry, version), free // resident.worker_bytes, _FIRST_WORKERS)
+                        min(self._budget.workers(entry, version), free // resident.worker_bytes, _MAX_INITIAL_WORKERS)
                     )
                 await session.start(self._prepare)
                 await self._learn(resident)
@@ -227,7 +227,7 @@ class SessionManager:
             logs.log("warning", "model warning", **session.labels, warning=warning)
 
     def _fail(self, entry: Entry, version: StoredVersion, reason: str, retry: bool) -> None:
-        retry_at = time.monotonic() + _RETRY if retry else math.inf
+        retry_at = time.monotonic() + _RETRY_INTERVAL_S if retry else math.inf
         entry.failures[version.number] = Failure(version.digest, reason, retry_at)
         metrics.of(entry.stored.name, str(version.number)).failed_to_load()
         logs.log("error", "model failed", model=entry.stored.name, version=str(version.number), reason=reason)
@@ -257,7 +257,11 @@ class SessionManager:
         busy = sum(bool(each.busy_since) for other in self.memory.residents for each in other.processes)
         if session.queue.depth and sum(bool(each.jobs) for each in session.dispatcher.workers) == session.size:
             return session.size + ((busy + 1) * session.load.threads <= self._budget.cores)
-        return session.size if session.queue.is_used or time.monotonic() - session.queue.last_used < _CALM else 1
+        return (
+            session.size
+            if session.queue.is_used or time.monotonic() - session.queue.last_used < _SCALE_DOWN_AFTER_S
+            else 1
+        )
 
     def _broken(self, session: Session, reason: str) -> None:
         """A version that can no longer serve gives way to the next, and fails its requests."""

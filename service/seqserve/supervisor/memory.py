@@ -14,12 +14,12 @@ from seqserve.supervisor.gpus import CONTEXT_BYTES, may_use_gpu
 from seqserve.supervisor.session import Session
 from seqserve.telemetry import logs, system
 
-_HEADROOM = 0.1  # of the budget, which on-demand models leave for tokenizers and requests
-_ACTIVATIONS = 4 / 3  # a step's working memory, with its state
-_PATIENCE = 1.0  # seconds that a load waits for a model to fall idle, before that one is given no new requests
-_PASSING = 5.0  # seconds that a small model waits for memory that requests, or a version on its way out, may hold
-_ALARM = 0.95  # of the budget
-_LEAST_GROWTH = 64 * 2**20  # of a worker that is worth ending
+_HEADROOM_SHARE = 0.1  # of the budget, which on-demand models leave for tokenizers and requests
+_WORKING_MEMORY_FACTOR = 4 / 3  # a step's working memory, with its state
+_DRAIN_AFTER_S = 1.0  # seconds that a load waits for a model to fall idle, before that one is given no new requests
+_MEMORY_WAIT_S = 5.0  # seconds that a small model waits for memory that requests, or a version on its way out, may hold
+_HIGH_WATERMARK = 0.95  # of the budget
+_MIN_GROWTH_BYTES = 64 * 2**20  # of a worker that is worth ending
 
 
 class NoRoom(ModelError):
@@ -47,7 +47,7 @@ class Resident:
     def worker_bytes(self) -> int:
         """What each worker counts as. An on-demand model's state is reserved, so that its neighbours cannot take it."""
         has_state = self.entry.on_demand and self.session.snapshot.manifest
-        return self.footprint + (int(self.session.load.state_bytes * _ACTIVATIONS) if has_state else 0)
+        return self.footprint + (int(self.session.load.state_bytes * _WORKING_MEMORY_FACTOR) if has_state else 0)
 
     @property
     def gpu_bytes(self) -> int:
@@ -77,8 +77,8 @@ class Memory:
 
     async def make_room(self, newcomer: Resident) -> int:
         """Evict until one of its workers fits, and return the free memory. One caller at a time. Raises NoRoom."""
-        needed, on_demand, impatient_at = newcomer.worker_bytes, newcomer.entry.on_demand, time.monotonic() + _PATIENCE
-        hopeless_at = time.monotonic() + (_PASSING if on_demand and needed < self.budget / 2 else 0)
+        needed, on_demand, drain_at = newcomer.worker_bytes, newcomer.entry.on_demand, time.monotonic() + _DRAIN_AFTER_S
+        give_up_at = time.monotonic() + (_MEMORY_WAIT_S if on_demand and needed < self.budget / 2 else 0)
         try:
             while True:
                 sizes = await self._measure()
@@ -88,11 +88,11 @@ class Memory:
                     if not (others := self._short_of_gpu(newcomer, others)):
                         return free
                 elif free + sum(each.held(sizes) for each in others) < needed:
-                    if time.monotonic() >= hopeless_at:
+                    if time.monotonic() >= give_up_at:
                         raise self.no_room(needed, free)
                     others = []
-                if self._displace(others, time.monotonic() > impatient_at):
-                    impatient_at = time.monotonic() + _PATIENCE
+                if self._evict_or_drain(others, time.monotonic() > drain_at):
+                    drain_at = time.monotonic() + _DRAIN_AFTER_S
                 await asyncio.sleep(0.02)
         finally:
             for resident in self.residents.values():
@@ -116,16 +116,16 @@ class Memory:
                 continue
             # Only what no file backs can exhaust memory, and it is quick to read.
             grown = {worker: system.private_memory(worker.pid) for worker in workers}
-            if sum(grown.values()) + sum(map(system.private_memory, self.process_ids)) < self.budget * _ALARM:
+            if sum(grown.values()) + sum(map(system.private_memory, self.process_ids)) < self.budget * _HIGH_WATERMARK:
                 continue
             growth = {worker: size - worker.warm_bytes for worker, size in grown.items() if worker.warm_bytes}
             if idle := [each for each in residents if each.entry.on_demand and each.is_serving and each.is_idle]:
                 self._evict(min(idle, key=_last_used), "memory")
-            elif growth and growth[worker := max(growth, key=growth.__getitem__)] > _LEAST_GROWTH:
+            elif growth and growth[worker := max(growth, key=growth.__getitem__)] > _MIN_GROWTH_BYTES:
                 logs.log("error", "worker over budget", pid=worker.pid, grown_bytes=growth[worker])
                 worker.kill()
 
-    def _displace(self, others: list[Resident], is_impatient: bool) -> bool:
+    def _evict_or_drain(self, others: list[Resident], is_impatient: bool) -> bool:
         """Evict the least recently used idle model. If all stay busy, one more finishes its requests and takes none."""
         if any(each.session.snapshot.state == "ready" and not each.is_serving and each.is_idle for each in others):
             return False  # one is on its way out
@@ -156,7 +156,7 @@ class Memory:
         own = sum(sizes.get(process_id, 0) for process_id in self.process_ids)
         taken = sum(sizes.get(worker.pid, 0) for each in residents for worker in each.session.processes)
         held = sum(each.held(sizes) for each in residents)
-        budget = int(self.budget * (1 - _HEADROOM)) if on_demand else self.budget
+        budget = int(self.budget * (1 - _HEADROOM_SHARE)) if on_demand else self.budget
         return min(budget - own, psutil.virtual_memory().available + taken) - held
 
     async def _measure(self) -> dict[int, int]:

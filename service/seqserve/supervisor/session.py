@@ -19,8 +19,8 @@ from seqserve.store.registry import StoredVersion
 from seqserve.supervisor.mapped import MappedFiles
 from seqserve.telemetry import logs, metrics
 
-_MOST_FAILED_STARTS = 3
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0  # seconds before a restart, doubling while workers answer nothing
+_MAX_FAILED_STARTS = 3
+_INITIAL_BACKOFF_S, _MAX_BACKOFF_S = 0.1, 10.0  # seconds before a restart, doubling while workers answer nothing
 _CHANGED = "Its files changed while it was being served; write a new version instead."
 
 _load_ids = itertools.count(1)
@@ -141,7 +141,7 @@ class Session:
             try:
                 return worker, await worker.load(self.load, self._settings.load_timeout)
             except (Crashed, Killed) as error:
-                if (deaths := deaths + 1) == _MOST_FAILED_STARTS:
+                if (deaths := deaths + 1) == _MAX_FAILED_STARTS:
                     raise
                 if isinstance(error, Crashed):  # the next worker tries something plainer
                     self.load = replace(self.load, crashes=self.load.crashes + 1)
@@ -172,7 +172,7 @@ class Session:
 
     async def _restart(self, index: int, worker: Worker | None) -> None:
         """Hold one place filled."""
-        pause = _FIRST_PAUSE
+        pause = _INITIAL_BACKOFF_S
         while worker := worker or await self._replace(index):
             answered = self.dispatcher.answered
             await worker.closed.wait()
@@ -182,7 +182,7 @@ class Session:
             cause = await self._stop(worker)
             if worker.leaving:
                 return
-            pause = _FIRST_PAUSE if self.dispatcher.answered > answered else min(2 * pause, _LONGEST_PAUSE)
+            pause = _INITIAL_BACKOFF_S if self.dispatcher.answered > answered else min(2 * pause, _MAX_BACKOFF_S)
             self.metrics.restarts.inc()
             logs.log("error", "worker died", **self.labels, pid=worker.pid, cause=cause, restart_in=pause)
             await asyncio.sleep(pause)
@@ -195,10 +195,10 @@ class Session:
                 worker = await self._follow(index, self._spawn())
             except ModelError as error:
                 logs.log("error", "worker failed to start", **self.labels, reason=str(error))
-                if failures >= _MOST_FAILED_STARTS and not self._serving:
+                if failures >= _MAX_FAILED_STARTS and not self._serving:
                     self._on_broken(self, str(error))
                     break
-                await asyncio.sleep(min(_FIRST_PAUSE * 2 ** min(failures, 16), _LONGEST_PAUSE))
+                await asyncio.sleep(min(_INITIAL_BACKOFF_S * 2 ** min(failures, 16), _MAX_BACKOFF_S))
             else:
                 self._enlist(index, worker)
                 return worker

@@ -10,7 +10,7 @@ from seqserve.store.manifest import Manifest
 from seqserve.store.registry import StoredModel
 from seqserve.telemetry import logs
 
-_SETTLE = 0.2  # seconds for which changed files must stay as they are
+_DEBOUNCE_S = 0.2  # seconds for which changed files must stay as they are
 
 
 class Watcher:
@@ -32,7 +32,7 @@ class Watcher:
         known = self.models
         found = await asyncio.to_thread(registry.scan, self._store, known, _describe)
         if found != known:
-            await asyncio.sleep(_SETTLE)
+            await asyncio.sleep(_DEBOUNCE_S)
             again = await asyncio.to_thread(registry.scan, self._store, found, _describe)
             moving = {name for name in {*found, *again} if found.get(name) != again.get(name)}
             found = {name: found[name] for name in found.keys() - moving}

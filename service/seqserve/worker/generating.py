@@ -6,7 +6,7 @@ from pathlib import Path
 
 from seqserve.contracts.messages import Load, Loaded
 from seqserve.engine import probes
-from seqserve.engine.dynamic.aside import Aside
+from seqserve.engine.dynamic.background_encoder import BackgroundEncoder
 from seqserve.engine.dynamic.continuous import ContinuousEngine
 from seqserve.engine.dynamic.decoder import GraphDecoder
 from seqserve.engine.dynamic.pool import Decoder
@@ -19,7 +19,7 @@ from seqserve.store.manifest import Graphs, Manifest
 from seqserve.worker import static
 from seqserve.worker.candidates import Candidate, Form
 
-_GPU_ROWS = 256
+_MAX_GPU_ROWS = 256
 _GPU_STATE_SHARE = 0.6  # of the memory that the weights leave; the rest is for activations and logits
 
 
@@ -86,12 +86,16 @@ class GeneratingLoader:
             from seqserve.runtimes.torchscript import free_gpu_memory
 
             budget = self._config.memory or int(_GPU_STATE_SHARE * free_gpu_memory(options, request.gpu))
-            engine = ContinuousEngine(decoder, manifest.generation, budget, _GPU_ROWS)
+            engine = ContinuousEngine(decoder, manifest.generation, budget, _MAX_GPU_ROWS)
         else:
             budget = self._config.memory or request.state_bytes
-            cores, full_at, aside = options.spare_cores, decoder.full_at, Aside() if options.provider == "cpu" else None
             engine = ContinuousEngine(
-                decoder, manifest.generation, budget, spare_cores=cores, full_at=full_at, aside=aside
+                decoder,
+                manifest.generation,
+                budget,
+                spare_cores=options.spare_cores,
+                saturation_tokens=decoder.saturation_tokens,
+                background_encoder=BackgroundEncoder() if options.provider == "cpu" else None,
             )
         loaded = self._loaded(candidate, engine, decoder.providers, "dynamic")
         if self._wants_static(options) and (reason := static.ruled_out(manifest, options, self._config.engine)):
@@ -131,7 +135,7 @@ class GeneratingLoader:
         opener = partial(open_graph, options=options)
         if graphs and options.native:
             require("onnx")
-            from seqserve.engine.dynamic.cells import NativeDecoder
+            from seqserve.engine.dynamic.paged_kv_cache import NativeDecoder
 
             return NativeDecoder(self._folder, self._manifest, graphs, options)
         if graphs:

@@ -17,7 +17,7 @@ CRASH = 666
 
 if "seqserve.worker.loop" in sys.orig_argv:
     from seqserve.engine import sources
-    from seqserve.engine.dynamic import cells, continuous, decoder
+    from seqserve.engine.dynamic import continuous, decoder, paged_kv_cache
     from seqserve.engine.dynamic.continuous import ContinuousEngine
     from seqserve.worker import loading
 
@@ -50,5 +50,5 @@ if "seqserve.worker.loop" in sys.orig_argv:
 
     ContinuousEngine.add, ContinuousEngine.step, loading.load = crashing_add, slow_step, faulty_load
     if (switches / "stuck").exists():
-        continuous._ENCODE_TOKENS = 50  # a tiny model's window has 100 positions
-        cells.encoder_inputs = decoder.encoder_inputs = stuck_inputs
+        continuous._MAX_ENCODE_TOKENS = 50  # a tiny model's window has 100 positions
+        paged_kv_cache.encoder_inputs = decoder.encoder_inputs = stuck_inputs

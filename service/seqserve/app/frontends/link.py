@@ -13,7 +13,7 @@ from seqserve.contracts.frames import Frames, frame
 from seqserve.errors import Internal, SeqserveError, Unavailable
 from seqserve.telemetry import logs
 
-_LEISURE = 0.01  # seconds that a message which is not urgent waits for company
+_COALESCE_DELAY_S = 0.01  # seconds that a message which is not urgent waits for company
 
 
 class Gone(Unavailable):
@@ -47,7 +47,7 @@ class Link(asyncio.Protocol, ABC):
         if self.closed.is_set():
             return
         if not is_urgent and not self._unsent:
-            self._loop.call_later(_LEISURE, self._flush)
+            self._loop.call_later(_COALESCE_DELAY_S, self._flush)
         if is_urgent and not self._is_flush_due:
             self._is_flush_due = True
             self._loop.call_soon(self._flush)

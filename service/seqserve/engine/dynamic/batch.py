@@ -15,7 +15,7 @@ class Batch:
         self.pool = decoder.pool(width)
         self.searchers: list[Searcher] = []
         self.rows = 0
-        self.due = 0  # the batch with the lowest steps next
+        self.virtual_time = 0  # the batch with the lowest steps next
         self.split = self.pool if isinstance(self.pool, SplitPool) else None
         self._ranking = self.pool if isinstance(self.pool, RankingPool) else None
         self._arrays = decoder.arrays
@@ -54,7 +54,7 @@ class Batch:
 
     def _answer(self, query: LogitsQuery, tokens: Indices, positions: Indices) -> Selection:
         count = max(query.top_count, 1)
-        if self._ranking and count <= self._ranking.most_ranked and not query.needs_logits:
+        if self._ranking and count <= self._ranking.max_top_k and not query.needs_logits:
             return from_ranked(self._ranking.ranked_step(tokens, positions, query.normalized, count), query)
         penalized = [penalty.row for penalty in query.penalties]  # a penalty depends on a logit's sign and size
         return select(self.pool.step(tokens, positions, penalized), query, self._arrays)

@@ -6,7 +6,7 @@ from collections import deque
 
 from seqserve.admission.fair_queue import fair_order
 from seqserve.contracts.messages import Answer, Failed, GenerateJob, Job, PredictJob, Report, Tokens
-from seqserve.engine.dynamic.aside import Aside
+from seqserve.engine.dynamic.background_encoder import BackgroundEncoder
 from seqserve.engine.dynamic.batch import Batch
 from seqserve.engine.dynamic.pool import Decoder
 from seqserve.engine.dynamic.search import Searcher, positions_for, searcher_for
@@ -15,12 +15,12 @@ from seqserve.runtimes.graph import OutOfMemory
 from seqserve.runtimes.options import SpareCores
 from seqserve.store.manifest import Generation
 
-_ENCODE_TOKENS = 512  # padded tokens encoded between two steps; a longer source is encoded alone
+_MAX_ENCODE_TOKENS = 512  # padded tokens encoded between two steps; a longer source is encoded alone
 _GATHER_STEPS = 4  # beside a large batch, how long a few newcomers wait for others to share an encoder pass
 _COHORT_STEPS = 32  # the same where they cannot join it, since every cohort's step reads all the weights
-_STEP_ROWS = 2  # a step costs about as much as this many more rows, for reading the weights
-_TOKENS_A_ROW = 2  # encoding so many costs about as much as one row of a step
-_SHORT_SOURCE, _SHORT_TARGET = 256, 512  # the first length class; each further one is four times as long
+_STEP_OVERHEAD_ROWS = 2  # a step costs about as much as this many more rows, for reading the weights
+_ENCODED_TOKENS_PER_ROW = 2  # encoding so many costs about as much as one row of a step
+_SHORT_SOURCE_TOKENS, _SHORT_TARGET_TOKENS = 256, 512  # the first length class; each further one is four times as long
 
 _Kind = tuple[int, int, bool, int | None]
 
@@ -35,11 +35,13 @@ class ContinuousEngine:
         state_bytes: int,
         max_rows: int = 64,
         spare_cores: SpareCores | None = None,
-        full_at: int | None = None,
-        aside: Aside | None = None,
+        saturation_tokens: int | None = None,
+        background_encoder: BackgroundEncoder | None = None,
     ) -> None:
-        self._aside = aside  # while it runs, other batch work waits
-        self._full_at = full_at  # source tokens at which it wants no more rows, once it has half of them
+        self._background_encoder = background_encoder  # while it runs, other batch work waits
+        self._saturation_tokens = (
+            saturation_tokens  # source tokens at which it wants no more rows, once it has half of them
+        )
         self._spare_cores = spare_cores  # those with which the decoder's graphs were opened
         self._decoder = decoder
         self._generation = generation
@@ -48,7 +50,7 @@ class ContinuousEngine:
         self._waiting: deque[Searcher] = deque()
         self._has_arrivals = False  # since the waiting jobs were put in order
         self._batches: list[Batch] = []
-        self._clock = 0  # the `due` of the batch that ran last
+        self._clock = 0  # the `virtual_time` of the batch that ran last
         self._answers: list[Answer] = []
         self._streamed: dict[int, int] = {}  # by started job: how many tokens have been sent
         self._suspects: set[int] = set()  # jobs from a batch that failed, which run again alone
@@ -60,9 +62,9 @@ class ContinuousEngine:
         most = self._limit.rows
         if self._blocked:
             return min(self._rows + 1, most)
-        if self._full_at and self._rows:
+        if self._saturation_tokens and self._rows:
             tokens = sum(len(each.job.source) for batch in self._batches for each in batch.searchers)
-            return min(max(self._rows * self._full_at // tokens, most // 2, 1), most)
+            return min(max(self._rows * self._saturation_tokens // tokens, most // 2, 1), most)
         return most
 
     @property
@@ -101,8 +103,8 @@ class ContinuousEngine:
             self._order_waiting()
         if self._should_admit():
             self._admit(report)
-        if self._aside and self._aside.is_running and not self._interactive:
-            self._aside.wait_briefly()
+        if self._background_encoder and self._background_encoder.is_running and not self._interactive:
+            self._background_encoder.wait_briefly()
             report.is_waiting = not (self._answers or report.started)
         elif self._rows:
             self._run(self._next_batch(), report)
@@ -123,18 +125,18 @@ class ContinuousEngine:
 
     def _next_batch(self) -> Batch:
         """Batches share the time and not the steps, so a small one steps several times for each step of a large one."""
-        is_encoding = self._aside and self._aside.is_running
+        is_encoding = self._background_encoder and self._background_encoder.is_running
         batches = self._interactive if is_encoding else [each for each in self._batches if each.rows]
-        batch = min(batches, key=lambda each: each.due)
-        self._clock = max(self._clock, batch.due)
-        batch.due = self._clock + _STEP_ROWS + batch.rows
+        batch = min(batches, key=lambda each: each.virtual_time)
+        self._clock = max(self._clock, batch.virtual_time)
+        batch.virtual_time = self._clock + _STEP_OVERHEAD_ROWS + batch.rows
         return batch
 
     def _forget(self, job_id: int) -> None:
         self._streamed.pop(job_id, None)
         self._suspects.discard(job_id)
-        if self._aside:
-            self._aside.forget(job_id)
+        if self._background_encoder:
+            self._background_encoder.forget(job_id)
         self._blocked = False
 
     def _should_admit(self) -> bool:
@@ -147,17 +149,19 @@ class ContinuousEngine:
             self._waited += 1
             return self._waited >= _COHORT_STEPS or waiting >= self._rows
         first = self._waiting[0]
-        if self._aside and self._aside.holds(first.job.id):
-            return not self._aside.is_running
+        if self._background_encoder and self._background_encoder.holds(first.job.id):
+            return not self._background_encoder.is_running
         batch = self._batch_for(self._kind(first))
         is_batch = first.job.context.is_batch
-        if is_batch and any(each.rows and each.due < batch.due for each in self._batches):
+        if is_batch and any(each.rows and each.virtual_time < batch.virtual_time for each in self._batches):
             return False
         self._waited += 1
         if is_batch and (rows := sum(each.rows for each in self._interactive)):
             # Interactive rows first get as much time as the encoding will take.
-            tokens = min(sum(len(each.job.source) for each in self._waiting), _ENCODE_TOKENS)
-            return self._waited * (_STEP_ROWS + rows) * _TOKENS_A_ROW >= max(tokens, len(first.job.source))
+            tokens = min(sum(len(each.job.source) for each in self._waiting), _MAX_ENCODE_TOKENS)
+            return self._waited * (_STEP_OVERHEAD_ROWS + rows) * _ENCODED_TOKENS_PER_ROW >= max(
+                tokens, len(first.job.source)
+            )
         return self._waited >= _GATHER_STEPS or 8 * waiting >= batch.rows
 
     def _may_overtake(self) -> bool:
@@ -190,27 +194,30 @@ class ContinuousEngine:
             if not self._blocked:
                 self._refuse(self._waiting.popleft(), batch)
             return
-        aside, is_long = self._aside, len(first.job.source) > _ENCODE_TOKENS
-        if aside and batch.split and is_long and first.job.context.is_batch and not aside.holds(first.job.id):
-            aside.start(first.job, batch.split)
+        encoder, is_long = self._background_encoder, len(first.job.source) > _MAX_ENCODE_TOKENS
+        if encoder and batch.split and is_long and first.job.context.is_batch and not encoder.holds(first.job.id):
+            encoder.start(first.job, batch.split)
             return
         newcomers, longest = list[Searcher](), 0
         for searcher in self._waiting:
             if self._kind(searcher) == kind:
                 longest = max(longest, len(searcher.job.source))
-                if newcomers and (len(newcomers) + 1) * longest > _ENCODE_TOKENS and self._decoder.continuous:
+                if newcomers and (len(newcomers) + 1) * longest > _MAX_ENCODE_TOKENS and self._decoder.continuous:
                     break
                 newcomers.append(searcher)
         while not self._fits(batch, newcomers):
             newcomers.pop()
         self._waiting = deque(searcher for searcher in self._waiting if searcher not in newcomers)
         try:
-            batch.add(newcomers, aside.take(first.job.id) if aside else None)
+            batch.add(newcomers, encoder.take(first.job.id) if encoder else None)
         except Exception as error:
             self._recover(batch, newcomers, error)
             return
         if first.job.context.is_batch:  # its encoding counts against its batch's share of the time
-            batch.due = max(batch.due, self._clock) + sum(len(each.job.source) for each in newcomers) // _TOKENS_A_ROW
+            batch.virtual_time = (
+                max(batch.virtual_time, self._clock)
+                + sum(len(each.job.source) for each in newcomers) // _ENCODED_TOKENS_PER_ROW
+            )
         report.started = [each.job.id for each in newcomers if each.job.id not in self._streamed]
         self._streamed.update(dict.fromkeys(report.started, 0))
 
@@ -221,7 +228,7 @@ class ContinuousEngine:
         """
         job = searcher.job
         width = max(width for width in self._decoder.widths if job.rows % width == 0)
-        excess = max((len(job.source) - 1) // _SHORT_SOURCE, (positions_for(job) - 1) // _SHORT_TARGET)
+        excess = max((len(job.source) - 1) // _SHORT_SOURCE_TOKENS, (positions_for(job) - 1) // _SHORT_TARGET_TOKENS)
         suspect = job.id if job.id in self._suspects else None
         return width, (excess.bit_length() + 1) // 2, job.context.is_batch, suspect
 

@@ -13,14 +13,16 @@ from seqserve.runtimes.arrays import arrays_on
 from seqserve.runtimes.graph import Array, OpenGraph
 from seqserve.store.manifest import Graphs, Manifest, State
 
-_SHORTEST_CAPACITY = 32
-_LONG_ROW = 64  # positions; a longer row gives its memory back when it leaves, or in time every slot would be long
+_MIN_CAPACITY_POSITIONS = 32
+_LONG_ROW_POSITIONS = (
+    64  # positions; a longer row gives its memory back when it leaves, or in time every slot would be long
+)
 
 
 class GraphDecoder:
     continuous = True
     slack = 1.0
-    full_at: int | None = None
+    saturation_tokens: int | None = None
 
     def __init__(self, folder: Path, manifest: Manifest, graphs: Graphs, open_graph: OpenGraph) -> None:
         self.encode = open_graph(folder / graphs.encode)
@@ -142,12 +144,12 @@ class SlotPool:
         sources = [state for state in self._encoded if state.kind == "source"]
         for states, origins, lengths in ((sources, kept, self._lengths), (self._stepped, kept_rows, self._written)):
             moved = np.flatnonzero(origins != np.arange(len(origins)))
-            vacated = lengths > _LONG_ROW
+            vacated = lengths > _LONG_ROW_POSITIONS
             vacated[origins] = False
             self._release(states, np.flatnonzero(vacated))
             if len(moved):
                 self._copy(states, moved, origins[moved], np.zeros_like(moved), lengths[origins[moved]])
-                self._release(states, origins[moved][lengths[origins[moved]] > _LONG_ROW])
+                self._release(states, origins[moved][lengths[origins[moved]] > _LONG_ROW_POSITIONS])
         self._lengths, self._written = self._lengths[kept], self._written[kept_rows]
         self._inputs = {}
 
@@ -231,7 +233,7 @@ class SlotPool:
 
 
 def _capacity_for(extent: Extent) -> Extent:
-    source, target = (_round_up(max(length, _SHORTEST_CAPACITY)) for length in extent[1:])
+    source, target = (_round_up(max(length, _MIN_CAPACITY_POSITIONS)) for length in extent[1:])
     return Extent(_round_up(extent.slots), source, target)
 
 

@@ -18,7 +18,7 @@ from seqserve.runtimes.arrays import arrays_on
 from seqserve.runtimes.graph import Array, Graph, OpenGraph
 from seqserve.store.manifest import Manifest
 
-_PASS_TOKENS = 512  # padded tokens in one pass over whole sequences, which bounds its working memory
+_MAX_PASS_TOKENS = 512  # padded tokens in one pass over whole sequences, which bounds its working memory
 _PAST, _PRESENT = "past_key_values.", "present."
 _MASK, _MEMORY = "encoder_attention_mask", "encoder_hidden_states"
 _INPUTS = ("input_ids", "attention_mask", _MASK, _MEMORY, "use_cache_branch", "cache_position")
@@ -27,7 +27,7 @@ _INPUTS = ("input_ids", "attention_mask", _MASK, _MEMORY, "use_cache_branch", "c
 class OptimumDecoder:
     continuous = False
     slack = 1.0
-    full_at: int | None = None
+    saturation_tokens: int | None = None
 
     def __init__(self, folder: Path, manifest: Manifest, open_graph: OpenGraph) -> None:
         self.paths = graph_files(folder)
@@ -76,7 +76,7 @@ class Cohort:
         memory, waiting = None, np.argsort(-lengths)
         while len(waiting):
             longest = int(lengths[waiting[0]])
-            rows, waiting = np.split(waiting, [max(_PASS_TOKENS // longest, 1)])
+            rows, waiting = np.split(waiting, [max(_MAX_PASS_TOKENS // longest, 1)])
             inputs = {"input_ids": upload(tokens[rows, :longest]), "attention_mask": upload(mask[rows, :longest])}
             encoded = self._run(encoder, inputs)[encoder.outputs[0].name]
             if memory is None:
@@ -135,7 +135,7 @@ class Cohort:
         """The graph gives logits for every position, which for a whole cohort would take gigabytes."""
         xp = self._arrays.xp
         self._target["input_ids"] = ids = xp.concatenate([*self._target.values(), ids], 1)
-        count = max(_PASS_TOKENS // ids.shape[1], 1)
+        count = max(_MAX_PASS_TOKENS // ids.shape[1], 1)
         logits = self._arrays.zeros([len(ids), self._decoder.vocabulary_size], "float32")
         for rows in (slice(start, start + count) for start in range(0, len(ids), count)):
             inputs = {name: array[rows] for name, array in (self._source | self._target).items()}

@@ -69,7 +69,7 @@ class Pool(Protocol):
 class RankingPool(Protocol):
     """A pool whose graph can end in a top-k, with the very results that `ArrayOps` would give after it."""
 
-    most_ranked: int
+    max_top_k: int
 
     def ranked_step(self, tokens: Indices, positions: Indices, normalized: list[int], count: int) -> Ranked:
         """As `Pool.step`. In the rows `normalized`, the values are log-probabilities."""
@@ -91,6 +91,6 @@ class Decoder(Protocol):
     widths: list[int]  # the pool widths that it can run, always with 1
     continuous: bool  # whether a running pool can be joined; if not, `add` is called only on an empty one
     slack: float  # multiplies the errors that its probes may have
-    full_at: int | None  # source tokens beyond which more rows are not worth their memory
+    saturation_tokens: int | None  # source tokens beyond which more rows are not worth their memory
 
     def pool(self, width: int) -> Pool: ...

@@ -26,7 +26,7 @@ from seqserve.runtimes.arrays import ArrayOps
 from seqserve.runtimes.graph import Array
 from seqserve.store.manifest import Generation
 
-_IMPOSSIBLE = -1e9  # a score that JSON can carry, where the true one is minus infinity
+_MIN_LOG_PROB = -1e9  # a score that JSON can carry, where the true one is minus infinity
 
 
 class Searcher(ABC):
@@ -92,7 +92,7 @@ class _Scorer(Searcher):
             if math.isnan(log_prob):
                 return self._fail()
             history.append(token)
-            log_probs.append(max(log_prob, _IMPOSSIBLE))
+            log_probs.append(max(log_prob, _MIN_LOG_PROB))
         if len(self.histories[0]) > max(map(len, self._targets)):
             self.answer = Scored(self.job.id, list(chain(*self._log_probs)))
         return None
@@ -164,9 +164,9 @@ class _Generator(Searcher):
 
     def _hypothesis(self, history: list[int], total: float, log_probs: list[float]) -> Hypothesis:
         ended = history[-1] in self._generation.ends and not self._forced
-        score = self._normalized(max(total, _IMPOSSIBLE), self._length)
+        score = self._normalized(max(total, _MIN_LOG_PROB), self._length)
         return Hypothesis(
-            history[1:], "stop" if ended else "length", score, [max(each, _IMPOSSIBLE) for each in log_probs]
+            history[1:], "stop" if ended else "length", score, [max(each, _MIN_LOG_PROB) for each in log_probs]
         )
 
     def _finish(self, hypotheses: list[Hypothesis]) -> None:

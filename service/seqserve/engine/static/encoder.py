@@ -9,11 +9,11 @@ from torch import Tensor
 
 from seqserve.contracts.messages import Source
 from seqserve.engine.sources import encoder_inputs
-from seqserve.engine.static.model import StaticModel, ladder, rung
+from seqserve.engine.static.model import StaticModel, bucket_size, bucket_sizes
 from seqserve.runtimes.replay import Launch
 from seqserve.store.manifest import SourceTensor
 
-_SHORTEST = 32
+_MIN_PADDED_TOKENS = 32
 
 
 class _Bucket(NamedTuple):
@@ -44,9 +44,9 @@ class Encoder:
         self.nbytes = sum(each.nbytes for each in (*self._sources, self._states, self._selected))
 
     def padded(self, length: int) -> int:
-        return min(rung(max(length, _SHORTEST)), self._model.longest_source)
+        return min(bucket_size(max(length, _MIN_PADDED_TOKENS)), self._model.longest_source)
 
-    def most(self, length: int) -> int:
+    def max_sources(self, length: int) -> int:
         """How many sources of this padded length one pass takes."""
         return 1 << (self.tokens // length).bit_length() - 1
 
@@ -64,18 +64,18 @@ class Encoder:
     def copy(self, states: Tensor, rows: Tensor, cache: Tensor, places: Tensor) -> None:
         """From these rows of a pass's states, which may recur, to these places in a pool's cache."""
         caches, _, length, inner = states.shape
-        for some, to in zip(rows.split(self.most(length)), places.split(self.most(length)), strict=True):
+        for some, to in zip(rows.split(self.max_sources(length)), places.split(self.max_sources(length)), strict=True):
             selected = self._selected[: caches * len(some) * length * inner].view(caches, -1, length, inner)
             cache.index_copy_(1, to, torch.index_select(states, 1, some, out=selected))
 
-    def record(self, longest: int, most: int) -> None:
-        """Record the passes for up to `most` sources of up to `longest` positions, the largest first."""
+    def record(self, longest: int, count: int) -> None:
+        """Record the passes for up to `count` sources of up to `longest` positions, the largest first."""
         self._lengths.fill_(1)
         for source in self._sources:
             source.zero_()
-        lengths = [longest] if self._model.manifest.has_fixed_source_length else ladder(longest)
+        lengths = [longest] if self._model.manifest.has_fixed_source_length else bucket_sizes(longest)
         for length in dict.fromkeys(map(self.padded, lengths)):
-            for power in reversed(range((min(self.most(length), most) - 1).bit_length() + 1)):
+            for power in reversed(range((min(self.max_sources(length), count) - 1).bit_length() + 1)):
                 self._bucket(1 << power, length).run()
 
     def _bucket(self, count: int, length: int) -> _Bucket:

@@ -12,17 +12,17 @@ from seqserve.engine.limit import RowLimit
 from seqserve.engine.static import jobs
 from seqserve.engine.static.encoder import Encoder
 from seqserve.engine.static.jobs import Demand, JobProgress, Part
-from seqserve.engine.static.model import SlotKind, StaticModel, rung
+from seqserve.engine.static.model import SlotKind, StaticModel, bucket_size
 from seqserve.engine.static.pool import StaticPool
 from seqserve.errors import InvalidRequest, Overloaded, SeqserveError, TooLarge
 from seqserve.runtimes import brief
 from seqserve.runtimes.graph import OutOfMemory
 
 _POOL_SHARE = 2 / 3  # of the memory that busy pools leave; the rest is for jobs of other kinds
-_FEWEST_SLOTS = 16
+_MIN_SLOTS = 16
 _INTERACTIVE_SLOTS = 8  # that batch jobs leave free in a pool, or a sixteenth of a small one
 _GRAPH_POOL_BYTES = 64 << 20  # at any size: a workspace for cuBLAS, and the unused ends of torch's segments
-_SMALL_BATCH = 16  # slots; up to here each step's results are read, for the sake of latency
+_SMALL_BATCH_SLOTS = 16  # slots; up to here each step's results are read, for the sake of latency
 
 log = logging.getLogger(__name__)
 
@@ -137,7 +137,7 @@ class StaticEngine:
         for pool in [pool for pool in self._pools if pool.parts]:
             report.batch_size += len(pool.parts) * pool.kind.width
             with self._guard(pool.kind):
-                pool.queue(self._sizes.burst if len(pool.parts) > _SMALL_BATCH else 1)
+                pool.queue(self._sizes.burst if len(pool.parts) > _SMALL_BATCH_SLOTS else 1)
         for pool in list(self._pools):
             with self._guard(pool.kind):
                 self._collect(pool, report)
@@ -202,7 +202,7 @@ class StaticEngine:
         kept = sum(each.nbytes for each in self._pools if not each.parts and each.kind in self._kept)
         if room - kept >= self._bytes(kind, 1):
             room -= kept
-        size = self._size(kind, rung(max(2 * (waiting + len(pool.parts if pool else ())), _FEWEST_SLOTS)), room)
+        size = self._size(kind, bucket_size(max(2 * (waiting + len(pool.parts if pool else ())), _MIN_SLOTS)), room)
         if size < (2 * pool.size if pool else 1):
             return pool
         self._open.pop(kind, None)
@@ -218,7 +218,7 @@ class StaticEngine:
     def _size(self, kind: SlotKind, wanted: int, room: int) -> int:
         slot_bytes, room = self._model.slot_bytes(kind), max(room - self._overhead, 0)
         fitting = max(int(_POOL_SHARE * room) // slot_bytes, min(room // slot_bytes, 1))
-        most = min(self._sizes.slots, max(self._limit.rows // kind.width, 1), self._model.most_slots(kind))
+        most = min(self._sizes.slots, max(self._limit.rows // kind.width, 1), self._model.max_slots(kind))
         return min(wanted, fitting, most)
 
     def _unneeded(self, kind: SlotKind, excess: int) -> list[StaticPool]:

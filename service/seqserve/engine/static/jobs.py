@@ -1,4 +1,4 @@
-"""A job on the host: from its options to what its slots are given, and from their trails to its answer."""
+"""A job on the host: from its options to what its slots are given, and from their histories to its answer."""
 
 from dataclasses import dataclass, field
 from itertools import chain
@@ -28,7 +28,7 @@ from seqserve.engine.static.slots import LOG_PROB, NOTHING, TOKEN, SlotOptions
 from seqserve.errors import InvalidRequest
 from seqserve.store.manifest import Generation
 
-_IMPOSSIBLE = -1e9  # a score that JSON can carry, where the true one is minus infinity
+_MIN_LOG_PROB = -1e9  # a score that JSON can carry, where the true one is minus infinity
 
 
 class Demand(NamedTuple):
@@ -154,10 +154,10 @@ def ban_table(bans: list[list[int]], size: int) -> NDArray[np.int64]:
 
 
 def finish(part: Part, finished: NDArray[Any], outputs: NDArray[Any], generation: Generation) -> Answer | None:
-    """Take a slot's finished trails. Returns the job's answer if this was its last part."""
+    """Take a slot's finished histories. Returns the job's answer if this was its last part."""
     progress, job = part.progress, part.progress.job
     wanted = job.search.num_return_sequences if isinstance(job, GenerateJob) else 1
-    found = (_hypothesis(part, trail, generation) for trail in finished[:wanted] if trail[TOKEN, 0] != NOTHING)
+    found = (_hypothesis(part, history, generation) for history in finished[:wanted] if history[TOKEN, 0] != NOTHING)
     progress.results[part.number] = list(found)
     if len(progress.results) < len(progress.parts):
         return None
@@ -169,24 +169,24 @@ def finish(part: Part, finished: NDArray[Any], outputs: NDArray[Any], generation
     return Generated(job.id, hypotheses, named)
 
 
-def _hypothesis(part: Part, trail: NDArray[Any], generation: Generation) -> Hypothesis:
-    options, job, tokens = part.options, part.progress.job, _tokens(trail)
+def _hypothesis(part: Part, history: NDArray[Any], generation: Generation) -> Hypothesis:
+    options, job, tokens = part.options, part.progress.job, _tokens(history)
     forced = len(tokens) <= options.given or (len(tokens) == options.cap and generation.forced_last)
     hypothesis = Hypothesis(tokens, "stop" if tokens[-1] in generation.ends and not forced else "length")
     if isinstance(job, ScoreJob) or job.scores:
-        hypothesis.log_probs = trail[LOG_PROB, : len(tokens)].clip(min=_IMPOSSIBLE).tolist()
-        total = max(sum(hypothesis.log_probs or ()), _IMPOSSIBLE)
+        hypothesis.log_probs = history[LOG_PROB, : len(tokens)].clip(min=_MIN_LOG_PROB).tolist()
+        total = max(sum(hypothesis.log_probs or ()), _MIN_LOG_PROB)
         hypothesis.score = total / (len(tokens) - options.uncounted) ** options.length_penalty
     return hypothesis
 
 
-def settled(trails: NDArray[Any], finished: NDArray[Any]) -> list[int]:
+def settled(histories: NDArray[Any], finished: NDArray[Any]) -> list[int]:
     """The start of the first hypothesis that can no longer change: what all beams, live or finished, agree on."""
-    rows = np.concatenate([trails[:, TOKEN], finished[finished[:, TOKEN, 0] != NOTHING, TOKEN]])
+    rows = np.concatenate([histories[:, TOKEN], finished[finished[:, TOKEN, 0] != NOTHING, TOKEN]])
     agreed = np.logical_and.accumulate((rows == rows[0]).all(0))
-    return _tokens(trails[0][:, agreed])
+    return _tokens(histories[0][:, agreed])
 
 
-def _tokens(trail: NDArray[Any]) -> list[int]:
-    tokens: list[int] = trail[TOKEN][trail[TOKEN] != NOTHING].astype(np.int64).tolist()
+def _tokens(history: NDArray[Any]) -> list[int]:
+    tokens: list[int] = history[TOKEN][history[TOKEN] != NOTHING].astype(np.int64).tolist()
     return tokens

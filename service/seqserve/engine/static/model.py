@@ -10,8 +10,8 @@ from seqserve.runtimes.options import RuntimeOptions
 from seqserve.runtimes.replay import Recorder
 from seqserve.store.manifest import LOGIT_BLOCK, Manifest
 
-_FIRST_LENGTHS, _FIRST_BANS = (128, 256), 64  # the lengths of a source and a target
-_SEARCH_BYTES, _SAMPLING_BYTES = 12, 44  # what a step works in, for each logit
+_MIN_LENGTH_CLASS, _MIN_BAN_TOKENS = (128, 256), 64  # the lengths of a source and a target
+_SEARCH_BYTES_PER_LOGIT, _SAMPLING_BYTES_PER_LOGIT = 12, 44  # what a step works in, for each logit
 _LAYER_WIDTHS, _SCORE_COPIES = 16, 2  # alive at once in a layer of the encoder
 
 
@@ -41,9 +41,9 @@ class StaticModel:
 
     def kind(self, width: int, source: int, target: int, bans: int, sampled: bool = False) -> SlotKind:
         """Few kinds make large batches, so the two lengths share one class. A fixed source length gives one class."""
-        longest_target, room = round_up(self.manifest.max_target_tokens, 8), _FIRST_BANS
+        longest_target, room = round_up(self.manifest.max_target_tokens, 8), _MIN_BAN_TOKENS
         is_fixed = self.manifest.has_fixed_source_length
-        sources, targets = (self.longest_source, longest_target) if is_fixed else _FIRST_LENGTHS
+        sources, targets = (self.longest_source, longest_target) if is_fixed else _MIN_LENGTH_CLASS
         while source > sources or target > targets:
             sources, targets = 4 * sources, 2 * targets
         while bans > room:
@@ -55,7 +55,9 @@ class StaticModel:
         columns, heads = kind.width * kind.target, self.manifest.states[0].shape[1]
         caches = self.caches * (kind.source + columns) * self.inner * self.dtype.itemsize
         masks = kind.width * columns * (1 + heads * self.dtype.itemsize)
-        logit = 2 * self.dtype.itemsize + (_SAMPLING_BYTES if kind.sampled else _SEARCH_BYTES)  # the runtime has a copy
+        logit = 2 * self.dtype.itemsize + (
+            _SAMPLING_BYTES_PER_LOGIT if kind.sampled else _SEARCH_BYTES_PER_LOGIT
+        )  # the runtime has a copy
         search = kind.width * (self.logits_size * logit + 16 * kind.bans) + 100 * columns
         return caches + masks + search
 
@@ -64,7 +66,7 @@ class StaticModel:
         heads = self.manifest.states[0].shape[1]
         return (_LAYER_WIDTHS * self.inner + _SCORE_COPIES * heads * self.longest_source) * self.dtype.itemsize
 
-    def most_slots(self, kind: SlotKind) -> int:
+    def max_slots(self, kind: SlotKind) -> int:
         """Kernels index a tensor with 32 bits."""
         largest = max(kind.source * self.inner, kind.width * kind.target * self.inner, kind.width * self.logits_size)
         return max((2**31 - 1) // largest, 1)
@@ -74,11 +76,11 @@ def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-def rung(size: int) -> int:
+def bucket_size(size: int) -> int:
     """The next of 1, 2, 3, 4, 6, 8, 12, 16 and so on: few sizes to record, and at most a third wasted."""
     return round_up(size, 1 << max((size - 1).bit_length() - 2, 0))
 
 
-def ladder(top: int) -> list[int]:
-    """The rungs up to `top`, the highest first."""
-    return sorted({min(rung(size), top) for size in range(1, top + 1)}, reverse=True)
+def bucket_sizes(top: int) -> list[int]:
+    """The bucket sizes up to `top`, the highest first."""
+    return sorted({min(bucket_size(size), top) for size in range(1, top + 1)}, reverse=True)

@@ -15,13 +15,13 @@ from seqserve.contracts.messages import Answer, Failed, GenerateJob, ScoreJob, T
 from seqserve.engine.static import jobs
 from seqserve.engine.static.encoder import Encoder
 from seqserve.engine.static.jobs import Part
-from seqserve.engine.static.model import SlotKind, StaticModel, ladder, rung
+from seqserve.engine.static.model import SlotKind, StaticModel, bucket_size, bucket_sizes
 from seqserve.engine.static.search import DeviceSearch, Extras
 from seqserve.engine.static.slots import BROKEN, RUNNING, Slots
 from seqserve.runtimes.replay import Launch
 
 _INPUTS = ("tokens", "positions", "lengths", "first_columns", "filled", "distances", "visible")
-_SMALL_COPY = 128 << 10  # bytes, which cross the bus in about the time of a launch
+_SMALL_COPY_BYTES = 128 << 10  # bytes, which cross the bus in about the time of a launch
 
 
 class _Copy(NamedTuple):
@@ -50,7 +50,7 @@ class StaticPool:
         self._ages = np.zeros(size, np.int64)  # steps queued since each slot's job began
         self._needs = Counter[object]()  # how many jobs need each of the extras, and each part of the results
         self._streams: set[int] = set()
-        self._abandoned: list[int] = []  # slots to stop and clear
+        self._cancelled: list[int] = []  # slots to stop and clear
         self._copies: list[_Copy] = []
 
     @property
@@ -59,7 +59,7 @@ class StaticPool:
 
     def record(self, extras: Extras) -> None:
         """Record every step with these extras. No slot may hold a job."""
-        for count in ladder(self.size):
+        for count in bucket_sizes(self.size):
             self._step(count, extras)
 
     def admit(self, parts: list[Part], encoder: Encoder) -> None:
@@ -92,7 +92,7 @@ class StaticPool:
         """Forget the jobs in these slots, which may still be running."""
         for slot in slots:
             self._release(slot)
-        self._abandoned += slots
+        self._cancelled += slots
 
     def queue(self, steps: int) -> None:
         """Queue steps of the slots up to the highest in use, and then a copy of their results."""
@@ -102,7 +102,7 @@ class StaticPool:
         for _ in range(steps):
             # The first with these extras takes every slot, so that smaller recordings fit in the memory of its own.
             is_first = self._recorder.on and (self.size, extras) not in self._searches
-            self._step(self.size if is_first else min(rung(highest), self.size), extras)
+            self._step(self.size if is_first else min(bucket_size(highest), self.size), extras)
         self._ages += steps
         self._copies.append(_Copy(self._held[:highest].copy(), self._recorder.download(self._results(highest))))
 
@@ -111,7 +111,7 @@ class StaticPool:
         if len(self._copies) < 2:
             return
         held, wait = self._copies[0]
-        status, outputs, finished, *trails = wait()
+        status, outputs, finished, *histories = wait()
         for slot in np.flatnonzero(held & (status != RUNNING)).tolist():
             if not held[slot]:  # another part of its job has failed
                 continue
@@ -125,7 +125,7 @@ class StaticPool:
                 yield answer
         for slot in [slot for slot in self._streams if slot < len(held) and held[slot]]:
             progress = self.parts[slot].progress
-            if new := jobs.settled(trails[0][slot], finished[slot])[progress.streamed :]:
+            if new := jobs.settled(histories[0][slot], finished[slot])[progress.streamed :]:
                 progress.streamed += len(new)
                 yield Tokens(progress.job.id, new)
         del self._copies[0]
@@ -138,11 +138,14 @@ class StaticPool:
     def _results(self, count: int) -> list[Tensor]:
         """Of the first slots. Large ones are cut to what their jobs need, which takes a kernel."""
         slots = self._slots
-        finished, trails = slots.finished[:count], slots.trails[:count]
-        if count * finished.stride(0) * finished.itemsize > _SMALL_COPY:
+        finished, histories = slots.finished[:count], slots.histories[:count]
+        if count * finished.stride(0) * finished.itemsize > _SMALL_COPY_BYTES:
             rows, oldest = self.kind.width if self._needs["rows"] else 1, int(self._ages[self._held].max())
-            finished, trails = finished[:, :rows, : 1 + bool(self._needs["scores"]), :oldest], trails[:, :, :1, :oldest]
-        return [slots.status[:count], slots.outputs[:count], finished, *([trails] if self._streams else [])]
+            finished, histories = (
+                finished[:, :rows, : 1 + bool(self._needs["scores"]), :oldest],
+                histories[:, :, :1, :oldest],
+            )
+        return [slots.status[:count], slots.outputs[:count], finished, *([histories] if self._streams else [])]
 
     def _release(self, slot: int) -> None:
         self._needs.subtract(_needs(self.parts.pop(slot)))
@@ -153,8 +156,8 @@ class StaticPool:
 
     def _clear(self) -> None:
         """A job that did not end well may have left NaN, which would pass through a mask to the slot's next job."""
-        if self._abandoned:
-            slots, self._abandoned = self._recorder.upload(np.array(self._abandoned)), []
+        if self._cancelled:
+            slots, self._cancelled = self._recorder.upload(np.array(self._cancelled)), []
             for tensor, axis in (
                 (self._slots.status, 0),
                 (self._slots.positions, 0),
@@ -170,7 +173,7 @@ class StaticPool:
             progress = self.parts[slot].progress
             groups.setdefault(encoder.padded(len(progress.job.source)), {}).setdefault(progress, []).append(slot)
         for length, group in groups.items():
-            members, most = list(group.items()), encoder.most(length)
+            members, most = list(group.items()), encoder.max_sources(length)
             for some in (members[first : first + most] for first in range(0, len(members), most)):
                 states = encoder.encode([progress.job.source for progress, _ in some], length)
                 pairs = [[slot, row] for row, (_, taken) in enumerate(some) for slot in taken]

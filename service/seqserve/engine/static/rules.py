@@ -11,7 +11,7 @@ def restrict(logits: Tensor, slots: Slots, option: SlotOptions) -> None:
     """Apply the repetition penalty and the bans, in place."""
     width = slots.tokens.shape[1]
     start = option.start.long()[:, None].expand(-1, width, 1)
-    history = torch.cat([start, slots.trails[:, :, TOKEN].long()], 2)
+    history = torch.cat([start, slots.histories[:, :, TOKEN].long()], 2)
     real = torch.arange(history.shape[2], device=logits.device) <= slots.positions[:, None]
     history = torch.where(real, history, start).clamp(min=0)  # padding repeats a token that is there
 

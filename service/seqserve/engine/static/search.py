@@ -17,7 +17,7 @@ from seqserve.engine.static.processors import PROCESSORS
 from seqserve.engine.static.slots import BROKEN, IDLE, LOG_PROB, RUNNING, TOKEN, WRITER, SlotOptions, Slots
 from seqserve.store.manifest import LOGIT_BLOCK
 
-_LOWEST = -1e300  # the score of a finished beam that is impossible; minus infinity marks an empty place
+_MIN_SCORE = -1e300  # the score of a finished beam that is impossible; minus infinity marks an empty place
 
 
 class Extras(IntEnum):
@@ -103,13 +103,13 @@ class DeviceSearch:
         if extras == Extras.SAMPLING:
             tokens = torch.where(option.sampling > 0, rules.sample(logits[:, 0], slots, option), tokens)
         tokens = torch.clamp(torch.where(step.forced, given, tokens), 0, self._size - 1, out=slots.tokens)
-        _write(slots.trails, TOKEN, slots.positions, tokens)
+        _write(slots.histories, TOKEN, slots.positions, tokens)
         if extras:
             values = logits[:, 0].log_softmax(1).gather(1, tokens).masked_fill_(step.forced, 0)
             values = torch.where(option.scoring > 0, raw[:, 0].gather(1, tokens), values)
-            _write(slots.trails, LOG_PROB, slots.positions, values)
+            _write(slots.histories, LOG_PROB, slots.positions, values)
         ended = self._is_last(tokens, step) & step.running
-        torch.where(ended[:, :, None, None], slots.trails[:, :, :WRITER], slots.finished, out=slots.finished)
+        torch.where(ended[:, :, None, None], slots.histories[:, :, :WRITER], slots.finished, out=slots.finished)
         return ended, peak
 
     def _beams(self, slots: Slots, option: SlotOptions, step: _Step, extras: Extras) -> tuple[Tensor, Tensor]:
@@ -127,26 +127,26 @@ class DeviceSearch:
         totals, parents, tokens = found
         last = self._is_last(tokens.clamp_(0, self._size - 1), step)
 
-        trails = _rows(slots.trails, parents)
+        histories = _rows(slots.histories, parents)
         values = (totals - slots.totals.gather(1, parents)).nan_to_num_(nan=-torch.inf, neginf=-torch.inf)
-        _write(trails, TOKEN, slots.positions, tokens)
-        _write(trails, LOG_PROB, slots.positions, values)
+        _write(histories, TOKEN, slots.positions, tokens)
+        _write(histories, LOG_PROB, slots.positions, values)
 
         # Those among the first `width` that end compete with the beams that have ended before.
         divisor = (step.length - option.uncounted).clamp_(min=1).pow_(option.length_penalty)
         counts = totals[:, :width] > -torch.inf
         counts[:, :1] |= slots.scores[:, :1] == -torch.inf  # there is always an answer
-        scores = (totals[:, :width] / divisor).clamp_(min=_LOWEST)
+        scores = (totals[:, :width] / divisor).clamp_(min=_MIN_SCORE)
         scores.masked_fill_(~(counts & last[:, :width] & step.running), -torch.inf)
         scores, kept = _best(torch.cat([slots.scores, scores], 1), width)
         slots.scores.copy_(scores)
-        _rows(torch.cat([slots.finished, trails[:, :width, :WRITER]], 1), kept, out=slots.finished)
+        _rows(torch.cat([slots.finished, histories[:, :width, :WRITER]], 1), kept, out=slots.finished)
 
         # The first `width` of the others go on.
         live = self._ranks.add(last, alpha=len(self._ranks)).topk(width, largest=False).indices
         for column, state in ((totals, slots.totals), (parents, slots.parents), (tokens, slots.tokens)):
             torch.gather(column, 1, live, out=state)
-        _rows(trails, live, out=slots.trails)
+        _rows(histories, live, out=slots.histories)
 
         at_cap = (option.cap - option.uncounted) ** option.length_penalty
         best, worst = slots.totals[:, :1] / torch.where(option.hopeful > 0, at_cap, divisor), scores[:, -1:]
@@ -191,9 +191,9 @@ def _best(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return values[:, :count], columns[:, :count]
 
 
-def _rows(trails: Tensor, rows: Tensor, out: Tensor | None = None) -> Tensor:
-    return torch.gather(trails, 1, rows[:, :, None, None].expand(-1, -1, *trails.shape[2:]), out=out)
+def _rows(histories: Tensor, rows: Tensor, out: Tensor | None = None) -> Tensor:
+    return torch.gather(histories, 1, rows[:, :, None, None].expand(-1, -1, *histories.shape[2:]), out=out)
 
 
-def _write(trails: Tensor, field: int, at: Tensor, values: Tensor) -> None:
-    trails[:, :, field].scatter_(2, at.expand_as(values)[:, :, None], values.float()[:, :, None])
+def _write(histories: Tensor, field: int, at: Tensor, values: Tensor) -> None:
+    histories[:, :, field].scatter_(2, at.expand_as(values)[:, :, None], values.float()[:, :, None])

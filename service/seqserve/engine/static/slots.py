@@ -9,8 +9,8 @@ from torch import Tensor
 from seqserve.engine.static.model import SlotKind, StaticModel
 
 IDLE, RUNNING, BROKEN = 0, 1, 2  # a slot's status
-TOKEN, LOG_PROB, WRITER = 0, 1, 2  # what a trail holds for each position
-NOTHING = -1  # in a trail, past its end
+TOKEN, LOG_PROB, WRITER = 0, 1, 2  # what a history holds for each position
+NOTHING = -1  # in a history, past its end
 
 
 class SlotOptions(NamedTuple):
@@ -58,17 +58,17 @@ class Slots:
     # The search.
     status: Tensor  # [slots]
     # [slots, width, 3, target]. Beams never copy their caches: each position names the row that wrote it there.
-    trails: Tensor
+    histories: Tensor
     totals: Tensor  # [slots, width]
     parents: Tensor  # [slots, width]: the row that each beam was a step ago
-    finished: Tensor  # [slots, width, 2, target]: trails without their writers, the best first
+    finished: Tensor  # [slots, width, 2, target]: histories without their writers, the best first
     scores: Tensor  # [slots, width], of `finished`
     repeats: Tensor  # [slots, width, target + 1]: how many tokens before each position equal the latest ones
     matches: Tensor  # [slots, width, bans]: whether the latest tokens are those of a sequence before this one
     outputs: Tensor  # [slots, processors]: what each logits processor has found, or NaN
 
     # Constants, which a step would otherwise make anew.
-    rows: Tensor  # [slots, width]: each row's number, as a trail holds it
+    rows: Tensor  # [slots, width]: each row's number, as a history holds it
     column_positions: Tensor  # [slots, target * width]
 
     @classmethod
@@ -91,7 +91,7 @@ class Slots:
             uniforms=zeros(target, dtype=torch.float64),
             bans=zeros(3, kind.bans),
             status=zeros(dtype=torch.int8),
-            trails=zeros(width, 3, target, dtype=torch.float32),  # which holds every token id exactly
+            histories=zeros(width, 3, target, dtype=torch.float32),  # which holds every token id exactly
             totals=zeros(width, dtype=torch.float64),
             parents=zeros(width),
             finished=zeros(width, 2, target, dtype=torch.float32),
@@ -124,7 +124,7 @@ class Slots:
         cleared = self.positions, self.totals, self.bans, self.repeats, self.matches
         for value, tensors in (
             (0, cleared),
-            (NOTHING, (self.trails, self.finished)),
+            (NOTHING, (self.histories, self.finished)),
             (torch.nan, (self.outputs,)),
             (-torch.inf, (self.totals[:, 1:], self.scores)),  # all beams start alike, so only one may continue
             (RUNNING, (self.status,)),
@@ -134,8 +134,8 @@ class Slots:
 
     def prepare(self) -> None:
         """Work out where the step writes, and what each beam sees: the columns that its ancestors wrote."""
-        count, width, _, target = self.trails.shape
-        at, writers = self.positions, self.trails[:, :, WRITER]
+        count, width, _, target = self.histories.shape
+        at, writers = self.positions, self.histories[:, :, WRITER]
         torch.mul(at[:, 0], width, out=self.first_columns)
         torch.add(self.first_columns, width, out=self.filled)
         torch.sub(self.column_positions, at, out=self.distances)

@@ -14,11 +14,11 @@ from seqserve.runtimes.graph import OutOfMemory
 from seqserve.runtimes.model import TensorModel
 from seqserve.store.config import Padding
 
-_BATCH_BYTES = 64 << 20  # of a batch's inputs
-_ANSWER_BYTES = 1 << 30
-_QUICK_STEP = 0.002  # seconds; a model this quick would idle between messages unless it held several jobs
-_QUICK_JOBS = 16
-_SHORT = 32  # rows up to this long are padded to each other
+_MAX_BATCH_BYTES = 64 << 20  # of a batch's inputs
+_MAX_ANSWER_BYTES = 1 << 30
+_FAST_STEP_S = 0.002  # seconds; a model this quick would idle between messages unless it held several jobs
+_FAST_MODEL_JOBS = 16
+_SHORT_ROW_LENGTH = 32  # rows up to this long are padded to each other
 
 
 @dataclass(slots=True)
@@ -43,7 +43,7 @@ class TensorEngine:
 
     @property
     def capacity(self) -> int:
-        return max(self._limit.rows if self._batching else 1, _QUICK_JOBS if self._quick else 1)
+        return max(self._limit.rows if self._batching else 1, _FAST_MODEL_JOBS if self._quick else 1)
 
     @property
     def busy(self) -> bool:
@@ -76,7 +76,7 @@ class TensorEngine:
             self._answers += answers
         report.answers, self._answers = self._answers, []
         report.seconds = time.perf_counter() - began
-        self._quick = report.seconds < _QUICK_STEP
+        self._quick = report.seconds < _FAST_STEP_S
         report.capacity = self.capacity
         return report
 
@@ -92,7 +92,7 @@ class TensorEngine:
             if batching.padded and self._padding and name in self._padding.inputs:
                 axis = self._padding.axis - 1
                 shape[axis] = (
-                    max(shape[axis], _SHORT) - 1
+                    max(shape[axis], _SHORT_ROW_LENGTH) - 1
                 ).bit_length()  # a long row is never padded to twice its length
             key.append((name, tensor.datatype, *shape, None if name in names else tensor.data))
         return _Request(job.id, inputs, count, names, batching, frozenset(key))
@@ -102,7 +102,7 @@ class TensorEngine:
         batch, room = [first], 0
         if first.key is not None:
             row_bytes = sum(first.inputs[name].nbytes for name in first.names) // first.rows
-            room = min(self._limit.rows, _BATCH_BYTES // row_bytes) - first.rows
+            room = min(self._limit.rows, _MAX_BATCH_BYTES // row_bytes) - first.rows
         for request in others:
             if request.rows <= room and request.key == first.key:
                 batch.append(request)
@@ -144,6 +144,8 @@ class TensorEngine:
 
 
 def _answer(job_id: int, outputs: Arrays) -> Answer:
-    if sum(array.nbytes for array in outputs.values()) > _ANSWER_BYTES:
-        return Failed(job_id, "too_large", f"The outputs exceed {_ANSWER_BYTES >> 20} MiB; send fewer or shorter rows.")
+    if sum(array.nbytes for array in outputs.values()) > _MAX_ANSWER_BYTES:
+        return Failed(
+            job_id, "too_large", f"The outputs exceed {_MAX_ANSWER_BYTES >> 20} MiB; send fewer or shorter rows."
+        )
     return Predicted(job_id, {name: from_array(array) for name, array in outputs.items()})

@@ -20,7 +20,7 @@ SIZES_FOR_GUESSES = [(5, 7), (3, 40)]  # most guesses fail, so each gets few tri
 VARIED_INTEGERS = [(1, 5), (0, 1)]
 CONSTANT_INTEGERS = [(1, 1), (0, 0)]
 
-_MOST_GUESSES = 32
+_MAX_GUESSES = 32
 
 
 def signatures(specs: Sequence[TensorSpec], shapes: list[list[int]]) -> Iterator[list[TensorSpec]]:
@@ -30,7 +30,7 @@ def signatures(specs: Sequence[TensorSpec], shapes: list[list[int]]) -> Iterator
         guesses = [_guesses(spec, shapes) for spec in present]
         # Inputs are often of one kind, so those guesses come first.
         choices = sorted(islice(product(*(range(len(each)) for each in guesses)), 4096), key=lambda at: len(set(at)))
-        for choice in choices[:_MOST_GUESSES]:
+        for choice in choices[:_MAX_GUESSES]:
             yield [each[at] for each, at in zip(guesses, choice, strict=True)]
 
 

@@ -20,9 +20,9 @@ from seqserve.store.config import Padding
 # Of a value's own size plus that of a typical value of its tensor.
 _TOLERANCES = {"FP64": 1e-6, "FP32": 3e-4, "FP16": 1e-2, "BF16": 5e-2}
 _COARSE_TOLERANCE = 5e-2
-_SMALLEST_SCALE = 2e-3  # an output that should be zero is all rounding error
-_CLEAR = 10  # tolerances by which rows must differ, or an effect of one on another could hide within one
-_FINE = 3e-3  # of the usual tolerance, for outputs that vary little around a large mean
+_MIN_SCALE = 2e-3  # an output that should be zero is all rounding error
+_MIN_ROW_DIFFERENCE = 10  # tolerances by which rows must differ, or an effect of one on another could hide within one
+_FINE_TOLERANCE_SHARE = 3e-3  # of the usual tolerance, for outputs that vary little around a large mean
 # A model that scales its inputs, from sales or pressures, answers alike to all that are near zero.
 _MAGNITUDES = (30, 1e3, 3e4, 1e6, 1e8)
 # None makes a multiple of a small size, which a size fixed in a reshape would let through.
@@ -149,20 +149,20 @@ class Trials:
 
     def _is_evidence(self, model: TensorModel, cases: list[Case], axes: dict[str, int]) -> bool:
         """Rows that all give one answer would agree in any batch, so look for inputs that tell them apart."""
-        if _rows_differ(cases, axes, _CLEAR):
+        if _rows_differ(cases, axes, _MIN_ROW_DIFFERENCE):
             return True
         tried = list(cases)
         for factor in _MAGNITUDES:
             larger = self.cases(model, [samples.magnified(case.inputs, factor) for case in cases])
             if any(self._row_axes(model, case) != axes for case in larger):
                 return False
-            if _rows_differ(larger, axes, _CLEAR):
+            if _rows_differ(larger, axes, _MIN_ROW_DIFFERENCE):
                 return True
             tried += larger
         if _rows_differ(tried, axes):
             return True
-        differs = _rows_differ(tried, axes, _CLEAR * _FINE)
-        return differs and all(self._row_axes(model, case, _FINE) == axes for case in tried)
+        differs = _rows_differ(tried, axes, _MIN_ROW_DIFFERENCE * _FINE_TOLERANCE_SHARE)
+        return differs and all(self._row_axes(model, case, _FINE_TOLERANCE_SHARE) == axes for case in tried)
 
     def _at_two_shapes(
         self, model: TensorModel, specs: list[TensorSpec], sizes: list[tuple[int, int]], ranges: list[tuple[int, int]]
@@ -239,7 +239,7 @@ def differ(outputs: Arrays, expected: Arrays, coarse: bool = False, share: float
             continue
         got, want = got.astype(np.float64), want.astype(np.float64)
         sizes = np.abs(want[np.isfinite(want) & (want != 0)])
-        typical = max(float(np.median(sizes)) if sizes.size else 0.0, _SMALLEST_SCALE)
+        typical = max(float(np.median(sizes)) if sizes.size else 0.0, _MIN_SCALE)
         tolerance = share * (_COARSE_TOLERANCE if coarse else _TOLERANCES[datatype])
         wrong = ~np.isclose(got, want, tolerance, tolerance * typical, equal_nan=True)
         if wrong.any():

@@ -23,7 +23,7 @@ from seqserve.export.modules.given import FixedLength, Module, evaluating
 from seqserve.export.modules.tokens import Token, TokenizerSource
 from seqserve.store.manifest import Generation, Languages, Manifest, Runtime
 
-_USUAL_LIMIT = 256
+_DEFAULT_MAX_TOKENS = 256
 
 
 def export_modules(
@@ -154,7 +154,7 @@ def _limit(argument: str, given: int | None, run: Callable[[int], object]) -> in
             return True
         return False
 
-    wanted = given or _USUAL_LIMIT
+    wanted = given or _DEFAULT_MAX_TOKENS
     if not fails(wanted):
         return wanted
     longest = bisect_left(range(1, wanted), True, key=fails)

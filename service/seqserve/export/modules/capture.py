@@ -14,7 +14,7 @@ from torch.jit._trace import TracerWarning
 from seqserve.export.modules import operators
 from seqserve.export.modules.wrappers import Encode, Step
 
-_NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
+_LIBRARY_FOLDERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
 
 
 def trace(module: nn.Module, example: tuple[Tensor, ...]) -> tuple[torch.jit.ScriptModule, list[str]]:
@@ -28,7 +28,7 @@ def trace(module: nn.Module, example: tuple[Tensor, ...]) -> tuple[torch.jit.Scr
         (each.filename, each.lineno): None
         for each in caught or []
         if each.category is TracerWarning
-        and not each.filename.startswith(_NOT_THE_USERS)
+        and not each.filename.startswith(_LIBRARY_FOLDERS)
         and "registered as constants" not in str(each.message)
     }
     return traced, [f"{Path(file).name}:{line} `{linecache.getline(file, line).strip()}`" for file, line in places]

@@ -15,7 +15,7 @@ Run: TypeAlias = Callable[..., Sequence[Tensor]]  # `encode` or `step`, from its
 
 _STEPS = 3  # of a recurrent decoder
 _TOLERANCE = 3e-4  # of a tensor's largest value
-_STALE = 3  # past a row's end, where the engine leaves whatever was there before
+_STALE_VALUE = 3  # past a row's end, where the engine leaves whatever was there before
 
 
 class Mismatch(Exception):
@@ -91,7 +91,7 @@ def _lengths(batch: list[Row]) -> Tensor:
 
 def _roomy(rows: Sequence[Tensor], room: int | None = None) -> Tensor:
     """The rows in a buffer of length `room`, or else longer than any of them."""
-    buffer = rows[0].new_full([len(rows), room or max(map(len, rows)) + 2, *rows[0].shape[1:]], _STALE)
+    buffer = rows[0].new_full([len(rows), room or max(map(len, rows)) + 2, *rows[0].shape[1:]], _STALE_VALUE)
     for place, values in zip(buffer, rows, strict=True):
         place[: len(values)] = values
     return buffer

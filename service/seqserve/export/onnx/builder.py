@@ -10,7 +10,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 
 from seqserve.families.transformer import Activation
 
-_ALIGNMENT = 4096  # of large tensors, so that a runtime can map them instead of reading them
+_ALIGNMENT_BYTES = 4096  # of large tensors, so that a runtime can map them instead of reading them
 
 Operand = str | int | float | list[int] | np.generic | NDArray[Any]  # a value's name, or a constant
 Branch = Callable[[], list[str]]  # adds nodes, and gives the names of their results
@@ -30,7 +30,7 @@ class WeightsFile:
         return self._stored[key]
 
     def _write(self, array: NDArray[Any]) -> TensorProto:
-        self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
+        self._file.write(bytes(-self._file.tell() % _ALIGNMENT_BYTES))
         offset = self._file.tell()
         self._file.write(np.ascontiguousarray(array).data)
         tensor = TensorProto(name=f"weight.{offset}", dims=array.shape, data_location=TensorProto.EXTERNAL)

@@ -12,7 +12,7 @@ from seqserve.errors import ModelError
 from seqserve.runtimes.native.build import library_file
 
 PATHS = ("portable", "avx2", "avx512")  # the instruction sets that the kernels are compiled for, slowest first
-MOST_TOP = 32  # tokens of a row that the step graph can rank
+MAX_TOP_K = 32  # tokens of a row that the step graph can rank
 
 
 class Matrix(ctypes.Structure):

@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 
 from seqserve.runtimes.native import Kernels
 
-_HUGE_PAGE, _MAP_FIXED, _MADV_COLLAPSE = 2 << 20, 0x10, 25
+_HUGE_PAGE_BYTES, _MAP_FIXED, _MADV_COLLAPSE = 2 << 20, 0x10, 25
 _SIZES = struct.Struct("<3q")  # at the end: those of the weights and of the two graphs that follow them
 
 
@@ -49,8 +49,8 @@ def _map(file: BinaryIO) -> NDArray[np.uint8]:
     size = os.fstat(file.fileno()).st_size
     if sys.platform != "linux":
         return np.memmap(file, mode="r")
-    space = np.frombuffer(mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE, mmap.PROT_READ), np.uint8)
-    image = space[-space.ctypes.data % _HUGE_PAGE :][:size]
+    space = np.frombuffer(mmap.mmap(-1, size + _HUGE_PAGE_BYTES, mmap.MAP_PRIVATE, mmap.PROT_READ), np.uint8)
+    image = space[-space.ctypes.data % _HUGE_PAGE_BYTES :][:size]
     libc, place = ctypes.CDLL(None, use_errno=True), (ctypes.c_void_p(image.ctypes.data), ctypes.c_size_t(size))
     libc.mmap.restype = ctypes.c_ssize_t
     if libc.mmap(*place, mmap.PROT_READ, mmap.MAP_PRIVATE | _MAP_FIXED, file.fileno(), ctypes.c_int64(0)) == -1:

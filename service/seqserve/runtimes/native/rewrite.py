@@ -10,7 +10,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from seqserve.runtimes.native import MOST_TOP, Kernels
+from seqserve.runtimes.native import MAX_TOP_K, Kernels
 
 _DOMAIN = "seqserve"
 _NEW_INPUTS = {"weights": "uint8", "source_cells": "int32", "target_cells": "int32", "wanted": "int64"}
@@ -53,7 +53,7 @@ class Packer:
 
 
 def rewrite(file: Path, kernels: Kernels, packer: Packer) -> bytes:
-    """The graph gains the input `weights`. A step keeps its caches in cells, as engine/dynamic/cells.py describes."""
+    """The graph gains the input `weights`. A step keeps its caches as engine/dynamic/paged_kv_cache.py describes."""
     return _Rewriter(file, kernels, packer).model().SerializeToString()
 
 
@@ -79,9 +79,9 @@ class _Rewriter:
         outputs = [each for each in graph.output if not each.name.startswith("next.")]
         if any(each.name == "logits" for each in outputs):
             names = {"top_values": TensorProto.FLOAT, "top_columns": TensorProto.INT64}
-            top = self._node("Top", ["logits", "wanted"], list(names), columns=MOST_TOP)
+            top = self._node("Top", ["logits", "wanted"], list(names), columns=MAX_TOP_K)
             self._ours.update(dict.fromkeys(names, top))
-            outputs += [helper.make_tensor_value_info(name, kind, ["rows", MOST_TOP]) for name, kind in names.items()]
+            outputs += [helper.make_tensor_value_info(name, kind, ["rows", MAX_TOP_K]) for name, kind in names.items()]
         waiting, needed, nodes = [each.name for each in outputs], {""}, []
         while waiting:
             if (name := waiting.pop()) not in needed:

@@ -37,7 +37,7 @@ class Timestamps(LogitsProcessor):
         speech, end = self.generation.speech, self.generation.ends[0]
         assert speech
         size, zero = logits.shape[2], speech.no_timestamps + 1
-        tokens, at, given = slots.trails[:, :, TOKEN], slots.positions[:, None], option.given[:, None]
+        tokens, at, given = slots.histories[:, :, TOKEN], slots.positions[:, None], option.given[:, None]
         count = at - given  # of generated tokens
         ruled = slots.asks_for(self.index)[:, None] & (count >= 0)
         latest = tokens.masked_fill(torch.arange(tokens.shape[2], device=at.device) < given, NOTHING).amax(2, True)

@@ -17,16 +17,16 @@ from seqserve.engine.dynamic.pool import Encoded, Extent, Fork, Indices, Ranked
 from seqserve.engine.sources import encoder_inputs
 from seqserve.runtimes.arrays import ArrayOps, NativeOps
 from seqserve.runtimes.graph import Array
-from seqserve.runtimes.native import MOST_TOP, Kernels
+from seqserve.runtimes.native import MAX_TOP_K, Kernels
 from seqserve.runtimes.native.image import Image
 from seqserve.runtimes.onnx import OnnxGraph
 from seqserve.runtimes.options import RuntimeOptions
 from seqserve.store.manifest import Graphs, Manifest, State
 
-_NONE = -1  # in a table, past a row's end
-_FIRST_BYTES = 64 << 20  # of address space, which takes memory only where it is written
-_SMALL_BYTES = 44 << 20  # of cells, which are worth having beside the smallest model
-_IDLE_BYTES = 16 << 20  # of free cells, which are kept for the next jobs
+_NO_CELL = -1  # in a table, past a row's end
+_INITIAL_BYTES = 64 << 20  # of address space, which takes memory only where it is written
+_BASE_CACHE_BYTES = 44 << 20  # of cells, which are worth having beside the smallest model
+_MAX_IDLE_BYTES = 16 << 20  # of free cells, which are kept for the next jobs
 
 
 class NativeDecoder:
@@ -47,8 +47,8 @@ class NativeDecoder:
         # probes the two are then 0.4 apart on average, and each is 0.6 from float32.
         self.slack = 3.0 if manifest.precision == "int8" else 1.0
         # A step reads all weights and all cells. Once the cells are half as large, more rows add little speed.
-        worthwhile = max(self.weights.nbytes // 2, _SMALL_BYTES)
-        self.full_at: int | None = 256 * worthwhile // self.pool(1).reserved(Extent(1, 256, 256))
+        worthwhile = max(self.weights.nbytes // 2, _BASE_CACHE_BYTES)
+        self.saturation_tokens: int | None = 256 * worthwhile // self.pool(1).reserved(Extent(1, 256, 256))
         self._outputs: dict[str, Array] = {}
 
     def pool(self, width: int) -> "CellPool":
@@ -59,7 +59,7 @@ class NativeDecoder:
         if len(self._outputs.get("logits", ())) < rows:
             sizes = {spec.name: (spec.shape or [])[-1] for spec in self.step.outputs}
             self._outputs = {name: self.arrays.zeros([2 * rows, size], "float32") for name, size in sizes.items()}
-            self._outputs["top_columns"] = np.zeros((2 * rows, MOST_TOP), np.int64)
+            self._outputs["top_columns"] = np.zeros((2 * rows, MAX_TOP_K), np.int64)
         return {name: buffer[:rows] for name, buffer in self._outputs.items()}
 
 
@@ -67,11 +67,13 @@ class CellPool:
     def __init__(self, decoder: NativeDecoder, width: int) -> None:
         self._decoder = decoder
         self._width = width
-        self.most_ranked = min(MOST_TOP, decoder.manifest.vocabulary_size)
+        self.max_top_k = min(MAX_TOP_K, decoder.manifest.vocabulary_size)
         states, in_bytes = decoder.manifest.states, decoder.manifest.precision == "int8"
         caches = [state for state in states if state.length_axis]
         self._source, self._target = (
-            _Cells([each for each in caches if each.kind == kind], compact if in_bytes else "float32", decoder.arrays)
+            _PagedCache(
+                [each for each in caches if each.kind == kind], compact if in_bytes else "float32", decoder.arrays
+            )
             for kind, compact in (("source", "int8"), ("target", "uint16"))  # the bits of float16
         )
         self._scales = {each.name: np.zeros([0, *each.shape[1:]], each.dtype) for each in states if each not in caches}
@@ -103,7 +105,7 @@ class CellPool:
                 self._scales[spec.name] = np.concatenate([self._scales[spec.name], output[origins]])
             else:
                 self._source.arrays[spec.name][cells] = output.reshape(len(cells), -1)
-        table = np.full((len(lengths), lengths.max()), _NONE, np.int32)
+        table = np.full((len(lengths), lengths.max()), _NO_CELL, np.int32)
         table[np.arange(lengths.max()) < lengths[:, None]] = cells
         self._source.append(table[origins])
         self._target.append(np.zeros((len(origins) * self._width, 0), np.int32))
@@ -147,7 +149,7 @@ class CellPool:
         self._target.trim(0)
 
 
-class _Cells:
+class _PagedCache:
     """The caches of one side, each as [cells, heads * head_size], and its table. A cell that no row lists is free."""
 
     def __init__(self, states: list[State], dtype: str, ops: ArrayOps) -> None:
@@ -178,24 +180,24 @@ class _Cells:
     def keep(self, rows: Indices) -> None:
         self.table = self.table[rows] if len(rows) else np.zeros((0, 0), np.int32)
         self._free = np.flatnonzero(~self._listed())
-        self.trim(_IDLE_BYTES)
+        self.trim(_MAX_IDLE_BYTES)
 
     def trim(self, spare_bytes: int) -> None:
         """Give memory back, if over half of it is free and that is more than `spare_bytes`."""
         if 2 * len(self._free) > self.touched and len(self._free) * self.cell_bytes > spare_bytes:
             listed = self._listed()
-            self.table = np.append(listed.cumsum() - 1, _NONE).astype(np.int32)[self.table]
+            self.table = np.append(listed.cumsum() - 1, _NO_CELL).astype(np.int32)[self.table]
             self.touched, self._free = int(listed.sum()), self._free[:0]
             self._move(np.flatnonzero(listed), self.touched)
 
     def _listed(self) -> NDArray[np.bool_]:
-        listed = np.zeros(self.touched + 1, bool)  # the last is for _NONE
+        listed = np.zeros(self.touched + 1, bool)  # the last is for _NO_CELL
         listed[self.table] = True
         return listed[:-1]
 
     def _move(self, cells: Indices | slice, room: int) -> None:
         """These cells become the first of new arrays. One cache moves at a time, so that few are ever held twice."""
-        self._capacity = max(2 * room, _FIRST_BYTES // self.cell_bytes, 1)
+        self._capacity = max(2 * room, _INITIAL_BYTES // self.cell_bytes, 1)
         for name, old in self.arrays.items():
             new = self._ops.zeros([self._capacity, old.shape[1]], old.dtype.name)
             new[: self.touched] = old[cells]
@@ -205,6 +207,6 @@ class _Cells:
 
 
 def _padded(table: NDArray[np.int32], width: int) -> NDArray[np.int32]:
-    padded = np.full((len(table), width), _NONE, np.int32)
+    padded = np.full((len(table), width), _NO_CELL, np.int32)
     padded[:, : table.shape[1]] = table
     return padded

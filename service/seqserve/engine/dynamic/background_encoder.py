@@ -8,14 +8,14 @@ from seqserve.contracts.messages import GenerateJob, ScoreJob
 from seqserve.engine.dynamic.pool import Encoded, SplitPool
 
 _NICENESS = 10  # a tenth of a core that another thread wants
-_GLANCE = 0.02  # seconds between two looks for new jobs
+_POLL_INTERVAL_S = 0.02  # seconds between two looks for new jobs
 
 
-class Aside:
+class BackgroundEncoder:
     """It encodes one job's source at a time."""
 
     def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1, "aside", _lower_priority)
+        self._thread = ThreadPoolExecutor(1, "background-encoder", _lower_priority)
         self._passes: dict[int, Future[Encoded]] = {}  # by job id
 
     @property
@@ -29,7 +29,7 @@ class Aside:
         self._passes = {job.id: self._thread.submit(pool.encode, [job.source])}
 
     def wait_briefly(self) -> None:
-        wait(self._passes.values(), _GLANCE)
+        wait(self._passes.values(), _POLL_INTERVAL_S)
 
     def take(self, job_id: int) -> Encoded | None:
         """None for a job that it does not hold. Raises what the pass did."""

@@ -1,10 +1,10 @@
 """How many rows a device may be given, learnt from running out of memory."""
 
-_INITIAL_BACKOFF_STEPS, _MAX_BACKOFF_STEPS = 256, 2**16  # steps
+_INITIAL_BACKOFF_STEPS, _MAX_BACKOFF_STEPS = 256, 2**16
 
 
 class RowLimit:
-    """It halves when memory runs out, and doubles again after many good steps: more of them after each relapse."""
+    """Halves when memory runs out, and doubles after a run of good steps, whose length backs off exponentially."""
 
     def __init__(self, max_rows: int) -> None:
         self.rows = self._max_rows = max_rows

@@ -20,7 +20,7 @@ Bindings = Mapping[str, Tensor]  # contiguous, and in the graph's order
 
 # Flash, memory-efficient and unfused. From Hopper on the default is cuDNN's, which builds a plan for each batch size.
 _ATTENTION_KERNELS = 1 | 2 | 16
-_MAX_DEAD_RECORDINGS = 256  # recordings; about a dozen large pools' worth
+_MAX_DEAD_RECORDINGS = 256  # about a dozen large pools' worth
 
 
 class BoundGraph(Protocol):

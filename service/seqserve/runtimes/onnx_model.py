@@ -15,7 +15,7 @@ from seqserve.runtimes.onnx import plain_errors, spec_of, start
 from seqserve.runtimes.options import RuntimeOptions
 
 _ONNX_BFLOAT16 = 16
-_LARGE_OUTPUT_BYTES = 32 << 20  # bytes
+_LARGE_OUTPUT_BYTES = 32 << 20
 
 
 class OnnxModel:

@@ -15,7 +15,7 @@ from seqserve.store.manifest import FILE_NAME, STATIC_MODULE, Manifest, Runtime
 
 BARE_FILES: dict[str, Runtime] = {"model.onnx": "onnx", "model.pt": "torchscript", "model.pt2": "torchscript"}
 
-_MAX_FOLDER_DEPTH = 8  # folders inside a version
+_MAX_FOLDER_DEPTH = 8  # inside a version
 _CHOICES = {"versions", "num_versions", "traffic"}  # which versions run, and not how
 
 

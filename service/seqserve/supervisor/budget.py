@@ -65,13 +65,13 @@ class Budget:
         return load
 
     def _cores(self, entry: Entry) -> float:
-        """Of each of the model's versions."""
+        """The cores for each of the model's versions."""
         config, versions = entry.stored.config, len(entry.stored.candidates)
         served = min(versions, config.num_versions) if config.versions == "latest" and not config.traffic else versions
         return self._shares().get(entry.stored.name, 1) / max(served, 1)
 
     def _memory(self, entry: Entry) -> float:
-        """Of each of the model's versions, in proportion to its cores."""
+        """The memory for each of the model's versions, in proportion to its cores."""
         total = self._workers_memory / (2 if any(each.on_demand for each in self._entries.values()) else 1)
         return total * self._cores(entry) / max(sum(self._shares().values()), 1)
 
@@ -85,7 +85,7 @@ class Budget:
 
 
 def footprint(entry: Entry, version: StoredVersion) -> int:
-    """A worker's memory without decoding state: what one has taken, or else as far as the files tell."""
+    """A worker's memory without decoding state: as measured, or else estimated from the files' sizes."""
     known = entry.experience(version)
     return max(version.size + _WORKER_BYTES[version.runtime], known.worker_bytes if known else 0)
 

@@ -14,7 +14,7 @@ CONTEXT_BYTES = 768 * 2**20  # what a process takes of a GPU before it loads any
 
 
 def may_use_gpu(config: ModelConfig, manifest: bytes | None, loaded: Loaded | None) -> bool:
-    """Until a version has been loaded, as far as its settings tell."""
+    """Whether the model may run on a GPU, judged by its settings until a version has been loaded."""
     if loaded:
         return bool(loaded.devices)
     is_asked = bool({"auto", "cuda", "tensorrt"} & set(config.providers))
@@ -28,7 +28,7 @@ class Gpus:
         self._taken = [gpu.used for gpu in system.visible_gpus()]  # by other programs, as no worker has started
 
     def share(self, entry: Entry, entries: Collection[Entry]) -> GpuShare:
-        """Of each of this model's workers, on the most crowded of its GPUs. A stated `memory` needs none."""
+        """The share of each of this model's workers, on the most crowded of its GPUs. A stated `memory` needs none."""
         if entry.on_demand or entry.stored.config.memory:
             return GpuShare()
         shares = [self._share(device, entries) for device in self._devices(entry.stored.config, entries)]

@@ -25,9 +25,9 @@ from seqserve.supervisor.watcher import Watcher
 from seqserve.telemetry import logs, metrics, system
 
 _MAX_INITIAL_WORKERS = 8  # any more start once the version serves
-_RETRY_INTERVAL_S = 10  # seconds until a version is tried again, where its files were not at fault
-_MIN_MODELS_FOR_STANDBY = 10  # on-demand models that are worth a worker on standby
-_SCALE_DOWN_AFTER_S = 30  # seconds without a request, after which an on-demand model gives back its added workers
+_RETRY_INTERVAL_S = 10  # until a version is tried again, where its files were not at fault
+_MIN_MODELS_FOR_STANDBY = 10  # with this many on-demand models, a started worker waits on standby
+_SCALE_DOWN_AFTER_S = 30  # after this long without a request, an on-demand model drops its added workers
 
 
 class SessionManager:
@@ -56,7 +56,7 @@ class SessionManager:
             self._spawn(self._poll())
 
     async def wait_until_started(self) -> None:
-        """Until each of the first eager models has loaded or failed."""
+        """Wait until each of the first eager models has loaded or failed."""
         if first := [task for entry, task in self._changing.items() if entry.required and not entry.on_demand]:
             await asyncio.wait(first)
 
@@ -93,11 +93,11 @@ class SessionManager:
             await asyncio.sleep(self._settings.poll_interval)
             try:
                 await self._look()
-            except Exception as error:  # such as a network volume that is away: what runs goes on
+            except Exception as error:  # such as an unreachable network volume; running versions keep serving
                 logs.log("warning", "store not read", reason=getattr(error, "strerror", None), **logs.origin(error))
 
     async def _run_periodic_tasks(self) -> None:
-        """Do what time alone brings about."""
+        """Do the work that timers trigger, such as unloading idle models and retrying failed loads."""
         idle_unload = self._settings.idle_unload or math.inf
         while True:
             await self._standby.keep(sum(entry.on_demand for entry in self.entries.values()) >= _MIN_MODELS_FOR_STANDBY)
@@ -138,8 +138,8 @@ class SessionManager:
             self.review(entry)
 
     def _advance(self, entry: Entry) -> StoredVersion | None:
-        """Drop what the plan drops, tell of the outcome, and return what is to be loaded now."""
-        if entry.on_demand:  # nothing loads unasked, so what cannot load is known from the store alone
+        """Drop what the plan drops, report the outcome, and return what is to be loaded now."""
+        if entry.on_demand:  # it loads only on a request, so until then only the store can show a fault
             while broken := [each for each in entry.plan().load if entry.stored.versions[each].error]:
                 version = entry.stored.versions[broken[0]]
                 self._fail(entry, version, version.error or "", retry=False)
@@ -173,7 +173,7 @@ class SessionManager:
         self._spawn(self._rebalance())
 
     async def _start(self, entry: Entry, version: StoredVersion) -> Session | None:
-        """None where nobody waits for it any more."""
+        """Start a version's session. Returns None if no request waits for it any more."""
         if version.error:
             raise ModelError(version.error)
         async with self._loads:

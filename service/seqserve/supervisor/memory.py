@@ -1,4 +1,4 @@
-"""What the server's memory holds, and who gives way when it is short."""
+"""Account for the server's memory, and evict models when it runs short."""
 
 import asyncio
 import os
@@ -16,10 +16,10 @@ from seqserve.telemetry import logs, system
 
 _HEADROOM_SHARE = 0.1  # of the budget, which on-demand models leave for tokenizers and requests
 _WORKING_MEMORY_FACTOR = 4 / 3  # a step's working memory, with its state
-_DRAIN_AFTER_S = 1.0  # seconds that a load waits for a model to fall idle, before that one is given no new requests
-_MEMORY_WAIT_S = 5.0  # seconds that a small model waits for memory that requests, or a version on its way out, may hold
+_DRAIN_AFTER_S = 1.0  # a load waits this long for a model to fall idle; then a busy one is drained
+_MEMORY_WAIT_S = 5.0  # a small model waits this long for requests or a draining version to free memory
 _HIGH_WATERMARK = 0.95  # of the budget
-_MIN_GROWTH_BYTES = 64 * 2**20  # of a worker that is worth ending
+_MIN_GROWTH_BYTES = 64 * 2**20  # a worker that has grown by less is not ended to free memory
 
 
 class NoRoom(ModelError):
@@ -114,7 +114,7 @@ class Memory:
             workers = [worker for each in residents for worker in each.session.processes]
             if not any(worker.busy_since for worker in workers):
                 continue
-            # Only what no file backs can exhaust memory, and it is quick to read.
+            # Only anonymous memory can exhaust the budget, and it is quick to measure.
             grown = {worker: system.private_memory(worker.pid) for worker in workers}
             if sum(grown.values()) + sum(map(system.private_memory, self.process_ids)) < self.budget * _HIGH_WATERMARK:
                 continue
@@ -126,9 +126,9 @@ class Memory:
                 worker.kill()
 
     def _evict_or_drain(self, others: list[Resident], is_impatient: bool) -> bool:
-        """Evict the least recently used idle model. If all stay busy, one more finishes its requests and takes none."""
+        """Evict the least recently used idle model. If all stay busy, drain one more of them."""
         if any(each.session.snapshot.state == "ready" and not each.is_serving and each.is_idle for each in others):
-            return False  # one is on its way out
+            return False  # a model is already being evicted
         serving = sorted((each for each in others if each.is_serving), key=_last_used)
         if idle := next((each for each in serving if each.is_idle), None):
             self._evict(idle, "memory")
@@ -140,7 +140,7 @@ class Memory:
         return False
 
     def _short_of_gpu(self, newcomer: Resident, others: list[Resident]) -> list[Resident]:
-        """Those that could make room on the GPUs, if they lack it. With none, the load itself finds out."""
+        """The models whose eviction would make room on the GPUs; none if there is room already."""
         rivals = [each for each in others if each.gpu_bytes]
         if not rivals or not newcomer.gpu_bytes:
             return []

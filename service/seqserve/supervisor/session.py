@@ -20,7 +20,7 @@ from seqserve.supervisor.mapped import MappedFiles
 from seqserve.telemetry import logs, metrics
 
 _MAX_FAILED_STARTS = 3
-_INITIAL_BACKOFF_S, _MAX_BACKOFF_S = 0.1, 10.0  # seconds before a restart, doubling while workers answer nothing
+_INITIAL_BACKOFF_S, _MAX_BACKOFF_S = 0.1, 10.0  # before a restart, doubling while workers answer nothing
 _CHANGED = "Its files changed while it was being served; write a new version instead."
 
 _load_ids = itertools.count(1)
@@ -125,7 +125,7 @@ class Session:
         self.dispatcher.on_report(worker, report)
 
     def _check_files(self) -> None:
-        """Breaking fails the requests, so that what the workers go on to report reaches nobody."""
+        """Mark the version broken if its files were rewritten, so that no answer from them reaches a caller."""
         if self._files.were_overwritten():
             self._files.close()
             self._on_broken(self, _CHANGED)
@@ -171,7 +171,7 @@ class Session:
         self.dispatcher.add(worker)
 
     async def _restart(self, index: int, worker: Worker | None) -> None:
-        """Hold one place filled."""
+        """Keep one worker running, replacing it whenever it ends."""
         pause = _INITIAL_BACKOFF_S
         while worker := worker or await self._replace(index):
             answered = self.dispatcher.answered
@@ -189,7 +189,7 @@ class Session:
             worker = None
 
     async def _replace(self, index: int) -> Worker | None:
-        """None where the version has no worker left and can start none."""
+        """Start a replacement worker. Returns None if the version has no worker left and can start none."""
         for failures in itertools.count(1):
             try:
                 worker = await self._follow(index, self._spawn())

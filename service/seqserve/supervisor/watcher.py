@@ -1,4 +1,4 @@
-"""The store as it is to be believed: a change counts once it has settled, and an absence once it has lasted."""
+"""Watch the store. A change counts once the files stop changing, and a removal after a grace period."""
 
 import asyncio
 import time
@@ -10,7 +10,7 @@ from seqserve.store.manifest import Manifest
 from seqserve.store.registry import StoredModel
 from seqserve.telemetry import logs
 
-_DEBOUNCE_S = 0.2  # seconds for which changed files must stay as they are
+_DEBOUNCE_S = 0.2  # how long changed files must stay as they are
 
 
 class Watcher:

@@ -57,7 +57,7 @@ class Candidates:
         self._struck: list[tuple[Candidate, str]] = []  # each with its fault
 
     def __iter__(self) -> Iterator[Candidate]:
-        """The first that is left, until none is."""
+        """Yield the best remaining candidate, until all have been struck."""
         while self._left:
             yield self._left[0]
 
@@ -66,7 +66,7 @@ class Candidates:
         self._struck.append((candidate, fault))
 
     def strike_for_crash(self) -> None:
-        """A dead worker cannot say what it was trying, and few may die, so each takes a whole suspect away.
+        """Strike a whole group of candidates for a crash, since its cause is unknown and retries are few.
 
         That is the first form if the provider has a plainer one, then the optimiser, and then the form itself.
         """

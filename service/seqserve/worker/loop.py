@@ -20,7 +20,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 class _Channel:
-    """Raises EOFError or ConnectionError once the server has gone."""
+    """The worker's end of the socket. Raises EOFError or ConnectionError once the server has gone."""
 
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
@@ -84,7 +84,7 @@ def _step(engine: Engine, alone: bool, channel: _Channel, was_waiting: bool) -> 
     """A wait is reported once, so that a pass that hangs in another thread is seen as a hang."""
     report = engine.step(alone) if engine.busy else Report(engine.capacity)
     data, is_waiting = frame(report), report.is_waiting
-    del report  # or a large answer is held twice while it is sent
+    del report  # or a large answer would be held twice while it is sent
     if not (was_waiting and is_waiting):
         channel.send(data)
     return is_waiting

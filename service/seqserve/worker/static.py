@@ -49,6 +49,6 @@ def start(
 
 
 def default_searches(config: ModelConfig, manifest: Manifest) -> list[Search]:
-    """Of requests that state no option: a translation, if the model has languages, and then any other."""
+    """The searches of requests that state no option: a translation, if the model has languages, and then any other."""
     tasks = (True, False) if manifest.languages else (False,)
     return [Search(**merged(manifest.generation.defaults, config.defaults, translating=each)) for each in tasks]

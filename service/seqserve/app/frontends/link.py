@@ -13,7 +13,7 @@ from seqserve.contracts.frames import Frames, frame
 from seqserve.errors import Internal, SeqserveError, Unavailable
 from seqserve.telemetry import logs
 
-_COALESCE_DELAY_S = 0.01  # seconds that a message which is not urgent waits for company
+_COALESCE_DELAY_S = 0.01  # a message that is not urgent waits this long, to share a write with later ones
 
 
 class Gone(Unavailable):
@@ -21,7 +21,7 @@ class Gone(Unavailable):
 
 
 class Link(asyncio.Protocol, ABC):
-    """Messages keep their order, and those of one turn of the loop share a write."""
+    """Sends and receives messages in order. Those sent in one iteration of the event loop share a write."""
 
     def __init__(self, incoming: Any) -> None:
         self.closed = asyncio.Event()
@@ -54,7 +54,7 @@ class Link(asyncio.Protocol, ABC):
         self._unsent += frame(message)
 
     async def ask(self, question: Question) -> bytes:
-        """Raises what the other end did, or Gone."""
+        """Send a question and return its answer. Raises the other end's error, or Gone."""
         question.id = next(self._ids)
         waiting: asyncio.Future[Reply | None] = self._loop.create_future()
         self._asked[question.id] = waiting
@@ -70,7 +70,7 @@ class Link(asyncio.Protocol, ABC):
         return reply.value
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """A task that ends with the link, and belongs to no request."""
+        """Start a task outside any request's context. It is cancelled when the link closes."""
         task = self._loop.create_task(work, context=contextvars.Context())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

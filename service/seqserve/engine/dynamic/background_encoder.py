@@ -1,4 +1,4 @@
-"""A pass of the encoder cannot be interrupted, so a long one for bulk work runs on a thread of low priority."""
+"""Encode a long batch-priority source on a low-priority thread, since an encoder pass cannot be interrupted."""
 
 import os
 import sys
@@ -7,12 +7,12 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from seqserve.contracts.messages import GenerateJob, ScoreJob
 from seqserve.engine.dynamic.pool import Encoded, SplitPool
 
-_NICENESS = 10  # a tenth of a core that another thread wants
-_POLL_INTERVAL_S = 0.02  # seconds between two looks for new jobs
+_NICENESS = 10  # the thread gets about a tenth of a contended core
+_POLL_INTERVAL_S = 0.02  # between checks for new jobs while a pass runs
 
 
 class BackgroundEncoder:
-    """It encodes one job's source at a time."""
+    """Encodes one job's source at a time."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "background-encoder", _lower_priority)
@@ -32,7 +32,7 @@ class BackgroundEncoder:
         wait(self._passes.values(), _POLL_INTERVAL_S)
 
     def take(self, job_id: int) -> Encoded | None:
-        """None for a job that it does not hold. Raises what the pass did."""
+        """The job's encoded source, or None if it was not started here. Raises the pass's error."""
         return self._passes.pop(job_id).result() if job_id in self._passes else None
 
     def forget(self, job_id: int) -> None:

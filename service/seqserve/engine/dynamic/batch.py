@@ -15,7 +15,7 @@ class Batch:
         self.pool = decoder.pool(width)
         self.searchers: list[Searcher] = []
         self.rows = 0
-        self.virtual_time = 0  # the batch with the lowest steps next
+        self.virtual_time = 0  # the cost of its steps so far; the batch with the lowest is stepped next
         self.split = self.pool if isinstance(self.pool, SplitPool) else None
         self._ranking = self.pool if isinstance(self.pool, RankingPool) else None
         self._arrays = decoder.arrays
@@ -60,7 +60,7 @@ class Batch:
         return select(self.pool.step(tokens, positions, penalized), query, self._arrays)
 
     def remove(self, leaving: Collection[Searcher]) -> None:
-        """The last slots move into the freed ones."""
+        """Drop these searches, and move the last slots into the freed ones."""
         width = self._width
         freed = {row // width for searcher in leaving for row in searcher.rows}
         count = self.rows // width - len(freed)

@@ -16,10 +16,10 @@ from seqserve.runtimes.options import SpareCores
 from seqserve.store.manifest import Generation
 
 _MAX_ENCODE_TOKENS = 512  # padded tokens encoded between two steps; a longer source is encoded alone
-_GATHER_STEPS = 4  # beside a large batch, how long a few newcomers wait for others to share an encoder pass
-_COHORT_STEPS = 32  # the same where they cannot join it, since every cohort's step reads all the weights
+_GATHER_STEPS = 4  # while a large batch runs, a few new jobs wait this long for others to share an encoder pass
+_COHORT_STEPS = 32  # that wait for a model whose running batches cannot be joined, where small batches cost more
 _STEP_OVERHEAD_ROWS = 2  # a step costs about as much as this many more rows, for reading the weights
-_ENCODED_TOKENS_PER_ROW = 2  # encoding so many costs about as much as one row of a step
+_ENCODED_TOKENS_PER_ROW = 2  # encoding this many tokens costs about as much as one row of a step
 _SHORT_SOURCE_TOKENS, _SHORT_TARGET_TOKENS = 256, 512  # the first length class; each further one is four times as long
 
 _Kind = tuple[int, int, bool, int | None]
@@ -39,9 +39,7 @@ class ContinuousEngine:
         background_encoder: BackgroundEncoder | None = None,
     ) -> None:
         self._background_encoder = background_encoder  # while it runs, other batch work waits
-        self._saturation_tokens = (
-            saturation_tokens  # source tokens at which it wants no more rows, once it has half of them
-        )
+        self._saturation_tokens = saturation_tokens  # past this, capacity falls to as little as half the limit
         self._spare_cores = spare_cores  # those with which the decoder's graphs were opened
         self._decoder = decoder
         self._generation = generation
@@ -240,7 +238,7 @@ class ContinuousEngine:
         return others + batch.reserved(newcomers) <= self._budget
 
     def _make_room(self, batch: Batch, searcher: Searcher) -> bool:
-        """Pools keep their buffers for the next jobs until the memory is needed."""
+        """Free the buffers that pools keep for later jobs, if the memory is needed."""
         self._batches = [each for each in self._batches if each.rows or each is batch]
         for each in self._batches:
             each.pool.trim()

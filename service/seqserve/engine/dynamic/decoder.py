@@ -14,9 +14,7 @@ from seqserve.runtimes.graph import Array, OpenGraph
 from seqserve.store.manifest import Graphs, Manifest, State
 
 _MIN_CAPACITY_POSITIONS = 32
-_LONG_ROW_POSITIONS = (
-    64  # positions; a longer row gives its memory back when it leaves, or in time every slot would be long
-)
+_LONG_ROW_POSITIONS = 64  # a longer row frees its memory when it ends, or every slot would grow that long
 
 
 class GraphDecoder:
@@ -238,7 +236,7 @@ def _capacity_for(extent: Extent) -> Extent:
 
 
 def _round_up(size: int) -> int:
-    """To 1, 2, 3, 4, 6, 8, 12, 16 and so on: growth is rare and wastes at most a third."""
+    """Round up to 1, 2, 3, 4, 6, 8, 12, 16 and so on, so that growth is rare and wastes at most a third."""
     step = 1 << max((size - 1).bit_length() - 2, 0)
     return -(-size // step) * step
 

@@ -45,13 +45,13 @@ class LogitsQuery:
 
     @property
     def needs_logits(self) -> bool:
-        """Or else each row's top tokens answer it."""
+        """Whether the query needs whole rows of logits, rather than only each row's top tokens."""
         return any((self.readers, self.rules, self.banned, self.penalties, self.renormalized, self.draws, self.given))
 
 
 @dataclass
 class Selection:
-    """By row."""
+    """The answer to a `LogitsQuery`, by row."""
 
     chosen: dict[int, tuple[int, float]] = field(default_factory=dict)  # token and value: best, drawn or given
     top: dict[int, tuple[list[int], list[float]]] = field(default_factory=dict)

@@ -110,7 +110,7 @@ class Cohort:
                 state.clear()
 
     def trim(self) -> None:
-        """A cohort holds nothing once its last row has left."""
+        """Nothing to do: the state is freed when the last row ends."""
 
     def _step_with_cache(self, ids: Array, position: Indices) -> Array:
         decoder, started = self._decoder, bool(self._target)

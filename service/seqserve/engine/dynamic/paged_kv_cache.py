@@ -1,7 +1,7 @@
-"""A model on the native operators, whose caches are in cells.
+"""A model on the native operators, with a paged KV cache whose pages, called cells, hold one position each.
 
-A cell holds one position's keys and values. Tables list the cells of each slot's source and of each row's target, so
-a beam forks and a slot moves by copying a row of a table, and memory follows the positions that exist.
+Tables list the cells of each slot's source and of each row's target. So a beam forks and a slot moves by copying
+a row of a table, and only positions that exist take memory.
 """
 
 import mmap
@@ -25,7 +25,7 @@ from seqserve.store.manifest import Graphs, Manifest, State
 
 _NO_CELL = -1  # in a table, past a row's end
 _INITIAL_BYTES = 64 << 20  # of address space, which takes memory only where it is written
-_BASE_CACHE_BYTES = 44 << 20  # of cells, which are worth having beside the smallest model
+_BASE_CACHE_BYTES = 44 << 20  # of cache that is worth filling however small the model is
 _MAX_IDLE_BYTES = 16 << 20  # of free cells, which are kept for the next jobs
 
 
@@ -43,7 +43,7 @@ class NativeDecoder:
         self.providers = self.step.providers
         self.widths = fused.beam_widths
         self.manifest = manifest
-        # In int8 the float16 cache soon rounds some activation otherwise than stock operators did. On bart-large-cnn's
+        # In int8 the float16 cache soon makes an activation round differently from stock operators. On bart-large-cnn's
         # probes the two are then 0.4 apart on average, and each is 0.6 from float32.
         self.slack = 3.0 if manifest.precision == "int8" else 1.0
         # A step reads all weights and all cells. Once the cells are half as large, more rows add little speed.
@@ -158,7 +158,7 @@ class _PagedCache:
         self.cell_bytes = sum(each.itemsize * each.shape[1] for each in self.arrays.values())
         self.table = np.zeros((0, 0), np.int32)
         self.touched = 0  # the lowest free cells are taken first, and none from here on has ever been written
-        self._free = np.zeros(0, np.int64)  # below that, in order
+        self._free = np.zeros(0, np.int64)  # free cells below `touched`, ascending
         self._capacity = 0
 
     def take(self, count: int) -> Indices:

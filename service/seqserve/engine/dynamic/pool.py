@@ -56,7 +56,7 @@ class Pool(Protocol):
         """
 
     def fork(self, forks: Sequence[Fork]) -> None:
-        """Reorder beams after a step. A child has its parent's source, and no row is both."""
+        """Reorder beams after a step. A child has its parent's source, and no row is both a parent and a child."""
 
     def keep(self, slots: Sequence[int]) -> None:
         """Slot `i` becomes what `slots[i]` was, and the rest are dropped. Slots only move into dropped ones."""
@@ -77,10 +77,10 @@ class RankingPool(Protocol):
 
 @runtime_checkable
 class SplitPool(Protocol):
-    """A pool whose `add` comes in two halves."""
+    """A pool whose `add` is also available as `encode` and then `place`."""
 
     def encode(self, sources: Sequence[Source]) -> Encoded:
-        """It changes nothing, and on a CPU another thread may call it."""
+        """Encode the sources without changing the pool. On a CPU another thread may call this."""
 
     def place(self, encoded: Encoded, copies: Sequence[int]) -> None: ...
 

@@ -43,7 +43,7 @@ def _check_scores(engine: StaticEngine, model: StaticModel, copies: int) -> None
 
 
 def _check_searches(engine: StaticEngine, model: StaticModel, copies: int, usual: Demand) -> None:
-    """Scoring is now known to be right, so it judges what the other recordings find."""
+    """Check the searches against scoring, which the probes have already verified."""
     manifest = model.manifest
     sources = [probes.source_of(probe, manifest) for probe in manifest.probes] * copies
     steps, width = min(_STEPS, manifest.max_target_tokens), usual.kind.width
@@ -83,7 +83,7 @@ def _scores(engine: StaticEngine, pairs: list[tuple[Source, list[int]]]) -> list
 
 
 def _run(engine: StaticEngine, jobs: Sequence[GenerateJob | ScoreJob], like: Demand | None = None) -> list[Answer]:
-    """The last joins a step late, so that the slots are at different positions."""
+    """Run the jobs to their ends. The last joins a step late, so that the slots are at different positions."""
     answers: list[Answer] = []
     for number, job in enumerate(jobs):
         if number == len(jobs) - 1:

@@ -51,7 +51,7 @@ class Encoder:
         return 1 << (self.tokens // length).bit_length() - 1
 
     def encode(self, sources: Sequence[Source], length: int) -> Tensor:
-        """[caches, at least one for each source, length, inner]. It holds until the next pass."""
+        """[caches, at least one for each source, length, inner]. The next pass overwrites it."""
         recorder = self._model.recorder
         count = 1 << (len(sources) - 1).bit_length() if recorder.on else len(sources)
         bucket = self._bucket(count, length)

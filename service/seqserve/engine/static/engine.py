@@ -22,7 +22,7 @@ _POOL_SHARE = 2 / 3  # of the memory that busy pools leave; the rest is for jobs
 _MIN_SLOTS = 16
 _INTERACTIVE_SLOTS = 8  # that batch jobs leave free in a pool, or a sixteenth of a small one
 _GRAPH_POOL_BYTES = 64 << 20  # at any size: a workspace for cuBLAS, and the unused ends of torch's segments
-_SMALL_BATCH_SLOTS = 16  # slots; up to here each step's results are read, for the sake of latency
+_SMALL_BATCH_SLOTS = 16  # up to here each step's results are read, for the sake of latency
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ class StaticEngine:
 
     @property
     def capacity(self) -> int:
-        """Half as much again as it runs, since an answer's successor takes several steps to arrive."""
+        """One and a half times the rows that it can run, since the job after a finished one arrives steps later."""
         kind = self.usual[0].kind
         usual = max(self._size(kind, self._sizes.slots, self._budget), 1) * kind.width
         return 3 * max(usual, sum(pool.size * pool.kind.width for pool in self._pools if pool.parts)) // 2
@@ -93,7 +93,7 @@ class StaticEngine:
 
     @contextmanager
     def keeping_usual_pools(self) -> Iterator[None]:
-        """Meanwhile they neither grow nor give way, so that those which are checked are those which serve."""
+        """Keep the default pools from being resized or evicted, so that the pools checked are those that serve."""
         self._kept = {each.kind for each in self.usual}
         try:
             yield

@@ -1,4 +1,4 @@
-"""A job on the host: from its options to what its slots are given, and from their histories to its answer."""
+"""A job on the host: from its options to what its slots are given, and from their token histories to its answer."""
 
 from dataclasses import dataclass, field
 from itertools import chain
@@ -64,7 +64,7 @@ class Part:
     slot: int = -1
 
     def uniforms(self, target: int) -> NDArray[np.float64]:
-        """By position. They are the dynamic engine's, so a seed means the same in both."""
+        """Random numbers by position. They equal the dynamic engine's, so a seed means the same in both."""
         values, job = np.zeros(target), self.progress.job
         if self.options.sampling and isinstance(job, GenerateJob):
             random = np.random.default_rng([job.seed, self.number])
@@ -108,7 +108,7 @@ def plan(job: Job, model: StaticModel) -> JobProgress:
 
 
 def demand(search: Search, model: StaticModel) -> Demand:
-    """Of a short source with these options, whose length is cut to the model's limit as a request's is."""
+    """What a short source with these options needs. `max_new_tokens` is cut to the model's limit."""
     manifest = model.manifest
     source = sources.synthetic([0], manifest)
     search = replace(search, max_new_tokens=min(search.max_new_tokens, manifest.max_target_tokens))

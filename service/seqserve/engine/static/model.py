@@ -11,7 +11,7 @@ from seqserve.runtimes.replay import Recorder
 from seqserve.store.manifest import LOGIT_BLOCK, Manifest
 
 _MIN_LENGTH_CLASS, _MIN_BAN_TOKENS = (128, 256), 64  # the lengths of a source and a target
-_SEARCH_BYTES_PER_LOGIT, _SAMPLING_BYTES_PER_LOGIT = 12, 44  # what a step works in, for each logit
+_SEARCH_BYTES_PER_LOGIT, _SAMPLING_BYTES_PER_LOGIT = 12, 44  # a step's working memory
 _LAYER_WIDTHS, _SCORE_COPIES = 16, 2  # alive at once in a layer of the encoder
 
 
@@ -62,12 +62,12 @@ class StaticModel:
         return caches + masks + search
 
     def activation_bytes(self) -> int:
-        """What a pass of the encoder works in, for each token: a layer's values, and its row of attention scores."""
+        """The encoder's working memory for each token: a layer's values, and its row of attention scores."""
         heads = self.manifest.states[0].shape[1]
         return (_LAYER_WIDTHS * self.inner + _SCORE_COPIES * heads * self.longest_source) * self.dtype.itemsize
 
     def max_slots(self, kind: SlotKind) -> int:
-        """Kernels index a tensor with 32 bits."""
+        """The most slots of this kind in one pool, given that kernels index a tensor with 32 bits."""
         largest = max(kind.source * self.inner, kind.width * kind.target * self.inner, kind.width * self.logits_size)
         return max((2**31 - 1) // largest, 1)
 

@@ -21,7 +21,7 @@ from seqserve.engine.static.slots import BROKEN, RUNNING, Slots
 from seqserve.runtimes.replay import Launch
 
 _INPUTS = ("tokens", "positions", "lengths", "first_columns", "filled", "distances", "visible")
-_SMALL_COPY_BYTES = 128 << 10  # bytes, which cross the bus in about the time of a launch
+_SMALL_COPY_BYTES = 128 << 10  # this much crosses the bus in about the time of a launch
 
 
 class _Copy(NamedTuple):
@@ -136,7 +136,7 @@ class StaticPool:
         self.parts, self._copies = {}, []
 
     def _results(self, count: int) -> list[Tensor]:
-        """Of the first slots. Large ones are cut to what their jobs need, which takes a kernel."""
+        """The results of the first `count` slots. Large ones are cut to what their jobs need, at a kernel's cost."""
         slots = self._slots
         finished, histories = slots.finished[:count], slots.histories[:count]
         if count * finished.stride(0) * finished.itemsize > _SMALL_COPY_BYTES:
@@ -155,7 +155,7 @@ class StaticPool:
             held[slot : slot + 1] = False
 
     def _clear(self) -> None:
-        """A job that did not end well may have left NaN, which would pass through a mask to the slot's next job."""
+        """Reset cancelled and failed slots: NaN left in one would pass through the mask to its next job."""
         if self._cancelled:
             slots, self._cancelled = self._recorder.upload(np.array(self._cancelled)), []
             for tensor, axis in (

@@ -29,7 +29,7 @@ class Extras(IntEnum):
 
 
 class _Step(NamedTuple):
-    """Each as [slots, 1]."""
+    """What holds for each slot at this step, each as [slots, 1]."""
 
     running: Tensor
     length: Tensor  # with this position

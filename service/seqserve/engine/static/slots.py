@@ -1,4 +1,4 @@
-"""All that a pool knows, as tensors by slot. A slot that holds no running job keeps stepping, at position 0."""
+"""A pool's state, as tensors by slot. A slot that holds no running job keeps stepping, at position 0."""
 
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from torch import Tensor
 from seqserve.engine.static.model import SlotKind, StaticModel
 
 IDLE, RUNNING, BROKEN = 0, 1, 2  # a slot's status
-TOKEN, LOG_PROB, WRITER = 0, 1, 2  # what a history holds for each position
+TOKEN, LOG_PROB, WRITER = 0, 1, 2  # what a token history holds for each position
 NOTHING = -1  # in a history, past its end
 
 
@@ -104,11 +104,11 @@ class Slots:
         )
 
     def first(self, count: int) -> "Slots":
-        """The same memory."""
+        """A view of the first `count` slots."""
         return Slots(*(getattr(self, field.name)[:count] for field in fields(self)))
 
     def option(self) -> SlotOptions:
-        """Each as [slots, 1]."""
+        """The jobs' options, each as [slots, 1]."""
         return SlotOptions(*self.options.split(1, 1)[:_OPTIONS])
 
     def asks_for(self, processor: int) -> Tensor:

@@ -16,7 +16,7 @@ from seqserve.store.config import Padding
 
 _MAX_BATCH_BYTES = 64 << 20  # of a batch's inputs
 _MAX_ANSWER_BYTES = 1 << 30
-_FAST_STEP_S = 0.002  # seconds; a model this quick would idle between messages unless it held several jobs
+_FAST_STEP_S = 0.002  # a model this fast would idle between messages unless it held several jobs
 _FAST_MODEL_JOBS = 16
 _SHORT_ROW_LENGTH = 32  # rows up to this long are padded to each other
 

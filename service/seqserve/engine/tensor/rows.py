@@ -10,7 +10,7 @@ from seqserve.store.config import Padding
 
 
 def ranks(inputs: Arrays, specs: Sequence[TensorSpec]) -> list[int]:
-    """As in `Batching`."""
+    """The rank of each of the signature's inputs, or -1 where it is left out."""
     return [inputs[spec.name].ndim if spec.name in inputs else -1 for spec in specs]
 
 

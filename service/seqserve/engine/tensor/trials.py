@@ -21,11 +21,11 @@ from seqserve.store.config import Padding
 _TOLERANCES = {"FP64": 1e-6, "FP32": 3e-4, "FP16": 1e-2, "BF16": 5e-2}
 _COARSE_TOLERANCE = 5e-2
 _MIN_SCALE = 2e-3  # an output that should be zero is all rounding error
-_MIN_ROW_DIFFERENCE = 10  # tolerances by which rows must differ, or an effect of one on another could hide within one
+_MIN_ROW_DIFFERENCE = 10  # in tolerances; between closer rows, a leak from one to another could pass as rounding
 _FINE_TOLERANCE_SHARE = 3e-3  # of the usual tolerance, for outputs that vary little around a large mean
 # A model that scales its inputs, from sales or pressures, answers alike to all that are near zero.
 _MAGNITUDES = (30, 1e3, 3e4, 1e6, 1e8)
-# None makes a multiple of a small size, which a size fixed in a reshape would let through.
+# No size is a multiple of a small one, since a reshape to a fixed size would accept a multiple.
 _OTHER_SIZES: list[Callable[[int], int]] = [
     *(partial(operator.add, more) for more in (1, 2, 8, 16, 32, 64)),
     lambda size: size - 1 if size > 2 else size + 3,
@@ -85,7 +85,7 @@ class Trials:
         return cases
 
     def cases(self, model: TensorModel, inputs: Iterable[Arrays], varied: bool = True) -> list[Case]:
-        """Those that run."""
+        """A case for each of the inputs on which the model runs."""
         cases = []
         for each in inputs:
             try:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, lru_cache, partial
+from itertools import islice
 from threading import Lock
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ WORD = re.compile(r"[^\W\d_]+")
 
 _NOT_PROSE = regex.compile(r"<[^<>]*>|\{[^{}]*\}|&#?\w+;|(?<!\S)\S*(?:://|@)\S*|\bX\d+|\p{M}{8,}|[\ufdd0-\ufdef]")
 _NATIONAL_ENCODINGS = {"Hans": "gb2312", "Hant": "big5"}
+_SCRIPT_RUNS = {script: regex.compile(rf"\p{{Script={script}}}+") for script in ("Latn", "Cyrl", "Arab")}
 _PRIOR_ODDS = 10  # of a language that is served against one that is not
 _MAX_OTHER_LANGUAGES = 3
 _SHORT_WORD_LETTERS = 3  # letters
@@ -46,9 +48,9 @@ def detect(text: str, expected: Sequence[str]) -> list[tuple[str, float]]:
         tag: _PRIOR_ODDS * others.get(code.language, 0.0) * shares[code.script] / totals[code.language]
         for tag, code in codes.items()
     }
-    rest = [(language, likelihood) for language, likelihood in others.items() if language not in totals]
+    rest = islice((entry for entry in others.items() if entry[0] not in totals), _MAX_OTHER_LANGUAGES)
     total = sum(scores.values()) + max(1 - sum(others.get(language, 0) for language in totals), 1e-30)
-    ranking = sorted([*scores.items(), *rest[:_MAX_OTHER_LANGUAGES]], key=lambda entry: -entry[1])
+    ranking = sorted([*scores.items(), *rest], key=lambda entry: -entry[1])
     return [(code, score / total) for code, score in ranking]
 
 
@@ -140,8 +142,8 @@ def _share_in_script(sample: str, script: str | None) -> float:
     letters = "".join(filter(str.isalpha, sample))
     if encoding := _NATIONAL_ENCODINGS.get(script or ""):
         count = len(letters.encode(encoding, "ignore").decode(encoding))
-    elif script in ("Latn", "Cyrl", "Arab"):
-        count = len(regex.findall(rf"\p{{Script={script}}}", letters))
+    elif pattern := _SCRIPT_RUNS.get(script or ""):
+        count = sum(map(len, pattern.findall(letters)))
     else:
         return 1.0
     return count / max(len(letters), 1)

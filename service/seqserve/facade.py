@@ -1,92 +1,80 @@
-"""The facade: everything that a protocol can ask of the server. Each task is a file beside it."""
+"""The facade: everything that a protocol can ask of the server. The tasks are those of `tasks/table.py`."""
 
 import random
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import TypeVar
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import cast
 
+from pydantic import BaseModel
+
+from seqserve.admission.controller import Controller
+from seqserve.admission.executor import Executor
+from seqserve.admission.tenants import Tenants
 from seqserve.contracts import lookup
 from seqserve.contracts.backend import Backend, VersionLost
-from seqserve.contracts.files import Progress, TranslateFileReply, TranslateFileRequest
+from seqserve.contracts.context import DEFAULT_CONTEXT, RequestContext
 from seqserve.contracts.messages import Loaded
 from seqserve.contracts.schema import (
-    Delta,
-    GenerateReply,
-    GenerateRequest,
     ModelInfo,
     ModelList,
     ModelRequest,
-    PredictReply,
-    PredictRequest,
     Reply,
-    ScoreReply,
-    ScoreRequest,
-    TranslateReply,
-    TranslateRequest,
 )
 from seqserve.contracts.settings import Settings
-from seqserve.contracts.speech import TranscribeReply, TranscribeRequest
 from seqserve.errors import SeqserveError, Unavailable
 from seqserve.inference.call import Call, Calls, code, internal
 from seqserve.inference.catalog import Catalog
 from seqserve.inference.glossaries import Glossaries
 from seqserve.inference.model import GeneratingListing, Listing
 from seqserve.jobs.documents import Documents
-from seqserve.tasks import predict as prediction
-from seqserve.tasks.generate import task as generation
-from seqserve.tasks.transcribe import task as transcription
-from seqserve.tasks.translate import file as files
-from seqserve.tasks.translate import task as translation
-
-Request = TypeVar("Request", bound=ModelRequest)
-Result = TypeVar("Result", bound=Reply)
-Event = TypeVar("Event")
-Streamable = TranslateRequest | TranslateFileRequest | GenerateRequest | TranscribeRequest
+from seqserve.tasks.table import TASKS, Tasks
+from seqserve.tasks.task import Request, Result, Task
+from seqserve.telemetry.observer import CallObserver
 
 
-class Inference:
+class Inference(Tasks):
     """Methods raise `SeqserveError` and nothing else. Cancelling a caller's task frees its slots."""
 
     def __init__(self, settings: Settings, backend: Backend) -> None:
         self.settings = settings
         self.draining = False
-        self.glossaries = Glossaries(settings)
-        self.documents = Documents(settings, self.translate_file)
+        self.tenants, self.controller, self.executor = Tenants(settings), Controller(settings), Executor()
+        self.glossaries = Glossaries(settings, self.executor)
+        self.documents = Documents(settings, self.controller, partial(self.run, self.translate_file))
         self._backend = backend
-        self._catalog = Catalog(backend, settings)
-        self._calls = Calls(settings, backend, self._catalog)
+        self._catalog = Catalog(backend, settings, {name: task.model_kind for name, task in TASKS.items()})
+        self._calls = Calls(settings, backend, self._catalog, self.executor)
 
     @property
     def ready(self) -> bool:
         return not self.draining and self._backend.snapshot().ready
 
-    async def translate(self, request: TranslateRequest) -> TranslateReply:
-        return await self._answer("translate", request, _last(translation.start, TranslateReply))
+    async def run(self, task: Task[Request, Result], request: Request, context: RequestContext) -> Result:
+        """A request whose version is lost goes to the next, unless it asked for that one."""
+        with self._open(task, request, context) as call:
+            may_retry = not request.version
+            while True:
+                try:
+                    reply: object = await task.run(request, call)
+                    if task.events:
+                        async for event in cast(AsyncIterator[BaseModel], reply):
+                            reply = event
+                    return cast(Result, reply)
+                except VersionLost:
+                    if not may_retry:
+                        raise
+                may_retry = False
+                call.start_over()
 
-    async def translate_file(self, request: TranslateFileRequest) -> TranslateFileReply:
-        return await self._answer("translate_file", request, _last(files.start, TranslateFileReply))
-
-    async def generate(self, request: GenerateRequest) -> GenerateReply:
-        return await self._answer("generate", request, _last(generation.start, GenerateReply))
-
-    async def score(self, request: ScoreRequest) -> ScoreReply:
-        return await self._answer("score", request, generation.score)
-
-    async def predict(self, request: PredictRequest) -> PredictReply:
-        return await self._answer("predict", request, prediction.predict)
-
-    async def transcribe(self, request: TranscribeRequest) -> TranscribeReply:
-        return await self._answer("transcribe", request, _last(transcription.start, TranscribeReply))
-
-    def stream(self, request: Streamable) -> AbstractAsyncContextManager[AsyncIterator[Delta | Progress | Reply]]:
-        """Entering validates and queues the request. Deltas come first and the reply last; decoding waits for none."""
-        if isinstance(request, TranslateRequest):
-            return self._stream("translate", request, translation.start)
-        if isinstance(request, TranslateFileRequest):
-            return self._stream("translate_file", request, files.start)
-        if isinstance(request, TranscribeRequest):
-            return self._stream("transcribe", request, transcription.start)
-        return self._stream("generate", request, generation.start)
+    @asynccontextmanager
+    async def stream(
+        self, task: Task[Request, Result], request: Request, context: RequestContext
+    ) -> AsyncIterator[AsyncIterator[BaseModel]]:
+        """Entering validates and queues the request. Events come first and the reply last; decoding waits for none."""
+        request = request.model_copy(update={"stream": True})
+        with self._open(task, request, context) as call:
+            yield _relay(cast(AsyncIterator[BaseModel], await task.run(request, call)), call)
 
     def models(self) -> ModelList:
         return ModelList(models=self._catalog.describe_all())
@@ -109,12 +97,14 @@ class Inference:
         """The default version of every text model that takes requests."""
         return self._catalog.all_generating()
 
-    async def inspect(self, name: str, version: str | None = None) -> Loaded:
+    async def inspect(self, name: str, version: str | None = None, context: RequestContext = DEFAULT_CONTEXT) -> Loaded:
         """What only a worker can tell of a version, such as its signature. It may have to be loaded for that."""
         if loaded := lookup.find(self._backend.snapshot(), name, version).loaded:
             return loaded
         listing = self.find(name, version)
-        with self._calls.open("inspect", ModelRequest(version=listing.version)) as call:
+        with Call(
+            self._calls, CallObserver("inspect"), listing.kind, ModelRequest(version=listing.version), context
+        ) as call:
             loaded = (await call.lease(listing)).version.loaded
         assert loaded
         return loaded
@@ -139,42 +129,11 @@ class Inference:
         """Give every unfinished request its final answer."""
         self._calls.fail_all(Unavailable("The server is shutting down; send the request again."))
 
-    async def _answer(
-        self, method: str, request: Request, task: Callable[[Request, Call], Awaitable[Result]]
-    ) -> Result:
-        """A request whose version is lost goes to the next, unless it asked for that one."""
-        with self._calls.open(method, request) as call:
-            try:
-                return await task(request, call)
-            except VersionLost:
-                if request.version:
-                    raise
-            call.start_over()
-            return await task(request, call)
-
-    @asynccontextmanager
-    async def _stream(
-        self, method: str, request: Request, start: Callable[[Request, Call], Awaitable[AsyncIterator[Event]]]
-    ) -> AsyncIterator[AsyncIterator[Event]]:
-        request = request.model_copy(update={"stream": True})
-        with self._calls.open(method, request) as call:
-            yield _relay(await start(request, call), call)
+    def _open(self, task: Task[Request, Result], request: Request, context: RequestContext) -> Call:
+        return Call(self._calls, CallObserver(task.name, bool(task.events)), task.model_kind, request, context)
 
 
-def _last(
-    start: Callable[[Request, Call], Awaitable[AsyncIterator[object]]], kind: type[Result]
-) -> Callable[[Request, Call], Awaitable[Result]]:
-    """A task that can stream, as one that gives only its reply."""
-
-    async def task(request: Request, call: Call) -> Result:
-        *_, reply = [event async for event in await start(request, call)]
-        assert isinstance(reply, kind)
-        return reply
-
-    return task
-
-
-async def _relay(events: AsyncIterator[Event], call: Call) -> AsyncIterator[Event]:
+async def _relay(events: AsyncIterator[BaseModel], call: Call) -> AsyncIterator[BaseModel]:
     """Pass a stream on, and note how it ends."""
     call.outcome = "cancelled"
     try:

@@ -1,21 +1,18 @@
 """What one caller's requests may take together, and what becomes of them when it leaves."""
 
-import asyncio
 import json
 import socket
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+from contextlib import ExitStack, closing
+from itertools import cycle
 
+import grpc
 import pytest
 
 from benchmarks import senders
-from seqserve.api.callers import Lanes, identify
-from seqserve.api.grpc.turns import Turns
-from seqserve.contracts import cancellation
-from seqserve.formats import FORMATS, Options
-from seqserve.tasks.transcribe.task import one_of_many
 from tests.api.test_heavy_requests import growing_by_under_300_mb
+from tests.serving.support import ENDLESS, SHORT, Faults, stream
+from tests.support.checkpoints import add_model
 from tests.support.server import serve, wait_for
 
 MIB = 1 << 20
@@ -76,77 +73,77 @@ def test_large_messages_on_many_connections_do_not_pile_up(plain, monkeypatch):
         assert senders.at_once(20, send)(plain.url, plain.grpc_address) == "INVALID_ARGUMENT"
 
 
-def test_a_caller_is_a_key_at_an_address():
-    key, forwarded = {"authorization": "Bearer a"}, {"x-forwarded-for": "192.0.2.1, 192.0.2.9"}
-    assert identify(forwarded, "192.0.2.8") == identify({}, "192.0.2.1")
-    assert len({identify({}, "192.0.2.1"), identify({}, "192.0.2.2"), identify(key, "192.0.2.1")}) == 3
+def test_a_caller_who_fills_the_queue_gets_429_and_another_is_served(small_store, tmp_path):
+    faults, flags = Faults(tmp_path), ("--workers", "1", "--max-queue", "4")
+    with serve(small_store, *flags, env=faults.env) as server, ThreadPoolExecutor(80) as threads:
+
+        def post(body, **headers):
+            return server.http.post("/v1/generate", json=body, headers=headers).status_code
+
+        with faults.on("slow"):
+            flood = []
+            while not any(each.done() for each in flood):
+                flood.append(threads.submit(post, ENDLESS | {"num_beams": 16}))
+                wait(flood, 0.1)
+            assert post(SHORT) == 429
+            assert post(SHORT, **{"x-forwarded-for": "192.0.2.1"}) == 200
+            assert not flood[0].done()
+        assert {each.result() for each in flood} == {200, 429}
 
 
-def test_a_lane_admits_in_order_what_fits_and_one_more():
-    async def run():
-        lanes = Lanes(4 * MIB)
-        sizes = {"a": 3, "b": 3, "c": 2, "d": 1, "e": 3}
-        entering = {name: asyncio.create_task(lanes.enter(name, 0, size * MIB, None)) for name, size in sizes.items()}
-        seen = []
-        for leaving in ("", "c", "a"):
-            lanes.leave(leaving)
-            await asyncio.sleep(0)
-            seen.append("".join(name for name, task in entering.items() if task.done()))
-        return seen
+def test_a_caller_who_fills_the_wait_for_a_load_gets_429_and_another_is_served(small_store, tmp_path):
+    faults, flags = Faults(tmp_path), ("--load", "on_demand", "--max-queue", "4")
+    with serve(small_store, *flags, env=faults.env) as server, ThreadPoolExecutor(7) as threads:
 
-    assert asyncio.run(run()) == ["ab", "abd", "abde"]
+        def post(**headers):
+            return server.http.post("/v1/generate", json=SHORT, headers=headers).status_code
 
-
-def test_a_callers_short_recordings_are_bounded_and_count_as_many():
-    async def run():
-        lanes = Lanes(4 * MIB)
-
-        async def enter(caller):
-            await lanes.enter(object(), caller, 10_000, "transcribe")
-            return one_of_many.get()
-
-        tasks = [asyncio.create_task(enter(caller)) for caller in ["flood"] * 50 + ["other"]]
-        await asyncio.sleep(0)
-        return [task.result() for task in tasks if task.done()]
-
-    assert asyncio.run(run()) == [False] * 2 + [True] * 31 + [False]
+        with faults.on("hold"):
+            flood = [threads.submit(post) for _ in range(5)]
+            assert next(as_completed(flood)).result() == 429
+            other = threads.submit(post, **{"x-forwarded-for": "192.0.2.1"})
+            assert not wait([other], 0.5).done
+        assert other.result() == 200
+        assert sorted(each.result() for each in flood) == [200] * 4 + [429]
 
 
-def test_a_turn_passes_on_from_a_call_that_is_cancelled_or_sends_nothing():
-    async def run():
-        turns, served = Turns(), []
+@pytest.mark.parametrize("engine", ["dynamic", "static"])
+def test_beside_three_tenants_floods_a_fourths_request_is_served_before_theirs(tmp_path, engine):
+    add_model(store := tmp_path / "store", "t5")
+    (store / "t5" / "model.yaml").write_text(f"engine: {engine}")
+    faults, body = Faults(tmp_path), json.dumps(ENDLESS).encode()
+    with (
+        serve(store, env=faults.env | {"SEQSERVE_API_KEYS": "a,b,c,d"}) as server,
+        faults.on("slow"),
+        ExitStack() as stack,
+    ):
+        floods = [stack.enter_context(connect(server)) for _ in range(1200)]
+        for key, connection in zip(cycle(b"abc"), floods):
+            head = b"POST /v1/generate HTTP/1.1\r\nAuthorization: Bearer %c\r\nContent-Length: %d\r\n\r\n"
+            connection.sendall(head % (key, len(body)) + body)
+        wait_for(lambda: server.metric("requests_total", code="overloaded"))
+        for _ in range(6):
+            assert (
+                server.http.post("/v1/generate", json=SHORT, headers={"Authorization": "Bearer d"}).status_code == 200
+            )
+        assert server.metric("requests_total", code="ok") < 100
 
-        async def call(name, seconds):
-            turn = await turns.take("method", 0.01)
-            served.append(name)
-            await asyncio.sleep(seconds)
-            turn.end()
 
-        calls = [asyncio.create_task(call(*each)) for each in (("idle", 600), ("left", 0), ("old", 0), ("new", 0))]
-        await asyncio.sleep(0)
-        calls[1].cancel()
-        await asyncio.gather(*calls[2:])
-        return served
-
-    assert asyncio.run(run()) == ["idle", "new", "old"]
+def test_at_the_limit_on_connections_idle_ones_give_way_and_requests_in_flight_do_not(small_store, tmp_path):
+    faults = Faults(tmp_path)
+    with serve(small_store, "--max-connections", "8", env=faults.env) as server, ExitStack() as stack:
+        with faults.on("slow"):
+            events = stack.enter_context(stream(server, ENDLESS))
+            idle = [stack.enter_context(connect(server)) for _ in range(30)]
+            assert [each.recv(1) for each in idle[:23]] == [b""] * 23
+            idle[-1].sendall(translation("1"))
+            assert idle[-1].recv(12) == b"HTTP/1.1 200"
+        assert list(events)[-1][0] == "result"
 
 
-@pytest.mark.parametrize("format, text", [("markdown", "- Hi\n" * 900), ("html", "<pre>" + "<b>a</b>" * 900)])
-def test_a_parser_that_cannot_pause_ends_when_nobody_waits(format, text):
-    began, left, parts = threading.Event(), threading.Event(), []
-
-    def read():
-        began.set()
-        left.wait()
-        parts.extend(FORMATS[format].read(text, Options()))
-
-    async def run(thread):
-        future = cancellation.start(thread, read)
-        began.wait()
-        future.cancel()
-        await asyncio.sleep(0)
-        left.set()
-
-    with ThreadPoolExecutor(1) as thread:
-        asyncio.run(run(thread))
-    assert parts == []
+def test_grpc_has_a_limit_on_connections_too(small_store):
+    options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+    with serve(small_store, "--max-connections", "2") as server, ExitStack() as stack:
+        channels = [stack.enter_context(grpc.insecure_channel(server.grpc_address, options)) for _ in range(4)]
+        codes = [each.unary_unary(senders.HEALTH).future(b"", timeout=20).code().name for each in channels]
+    assert codes == ["OK", "OK", "UNAVAILABLE", "UNAVAILABLE"]

@@ -1,43 +1,60 @@
-"""One request on any protocol: its id, its way into the facade, and its line in the log."""
+"""One request on any protocol: its id, its admission, its way into the facade, and its line in the log."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
-from typing import TypeVar
+from collections.abc import AsyncGenerator, Callable, Mapping
+from typing import TypeVar, TypeVarTuple
 
-from seqserve.contracts.files import Progress
-from seqserve.contracts.schema import Delta, Reply
+from msgspec.structs import replace
+from pydantic import BaseModel
+
+from seqserve.admission.controller import Permit
+from seqserve.contracts.context import RequestContext
+from seqserve.contracts.schema import Reply
 from seqserve.errors import Internal, SeqserveError
-from seqserve.facade import Inference, Streamable
+from seqserve.facade import Inference
+from seqserve.tasks.task import Request, Result, Task
 from seqserve.telemetry import logs
 from seqserve.telemetry.observer import Observer
 
-Request = TypeVar("Request")
-Result = TypeVar("Result", bound=Reply)
-Event = Delta | Progress | Reply
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+MAX_INLINE_BYTES = 32 << 10  # work on more goes to a thread
+_MAX_INTERACTIVE_BYTES = 256 << 10
 
 
 class Exchange:
     """Create it in the request's task: every line that the task logs then carries the id.
 
-    `method` is the facade's method that the request is meant for, under which a refusal is counted.
+    `method` names the task that the request is meant for, under which a refusal is counted.
     """
+
+    context: RequestContext  # once its caller is known
+    permit: Permit  # once it is admitted
 
     def __init__(self, inference: Inference, given_id: str, method: str | None, headers: Mapping[str, str]) -> None:
         """`headers` may name the caller's trace."""
         self.inference = inference
         self.method = method
-        self._observer = Observer(given_id, headers)
-        self.id, self.outcome = self._observer.id, self._observer.outcome
+        self._observer = observer = Observer(given_id, headers)
+        self.id, self.outcome = observer.id, observer.outcome
 
-    async def run(self, method: Callable[[Request], Awaitable[Result]], request: Request) -> Result:
+    async def compute(self, size: int, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        """Call a function whose work grows with `size` bytes. If the client leaves, it ends at its next checkpoint."""
+        if size <= MAX_INLINE_BYTES:
+            return function(*arguments)
+        context = replace(self.context, priority="batch") if size > _MAX_INTERACTIVE_BYTES else self.context
+        return await self.inference.executor.run(context, function, *arguments)
+
+    async def run(self, task: Task[Request, Result], request: Request) -> Result:
         self.method = None  # the facade counts it from here
-        reply = await method(request)
-        self.outcome.update(model=reply.model, version=reply.version)
+        reply = await self.inference.run(task, request, self.context)
+        self.outcome["model"], self.outcome["version"] = reply.model, reply.version
         return reply
 
-    async def stream(self, request: Streamable) -> AsyncGenerator[Event | None, None]:
-        """None as soon as the request is admitted, then its deltas, then its reply. Closing it ends the decoding."""
+    async def stream(self, task: Task[Request, Result], request: Request) -> AsyncGenerator[BaseModel | None, None]:
+        """None as soon as the request is queued, then its events, then its reply. Closing it ends the decoding."""
         self.method = None
-        async with self.inference.stream(request) as events:
+        async with self.inference.stream(task, request, self.context) as events:
             yield None
             async for event in events:
                 if isinstance(event, Reply):
@@ -56,5 +73,8 @@ class Exchange:
         self.outcome["code"] = error.code
         return error
 
-    def log(self, is_probe: bool, **fields: object) -> None:
-        self._observer.finished(is_probe, **fields)
+    def finish(self, is_probe: bool, fields: dict[str, object]) -> None:
+        """Give back what it holds, and log it with these fields."""
+        if hasattr(self, "permit"):
+            self.permit.release()
+        self._observer.finished(is_probe, fields)

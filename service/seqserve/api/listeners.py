@@ -4,7 +4,6 @@ import asyncio
 import ssl
 
 from seqserve.api import ports
-from seqserve.api.allowance import Allowance
 from seqserve.api.grpc.server import GrpcServer
 from seqserve.api.http.app import create_app
 from seqserve.api.http.transport.server import HttpServer
@@ -22,14 +21,14 @@ class Listeners:
     async def start(self) -> ports.Addresses:
         """Raises Unavailable where an address is taken or the TLS files cannot be used."""
         settings = self._inference.settings
-        tls, allowance = _tls_context(settings), Allowance(settings.max_held_bytes)
+        tls = _tls_context(settings)
         is_shared = (settings.frontends or 1) > 1
         listening = ports.bind(settings.host, settings.http_port, "--http-port", is_shared)
         if not is_shared:  # gRPC does not say why it cannot bind, so try its port first
             ports.bind(settings.host, settings.grpc_port, "--grpc-port").close()
-        self._grpc = GrpcServer(self._inference, allowance, is_shared)
+        self._grpc = GrpcServer(self._inference, is_shared)
         grpc_port = await self._grpc.start(ports.addresses(listening, settings.grpc_port, settings).grpc)
-        self._http = HttpServer(create_app(self._inference, allowance), settings.slow_reader_timeout)
+        self._http = HttpServer(create_app(self._inference), settings.slow_reader_timeout, settings.max_connections)
         await self._http.start(listening, tls)
         return ports.addresses(listening, grpc_port, settings)
 

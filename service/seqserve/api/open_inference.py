@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from seqserve.api import work
 from seqserve.api.exchange import Exchange
 from seqserve.contracts import tensors
+from seqserve.contracts.context import Priority
 from seqserve.contracts.messages import Tensor, TensorSpec
 from seqserve.contracts.schema import Delta, GenerateReply, GenerateRequest, PredictRequest, VersionInfo
 from seqserve.contracts.settings import Settings
@@ -31,6 +31,7 @@ TEXT_OUTPUT = TensorSpec("text_output", "BYTES", [-1])
 MAX_ITEMS = 4096
 _PLATFORMS = {"onnx": "onnxruntime_onnx", "torchscript": "pytorch_libtorch", "torch.export": "pytorch_export"}
 _SERVING = ("ready", "idle")
+_PRIORITIES: tuple[Priority, ...] = ("interactive", "batch")
 _STATES = {"ready": "READY", "idle": "READY", "loading": "LOADING"}
 _UNSUPPORTED = ("sequence_id", "classification", "shared_memory_region")
 _NOT_OPTIONS = ("priority", "binary_data_output", "content_type", "headers", "sequence_start", "sequence_end")
@@ -45,7 +46,6 @@ class InferRequest:
     inputs: dict[str, Tensor]
     outputs: Collection[str]
     parameters: Mapping[str, Any]
-    time_left: float | None = None  # seconds to a gRPC deadline
 
 
 @dataclass(slots=True)
@@ -74,19 +74,21 @@ def is_ready(inference: Inference, name: str, version: str) -> bool:
     return True
 
 
-async def metadata(inference: Inference, name: str, version: str) -> dict[str, Any]:
-    model = await _signature(inference, name, version)
+async def metadata(exchange: Exchange, name: str, version: str) -> dict[str, Any]:
+    model = await _signature(exchange, name, version)
     inputs, outputs = (
         [{"name": spec.name, "datatype": spec.datatype, "shape": _shape(spec)} for spec in specs]
         for specs in (model.inputs, model.outputs)
     )
-    versions = [version] if version else [v.version for v in inference.model(name).versions if v.state in _SERVING]
+    versions = (
+        [version] if version else [v.version for v in exchange.inference.model(name).versions if v.state in _SERVING]
+    )
     return {"name": name, "versions": versions, "platform": model.platform, "inputs": inputs, "outputs": outputs}
 
 
-async def config(inference: Inference, name: str, version: str) -> dict[str, Any]:
+async def config(exchange: Exchange, name: str, version: str) -> dict[str, Any]:
     """Triton's model configuration, in which `dims` leave out the batch axis of a model that has one."""
-    model = await _signature(inference, name, version)
+    model = await _signature(exchange, name, version)
     inputs, outputs, max_batch_size = model.inputs, model.outputs, model.max_batch_size
 
     def described(spec: TensorSpec) -> dict[str, Any]:
@@ -141,9 +143,9 @@ def refuse_many(**parts: Sized | None) -> None:
             raise TooLarge(f"The length of `{name}` is over the limit of {MAX_ITEMS}; shorten it.")
 
 
-async def raw_input(inference: Inference, name: str, version: str, data: bytes) -> dict[str, Tensor]:
+async def raw_input(exchange: Exchange, name: str, version: str, data: bytes) -> dict[str, Tensor]:
     """A body that is a model's only input, as a batch of one. Its length gives the one size that may vary."""
-    model = await _signature(inference, name, version)
+    model = await _signature(exchange, name, version)
     specs = model.inputs
     if len(specs) != 1 or specs[0].datatype not in tensors.DTYPES:
         raise InvalidRequest("A raw binary request needs a model with one input of a known datatype; send the JSON.")
@@ -169,11 +171,15 @@ async def infer(exchange: Exchange, request: InferRequest) -> InferReply:
     if isinstance(model, GeneratingListing):
         return _generated(request, await exchange.run(exchange.inference.generate, _generation(request)))
     prediction = PredictRequest(
-        model=request.model, version=request.version or None, timeout=_timeout(request), inputs=request.inputs
+        model=request.model,
+        version=request.version or None,
+        timeout=_timeout(request),
+        priority=_priority(request),
+        inputs=request.inputs,
     )
     if request.parameters.get("convert"):  # to the model's datatypes
         for name, tensor in request.inputs.items():
-            prediction.inputs[name] = await work.run(len(tensor.data), tensors.to_array, tensor, name)
+            prediction.inputs[name] = await exchange.compute(len(tensor.data), tensors.to_array, tensor, name)
     reply = await exchange.run(exchange.inference.predict, prediction)
     request.inputs.clear()  # or they would be held while the reply is sent
     _check_outputs(request, reply.outputs)
@@ -190,7 +196,7 @@ async def infer_stream(exchange: Exchange, request: InferRequest) -> AsyncGenera
         return
     generation.version = version = request.version or exchange.inference.draw_version(model.name)
     shape = request.inputs[TEXT_INPUT.name].shape
-    async with aclosing(exchange.stream(generation)) as events:
+    async with aclosing(exchange.stream(exchange.inference.generate, generation)) as events:
         async for event in events:
             if isinstance(event, Delta):
                 yield InferReply(model.name, version, _text_output([event.text], shape), {}, is_final=False)
@@ -209,7 +215,7 @@ async def _find(exchange: Exchange, request: InferRequest) -> Listing:
     if isinstance(model, GeneratingListing):
         exchange.method = "generate"
         _check_texts(request, exchange.inference.settings)
-    if request.outputs and (outputs := (await _signature(exchange.inference, model.name, model.version)).outputs):
+    if request.outputs and (outputs := (await _signature(exchange, model.name, model.version)).outputs):
         _check_outputs(request, [spec.name for spec in outputs])
     return model
 
@@ -235,7 +241,12 @@ def _timeout(request: InferRequest) -> float | None:
     microseconds = request.parameters.get("timeout", 0)
     if type(microseconds) not in (int, float) or not 0 <= microseconds < 2**64:
         raise InvalidRequest("The parameter 'timeout' must be a number of microseconds, or 0 for none.")
-    return min(filter(None, [microseconds / 1e6, request.time_left]), default=None)
+    return float(microseconds / 1e6) or None
+
+
+def _priority(request: InferRequest) -> Priority | None:
+    """Ours by name. Triton's numbered levels mean nothing without its configuration, and are ignored."""
+    return next((each for each in _PRIORITIES if each == request.parameters.get("priority")), None)
 
 
 def _generation(request: InferRequest, stream: bool = False) -> GenerateRequest:
@@ -253,6 +264,7 @@ def _generation(request: InferRequest, stream: bool = False) -> GenerateRequest:
         "model": request.model,
         "version": request.version or None,
         "timeout": _timeout(request),
+        "priority": _priority(request),
         "input": tensors.to_array(texts, TEXT_INPUT.name).ravel().tolist(),
     }
     return validate(GenerateRequest, {"stream": stream} | options | own, strict=False)
@@ -272,10 +284,10 @@ def _text_output(texts: list[str], shape: list[int]) -> dict[str, Tensor]:
     return {TEXT_OUTPUT.name: text_tensor(texts, shape)}
 
 
-async def _signature(inference: Inference, name: str, version: str) -> _Signature:
-    if isinstance(model := inference.find(name, version or None), GeneratingListing):
+async def _signature(exchange: Exchange, name: str, version: str) -> _Signature:
+    if isinstance(model := exchange.inference.find(name, version or None), GeneratingListing):
         return _Signature(_PLATFORMS[model.manifest.runtime], [TEXT_INPUT], [TEXT_OUTPUT], generates=True)
-    loaded = await inference.inspect(name, model.version)
+    loaded = await exchange.inference.inspect(name, model.version, exchange.context)
     has_batch_axis = all(spec.shape and spec.shape[0] == -1 for spec in loaded.inputs + loaded.outputs)
     return _Signature(_PLATFORMS[loaded.runtime], loaded.inputs, loaded.outputs, loaded.max_batch_size * has_batch_axis)
 

@@ -16,12 +16,13 @@ from seqserve.api.ports import Addresses
 from seqserve.contracts.backend import Backend
 from seqserve.contracts.settings import Settings
 from seqserve.facade import Inference
-from seqserve.telemetry import traces
+from seqserve.telemetry import system, traces
 
 if TYPE_CHECKING:
     from seqserve.api.listeners import Listeners
 
-_LAST_WORDS = 1.0  # seconds in which requests that missed the drain's deadline get their error
+_TRIM_INTERVAL_S = 2
+_FINAL_ERRORS_S = 1.0  # in which requests that missed the drain's deadline get their error
 
 
 def run(main: Coroutine[Any, Any, None]) -> None:
@@ -37,6 +38,13 @@ def run(main: Coroutine[Any, Any, None]) -> None:
         uvloop.run(main)
 
 
+async def _trim_heap() -> None:
+    """Return freed heap pages to the system, or the server would stay as large as its busiest moment."""
+    while True:
+        await asyncio.sleep(_TRIM_INTERVAL_S)
+        await asyncio.to_thread(system.trim_heap)
+
+
 class Front:
     def __init__(self, settings: Settings, backend: Backend) -> None:
         self.inference = Inference(settings, backend)
@@ -50,7 +58,7 @@ class Front:
 
         addresses = await (listeners := Listeners(self.inference)).start()
         self._listeners = listeners
-        self._documents = asyncio.create_task(self.inference.documents.maintain())
+        self._upkeep = [asyncio.create_task(each) for each in (self.inference.documents.maintain(), _trim_heap())]
         return addresses
 
     async def drain(self, hurry: asyncio.Event, is_server_stopping: bool = True) -> None:
@@ -61,9 +69,10 @@ class Front:
         settings = self._settings
         impatience = asyncio.create_task(hurry.wait())
         await asyncio.wait([impatience], timeout=settings.pause_before_drain)
-        stopping = asyncio.create_task(self._listeners.stop(settings.drain_timeout + _LAST_WORDS))
+        stopping = asyncio.create_task(self._listeners.stop(settings.drain_timeout + _FINAL_ERRORS_S))
         await asyncio.wait([stopping, impatience], timeout=settings.drain_timeout, return_when=asyncio.FIRST_COMPLETED)
-        self._documents.cancel()  # another process takes over the unfinished ones
+        for task in self._upkeep:  # another process takes over the unfinished documents
+            task.cancel()
         self.inference.abort()
         await stopping
 

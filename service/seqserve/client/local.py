@@ -14,12 +14,14 @@ from pydantic import BaseModel
 
 from seqserve import errors
 from seqserve.app import exporting, wiring
-from seqserve.client.transport import Reply, Task
+from seqserve.client.transport import Reply
+from seqserve.contracts.context import DEFAULT_CONTEXT
 from seqserve.contracts.glossaries import Deleted, NewGlossary
-from seqserve.contracts.schema import ModelList, ModelRequest, PredictReply, PredictRequest
+from seqserve.contracts.schema import ModelList, PredictReply, PredictRequest
 from seqserve.contracts.settings import Settings, read_settings
 from seqserve.errors import SeqserveError, Unavailable
 from seqserve.facade import Inference
+from seqserve.tasks.task import Request, Result, Task
 
 T = TypeVar("T")
 
@@ -45,15 +47,14 @@ class Local:
             self.close()
             raise
 
-    def call(self, task: Task[Reply], request: ModelRequest) -> Reply:
-        reply: Reply = _result(self._submit(lambda: getattr(self._inference, task.method)(request)))
-        return reply
+    def call(self, task: Task[Request, Result], request: Request) -> Result:
+        return _result(self._submit(lambda: self._inference.run(task, request, DEFAULT_CONTEXT)))
 
-    def stream(self, task: Task[Reply], request: ModelRequest) -> Generator[BaseModel, None, None]:
+    def stream(self, task: Task[Request, Result], request: Request) -> Generator[BaseModel, None, None]:
         events: queue.SimpleQueue[BaseModel | None] = queue.SimpleQueue()
 
-        async def relay(request: Any = request) -> None:
-            async with self._inference.stream(request) as stream:
+        async def relay() -> None:
+            async with self._inference.stream(task, request, DEFAULT_CONTEXT) as stream:
                 async for event in stream:
                     events.put(event)
 
@@ -67,7 +68,7 @@ class Local:
             relaying.cancel()
 
     def predict(self, request: PredictRequest) -> PredictReply:
-        return _result(self._submit(lambda: self._inference.predict(request)))
+        return self.call(Inference.predict, request)
 
     def glossaries(self, verb: str, given: NewGlossary | str | None, reply: type[Reply]) -> Reply:
         async def work() -> Any:

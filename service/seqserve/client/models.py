@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,24 +20,20 @@ from seqserve.client.fields import (
     TranslateFields,
     TranslateFileFields,
 )
-from seqserve.client.transport import Task, Transport
+from seqserve.client.transport import Transport
 from seqserve.contracts import schema, tensors
 from seqserve.contracts.files import Progress, TranslateFileReply, TranslateFileRequest
 from seqserve.contracts.glossaries import Deleted, Glossary, GlossaryInfo, GlossaryList, NewGlossary
 from seqserve.contracts.schema import Delta, GenerateReply, ModelList, ScoreReply, TranslateReply
-from seqserve.contracts.speech import SegmentDelta, TranscribeReply, TranscribeRequest
+from seqserve.contracts.speech import SegmentDelta, TranscribeReply
 from seqserve.contracts.validation import validate
 from seqserve.errors import InvalidRequest, Unavailable
+from seqserve.tasks.table import TASKS, Tasks
+from seqserve.tasks.task import Result, Task
 
 Request = TypeVar("Request", bound=BaseModel)
 Texts = str | Sequence[str]
 File = str | os.PathLike[str] | bytes | IO[bytes]  # a path, the content, or an open file
-
-_TRANSLATE = Task("translate", "/v1/translate", TranslateReply, {"delta": Delta})
-_TRANSLATE_FILE = Task("translate_file", "/v1/translate/file", TranslateFileReply, {"progress": Progress})
-_GENERATE = Task("generate", "/v1/generate", GenerateReply, {"delta": Delta})
-_SCORE = Task("score", "/v1/score", ScoreReply)
-_TRANSCRIBE = Task("transcribe", "/v1/transcribe", TranscribeReply, {"delta": SegmentDelta})
 
 
 @dataclass(frozen=True)
@@ -56,7 +52,7 @@ class Models:
 
     def translate(self, text: Texts, target: str, **fields: Unpack[TranslateFields]) -> TranslateReply:
         """Translate one text or a list of texts, each of any length."""
-        return self._transport.call(_TRANSLATE, _request(schema.TranslateRequest, fields, text=text, target=target))
+        return self._call(Tasks.translate, fields, text=text, target=target)
 
     def translate_file(
         self,
@@ -75,8 +71,8 @@ class Models:
         given = {"name": Path(str(path)).name, **fields, "existing": None if existing is None else _content(existing)}
         request = _request(TranslateFileRequest, given, file=_content(file), target=target)
         if not progress:
-            return self._transport.call(_TRANSLATE_FILE, request)
-        with closing(self._stream(_TRANSLATE_FILE, request.model_copy(update={"stream": True}))) as events:
+            return self._transport.call(Tasks.translate_file, request)
+        with closing(self._stream(Tasks.translate_file, request.model_copy(update={"stream": True}))) as events:
             while isinstance(event := next(events), Progress):
                 progress(event.done, event.total)
             next(events, None)  # so that the stream ends by itself, and is not counted as cancelled
@@ -85,17 +81,17 @@ class Models:
 
     def generate(self, input: Texts | None = None, **fields: Unpack[GenerateFields]) -> GenerateReply:
         """Run a generating model on its inputs as they are."""
-        return self._transport.call(_GENERATE, _request(schema.GenerateRequest, fields, input=input))
+        return self._call(Tasks.generate, fields, input=input)
 
     def score(
         self, input: Texts | None = None, target: Texts | None = None, **fields: Unpack[ScoreFields]
     ) -> ScoreReply:
         """Give the log-probability of each target, given its input, or given the only input."""
-        return self._transport.call(_SCORE, _request(schema.ScoreRequest, fields, input=input, target=target))
+        return self._call(Tasks.score, fields, input=input, target=target)
 
     def transcribe(self, file: File, **fields: Unpack[TranscribeFields]) -> TranscribeReply:
         """Write down the speech in a sound file, or translate it into English."""
-        return self._transport.call(_TRANSCRIBE, _request(TranscribeRequest, fields, file=_content(file)))
+        return self._call(Tasks.transcribe, fields, file=_content(file))
 
     def predict(self, inputs: Mapping[str, ArrayLike], **fields: Unpack[ModelFields]) -> Prediction:
         """Run a tensor model. An array is converted to the model's datatype, if that can hold its values."""
@@ -122,19 +118,16 @@ class Models:
     ) -> Generator[SegmentDelta | TranscribeReply, None, None]: ...
 
     def stream(self, *texts: Texts | None, **fields: Any) -> Generator[BaseModel, None, None]:
-        """`transcribe` if there is a `file`, `translate` if a `target`, or else `generate`: deltas, and last the reply.
+        """Deltas, and last the reply, of the task that takes these arguments. Closing the iterator ends the work.
 
-        Closing the iterator ends the work.
+        That is `transcribe` if there is a `file`, `translate` if there is a `target`, and otherwise `generate`.
         """
-        if "file" in fields:
-            request = _request(TranscribeRequest, fields, file=_content(fields["file"]), stream=True)
-            return self._stream(_TRANSCRIBE, request)
-        translates = "target" in fields or "text" in fields
+        task = _streaming_task(fields)
         if texts:
-            [fields["text" if translates else "input"]] = texts
-        if translates:
-            return self._stream(_TRANSLATE, _request(schema.TranslateRequest, fields, stream=True))
-        return self._stream(_GENERATE, _request(schema.GenerateRequest, fields, stream=True))
+            [fields["input" if "input" in task.request.model_fields else "text"]] = texts
+        if "file" in fields:
+            fields["file"] = _content(fields["file"])
+        return self._stream(task, _request(task.request, fields, stream=True))
 
     def create_glossary(
         self, entries: Mapping[str, str], *, name: str = "", source: str | None = None, target: str | None = None
@@ -173,8 +166,21 @@ class Models:
             raise Unavailable("These models are closed; call seqserve.open or seqserve.connect again.")
         return self._open_transport
 
-    def _stream(self, task: Task[Any], request: schema.ModelRequest) -> Generator[BaseModel, None, None]:
+    def _call(self, task: Task[Any, Result], fields: Mapping[str, Any], **arguments: Any) -> Result:
+        return self._transport.call(task, _request(task.request, fields, **arguments))
+
+    def _stream(self, task: Task[Any, Any], request: schema.ModelRequest) -> Generator[BaseModel, None, None]:
         yield from self._transport.stream(task, request)  # as a method, it keeps this object open meanwhile
+
+
+def _streaming_task(given: Collection[str]) -> Task[Any, Any]:
+    """The task with deltas of whose required fields most are given; with none given, the one that requires none."""
+
+    def fit(task: Task[Any, Any]) -> tuple[int, int]:
+        required = {name for name, field in task.request.model_fields.items() if field.is_required()}
+        return len(required & {*given}), -len(required)
+
+    return max((task for task in TASKS.values() if "delta" in task.events), key=fit)
 
 
 def _request(kind: type[Request], fields: Mapping[str, Any], **arguments: Any) -> Request:

@@ -9,12 +9,13 @@ from urllib.parse import quote
 import httpx
 from pydantic import BaseModel
 
-from seqserve.client.transport import Reply, Task
+from seqserve.client.transport import Reply
 from seqserve.contracts import tensors
 from seqserve.contracts.glossaries import NewGlossary
 from seqserve.contracts.messages import Tensor
 from seqserve.contracts.schema import ModelList, ModelRequest, PredictReply, PredictRequest
 from seqserve.errors import InvalidRequest, Unauthenticated, Unavailable, from_code
+from seqserve.tasks.task import Request, Result, Task
 
 _JSON_LENGTH = "Inference-Header-Content-Length"
 
@@ -30,11 +31,11 @@ class Remote:
         with self._explained():
             self._http = httpx.Client(base_url=self._url, headers=headers, timeout=timeout, limits=limits)
 
-    def call(self, task: Task[Reply], request: ModelRequest) -> Reply:
+    def call(self, task: Task[Request, Result], request: Request) -> Result:
         with self._exchange("POST", task.path, **_body(request)) as response:
             return task.reply.model_validate_json(response.read())
 
-    def stream(self, task: Task[Reply], request: ModelRequest) -> Generator[BaseModel, None, None]:
+    def stream(self, task: Task[Request, Result], request: Request) -> Generator[BaseModel, None, None]:
         with self._exchange("POST", task.path, **_body(request)) as response:
             for name, data in _events(response.iter_bytes()):
                 if name == "error":
@@ -59,7 +60,7 @@ class Remote:
             for name, each in inputs.items()
         ]
         timeout = max(int(request.timeout * 1e6), 1) if request.timeout else 0
-        parameters = {"binary_data_output": True, "convert": True, "timeout": timeout}
+        parameters = {"binary_data_output": True, "convert": True, "timeout": timeout, "priority": request.priority}
         head = json.dumps({"inputs": declared, "parameters": parameters}).encode()
         path = f"/v2/models/{quote(request.model or self._only_tensor_model(request), safe='')}"
         path += f"/versions/{quote(request.version, safe='')}/infer" if request.version else "/infer"

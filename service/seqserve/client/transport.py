@@ -1,31 +1,23 @@
 """How a request reaches its models. `local.py` and `remote.py` are the two ways."""
 
-from collections.abc import Generator, Mapping
-from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar
+from collections.abc import Generator
+from typing import Protocol, TypeVar
 
 from pydantic import BaseModel
 
 from seqserve.contracts.glossaries import NewGlossary
-from seqserve.contracts.schema import ModelList, ModelRequest, PredictReply, PredictRequest
+from seqserve.contracts.schema import ModelList, PredictReply, PredictRequest
+from seqserve.tasks.task import Request, Result, Task
 
 Reply = TypeVar("Reply", bound=BaseModel)
-
-
-@dataclass(frozen=True)
-class Task(Generic[Reply]):
-    method: str  # the facade's
-    path: str
-    reply: type[Reply]
-    events: Mapping[str, type[BaseModel]] = field(default_factory=dict)  # before a stream's reply, by name
 
 
 class Transport(Protocol):
     """Methods block, may be called from many threads, and raise only `seqserve.errors`."""
 
-    def call(self, task: Task[Reply], request: ModelRequest) -> Reply: ...
+    def call(self, task: Task[Request, Result], request: Request) -> Result: ...
 
-    def stream(self, task: Task[Reply], request: ModelRequest) -> Generator[BaseModel, None, None]:
+    def stream(self, task: Task[Request, Result], request: Request) -> Generator[BaseModel, None, None]:
         """Its events and then its reply. Closing it ends the work."""
 
     def predict(self, request: PredictRequest) -> PredictReply:

@@ -3,27 +3,27 @@
 import asyncio
 import threading
 from collections.abc import Callable
-from concurrent.futures import Executor
 from typing import TypeVar
 
 Result = TypeVar("Result")
 
-_current = threading.local()
+
+class _Current(threading.local):
+    cancelled: threading.Event | None = None
 
 
-def start(threads: Executor, function: Callable[[], Result]) -> asyncio.Future[Result]:
-    """If the future is cancelled, the function ends at its next `checkpoint`."""
-    abandoned = threading.Event()
+_current = _Current()
 
-    def call() -> Result:
-        _current.abandoned = abandoned
+
+def run(cancelled: threading.Event, function: Callable[[], Result]) -> Result:
+    """Call a function that ends at its first `checkpoint` after `cancelled` is set."""
+    _current.cancelled = cancelled
+    try:
         return function()
-
-    future = asyncio.wrap_future(threads.submit(call))
-    future.add_done_callback(lambda _: abandoned.set())
-    return future
+    finally:
+        _current.cancelled = None
 
 
 def checkpoint() -> None:
-    if (abandoned := getattr(_current, "abandoned", None)) and abandoned.is_set():
+    if _current.cancelled and _current.cancelled.is_set():
         raise asyncio.CancelledError

@@ -65,6 +65,9 @@ class Settings(BaseSettings):
     max_audio_seconds: float = Field(4 * 3600, gt=0, description="The longest recording.")
     max_stored_bytes: ByteSize = Field(ByteSize(1 << 30), gt=0, description="Disk space for all stored documents.")
     max_held_bytes: ByteSize = Field(ByteSize(1 << 30), gt=0, description="Bodies in memory before a 429.")
+    max_connections: int = Field(
+        8192, ge=2, description="Connections to each port of a front end, which takes half as many requests at once."
+    )
     max_texts: int = Field(4096, ge=1, description="Texts in a request.")
     max_characters: int = Field(1_000_000, ge=1, description="Characters in a request.")
     max_file_units: int = Field(50_000, ge=1, description="Paragraphs, messages or cells to translate in a file.")

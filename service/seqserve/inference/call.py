@@ -1,35 +1,34 @@
 """One request's life: its deadline, the work that prepares it, and its leases, of which it holds one at a time."""
 
 import asyncio
+import time
 from collections.abc import Callable
-from contextvars import ContextVar
-from types import TracebackType
 from typing import NamedTuple, Self, TypeVar, TypeVarTuple
 
+from seqserve.admission.executor import Executor
+from seqserve.admission.shares import Shares
 from seqserve.contracts.backend import Backend, LeaseRequest
 from seqserve.contracts.context import RequestContext
-from seqserve.contracts.schema import ModelRequest, Usage
+from seqserve.contracts.schema import ModelRequest
 from seqserve.contracts.settings import Settings
 from seqserve.errors import DeadlineExceeded, Internal, InvalidRequest, SeqserveError
 from seqserve.inference.catalog import Catalog
-from seqserve.inference.model import GeneratingListing, GeneratingModel, Listing
-from seqserve.inference.run import Run, Signal
-from seqserve.inference.threads import Threads
+from seqserve.inference.model import GeneratingListing, GeneratingModel, Kind, Listing
+from seqserve.inference.run import Run, Signal, TokenCounts
 from seqserve.telemetry import logs
 from seqserve.telemetry.observer import CallObserver
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
-_INLINE_SEGMENTS = 8  # up to here, preparing a request costs less than handing it to a thread and back
-_MAX_INTERACTIVE_SEGMENTS = 24
-_LONGEST_TIMER = 1e6  # seconds; the loop's timers overflow
-
-caller = ContextVar("caller", default=0)  # set by a protocol; queues and threads are shared among callers
+# Unless its priority is stated, a request is interactive if it is small, and so are its caller's small ones together.
+MAX_INTERACTIVE_SEGMENTS, _MAX_CALLER_SEGMENTS = 24, 71
+_MAX_INLINE_SEGMENTS = 8  # up to here, preparing a request costs less than handing it to a thread and back
+_MAX_TIMER_S = 1e6  # the loop's timers overflow
 
 
 class Size(NamedTuple):
-    """A request's rough size. One that is not divisible cannot be fed to a queue a window at a time."""
+    """A request's rough size, in sentences. One that is not divisible cannot be fed to a queue a window at a time."""
 
     segments: int
     divisible: bool = True
@@ -38,67 +37,82 @@ class Size(NamedTuple):
 class Call:
     """A context manager. Leaving it cancels what is unanswered, and turns an unexpected exception into Internal."""
 
-    def __init__(self, calls: "Calls", method: str, request: ModelRequest) -> None:
-        self.settings = calls.settings
-        self.catalog = calls.catalog
-        self.observer = CallObserver(method)
-        self.usage = Usage(input_tokens=0, output_tokens=0)
-        self.size = Size(1)  # a task that may be larger sets it first
-        self.is_long = False  # such calls share one thread, so that the others never queue behind them
-        self.outcome: str | None = None  # of a stream, whose reader may swallow it
-        self._calls = calls
-        self._method = method
-        self._request = request
+    merges_equal_jobs = False  # they then reach the workers once; a task sets it before its first lease
+    outcome: str | None = None  # of a stream, whose reader may swallow it
+    size = Size(0)  # see `resize`
+    _counted = 0  # segments, among its caller's small requests
+    _run: Run | None = None
+    _error: SeqserveError | None = None  # which no second attempt escapes
+    _leasing: asyncio.Task[object] | None = None
+    _timer: asyncio.TimerHandle | None = None
+
+    def __init__(
+        self, calls: "Calls", observer: CallObserver, model_kind: Kind, request: ModelRequest, context: RequestContext
+    ) -> None:
+        self.settings, self.catalog, self.executor = calls.settings, calls.catalog, calls.executor
+        self.observer, self.context = observer, context
+        self.tokens = TokenCounts()
+        self._calls, self._model_kind, self._request = calls, model_kind, request
+        self._priority = context.priority or request.priority
+        self._deadline = context.deadline
         self._signal = Signal()
-        self._run: Run | None = None
         self._versions: dict[str, str] = {}  # by model, so that all of a request goes to one version
-        self._error: SeqserveError | None = None  # which no second attempt escapes
-        self._leasing: asyncio.Task[object] | None = None
-        self._timer: asyncio.TimerHandle | None = None
 
     def __enter__(self) -> Self:
         self._calls.active.add(self)
-        if (timeout := self._request.timeout) is not None:
-            self._timer = asyncio.get_running_loop().call_later(min(timeout, _LONGEST_TIMER), self._expire)
+        if self._request.timeout is not None or self._deadline is not None:
+            now = time.monotonic()
+            timeout = min(self._request.timeout or _MAX_TIMER_S, (self._deadline or now + _MAX_TIMER_S) - now)
+            self._timer = asyncio.get_running_loop().call_later(max(timeout, 0), self._expire, timeout)
+            self._deadline = now + timeout
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._calls.active.discard(self)
+        self._calls.small_segments.add(self.context, -self._counted)
         if self._timer:
             self._timer.cancel()
         self.release()
-        self.observer.ended(self.outcome or code(error), self.usage.input_tokens, self.usage.output_tokens)
+        self.observer.ended(self.outcome or code(error), self.tokens.input, self.tokens.output)
         if isinstance(error, Exception) and not self.outcome and not isinstance(error, SeqserveError):
             raise internal(error) from None
 
-    async def lease(self, model: Listing) -> Run:
-        """Take a place in a model's queue, and give up the last. Do it before any heavy work.
+    def resize(self, size: Size) -> None:
+        """Say how large the request is, before any work and again if that changes. Its default priority follows."""
+        context, small = self.context, self._calls.small_segments
+        counted = size.segments if size.segments <= MAX_INTERACTIVE_SEGMENTS else 0
+        small.add(context, counted - self._counted)
+        self.size, self._counted = size, counted
+        is_small = counted == size.segments and small.held(context) <= _MAX_CALLER_SEGMENTS
+        priority = self._priority or ("interactive" if is_small else "batch")
+        self.context = RequestContext(context.tenant, context.client, priority, self._deadline, context.weight)
+        if self._run:
+            self._run.context = self.context
 
-        It waits for a model that loads on demand. The version may be another than the listing's. Raises Overloaded.
+    async def lease(self, model: Listing | None = None) -> Run:
+        """Take a place in a model's queue, and give up the last. Do it before any heavy work. Raises Overloaded.
+
+        By default the model is the request's, or the only one of the task's kind. It may first have to load, and the
+        version may be another than the listing's.
         """
-        if self._run and self._run.version.model == model.name:
-            return self._run
-        self.release()
         request, is_first = self._request, not self._versions
-        listed = self.catalog.snapshot.models.get(model.name)
-        is_cold = not listed or not any(each.state == "ready" for each in listed.versions.values())
-        self.observer.routed(model.name, model.version, is_cold)
-        priority = request.priority or ("batch" if self.size.segments > _MAX_INTERACTIVE_SEGMENTS else "interactive")
-        context = RequestContext(client=str(caller.get()), priority=priority, deadline=request.timeout)
-        asked = LeaseRequest(
-            model.name,
-            self._versions.get(model.name, request.version),
-            *self.size,
-            is_admitted=not is_first,
-            is_seeded=getattr(request, "seed", None) is not None,
-            context=context,
-        )
-        run = Run(
-            self._signal, self.observer, self.usage, getattr(request, "stream", False), "translate" in self._method
-        )
-        run.context = context
+        model = model or self.catalog.choose(self._model_kind, request.model, request.version)
+        if self._run:
+            if self._run.version.model == model.name:
+                return self._run
+            self.release()
         if self._error:
             raise self._error
+        if not self.context.priority or not self.size.segments:
+            self.resize(Size(self.size.segments or 1, self.size.divisible))
+        self.observer.routed(model.name, model.version, self.catalog.is_cold)
+        options = request.__dict__
+        version = self._versions.get(model.name, request.version)
+        asked = LeaseRequest(
+            model.name, version, *self.size, not is_first, options.get("seed") is not None, self.context
+        )
+        streams = options.get("stream", False)
+        run = Run(self._signal, self.observer, self.tokens, self.context, streams, self.merges_equal_jobs)
         self._leasing = task = asyncio.current_task()
         try:
             run.attach(await self._calls.backend.lease(asked, run))
@@ -112,12 +126,12 @@ class Call:
         self.observer.leased(model.name, run.version.version, is_first)
         return run
 
-    async def lease_generating(self, model: GeneratingListing) -> tuple[Run, GeneratingModel]:
+    async def lease_generating(self, model: GeneratingListing | None = None) -> tuple[Run, GeneratingModel]:
         """The same, with the leased version's tokenizer."""
         run = await self.lease(model)
-        if not run.version.manifest:
-            raise InvalidRequest(f"Version {run.version.version} of {model.name!r} takes tensors, not text.")
-        return run, await self.catalog.open(run.version)
+        if not (version := run.version).manifest:
+            raise InvalidRequest(f"Version {version.version} of {version.model!r} takes tensors, not text.")
+        return run, await self.catalog.open(version)
 
     def release(self) -> None:
         """Give up the lease, so that its model may make room."""
@@ -126,11 +140,18 @@ class Call:
             self._run = None
         self._signal.error = self._error
 
+    @property
+    def is_inline(self) -> bool:
+        """Whether it is so small that `compute` needs no thread."""
+        return self.size.segments <= (_MAX_INLINE_SEGMENTS if self.size.divisible else 1)
+
     async def compute(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """Do work that grows with the request: here if that is small, and otherwise in a thread."""
-        if self.size.segments <= (_INLINE_SEGMENTS if self.size.divisible else 1):
-            return function(*arguments)
-        future = asyncio.create_task(self._calls.threads.run(caller.get(), self.is_long, lambda: function(*arguments)))
+        return function(*arguments) if self.is_inline else await self.compute_in_thread(function, *arguments)
+
+    async def compute_in_thread(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        """Do work that may be long even for a small request."""
+        future = asyncio.create_task(self.executor.run(self.context, function, *arguments))
         future.add_done_callback(lambda _: self._signal.wake())
         try:
             while not future.done():
@@ -143,7 +164,7 @@ class Call:
         """Forget the versions in use and their answers, but not the deadline."""
         self.release()
         self._versions.clear()
-        self.usage.input_tokens = self.usage.output_tokens = 0
+        self.tokens.input = self.tokens.output = 0
 
     def fail(self, error: SeqserveError) -> None:
         """End the request with this error, and free its slots at once."""
@@ -155,22 +176,17 @@ class Call:
             self._leasing = None
             task.cancel()
 
-    def _expire(self) -> None:
-        self.fail(
-            DeadlineExceeded(f"The request took over {self._request.timeout:g} s; raise its timeout or send less.")
-        )
+    def _expire(self, timeout: float) -> None:
+        self.fail(DeadlineExceeded(f"The request took over {max(timeout, 0):.3g} s; raise its timeout or send less."))
 
 
 class Calls:
-    """Every unfinished call."""
+    """Every unfinished call, and what they share."""
 
-    def __init__(self, settings: Settings, backend: Backend, catalog: Catalog) -> None:
-        self.settings, self.backend, self.catalog = settings, backend, catalog
+    def __init__(self, settings: Settings, backend: Backend, catalog: Catalog, executor: Executor) -> None:
+        self.settings, self.backend, self.catalog, self.executor = settings, backend, catalog, executor
         self.active: set[Call] = set()
-        self.threads = Threads()
-
-    def open(self, method: str, request: ModelRequest) -> Call:
-        return Call(self, method, request)
+        self.small_segments = Shares()
 
     def fail_all(self, error: SeqserveError) -> None:
         for call in self.active:

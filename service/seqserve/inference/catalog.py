@@ -1,10 +1,10 @@
 """The backend's models as requests choose among them."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import TypeVar, cast
+from typing import cast
 
 from seqserve.contracts import lookup
 from seqserve.contracts.backend import Backend, Snapshot, VersionSnapshot
@@ -17,19 +17,15 @@ from seqserve.inference.route_conflicts import RouteConflicts
 from seqserve.inference.routing import Router
 from seqserve.telemetry import metrics, system
 
-L = TypeVar("L", bound=Listing)
-
-_USES: dict[Kind, tuple[str, str]] = {  # what each kind takes, and through which methods
-    "generating": ("text", "generate or translate"),
-    "speech": ("sound", "transcribe"),
-    "tensor": ("tensors", "predict"),
-}
+_INPUTS: dict[Kind, str] = {"generating": "text", "speech": "sound", "tensor": "tensors"}
 
 
 class Catalog:
     """It is the backend's `Frontend`, and holds a tokenizer for each version that is in memory."""
 
-    def __init__(self, backend: Backend, settings: Settings) -> None:
+    def __init__(self, backend: Backend, settings: Settings, task_kinds: Mapping[str, Kind]) -> None:
+        """`task_kinds` has the kind of model that each task takes."""
+        self._task_kinds = task_kinds
         self._backend = backend
         self._settings = settings
         self._snapshot = Snapshot({}, ready=False)
@@ -37,6 +33,7 @@ class Catalog:
         self._models: dict[int, asyncio.Future[GeneratingModel]] = {}  # by load id
         self._conflicts = RouteConflicts()
         self._router = lru_cache(maxsize=1024)(self._new_router)
+        self._chosen = lru_cache(maxsize=1024)(self._choose)
         self._fitting = lru_cache(maxsize=64)(self._find_fitting)
         backend.attach(self)
 
@@ -47,6 +44,7 @@ class Catalog:
             digests = {version.digest for model in snapshot.models.values() for version in model.versions.values()}
             self._listings = {key: listing for key, listing in self._listings.items() if key[0] in digests}
             self._router.cache_clear()
+            self._chosen.cache_clear()
             self._fitting.cache_clear()
         return snapshot
 
@@ -80,14 +78,15 @@ class Catalog:
             each for each in self._serving(version) if isinstance(each, GeneratingListing) and each.kind != "speech"
         ]
 
-    def generating(self, name: str | None, version: str | None) -> GeneratingListing:
-        return _only(self._some_generating(name, version))
+    def choose(self, kind: Kind, name: str | None, version: str | None) -> Listing:
+        """The named model, or the only one of its kind. Raises InvalidRequest, NotFound or Unavailable."""
+        _ = self.snapshot
+        return self._chosen(kind, name, version)
 
-    def speech(self, name: str | None, version: str | None) -> GeneratingListing:
-        return cast(GeneratingListing, _only(self._of_kind("speech", name, version)))
-
-    def tensor(self, name: str | None, version: str | None) -> Listing:
-        return _only(self._of_kind("tensor", name, version))
+    def is_cold(self, name: str) -> bool:
+        """Whether a request would wait for it to load."""
+        model = self.snapshot.models.get(name)
+        return not model or not any(each.state == "ready" for each in model.versions.values())
 
     def router(self, name: str | None, version: str | None, source: str | None, target: str) -> Router:
         """Raises InvalidRequest, or Unavailable where only a model that cannot serve has the pair."""
@@ -120,8 +119,11 @@ class Catalog:
         versions = (model.versions.get(version or model.default or "") for model in self._snapshot.models.values())
         return [self._listing(each) for each in versions if each and each.serves == serves and each.state != "unloaded"]
 
-    def _some_generating(self, name: str | None, version: str | None) -> Sequence[GeneratingListing]:
-        return cast(Sequence[GeneratingListing], self._of_kind("generating", name, version))
+    def _choose(self, kind: Kind, name: str | None, version: str | None) -> Listing:
+        if len(models := self._of_kind(kind, name, version)) > 1:
+            names = lookup.listed(sorted(each.name for each in models))
+            raise InvalidRequest(f"Several models fit; set `model` to one of {names}.")
+        return models[0]
 
     def _of_kind(self, kind: Kind, name: str | None, version: str | None) -> Sequence[Listing]:
         """The named model, or all that fit; at least one."""
@@ -129,12 +131,13 @@ class Catalog:
         if fitting := [model for model in models if model.kind == kind]:
             return fitting
         if name:
-            taken, methods = _USES[models[0].kind]
-            raise InvalidRequest(f"{name!r} takes {taken}, not {_USES[kind][0]}; use {methods}.")
+            *others, last = [task for task, own in self._task_kinds.items() if own == models[0].kind]
+            tasks = f"{', '.join(others)} or {last}" if others else last
+            raise InvalidRequest(f"{name!r} takes {_INPUTS[models[0].kind]}, not {_INPUTS[kind]}; use {tasks}.")
         raise self._absence(kind, version)
 
     def _new_router(self, name: str | None, version: str | None, source: str | None, target: str) -> Router:
-        models = self._some_generating(name, version)
+        models = cast(Sequence[GeneratingListing], self._of_kind("generating", name, version))
         try:
             return Router(models, source, target)
         except InvalidRequest:
@@ -159,11 +162,3 @@ def _translates(model: GeneratingListing, source: str | None, target: str) -> bo
         return bool(Router([model], source, target))
     except InvalidRequest:
         return False
-
-
-def _only(models: Sequence[L]) -> L:
-    if len(models) > 1:
-        raise InvalidRequest(
-            f"Several models fit; set `model` to one of {lookup.listed(sorted(each.name for each in models))}."
-        )
-    return models[0]

@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
+from seqserve.admission.executor import Executor
+from seqserve.contracts.context import RequestContext
 from seqserve.contracts.glossaries import Dictionary, Glossary, GlossaryInfo, GlossaryList
 from seqserve.contracts.settings import Settings
 from seqserve.contracts.validation import quote
@@ -42,7 +44,8 @@ class Termbase:
 class Glossaries:
     """Methods raise `SeqserveError`. Other processes may change the folder at any time."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, executor: Executor) -> None:
+        self._executor = executor
         self._most_terms = settings.max_glossary_terms
         self._path = settings.data_folder / "glossaries"
         self._folder = GlossaryFolder(self._path)
@@ -72,14 +75,14 @@ class Glossaries:
     async def all(self) -> GlossaryList:
         return GlossaryList(glossaries=await asyncio.to_thread(self._folder.infos))
 
-    async def open(self, glossary: Mapping[str, str] | str) -> Termbase:
+    async def open(self, glossary: Mapping[str, str] | str, context: RequestContext) -> Termbase:
         """A request's `glossary`."""
         if isinstance(glossary, str):
             return await asyncio.to_thread(lambda: _loaded(self._path, glossary, self._folder.revision(glossary)))
         if len(glossary) <= _INLINE_TERMS:
             return _checked("", [Dictionary.model_construct(entries=dict(glossary))], self._most_terms)
         read = _remembered if len(glossary) <= _REMEMBERED_TERMS else _remembered.__wrapped__
-        return await asyncio.to_thread(read, tuple(glossary), tuple(glossary.values()), self._most_terms)
+        return await self._executor.run(context, read, tuple(glossary), tuple(glossary.values()), self._most_terms)
 
 
 def _checked(name: str, dictionaries: Sequence[Dictionary], most_terms: int) -> Termbase:

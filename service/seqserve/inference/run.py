@@ -18,7 +18,7 @@ from seqserve.contracts.schema import Usage
 from seqserve.errors import SeqserveError
 from seqserve.telemetry.observer import CallObserver
 
-_LONGEST_HOLD = 0.005  # seconds that one request's backlog of answers may keep the loop
+_MAX_HOLD_S = 0.005  # for which one request's backlog of answers may keep the loop
 
 _job_ids = itertools.count(os.getpid() << 40)  # apart from those of other front ends
 
@@ -26,15 +26,14 @@ _job_ids = itertools.count(os.getpid() << 40)  # apart from those of other front
 class Signal:
     """Where a call waits, for whatever comes next."""
 
-    def __init__(self) -> None:
-        self.error: SeqserveError | None = None
-        self._waiter: asyncio.Future[None] | None = None
+    error: SeqserveError | None = None
+    _waiter: asyncio.Future[None] | None = None
 
-    async def wait(self) -> None:
+    def wait(self) -> asyncio.Future[None]:
         if self.error:
             raise self.error
         self._waiter = asyncio.get_running_loop().create_future()
-        await self._waiter
+        return self._waiter
 
     def wake(self) -> None:
         if self._waiter and not self._waiter.done():
@@ -45,23 +44,44 @@ class Signal:
         self.wake()
 
 
+class TokenCounts:
+    input = output = 0
+
+    def usage(self) -> Usage:
+        return Usage(input_tokens=self.input, output_tokens=self.output)
+
+
 class Run:
     """`Call.lease` makes it. It is the lease's `Receiver`."""
 
     version: VersionSnapshot
-    context: RequestContext  # of the jobs that are submitted from now on
+    _lease: Lease | None = None
+    _has_submitted = False
 
-    def __init__(self, signal: Signal, observer: CallObserver, usage: Usage, streams: bool, merges: bool) -> None:
+    def __init__(
+        self,
+        signal: Signal,
+        observer: CallObserver,
+        tokens: TokenCounts,
+        context: RequestContext,
+        streams: bool,
+        merges: bool,
+    ) -> None:
         """With `merges`, equal jobs reach the workers once."""
-        self._signal, self._observer, self._usage = signal, observer, usage
+        self.context = context  # of the jobs that are submitted from now on
+        self._signal, self._observer, self._tokens = signal, observer, tokens
         self._streams, self._merges = streams, merges
-        self._lease: Lease | None = None
-        self._has_submitted = False
         self._unanswered: dict[int, int] = {}  # each job's source length, by its id
         self._events: deque[Tokens | Answer] = deque()
+        self._resumed = 0.0  # when its task last let others run
         self._firsts: dict[bytes, int] = {}  # the id of the first job with each fingerprint
         self._repeats: dict[int, list[int]] = {}  # the jobs that wait for a first one's answer
         self._known: dict[int, Generated] = {}  # the first ones' answers
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether a job has yet to be answered."""
+        return bool(self._unanswered)
 
     def attach(self, lease: Lease) -> None:
         self._lease, self.version = lease, lease.version
@@ -84,31 +104,32 @@ class Run:
     def cancel(self, job_ids: Collection[int]) -> None:
         """Nothing more comes of these jobs. It is not for a call that merges equal ones."""
         for job_id in job_ids:
-            self._usage.input_tokens += self._unanswered.pop(job_id, 0)
+            self._tokens.input += self._unanswered.pop(job_id, 0)
         if self._lease:
             self._lease.cancel(job_ids)
 
-    async def events(self) -> AsyncIterator[Tokens | Answer]:
-        """Streamed tokens and answers as they come, until every job has its answer. Raises for a job that failed."""
-        resumed = time.monotonic()
-        while self._unanswered:
+    async def next_event(self) -> Tokens | Answer:
+        """The next streamed tokens or answer, while it `is_waiting`. Raises for a job that failed."""
+        while True:
             if self._signal.error or not self._events:
                 await self._signal.wait()
-                resumed = time.monotonic()
-                continue
-            event = self._events.popleft()
-            if event.id not in self._unanswered:
-                continue
-            if not isinstance(event, Tokens):
-                self._count(event, self._unanswered.pop(event.id))
-            yield event
-            if self._events and time.monotonic() - resumed > _LONGEST_HOLD:
+                self._resumed = time.monotonic()
+            elif len(self._events) > 1 and time.monotonic() - self._resumed > _MAX_HOLD_S:
                 await asyncio.sleep(0)
-                resumed = time.monotonic()
+                self._resumed = time.monotonic()
+            elif (event := self._events.popleft()).id in self._unanswered:
+                if not isinstance(event, Tokens):
+                    self._count(event, self._unanswered.pop(event.id))
+                return event
+
+    async def events(self) -> AsyncIterator[Tokens | Answer]:
+        """Until every job has its answer."""
+        while self._unanswered:
+            yield await self.next_event()
 
     async def answers(self) -> AsyncIterator[Generated]:
-        async for event in self.events():
-            if isinstance(event, Generated):
+        while self._unanswered:
+            if isinstance(event := await self.next_event(), Generated):
                 yield event
 
     def close(self) -> None:
@@ -143,6 +164,6 @@ class Run:
 
     def _count(self, answer: Answer, source_length: int) -> None:
         if isinstance(answer, Generated):
-            self._usage.output_tokens += sum(len(each.tokens) for each in answer.hypotheses)
-        if isinstance(answer, Generated | Scored):
-            self._usage.input_tokens += source_length
+            self._tokens.output += sum(len(each.tokens) for each in answer.hypotheses)
+        if isinstance(answer, (Generated, Scored)):
+            self._tokens.input += source_length

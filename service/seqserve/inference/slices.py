@@ -8,7 +8,7 @@ from seqserve.inference.call import Call
 
 T = TypeVar("T")
 
-_SLICE = 0.02  # seconds
+_SLICE_S = 0.02
 
 
 async def advance(call: Call, items: Iterator[T]) -> tuple[list[T], bool]:
@@ -17,6 +17,8 @@ async def advance(call: Call, items: Iterator[T]) -> tuple[list[T], bool]:
 
 
 async def collect(call: Call, items: Iterable[T]) -> list[T]:
+    if call.is_inline:
+        return list(items)
     found: list[T] = []
     rest, is_done = iter(items), False
     while not is_done:
@@ -26,7 +28,7 @@ async def collect(call: Call, items: Iterable[T]) -> list[T]:
 
 
 def _slice(items: Iterator[T]) -> tuple[list[T], bool]:
-    found, end = [], time.monotonic() + _SLICE
+    found, end = [], time.monotonic() + _SLICE_S
     for item in items:
         found.append(item)
         if time.monotonic() > end:

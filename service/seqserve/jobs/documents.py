@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar, TypeVarTuple
 
+from seqserve.admission.controller import Controller, Permit
+from seqserve.contracts.context import RequestContext
 from seqserve.contracts.files import TranslateFileReply, TranslateFileRequest
 from seqserve.contracts.settings import Settings
 from seqserve.errors import Internal, Overloaded, SeqserveError, Unavailable
@@ -24,7 +26,7 @@ Arguments = TypeVarTuple("Arguments")
 
 _QUICK = 2  # seconds for which an upload waits for its outcome; DeepL's client sleeps for 5 between two looks
 _ATTEMPTS = 5
-_SMALL = 256 << 10  # bytes of an upload that does not wait behind larger ones
+_MIN_COST_BYTES = 1 << 20  # of a caller's allowance, since even a small file may unpack into a large one
 _MOST_WARNINGS = 100
 _PIECE = 128 << 10
 
@@ -35,26 +37,29 @@ class Documents:
     """Methods raise `SeqserveError`."""
 
     def __init__(
-        self, settings: Settings, translate: Callable[[TranslateFileRequest], Awaitable[TranslateFileReply]]
+        self,
+        settings: Settings,
+        controller: Controller,
+        translate: Callable[[TranslateFileRequest, RequestContext], Awaitable[TranslateFileReply]],
     ) -> None:
         self._lifetime = settings.document_lifetime
         self._folder = DocumentFolder(settings.data_folder / "documents", settings.max_stored_bytes, self._lifetime)
-        self._translate = translate
+        self._controller, self._translate = controller, translate
         self._jobs: dict[str, asyncio.Task[SeqserveError | None]] = {}
-        self._small, self._large = asyncio.Semaphore(3), asyncio.Semaphore(1)  # the others wait on the disk
 
-    async def translate(self, request: TranslateFileRequest) -> tuple[str, Document]:
+    async def translate(self, request: TranslateFileRequest, context: RequestContext) -> tuple[str, Document]:
         """Translate a file now, and keep the result under an id, with an empty key."""
         await _run(self._folder.require_room, len(request.file))
-        reply = await self._translate(request)
+        reply = await self._translate(request, context)
         document = await _run(_done, Document(), reply)
         return await _run(self._folder.create, document, "", reply.content), document
 
-    async def submit(self, request: TranslateFileRequest) -> tuple[str, str]:
+    async def submit(self, request: TranslateFileRequest, context: RequestContext) -> tuple[str, str]:
         """Gives the id and the key of a document that may be unfinished. What fails quickly is raised here."""
         request.format = await _run(identify, request.name, request.file, request.format)
         key = secrets.token_hex(32).upper()
-        document = Document(request=request.model_dump(exclude={"file"}, exclude_defaults=True))
+        fields = request.model_dump(exclude={"file"}, exclude_defaults=True)
+        document = Document(request=fields, tenant=context.tenant, client=context.client)
         id = await _run(self._folder.create, document, key, request.file)
         job = self._start(id)
         try:
@@ -109,14 +114,20 @@ class Documents:
         try:
             if upload := await _run(self._folder.claim, id):
                 with upload:
-                    async with self._small if await _run(upload.seek, 0, 2) <= _SMALL else self._large:
+                    document = await _run(self._folder.read, id, None)
+                    context = RequestContext(document.tenant, document.client)
+                    permit = Permit(self._controller, context, line="documents")
+                    try:
+                        await permit.reserve(max(await _run(upload.seek, 0, 2), _MIN_COST_BYTES))
                         await _run(upload.seek, 0)
-                        await self._attempt(id, await _run(upload.read))
+                        await self._attempt(id, await _run(upload.read), context)
+                    finally:
+                        permit.release()
         except Exception as error:
             return error if isinstance(error, SeqserveError) else internal(error)
         return None
 
-    async def _attempt(self, id: str, content: bytes) -> None:
+    async def _attempt(self, id: str, content: bytes, context: RequestContext) -> None:
         document = await _run(self._folder.read, id, None)
         if document.is_finished:
             return
@@ -125,7 +136,7 @@ class Documents:
                 raise Internal(f"The server stopped {_ATTEMPTS} times while it translated this document; split it.")
             document.state, document.attempts = "translating", document.attempts + 1
             await _run(self._folder.update, id, document)
-            reply = await self._translate(TranslateFileRequest(file=content, **document.request))
+            reply = await self._translate(TranslateFileRequest(file=content, **document.request), context)
         except Overloaded:
             await _run(self._folder.update, id, _queued(document, attempts=document.attempts - 1))
             raise

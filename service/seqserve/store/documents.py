@@ -17,6 +17,7 @@ from typing import Any, BinaryIO, Literal
 
 from pydantic import BaseModel, ByteSize
 
+from seqserve.contracts.context import DEFAULT_TENANT
 from seqserve.errors import NotFound, Overloaded, TooLarge
 from seqserve.store import folders
 
@@ -33,6 +34,8 @@ class Document(BaseModel):
     key_digest: str = ""
     state: Literal["queued", "translating", "done", "error"] = "queued"
     request: dict[str, Any] = {}  # the fields of its `TranslateFileRequest`, without the file
+    tenant: str = DEFAULT_TENANT  # with `client`, whose turns it takes
+    client: str = ""
     attempts: int = 0
     error: str | None = None
     name: str = ""

@@ -7,22 +7,20 @@ from seqserve.contracts.messages import Predicted, PredictJob, Tensor
 from seqserve.contracts.schema import PredictReply, PredictRequest
 from seqserve.errors import InvalidRequest
 from seqserve.inference.call import Call, Size
+from seqserve.tasks.task import TEXT_EXPANSION, Task
 
 _SEGMENT_BYTES = 2**20  # a request counts as one segment for each of these
 
 
-async def predict(request: PredictRequest, call: Call) -> PredictReply:
-    model = call.catalog.tensor(request.model, request.version)
-    call.size = Size(1 + sum(map(_bytes, request.inputs.values())) // _SEGMENT_BYTES, divisible=False)
-    run = await call.lease(model)
+async def run(request: PredictRequest, call: Call) -> PredictReply:
+    call.resize(Size(1 + sum(map(_bytes, request.inputs.values())) // _SEGMENT_BYTES, False))
+    run = await call.lease()
     version = run.version
     if version.manifest or not version.loaded:
-        raise InvalidRequest(f"Version {version.version} of {model.name!r} takes text, not tensors.")
-    inputs = await call.compute(
-        tensors.conform, request.inputs, version.loaded.inputs, version.config["max_batch_size"]
-    )
-    run.submit([PredictJob(0, inputs)])
-    [answer] = [answer async for answer in run.events()]
+        raise InvalidRequest(f"Version {version.version} of {version.model!r} takes text, not tensors.")
+    specs, max_rows = version.loaded.inputs, version.config["max_batch_size"]
+    run.submit([PredictJob(0, await call.compute(tensors.conform, request.inputs, specs, max_rows))])
+    answer = await run.next_event()
     assert isinstance(answer, Predicted)
     return PredictReply(model=version.model, version=version.version, outputs=answer.outputs)
 
@@ -37,3 +35,15 @@ def _bytes(value: object) -> int:
     while isinstance(value, list) and value:
         size, value = size * len(value), value[0]
     return min(size, 64 * _SEGMENT_BYTES)
+
+
+PREDICT = Task(
+    "predict",
+    "Run a tensor model.",
+    PredictRequest,
+    PredictReply,
+    run,
+    "tensor",
+    body_limit=lambda settings: settings.max_tensor_bytes,
+    cost=lambda size: size // TEXT_EXPANSION,
+)

@@ -3,7 +3,7 @@
 import random
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 
 from seqserve.telemetry import logs, metrics, traces
@@ -32,7 +32,7 @@ class Observer:
         """It was turned away before it became a call."""
         metrics.UNROUTED.request(method, code)
 
-    def finished(self, is_probe: bool, **fields: object) -> None:
+    def finished(self, is_probe: bool, fields: dict[str, object]) -> None:
         fields |= self.outcome
         if self.trace:
             self.trace.finish(is_probe, {**fields, "request_id": self.id})
@@ -44,19 +44,19 @@ class Observer:
 class CallObserver:
     """The part for one call of the facade, within the current task's request if there is one."""
 
-    def __init__(self, method: str) -> None:
+    def __init__(self, method: str, has_tokens: bool = False) -> None:
+        """`has_tokens` is for a task whose answer comes token by token."""
         request = _current.get()
-        self._method = method
+        self._method, self._awaits_first_token = method, has_tokens
         self._began = self._submitted = time.monotonic()
         self._counted_under = self._version = metrics.UNROUTED
-        self._has_started = False
         self._phases = request.trace.phases() if request and request.trace else None
 
-    def routed(self, model: str, version: str, is_cold: bool) -> None:
+    def routed(self, model: str, version: str, is_cold: Callable[[str], bool]) -> None:
         """It asks for a lease."""
         if self._counted_under is metrics.UNROUTED:
             self._counted_under = metrics.of(model, version)
-        if self._phases and is_cold:
+        if self._phases and is_cold(model):
             self._phases.enter("load", model=model)
 
     def leased(self, model: str, version: str, is_first: bool) -> None:
@@ -77,9 +77,9 @@ class CallObserver:
         """A lease's first step has ended."""
         now = time.monotonic()
         self._version.queue_duration.observe(max(now - step_seconds - self._submitted, 0))
-        if not self._has_started and self._method not in ("score", "predict"):
+        if self._awaits_first_token:
+            self._awaits_first_token = False
             self._version.time_to_first_token.observe(now - self._began)
-        self._has_started = True
         if self._phases:
             self._phases.enter("decode", seconds_ago=step_seconds)
 

@@ -2,25 +2,26 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import Message
+from msgspec.structs import replace
 from pydantic import ByteSize
 
-from seqserve.api import callers, keys, work
-from seqserve.api.allowance import Allowance
-from seqserve.api.callers import ORDERS, SMALL
+from seqserve.admission.controller import SMALL_BODY_BYTES, Permit
+from seqserve.admission.tenants import Access, client_address, presented_key
 from seqserve.api.exchange import Exchange
 from seqserve.api.grpc import messages
-from seqserve.api.grpc.turns import Turn, Turns
 from seqserve.contracts.settings import Settings
-from seqserve.errors import DeadlineExceeded, InvalidRequest, TooLarge
+from seqserve.errors import DeadlineExceeded, InvalidRequest, Overloaded, TooLarge
 from seqserve.facade import Inference
-from seqserve.inference import call
-from seqserve.telemetry import system
+from seqserve.tasks.table import TASKS
+from seqserve.tasks.task import text_cost, text_limit
 
 STATUSES = {
     "invalid_request": grpc.StatusCode.INVALID_ARGUMENT,
@@ -36,11 +37,7 @@ STATUSES = {
 Context = grpc.aio.ServicerContext[bytes, bytes]
 Request = TypeVar("Request", bound=Message)
 
-_PROMPT = 0.02  # seconds in which a small message arrives
-# Seconds after which a call whose message has not come lets its caller's next have a turn. A probe cannot wait long.
-_ARRIVAL, _OPEN_ARRIVAL = 1.0, 0.25
-_REST = 0.5  # seconds after a large message is refused
-_HUGE = 24 << 20  # bytes of tensors, which are held four times over on their way through
+_ARRIVAL_S = 1.0  # after which a message that has not come is counted as the largest, and its caller's next is read
 _MAX_DETAILS = 800  # characters; a client drops a status whose escaped text is over 8 KiB
 
 
@@ -49,47 +46,47 @@ class Method:
     """The handler reads its own request. It returns its reply, or None where it `streams` them."""
 
     handler: Callable[["GrpcExchange"], Awaitable[messages.Outgoing | None]]
-    access: keys.Access = "api"
-    method: str | None = None  # the facade's; `predict` has the larger limit on its message
+    access: Access = "api"
+    method: str | None = None  # the task's name; its limit and cost apply
     streams: bool = False
     is_probe: bool = False  # logged only at the level debug
-    limit: Callable[[Settings], int] | None = None  # the largest message, where the method has a limit of its own
 
     def largest_message(self, settings: Settings) -> int:
-        if self.limit:
-            return self.limit(settings)
         if self.access == "open":
-            return SMALL
-        return settings.max_tensor_bytes if self.method == "predict" else settings.max_text_bytes
+            return SMALL_BODY_BYTES
+        return min((TASKS[self.method].body_limit if self.method else text_limit)(settings), largest_message(settings))
+
+    @cached_property
+    def cost(self) -> Callable[[int], int]:
+        return TASKS[self.method].cost if self.method else text_cost
 
 
-class Guards:
-    """What all the calls of one listener share."""
-
-    def __init__(self, inference: Inference, allowance: Allowance) -> None:
-        self.inference = inference
-        self.allowance = allowance
-        self.keys = keys.Keys(inference.settings)
-        self.turns = Turns()
+def largest_message(settings: Settings) -> int:
+    """gRPC takes in a message of this size for every method, so the limits on sound and files must not raise it."""
+    return max(settings.max_tensor_bytes, settings.max_text_bytes)
 
 
 class GrpcExchange(Exchange):
     is_blocked = False  # by a client that does not read
     size = 0  # of the last message
 
-    def __init__(self, guards: Guards, context: Context, given_id: str, method: Method) -> None:
-        self.metadata = {name: str(value) for name, value in context.invocation_metadata() or ()}
-        super().__init__(
-            guards.inference, given_id or self.metadata.get("x-request-id", ""), method.method, self.metadata
+    def __init__(self, inference: Inference, call: Context, given_id: str, method: Method) -> None:
+        self.metadata = {name: str(value) for name, value in call.invocation_metadata() or ()}
+        super().__init__(inference, given_id or self.metadata.get("x-request-id", ""), method.method, self.metadata)
+        self.call, self._method = call, method
+
+    async def admit(self) -> None:
+        """Check the key, and wait for the call's turn."""
+        access, metadata = self._method.access, self.metadata
+        # Anyone could otherwise invent a client for each large message.
+        address = client_address(None if access == "open" else metadata.get("x-forwarded-for"), _host(self.call.peer()))
+        self.context = self.inference.tenants.authenticate(
+            access, presented_key(metadata.get("authorization", "")), address
         )
-        self.guards = guards
-        self.context = context
-        self._handler = method.handler
-        self._is_open = method.access == "open"
-        address = re.sub(r"^ipv\d:|%5[BD]|:\d+$", "", context.peer())
-        self._caller = callers.identify({} if self._is_open else self.metadata, address)
-        call.caller.set(self._caller)
-        self._limit = method.largest_message(guards.inference.settings)
+        if (remaining := self.call.time_remaining()) is not None:
+            # A moment early, or the client cancels first and the metrics do not show a missed deadline.
+            self.context = replace(self.context, deadline=time.monotonic() + max(remaining * 0.98, remaining - 0.01))
+        self.permit = await self.inference.controller.admit(self.context)
 
     async def read(self, kind: type[Request]) -> Request:
         if (message := await self.receive(kind)) is None:
@@ -97,94 +94,93 @@ class GrpcExchange(Exchange):
         return message
 
     async def receive(self, kind: type[Request]) -> Request | None:
-        """The next message, or None after the last. A caller's messages to one method are taken in one at a time."""
-        patience = _OPEN_ARRIVAL if self._is_open else _ARRIVAL
-        turn, is_kept = await self.guards.turns.take((self._caller, self._handler), patience), False
+        """The next message, or None after the last.
+
+        gRPC tells a message's size only once it holds all of it. So a caller's messages to one method are read one at a
+        time, and none while one waits that is larger than the caller's whole allowance.
+        """
+        controller = self.inference.controller
+        turn = Permit(controller, self.context, line=self._method.handler)
         try:
-            data = await (self._receive_from_stranger() if self._is_open else self.context.read())
-            if not isinstance(data, bytes):
+            await turn.reserve(controller.allowance + 1)
+            if not isinstance(data := await self._next_message(turn), bytes):
                 return None
-            if len(data) > ORDERS[-1]:  # no more are taken in while this one waits
-                turn.keep()
-                is_kept = self._keep(turn, len(data))
-                await self._admit(len(data))
+            if len(data) <= controller.allowance:
+                turn.release()
+            await self._hold(len(data))
         finally:
-            if not is_kept:
-                turn.end()
-        return await self.parse(data, kind)
-
-    def _keep(self, turn: Turn, size: int) -> bool:
-        """Whether a large message holds back the next one for longer than its own wait. If so, this ends the turn."""
-        if size > self._limit:  # taking it in has held up the loop, which others get for a while
-            asyncio.get_running_loop().call_later(_REST, turn.end)
-        elif self.method == "predict" and size > _HUGE:
-            self.context.add_done_callback(lambda _: turn.end())  # type: ignore[arg-type]
-        else:
-            return False
-        return True
-
-    async def _receive_from_stranger(self) -> object:
-        """A message that takes long is counted as the largest."""
-        reading = asyncio.ensure_future(self.context.read())
-        try:
-            if (await asyncio.wait([reading], timeout=_PROMPT))[0]:
-                return reading.result()
-            async with self.guards.allowance.for_stranger() as hold:
-                hold(self.inference.settings.max_tensor_bytes)
-                return await reading
-        finally:
-            reading.cancel()
+            turn.release()
+        return await self.compute(self.size, messages.parse, data, kind, self.inference.settings.max_values)
 
     async def parse(self, data: bytes, kind: type[Request]) -> Request:
-        await self._admit(len(data))
-        return await work.run(self.size, messages.parse, data, kind, self.inference.settings.max_values)
-
-    async def _admit(self, size: int) -> None:
-        if size > ORDERS[-1]:  # gRPC has held it twice more, in small pieces
-            await asyncio.to_thread(system.trim_heap)
-        self.size = size
-        if size > self._limit:
-            limit = ByteSize(self._limit).human_readable()
-            raise TooLarge(f"The message is over this method's limit of {limit}; send it in parts.")
-        self.guards.allowance.hold(self, size)
-        await self.guards.allowance.lanes.enter(self, self._caller, size, self.method)
+        await self._hold(len(data))
+        return await self.compute(self.size, messages.parse, data, kind, self.inference.settings.max_values)
 
     async def write(self, message: messages.Outgoing) -> None:
         patience = self.inference.settings.slow_reader_timeout
         try:
             async with asyncio.timeout(patience):
-                await self.context.write(await messages.serialize(message))
+                await self.call.write(await self.serialize(message))
         except TimeoutError:
             self.is_blocked = True
             raise DeadlineExceeded(f"The stream was not read for {patience:g} s; read it as it comes.") from None
         except grpc.aio.InternalError:  # the client has left, and gRPC has yet to cancel this task
             raise asyncio.CancelledError from None
 
-    def timeout(self, stated: float | None) -> float | None:
-        """The sooner of the request's timeout and the call's deadline."""
-        remaining = self.context.time_remaining()
-        if remaining is None:
-            return stated
-        # A moment early, or the client cancels first and the metrics do not show a missed deadline.
-        remaining = max(remaining * 0.98, remaining - 0.01, 1e-6)
-        return remaining if stated is None else min(stated, remaining)
+    async def serialize(self, reply: messages.Outgoing) -> bytes:
+        """Pieces are taken out of their list, so that they are not held twice."""
+        if isinstance(reply, Message):
+            return reply.SerializeToString()
+        data = await self.compute(sum(map(len, reply)), b"".join, reply)
+        reply.clear()
+        return data
+
+    async def _next_message(self, turn: Permit) -> object:
+        def pass_over() -> None:
+            turn.release()
+            try:
+                self.permit.hold(largest_message(self.inference.settings))
+            except Overloaded:
+                reading.reschedule(0)
+
+        timer = asyncio.get_running_loop().call_later(_ARRIVAL_S, pass_over)
+        try:
+            async with asyncio.timeout(None) as reading:
+                return await self.call.read()
+        except TimeoutError:
+            raise Overloaded("The server waits for as many messages as it may; try again shortly.") from None
+        finally:
+            timer.cancel()
+
+    async def _hold(self, size: int) -> None:
+        self.size = size
+        if size > (limit := self._method.largest_message(self.inference.settings)):
+            raise TooLarge(
+                f"The message is over this method's limit of {ByteSize(limit).human_readable()}; send it in parts."
+            )
+        self.permit.hold(size)
+        await self.permit.reserve(self._method.cost(size))
 
 
-def service(name: str, methods: dict[str, Method], guards: Guards) -> grpc.GenericRpcHandler:
-    handlers = {short: _handler(f"/{name}/{short}", method, guards) for short, method in methods.items()}
+@lru_cache(maxsize=1024)
+def _host(peer: str) -> str:
+    return re.sub(r"^ipv\d:|%5[BD]|:\d+$", "", peer)
+
+
+def service(name: str, methods: dict[str, Method], inference: Inference) -> grpc.GenericRpcHandler:
+    handlers = {short: _handler(f"/{name}/{short}", method, inference) for short, method in methods.items()}
     return grpc.method_handlers_generic_handler(name, handlers)
 
 
-def _handler(route: str, method: Method, guards: Guards) -> "grpc.RpcMethodHandler[Any, Any]":
+def _handler(route: str, method: Method, inference: Inference) -> "grpc.RpcMethodHandler[Any, Any]":
     async def handle(_: object, context: Context) -> bytes | None:
-        exchange = GrpcExchange(guards, context, "", method)
-        metadata = exchange.metadata
+        exchange = GrpcExchange(inference, context, "", method)
         trailers = [("x-request-id", exchange.id)]
         context.set_trailing_metadata(trailers)
         try:
-            guards.keys.check(method.access, keys.presented(metadata.get("authorization", "")))
+            await exchange.admit()
             reply = await method.handler(exchange)
-            return None if reply is None else await messages.serialize(reply)
+            return None if reply is None else await exchange.serialize(reply)
         except asyncio.CancelledError:
             exchange.outcome["code"] = "cancelled"
             raise
@@ -192,8 +188,7 @@ def _handler(route: str, method: Method, guards: Guards) -> "grpc.RpcMethodHandl
             error = exchange.fail(cause)
             cause.__traceback__ = cause.__context__ = None  # their frames hold the message until a collection
         finally:
-            guards.allowance.release(exchange)
-            exchange.log(method.is_probe, protocol="grpc", route=route)
+            exchange.finish(method.is_probe, {"protocol": "grpc", "route": route})
         trailers += [("error-code", error.code), *([("retry-after", "1")] if error.code == "overloaded" else [])]
         details = str(error)[:_MAX_DETAILS].encode(errors="replace").decode()
         return await context.abort(STATUSES[error.code], details, tuple(trailers))

@@ -2,7 +2,6 @@
 
 from google.protobuf.message import Message
 
-from seqserve.api import work
 from seqserve.api.grpc.endpoint import GrpcExchange, Method
 from seqserve.contracts.glossaries import Dictionary
 from seqserve.v1 import inference_pb2 as pb
@@ -10,7 +9,7 @@ from seqserve.v1 import inference_pb2 as pb
 
 async def create_glossary(exchange: GrpcExchange) -> Message:
     new = await exchange.read(pb.NewGlossary)
-    entries = await work.run(exchange.size, lambda: dict(new.entries))
+    entries = await exchange.compute(exchange.size, lambda: dict(new.entries))
     dictionary = Dictionary(source=new.source or None, target=new.target or None, entries=entries)
     info = await exchange.inference.glossaries.create(new.name, [dictionary])
     return pb.GlossaryInfo(**info.model_dump(mode="json"))

@@ -6,8 +6,9 @@ import numpy as np
 from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.message import DecodeError, Message
 
-from seqserve.api import work
+from seqserve.api.exchange import MAX_INLINE_BYTES
 from seqserve.api.values import Tally
+from seqserve.contracts.cancellation import checkpoint
 from seqserve.errors import InvalidRequest
 
 Kind = TypeVar("Kind", bound=Message)
@@ -22,7 +23,7 @@ _PIECE = 1 << 20
 def parse(data: bytes, kind: type[Kind], max_values: int) -> Kind:
     """Raises TooLarge or InvalidRequest."""
     try:
-        if 2 * len(data) > min(max_values, work.LARGE):
+        if 2 * len(data) > min(max_values, MAX_INLINE_BYTES):
             _count(memoryview(data), kind.DESCRIPTOR, Tally(max_values))
         return kind.FromString(data)
     except (DecodeError, IndexError, KeyError):
@@ -40,20 +41,11 @@ def field(message: Any, name: str, *pieces: bytes) -> list[bytes]:
     return [bytes(head), *pieces]
 
 
-async def serialize(reply: Outgoing) -> bytes:
-    """Pieces are taken out of their list, so that they are not held twice."""
-    if isinstance(reply, Message):
-        return reply.SerializeToString()
-    data = await work.run(sum(map(len, reply)), b"".join, reply)
-    reply.clear()
-    return data
-
-
 def _count(data: memoryview, descriptor: Any, tally: Tally) -> None:
     """Follow the wire format. No request's type holds itself, so the depth is that of our protos."""
     at = 0
     while at < len(data):
-        work.checkpoint()
+        checkpoint()
         tally.add(objects=1)
         tag, at = _varint(data, at)
         if tag & 7 not in (_VARINT, _DELIMITED):

@@ -9,10 +9,10 @@ from typing import Any
 from google.protobuf.message import Message
 
 from seqserve.api import open_inference as protocol
-from seqserve.api import work
 from seqserve.api.grpc.endpoint import GrpcExchange, Method
 from seqserve.api.grpc.messages import field
 from seqserve.contracts import tensors
+from seqserve.contracts.cancellation import checkpoint
 from seqserve.contracts.messages import Tensor
 from seqserve.contracts.validation import quote
 from seqserve.errors import InvalidRequest, Unavailable
@@ -46,14 +46,12 @@ async def server_metadata(exchange: GrpcExchange) -> Message:
 
 async def model_metadata(exchange: GrpcExchange) -> Message:
     model = await exchange.read(pb.ModelReference)
-    return pb.ModelMetadata(**await protocol.metadata(exchange.inference, model.name, model.version))
+    return pb.ModelMetadata(**await protocol.metadata(exchange, model.name, model.version))
 
 
 async def model_config(exchange: GrpcExchange) -> Message:
     model = await exchange.read(pb.ModelReference)
-    return pb.ModelConfigReply(
-        config=pb.ModelConfig(**await protocol.config(exchange.inference, model.name, model.version))
-    )
+    return pb.ModelConfigReply(config=pb.ModelConfig(**await protocol.config(exchange, model.name, model.version)))
 
 
 async def repository_index(exchange: GrpcExchange) -> Message:
@@ -102,7 +100,7 @@ async def stream_infer(stream: GrpcExchange) -> None:
 
 async def _next_message(stream: GrpcExchange) -> object:
     """Bytes, or gRPC's EOF, or None for an idle stream that would hold up the drain."""
-    reading = asyncio.ensure_future(stream.context.read())
+    reading = asyncio.ensure_future(stream.call.read())
     try:
         while not (await asyncio.wait([reading], timeout=1))[0]:
             if stream.inference.draining:
@@ -114,7 +112,7 @@ async def _next_message(stream: GrpcExchange) -> object:
 
 async def _answer(stream: GrpcExchange, received: list[bytes], earlier: asyncio.Task[None] | None) -> None:
     """An error is a reply too, and the stream lives on. The message is taken out of its list, so that it is freed."""
-    exchange = GrpcExchange(stream.guards, stream.context, stream.id, METHODS["ModelInfer"])
+    exchange = GrpcExchange(stream.inference, stream.call, stream.id, METHODS["ModelInfer"])
     about = pb.InferReply()
 
     async def write(reply: list[bytes], is_final: bool, error: str = "") -> None:
@@ -125,6 +123,7 @@ async def _answer(stream: GrpcExchange, received: list[bytes], earlier: asyncio.
         await stream.write([pb.StreamInferReply(error_message=error).SerializeToString(), *response])
 
     try:
+        await exchange.admit()
         message = await exchange.parse(received.pop(), pb.InferRequest)
         about = pb.InferReply(id=message.id[: protocol.MAX_ITEMS], model_name=message.model_name[: protocol.MAX_ITEMS])
         request = await _request(exchange, message)
@@ -137,16 +136,15 @@ async def _answer(stream: GrpcExchange, received: list[bytes], earlier: asyncio.
             raise
         await write([about.SerializeToString()], True, str(exchange.fail(cause)))
     finally:
-        stream.guards.allowance.release(exchange)
-    exchange.log(False, protocol="grpc", route=f"/{NAME}/ModelStreamInfer")
+        exchange.finish(False, {"protocol": "grpc", "route": f"/{NAME}/ModelStreamInfer"})
 
 
 async def _request(exchange: GrpcExchange, message: pb.InferRequest) -> protocol.InferRequest:
     protocol.refuse_many(id=message.id, inputs=message.inputs, outputs=message.outputs)
-    return await work.run(exchange.size, _read, message, exchange.timeout(None))
+    return await exchange.compute(exchange.size, _read, message)
 
 
-def _read(message: pb.InferRequest, time_left: float | None) -> protocol.InferRequest:
+def _read(message: pb.InferRequest) -> protocol.InferRequest:
     raw = message.raw_input_contents
     if raw and (len(raw) != len(message.inputs) or any(given.contents.ListFields() for given in message.inputs)):
         raise InvalidRequest("raw_input_contents must have one entry for each input, and no input may have contents.")
@@ -158,7 +156,7 @@ def _read(message: pb.InferRequest, time_left: float | None) -> protocol.InferRe
         inputs[given.name] = Tensor(given.datatype, list(given.shape), raw[position]) if raw else _from_contents(given)
     outputs = [output.name for output in message.outputs]
     options = _parameters(message.parameters)
-    return protocol.InferRequest(message.model_name, message.model_version, inputs, outputs, options, time_left)
+    return protocol.InferRequest(message.model_name, message.model_version, inputs, outputs, options)
 
 
 def _from_contents(given: pb.InferTensor) -> Tensor:
@@ -168,7 +166,7 @@ def _from_contents(given: pb.InferTensor) -> Tensor:
     for values in (
         repeated[start : start + _PIECE] for repeated in fields for start in range(0, len(repeated), _PIECE)
     ):
-        work.checkpoint()
+        checkpoint()
         try:
             values = [value.decode() for value in values] if type(values[0]) is bytes else values
         except UnicodeDecodeError:
@@ -180,7 +178,7 @@ def _from_contents(given: pb.InferTensor) -> Tensor:
 
 def _parameters(parameters: Mapping[str, pb.Parameter]) -> dict[str, Any]:
     protocol.refuse_many(parameters=parameters)
-    work.checkpoint()
+    checkpoint()
     return {name: value for name, parameter in parameters.items() for _, value in parameter.ListFields()}
 
 

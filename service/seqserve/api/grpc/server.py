@@ -4,31 +4,31 @@ import asyncio
 
 import grpc
 
-from seqserve.api.allowance import Allowance
 from seqserve.api.grpc import native, open_inference, standard
-from seqserve.api.grpc.endpoint import Guards, service
+from seqserve.api.grpc.endpoint import largest_message, service
 from seqserve.errors import Unavailable
 from seqserve.facade import Inference
 
+_MAX_STREAMS = 2048  # calls on one connection; a client keeps any more until there is room
 _SERVICES = {module.NAME: module.METHODS for module in (native, open_inference)}
 
 
 class GrpcServer:
     """Create it inside the running loop."""
 
-    def __init__(self, inference: Inference, allowance: Allowance, is_shared: bool) -> None:
+    def __init__(self, inference: Inference, is_shared: bool) -> None:
         self._settings = settings = inference.settings
         self._stopping = asyncio.Event()
-        guards = Guards(inference, allowance)
         services = _SERVICES | standard.services(_SERVICES, [native.NAME], self._stopping)
         # gRPC refuses a larger message in its own words. Up to this size, a method does so in ours.
-        methods = [method for methods in services.values() for method in methods.values()]
-        largest = max(method.largest_message(settings) for method in methods) + (1 << 20)
+        largest = largest_message(settings) + (1 << 20)
         self._server = grpc.aio.server(
-            handlers=[service(name, methods, guards) for name, methods in services.items()],
+            handlers=[service(name, methods, inference) for name, methods in services.items()],
             options=[
                 ("grpc.so_reuseport", int(is_shared)),  # its default lets a second server share the port in silence
                 ("grpc.max_receive_message_length", min(largest, 2**31 - 1)),
+                ("grpc.max_allowed_incoming_connections", settings.max_connections),
+                ("grpc.max_concurrent_streams", _MAX_STREAMS),
                 ("grpc.http2.bdp_probe", 0),  # or megabytes of every call are taken in before we ask for them
                 ("grpc.keepalive_permit_without_calls", 1),
                 ("grpc.http2.min_ping_interval_without_data_ms", 5000),

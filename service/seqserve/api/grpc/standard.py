@@ -45,7 +45,7 @@ def services(own: Collection[str], reflected: Collection[str], stopping: asyncio
             while (request := await exchange.receive(reflection_pb2.ServerReflectionRequest)) is not None:
                 yield request
 
-        async for reply in mirror.ServerReflectionInfo(requests(), exchange.context):
+        async for reply in mirror.ServerReflectionInfo(requests(), exchange.call):
             await exchange.write(reply)
 
     return {

@@ -4,15 +4,13 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from pydantic import BaseModel
 
-from seqserve.api import callers, keys, work
-from seqserve.api.allowance import Allowance
-from seqserve.api.callers import SMALL
+from seqserve.admission.controller import SMALL_BODY_BYTES
+from seqserve.admission.tenants import Access, client_address, presented_key
 from seqserve.api.exchange import Exchange
 from seqserve.api.http.transport import body, forms
 from seqserve.api.http.transport.connection import CLIENT_LEFT, Request
@@ -21,7 +19,8 @@ from seqserve.contracts.settings import Settings
 from seqserve.contracts.validation import validate
 from seqserve.errors import InvalidRequest, SeqserveError, Unavailable
 from seqserve.facade import Inference
-from seqserve.inference import call
+from seqserve.tasks.table import TASKS
+from seqserve.tasks.task import text_cost, text_limit
 
 STATUSES = {
     "invalid_request": 400,
@@ -104,18 +103,17 @@ class HttpExchange(Exchange):
         self.headers = request.headers
         self.path = path
         self.query = request.query
-        self.caller = callers.identify(request.headers, request.address)
         super().__init__(inference, self.headers.get("x-request-id", ""), method, self.headers)
 
     async def json(self, data: bytes | None = None) -> Any:
         """The body, or `data`, whatever the Content-Type says: curl calls everything a form."""
         data, settings = self.body if data is None else data, self.inference.settings
         arguments = data, self.headers.get("content-type", ""), settings.max_json_depth, settings.max_values
-        return await work.run(len(data), body.parse_json, *arguments)
+        return await self.compute(len(data), body.parse_json, *arguments)
 
     async def form(self, model: type[Model]) -> Model:
         """An upload as its route's `request`, whose `bytes` fields take the files. See also `file_name`."""
-        fields = await work.run(len(self.body), forms.fit, model, self.fields, self.inference.settings)
+        fields = await self.compute(len(self.body), forms.fit, model, self.fields, self.inference.settings)
         self.body = b""  # or a large file would be held twice
         return validate(model, fields, strict=False)
 
@@ -133,7 +131,7 @@ class HttpExchange(Exchange):
                 raise InvalidRequest("The body must be a JSON object or a form.")
         elif self.body:
             max_text = int(self.inference.settings.max_text_bytes)
-            form |= await work.run(len(self.body), forms.parse, self.body, content_type, files, max_text)
+            form |= await self.compute(len(self.body), forms.parse, self.body, content_type, files, max_text)
         self.fields = {name: values if values[1:] else values[0] for name, values in form.items()} | stated
 
 
@@ -147,8 +145,8 @@ class Route:
     verbs: str
     path: str
     handler: Callable[[HttpExchange], Awaitable[Response | Events | Stream]]
-    access: keys.Access = "api"
-    method: str | None = None  # the facade's; `predict` has the larger limit on its body
+    access: Access = "api"
+    method: str | None = None  # the task's name; its limit and cost apply
     dialect: Dialect = Dialect()
     is_probe: bool = False  # logged only at the level debug
     request: type[BaseModel] | None = None
@@ -160,18 +158,15 @@ class Route:
 class Endpoint:
     """A route of one server."""
 
-    def __init__(self, route: Route, inference: Inference, allowance: Allowance) -> None:
-        settings = inference.settings
+    def __init__(self, route: Route, inference: Inference) -> None:
         self.verbs = route.verbs.replace("GET", "GET HEAD").split()
         self._route = route
         self._inference = inference
-        self._allowance = allowance
-        self._keys = keys.Keys(settings)
-        self._limit: int = settings.max_tensor_bytes if route.method == "predict" else settings.max_text_bytes
-        if route.limit:
-            self._limit = route.limit(settings)
-        elif route.access == "open":
-            self._limit = min(self._limit, SMALL)
+        task = TASKS[route.method] if route.method else None
+        self._limit = (route.limit or (task.body_limit if task else text_limit))(inference.settings)
+        if route.access == "open" and not route.limit:
+            self._limit = min(self._limit, SMALL_BODY_BYTES)
+        self._binary_cost = task.cost if task else text_cost
         self._files = forms.file_fields(route.request)
         self._has_body = bool(route.dialect.key_field or {"POST", "PUT", "PATCH"} & set(self.verbs))
 
@@ -185,13 +180,13 @@ class Endpoint:
                 error = exchange.fail(InvalidRequest(f"This route takes {other_verbs[0]}, not {request.verb}."))
                 allow = (b"allow", ", ".join(other_verbs).encode())
                 return await _send(request, route.dialect.refuse(error)._replace(status=405, headers=(allow,)))
-            call.caller.set(exchange.caller)
-            await self._allowance.pace.wait(exchange.caller)
             await self._admit(exchange, request)
             answer = await route.handler(exchange)
-            if not isinstance(answer, (Response, Stream)):
+            if isinstance(answer, Response):
+                return await _send(request, answer)
+            if not isinstance(answer, Stream):
                 exchange.sends_events, answer = True, Stream(answer, _EVENT_HEADERS)
-            await (_send(request, answer) if isinstance(answer, Response) else _send_stream(request, answer))
+            await _send_stream(request, answer)
         except asyncio.CancelledError as cancellation:  # nothing awaits this task, so it may end here
             request.is_last = True
             if CLIENT_LEFT in cancellation.args:
@@ -201,40 +196,31 @@ class Endpoint:
         except Exception as error:
             await self._fail(exchange, request, error)
         finally:
-            self._allowance.release(exchange)
-            exchange.log(route.is_probe, protocol="http", route=route.path, status=request.status or _NO_ANSWER)
+            status = request.status or _NO_ANSWER
+            exchange.finish(route.is_probe, {"protocol": "http", "route": route.path, "status": status})
 
     async def _admit(self, exchange: HttpExchange, request: Request) -> None:
         """Check the key and read the body, in that order unless the key may be in the body."""
-        access, key_field = self._route.access, self._route.dialect.key_field
-        header = request.headers.get("authorization")
-        key = header and keys.presented(header.encode("latin-1").decode(errors="surrogateescape"))
-        expect = partial(self._expect, exchange, request)
-        if key_field and not key and self._keys.are_needed(access):
-            async with self._allowance.for_stranger() as hold:
-                await self._read(exchange, request, hold, _at_once)
-            in_fields = exchange.fields.get(key_field)
-            self._keys.check(access, in_fields if isinstance(in_fields, str) else None)
-            self._allowance.hold(exchange, len(exchange.body))
-            await expect(len(exchange.body))
-        else:
-            self._keys.check(access, key)
-            if self._has_body:
-                await self._read(exchange, request, partial(self._allowance.hold, exchange), expect)
-        if key_field:
-            exchange.fields.pop(key_field, None)
-
-    async def _expect(self, exchange: HttpExchange, request: Request, size: int) -> None:
-        method = self._route.method
-        is_json = method == "predict" and JSON_LENGTH not in request.headers
-        await self._allowance.lanes.enter(exchange, exchange.caller, size, None if is_json else method)
-
-    async def _read(
-        self, exchange: HttpExchange, request: Request, hold: Callable[[int], None], expect: body.Expect
-    ) -> None:
-        exchange.body = await body.read(request, self._limit, hold, expect)
-        if self._route.dialect.key_field or self._files:
-            await exchange.read_fields(self._files)
+        access, key_field, headers = self._route.access, self._route.dialect.key_field, request.headers
+        tenants, controller = self._inference.tenants, self._inference.controller
+        address, header = client_address(headers.get("x-forwarded-for"), request.address), headers.get("authorization")
+        key = header and presented_key(header.encode("latin-1").decode(errors="surrogateescape"))
+        is_key_in_body = key_field and not key and tenants.needs_key(access)
+        exchange.context = tenants.authenticate("open" if is_key_in_body else access, key, address)
+        exchange.permit = await controller.admit(exchange.context)
+        request.guard.admitted()
+        cost = self._binary_cost if self._files or JSON_LENGTH in headers else text_cost
+        if self._has_body:
+            exchange.body = await body.read(request, exchange, self._limit, cost)
+            if key_field or self._files:
+                await exchange.read_fields(self._files)
+        stated = exchange.fields.pop(key_field, None) if key_field else None
+        if is_key_in_body:
+            exchange.context = tenants.authenticate(access, stated if isinstance(stated, str) else None, address)
+            unauthenticated, exchange.permit = exchange.permit, await controller.admit(exchange.context)
+            unauthenticated.release()
+            exchange.permit.hold(len(exchange.body))
+            await exchange.permit.reserve(cost(len(exchange.body)))
 
     async def _fail(self, exchange: HttpExchange, request: Request, cause: Exception) -> None:
         dialect, error = self._route.dialect, exchange.fail(cause)
@@ -248,12 +234,8 @@ class Endpoint:
                 await request.stream(b"")
 
 
-async def _at_once(size: int) -> None:
-    """A stranger has no lane to wait in."""
-
-
-async def _send(request: Request, response: Response) -> None:
-    await request.reply(response.status, ((b"content-type", response.content_type), *response.headers), response.body)
+def _send(request: Request, response: Response) -> Awaitable[None]:
+    return request.reply(response.status, ((b"content-type", response.content_type), *response.headers), response.body)
 
 
 async def _send_stream(request: Request, stream: Stream) -> None:

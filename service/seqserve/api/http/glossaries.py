@@ -1,6 +1,5 @@
 """The routes of stored glossaries. A handler's docstring is its description in the OpenAPI document."""
 
-from seqserve.api import work
 from seqserve.api.http.endpoint import HttpExchange, Response, Route, to_json
 from seqserve.contracts.glossaries import Deleted, Glossary, GlossaryInfo, GlossaryList, NewGlossary
 from seqserve.contracts.validation import validate
@@ -8,7 +7,7 @@ from seqserve.contracts.validation import validate
 
 async def create_glossary(exchange: HttpExchange) -> Response:
     """Store a glossary, for requests to name by its id."""
-    new = await work.run(len(exchange.body), validate, NewGlossary, await exchange.json())
+    new = await exchange.compute(len(exchange.body), validate, NewGlossary, await exchange.json())
     return Response(to_json(await exchange.inference.glossaries.create(new.name, [new.dictionary])))
 
 

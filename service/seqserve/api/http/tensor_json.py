@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import msgspec
 import numpy as np
 
-from seqserve.api import work
 from seqserve.contracts import tensors
+from seqserve.contracts.cancellation import checkpoint
 from seqserve.contracts.messages import Tensor
 from seqserve.errors import TooLarge
 
@@ -30,7 +30,7 @@ def encode(outputs: Mapping[str, Tensor], max_values: int, flat: bool = False) -
 
 
 def _write(array: np.ndarray, text: bytearray) -> None:
-    work.checkpoint()
+    checkpoint()
     if array.size <= _PIECE:
         msgspec.json.Encoder().encode_into(tensors.to_lists(array), text, -1)
         return

@@ -1,12 +1,9 @@
-"""`generate` and `score`: the raw model, with one job for each input."""
+"""`generate`: the raw model, with one job for each input."""
 
-import asyncio
-import math
 from collections.abc import AsyncIterator
-from itertools import chain, islice
 
-from seqserve.contracts.messages import Generated, GenerateJob, Hypothesis, Scored, ScoreJob, Tokens
-from seqserve.contracts.schema import Delta, GenerateReply, GenerateRequest, Output, Score, ScoreReply, ScoreRequest
+from seqserve.contracts.messages import Generated, GenerateJob, Hypothesis, Tokens
+from seqserve.contracts.schema import Delta, GenerateReply, GenerateRequest, Output
 from seqserve.errors import InvalidRequest
 from seqserve.inference.call import Call
 from seqserve.inference.decoding import Decoding
@@ -14,13 +11,16 @@ from seqserve.inference.model import GeneratingModel
 from seqserve.inference.run import Run
 from seqserve.tasks.generate import inputs
 from seqserve.tasks.generate.outputs import Writer
+from seqserve.tasks.task import Task
 
 
 async def start(request: GenerateRequest, call: Call) -> AsyncIterator[Delta | GenerateReply]:
     """Validate and queue the request. The iterator gives deltas if it streams, and the reply last."""
     words = request.bad_words or []
-    call.size = inputs.measure(request, call.settings, ["".join([request.target_prefix or "", *request.stops, *words])])
-    run, model = await call.lease_generating(call.catalog.generating(request.model, request.version))
+    call.resize(
+        inputs.measure(request, call.settings, ["".join([request.target_prefix or "", *request.stops, *words])])
+    )
+    run, model = await call.lease_generating()
     decoding = await call.compute(Decoding, request, model, call.settings.max_beams)
     banned = await call.compute(_banned, model, words) if words else []
     sources = await inputs.sources(request, model, call, request.truncate)
@@ -31,29 +31,6 @@ async def start(request: GenerateRequest, call: Call) -> AsyncIterator[Delta | G
         job.scores, job.stream, job.banned = request.scores, request.stream or ends_early, banned
     run.submit(jobs)
     return _events(request, model, call, run, jobs, sources, ends_early)
-
-
-async def score(request: ScoreRequest, call: Call) -> ScoreReply:
-    call.size = inputs.measure(request, call.settings, request.targets)
-    if (count := len(request.input_ids or request.inputs)) not in (1, len(request.targets)):
-        raise InvalidRequest(
-            f"There are {count} inputs and {len(request.targets)} targets; give one target for each, or one input."
-        )
-    run, model = await call.lease_generating(call.catalog.generating(request.model, request.version))
-    sources = await inputs.sources(request, model, call)
-    pair = sources[0].pair  # the inputs' pairs differ only on the source's side
-    targets = await inputs.targets(request.targets, model, call, pair)
-    rows = call.settings.max_beams if count == 1 else 1  # the most that a job may have
-    jobs = [
-        ScoreJob(0, sources[first % count].tokens, targets[first], pair.start, targets[first + 1 : first + rows])
-        for first in range(0, len(targets), rows)
-    ]
-    run.submit(jobs)
-    found = {answer.id: answer.log_probs async for answer in run.events() if isinstance(answer, Scored)}
-    values = chain.from_iterable(found[job.id] for job in jobs)
-    by_target = (list(islice(values, len(target))) for target in targets)
-    scores = [Score(log_prob=math.fsum(each), token_log_probs=each) for each in by_target]
-    return ScoreReply(model=model.name, version=model.version, scores=scores)
 
 
 def _banned(model: GeneratingModel, words: list[str]) -> list[list[int]]:
@@ -79,10 +56,11 @@ async def _events(
     places = {job.id: index for index, job in enumerate(jobs)}
     writers = [Writer(request, model, job, source.warnings) for job, source in zip(jobs, sources, strict=True)]
     outputs: dict[int, Output] = {}
-    async for event in run.events():
+    while run.is_waiting:
+        event = await run.next_event()
         text, writer = "", writers[index := places[event.id]]
         if isinstance(event, Generated) and request.token_texts:  # which takes far longer than one decoding
-            text, outputs[index] = await asyncio.to_thread(writer.finish, event.hypotheses)
+            text, outputs[index] = await call.compute_in_thread(writer.finish, event.hypotheses)
         elif isinstance(event, Generated):
             text, outputs[index] = writer.finish(event.hypotheses)
         elif isinstance(event, Tokens):
@@ -94,5 +72,15 @@ async def _events(
             yield Delta(index=index, text=text)
     ordered = [outputs[index] for index in range(len(jobs))]
     if request.stop:  # how far a worker had gone beyond a stop string is a matter of chance
-        call.usage.output_tokens = sum(len(each.token_ids) for best in ordered for each in (best, *best.alternatives))
-    yield GenerateReply(model=model.name, version=model.version, outputs=ordered, usage=call.usage)
+        call.tokens.output = sum(len(each.token_ids) for best in ordered for each in (best, *best.alternatives))
+    yield GenerateReply(model=model.name, version=model.version, outputs=ordered, usage=call.tokens.usage())
+
+
+GENERATE = Task(
+    "generate",
+    "Run a generating model on its inputs as they are.",
+    GenerateRequest,
+    GenerateReply,
+    start,
+    events={"delta": Delta},
+)

@@ -2,31 +2,28 @@
 
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
-from contextvars import ContextVar
 from itertools import islice
-
-from msgspec.structs import replace
 
 from seqserve.audio import windows
 from seqserve.audio.decoding import Recording
 from seqserve.contracts.messages import Generated, GenerateJob, Loaded
 from seqserve.contracts.speech import Segment, SegmentDelta, TranscribeReply, TranscribeRequest
 from seqserve.errors import InvalidRequest
-from seqserve.inference.call import Call, Size
+from seqserve.inference.call import MAX_INTERACTIVE_SEGMENTS, Call, Size
 from seqserve.inference.decoding import Decoding
 from seqserve.inference.model import GeneratingModel
 from seqserve.inference.run import Run
+from seqserve.tasks.task import TEXT_EXPANSION, Task
 from seqserve.tasks.transcribe.whisper import Pass, Transcriber, Transcript
 from seqserve.text import languages
 
-_SIZE = Size(16)  # in a queue's places
-_LONG_FILE = 1 << 20  # bytes
+_ONE_WINDOW, _MANY_WINDOWS = Size(MAX_INTERACTIVE_SEGMENTS), Size(MAX_INTERACTIVE_SEGMENTS + 1)
+_LONG_FILE_BYTES = 1 << 20  # taken for many windows before any is read
+_MIN_COST_BYTES = 128 << 10  # even the shortest recording takes a whole window
 _MIN_OPEN_WINDOWS = 24
 _WINDOWS_PER_ROW = 3 / 8  # of the workers' capacity
 _WINDOW_BYTES = 12 << 20  # about what one takes, here and in a worker; a large upload leaves room for fewer
 
-# Set by a protocol where the caller has several more recordings in work. Together they count as a long one.
-one_of_many = ContextVar("one_of_many", default=False)
 _open: set["_Window"] = set()  # of all requests
 
 
@@ -56,8 +53,8 @@ async def start(request: TranscribeRequest, call: Call) -> AsyncIterator[Segment
         raise InvalidRequest("Speech takes neither target_prefix nor num_return_sequences; see `prompt`.")
     if request.temperature and request.do_sample is None:  # as with Whisper everywhere
         request = request.model_copy(update={"do_sample": True})
-    call.size, call.is_long = _SIZE, len(request.file) > _LONG_FILE or one_of_many.get()
-    run, model = await call.lease_generating(call.catalog.speech(request.model, request.version))
+    call.resize(_MANY_WINDOWS if len(request.file) > _LONG_FILE_BYTES else _ONE_WINDOW)
+    run, model = await call.lease_generating()
     transcription = await call.compute(_Transcription, request, call, run, model)
     await transcription.read_ahead()
     return transcription.events()
@@ -82,17 +79,13 @@ class _Transcription:
         self._windows: deque[_Window] = deque()  # in the recording's order
         self._jobs: dict[int, _Window] = {}
 
-    @property
-    def _is_bulk(self) -> bool:
-        return one_of_many.get() or self._recording.duration > self._window_seconds
-
     async def read_ahead(self) -> bool:
         """Whether there is another window."""
         while not self._next:
             if not (items := await self._call.compute(self._read)):
                 return False
             self._next = items[0]
-            self._call.is_long |= self._is_bulk
+            self._call.resize(_MANY_WINDOWS if self._recording.duration > self._window_seconds else _ONE_WINDOW)
         return True
 
     async def events(self) -> AsyncIterator[SegmentDelta | TranscribeReply]:
@@ -118,7 +111,7 @@ class _Transcription:
             duration=round(self._recording.duration, 3),
             segments=segments,
             warnings=[*self._recording.warnings, *self._transcriber.warnings, *warnings],
-            usage=self._call.usage,
+            usage=self._call.tokens.usage(),
         )
 
     async def _feed(self) -> bool:
@@ -137,10 +130,21 @@ class _Transcription:
 
     async def _advance(self, window: _Window, answer: Generated | None) -> None:
         if job := await self._call.compute(window.advance, answer):
-            if self._is_bulk:
-                self._run.context = replace(self._run.context, priority="batch")
             self._run.submit([job])
             self._jobs[job.id] = window
 
     def _read(self) -> list[windows.Window | None]:
         return list(islice(self._unread, 1))
+
+
+TRANSCRIBE = Task(
+    "transcribe",
+    "Write down the speech in a sound file of any length, or translate it into English, in timed segments.",
+    TranscribeRequest,
+    TranscribeReply,
+    start,
+    "speech",
+    {"delta": SegmentDelta},
+    body_limit=lambda settings: settings.max_audio_bytes,
+    cost=lambda size: max(size // TEXT_EXPANSION, _MIN_COST_BYTES),
+)

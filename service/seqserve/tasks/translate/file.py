@@ -1,11 +1,8 @@
 """`translate_file`: a file's units are translated as the texts of one request, and put back."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack
 from pathlib import PurePosixPath
-from weakref import WeakKeyDictionary
 
 from pydantic import ByteSize
 
@@ -16,14 +13,12 @@ from seqserve.formats import FORMATS, Format, Options
 from seqserve.formats.files import File, identify
 from seqserve.inference import slices
 from seqserve.inference.call import Call, Size
+from seqserve.tasks.task import Task
 from seqserve.tasks.translate import task as translation
 
-_QUICK = 0.1  # seconds of reading after which a file waits for its turn
-_THREADED = Size(100)  # even a small file may unpack into a large one
+_QUICK_READ_S = 0.1  # a longer one takes many times the file's size in memory, so such files are read one at a time
+_UNKNOWN_SIZE = Size(100)  # even a small file may unpack into a large one
 _SEGMENT_CHARACTERS = 200
-
-# Reading takes many times a file's size in memory, so large ones are read one at a time.
-_turns: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
 
 
 async def start(request: TranslateFileRequest, call: Call) -> AsyncIterator[Progress | TranslateFileReply]:
@@ -33,12 +28,12 @@ async def start(request: TranslateFileRequest, call: Call) -> AsyncIterator[Prog
             "A file has one translation of each unit; leave out target_prefix and num_return_sequences."
         )
     call.catalog.router(request.model, request.version, request.source, request.target)  # refuses before any work
-    call.size = _THREADED
+    call.resize(_UNKNOWN_SIZE)
     format = FORMATS[await call.compute(identify, request.name, request.file, request.format)]
     file = await _read(request, format, call)
     options = {name: getattr(request, name) for name in TranslateOptions.model_fields}
     texts = await call.compute(lambda: [str(unit) for unit in file.units])
-    call.size = Size(max(len(texts), file.characters // _SEGMENT_CHARACTERS, 1))
+    call.resize(Size(max(len(texts), file.characters // _SEGMENT_CHARACTERS, 1)))
     listed = TranslateRequest.model_construct(text=texts or [""], **options)
     return _events(request, format, file, texts, call, await translation.start(listed, call, file.units))
 
@@ -57,13 +52,15 @@ async def _read(request: TranslateFileRequest, format: Format, call: Call) -> Fi
                 raise TooLarge(f"The file has over the limit of {limits} to translate; split it.")
             yield
 
-    reading, began = steps(), time.monotonic()
-    async with AsyncExitStack() as stack:
-        has_turn = False
+    reading, began, has_turn = steps(), time.monotonic(), False
+    try:
         while not (await slices.advance(call, reading))[1]:
-            if not has_turn and time.monotonic() - began > _QUICK:
+            if not has_turn and time.monotonic() - began > _QUICK_READ_S:
+                await call.executor.memory_intensive.acquire(call.context)
                 has_turn = True
-                await stack.enter_async_context(_turns.setdefault(asyncio.get_running_loop(), asyncio.Lock()))
+    finally:
+        if has_turn:
+            call.executor.memory_intensive.release()
     return file
 
 
@@ -85,7 +82,7 @@ async def _events(
             remaining[event.index] -= step
             if ((done := done + step) - told) * 200 > total:
                 yield Progress(done=(told := done), total=total)
-    call.size = _THREADED
+    call.resize(_UNKNOWN_SIZE)
     await slices.collect(call, file.write([each.text for each in reply.translations]))
     name = PurePosixPath(request.name.replace("\\", "/")).name
     yield TranslateFileReply(
@@ -110,3 +107,14 @@ def _flagged(file: File, reply: TranslateReply) -> list[FlaggedUnit]:
         for name, each in translations
         if each.flags or each.warnings
     ]
+
+
+TRANSLATE_FILE = Task(
+    "translate_file",
+    "Translate a file, changing only its text for people. The reply is the file, or JSON if `Accept` asks for it.",
+    TranslateFileRequest,
+    TranslateFileReply,
+    start,
+    events={"progress": Progress},
+    body_limit=lambda settings: settings.max_file_bytes,
+)

@@ -12,6 +12,7 @@ from seqserve.inference.call import Call
 from seqserve.inference.glossaries import Glossaries, Termbase
 from seqserve.inference.model import GeneratingListing
 from seqserve.inference.routing import Router
+from seqserve.tasks.task import Task
 from seqserve.tasks.translate.translator import Text, Translator
 from seqserve.text import detection, languages
 from seqserve.text.languages import parse
@@ -25,13 +26,18 @@ async def start(
 ) -> AsyncIterator[Delta | TranslateReply]:
     """Validate and queue the request. The iterator gives deltas if it streams, and then the reply.
 
-    Where the texts are a file's, `units` holds each as the file's format has read it, and the caller sets `call.size`.
+    Where the texts are a file's, `units` holds each as the file's format has read it, and the caller gives the size.
     """
+    call.merges_equal_jobs = True
     if not units:
-        call.size = sizes.of_texts(call.settings, request.texts, [request.target_prefix or ""])
+        call.resize(sizes.of_texts(call.settings, request.texts, [request.target_prefix or ""]))
     router = call.catalog.router(request.model, request.version, request.source, request.target)
     router = router if request.pivot else router.without_pivots
-    termbase = await Glossaries(call.settings).open(request.glossary) if request.glossary else None
+    termbase = (
+        await Glossaries(call.settings, call.executor).open(request.glossary, call.context)
+        if request.glossary
+        else None
+    )
     if termbase:
         termbase.require(router.stated or None, request.target)
     if (request.checks != "off" or not router.stated) and not detection.is_loaded():
@@ -99,4 +105,14 @@ async def _events(call: Call, translators: list[Translator]) -> AsyncIterator[De
             call.observer.flagged(translation.flags)
     translations = [found[index] for index in range(len(found))]
     first = translations[0]
-    yield TranslateReply(model=first.model, version=first.version, translations=translations, usage=call.usage)
+    yield TranslateReply(model=first.model, version=first.version, translations=translations, usage=call.tokens.usage())
+
+
+TRANSLATE = Task(
+    "translate",
+    "Translate texts or HTML of any length, keeping their layout, links and placeholders.",
+    TranslateRequest,
+    TranslateReply,
+    start,
+    events={"delta": Delta},
+)

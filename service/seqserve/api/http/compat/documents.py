@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from seqserve.api.http import files
+from seqserve.api.http import downloads
 from seqserve.api.http.endpoint import Stream
 from seqserve.contracts.files import TranslateFileRequest
 from seqserve.contracts.validation import validate
@@ -30,5 +30,5 @@ def findings(document: Document) -> dict[str, list[str]]:
 
 
 def download(document: Document, pieces: AsyncGenerator[bytes, None]) -> Stream:
-    empty = files.download(document.name, b"", document.media_type)
+    empty = downloads.download(document.name, b"", document.media_type)
     return Stream(pieces, ((b"content-type", empty.content_type), (b"cache-control", b"no-store"), *empty.headers))

@@ -10,7 +10,6 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from seqserve.api import work
 from seqserve.api.http.compat.foreign import supported
 from seqserve.api.http.endpoint import Dialect, Events, HttpExchange, Response, Route, event, to_json
 from seqserve.api.http.transport import body
@@ -82,7 +81,7 @@ async def infer(exchange: HttpExchange) -> Response | Events:
             raise InvalidRequest("A stream takes one input; send several requests.")
         return _events(exchange, request, own, special)
     reply = await exchange.run(exchange.inference.generate, request)
-    return Response(await work.run(32 * reply.usage.output_tokens, _generated, request, reply, own, special))
+    return Response(await exchange.compute(32 * reply.usage.output_tokens, _generated, request, reply, own, special))
 
 
 async def _read(exchange: HttpExchange, limit: int) -> _Body:
@@ -171,7 +170,7 @@ async def _events(exchange: HttpExchange, request: GenerateRequest, own: _Own, s
         return {"id": None, "text": text, "logprob": None, "special": False}
 
     sent = 0
-    async with aclosing(exchange.stream(request)) as events:
+    async with aclosing(exchange.stream(exchange.inference.generate, request)) as events:
         async for each in events:
             if each is None:
                 yield b""
@@ -195,7 +194,7 @@ async def _transcribe(exchange: HttpExchange, model: GeneratingListing) -> Respo
         given = await _read(exchange, exchange.inference.settings.max_file_bytes)
         if given.stream or not isinstance(given.inputs, str):
             raise InvalidRequest("Speech recognition takes one recording, and no 'stream'; see /v1/transcribe.")
-        sound, parameters = await work.run(len(sound), _from_base64, given.inputs), given.parameters
+        sound, parameters = await exchange.compute(len(sound), _from_base64, given.inputs), given.parameters
     own, options = _parameters(parameters, model)
     reply = await exchange.run(exchange.inference.transcribe, validate(TranscribeRequest, options | {"file": sound}))
     result: Json = {"text": reply.text} | ({"warnings": reply.warnings} if reply.warnings else {})

@@ -1,6 +1,5 @@
 """LibreTranslate's API."""
 
-import asyncio
 from collections.abc import Sequence
 from itertools import starmap
 from statistics import fmean
@@ -9,7 +8,6 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, Field
 
-from seqserve.api import work
 from seqserve.api.http import native
 from seqserve.api.http.compat.documents import Upload, download, findings
 from seqserve.api.http.endpoint import Dialect, HttpExchange, Response, Route, Stream, to_json
@@ -56,10 +54,12 @@ async def translate(exchange: HttpExchange) -> Response:
     columns: dict[str, list[Any]] = {"translatedText": [translation.text for translation in translations]}
     if source.lower() == "auto":
         sources, found = _sources(exchange), [translation.source for translation in translations]
-        rankings = await _rankings([(text, [*sources, own]) for text, own in zip(request.texts, found, strict=True)])
+        rankings = await _rankings(
+            exchange, [(text, [*sources, own]) for text, own in zip(request.texts, found, strict=True)]
+        )
         columns["detectedLanguage"] = [_guess(own, dict(each)[own]) for own, each in zip(found, rankings, strict=True)]
     if given.alternatives:
-        columns["alternatives"] = await work.run(
+        columns["alternatives"] = await exchange.compute(
             len(exchange.body) * given.alternatives, lambda: list(map(_alternatives, translations))
         )
     if any(translation.warnings for translation in translations):
@@ -80,7 +80,7 @@ async def translate_file(exchange: HttpExchange) -> Response:
     given = await exchange.form(_TranslateFile)
     source, target = (_OWN_CODES.get(code, code) for code in (given.source, given.target))
     request = given.request(exchange.file_name(), source=source, target=target)
-    id, document = await exchange.inference.documents.translate(request)
+    id, document = await exchange.inference.documents.translate(request, exchange.context)
     name = quote(document.name[-200:], safe="", errors="replace")
     return Response(
         to_json({"translatedFileUrl": f"{_origin(exchange)}/download_file/{id}.{name}", **findings(document)})
@@ -112,7 +112,7 @@ async def detect(exchange: HttpExchange) -> Response:
     sizes.of_texts(exchange.inference.settings, texts, [])
     if not (sources := _sources(exchange)):
         raise Unavailable("No translation model is ready, so there are no languages to choose among; see /v1/models.")
-    rankings = await _rankings([(text, sources) for text in texts])
+    rankings = await _rankings(exchange, [(text, sources) for text in texts])
     guesses = [_guess(*entry) for entry in (rankings[0] if len(texts) == 1 else _overall(texts, rankings))]
     return Response(to_json(guesses[:1] + [guess for guess in guesses[1:] if guess["confidence"]]))
 
@@ -127,11 +127,12 @@ def _overall(texts: list[str], rankings: list[Ranking]) -> Ranking:
     return [(code, fmean(confidences[code])) for code in sorted(amounts, key=lambda code: -amounts[code])]
 
 
-async def _rankings(questions: list[tuple[str, list[str]]]) -> list[Ranking]:
+async def _rankings(exchange: HttpExchange, questions: list[tuple[str, list[str]]]) -> list[Ranking]:
     """Of each text, given the languages that are expected for it."""
     rankings: list[Ranking] = []
     for start in range(0, len(questions), _TEXTS_A_TURN):
-        rankings += await asyncio.to_thread(list, starmap(detection.detect, questions[start : start + _TEXTS_A_TURN]))
+        detections = starmap(detection.detect, questions[start : start + _TEXTS_A_TURN])
+        await exchange.inference.executor.run(exchange.context, rankings.extend, detections)
     return rankings
 
 

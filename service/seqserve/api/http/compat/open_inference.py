@@ -9,7 +9,6 @@ import msgspec
 from msgspec import Struct
 
 from seqserve.api import open_inference as protocol
-from seqserve.api import work
 from seqserve.api.http import native, tensor_json
 from seqserve.api.http.endpoint import (
     JSON_LENGTH,
@@ -23,6 +22,7 @@ from seqserve.api.http.endpoint import (
     to_json,
 )
 from seqserve.contracts import tensors
+from seqserve.contracts.cancellation import checkpoint
 from seqserve.contracts.messages import Tensor
 from seqserve.contracts.validation import quote
 from seqserve.errors import InvalidRequest
@@ -83,11 +83,11 @@ async def model_ready(exchange: HttpExchange) -> Response:
 
 
 async def model_metadata(exchange: HttpExchange) -> Response:
-    return Response(to_json(await protocol.metadata(exchange.inference, *_model(exchange))))
+    return Response(to_json(await protocol.metadata(exchange, *_model(exchange))))
 
 
 async def model_config(exchange: HttpExchange) -> Response:
-    return Response(to_json(await protocol.config(exchange.inference, *_model(exchange))))
+    return Response(to_json(await protocol.config(exchange, *_model(exchange))))
 
 
 async def infer(exchange: HttpExchange) -> Response:
@@ -99,10 +99,10 @@ async def infer(exchange: HttpExchange) -> Response:
     size = len(exchange.body)
     if size and not int(length):
         body = _Infer([], parameters={"binary_data_output": True})
-        inputs = await protocol.raw_input(exchange.inference, *_model(exchange), exchange.body)
+        inputs = await protocol.raw_input(exchange, *_model(exchange), exchange.body)
     else:
         fields = await exchange.json(exchange.body[: int(length)])
-        body, inputs = await work.run(size, _read, fields, memoryview(exchange.body)[int(length) :])
+        body, inputs = await exchange.compute(size, _read, fields, memoryview(exchange.body)[int(length) :])
         del fields
     exchange.body = b""
     wanted = {output.name: output.parameters or {} for output in body.outputs or ()}
@@ -113,7 +113,7 @@ async def infer(exchange: HttpExchange) -> Response:
         exchange, protocol.InferRequest(*_model(exchange), inputs, wanted, body.parameters or {})
     )
     size = sum(len(tensor.data) for tensor in reply.outputs.values())
-    return await work.run(size, _inferred, exchange, body, wanted, reply)
+    return await exchange.compute(size, _inferred, exchange, body, wanted, reply)
 
 
 def _read(fields: Any, binary: memoryview) -> tuple[_Infer, dict[str, Tensor]]:
@@ -129,7 +129,7 @@ def _inputs(declared: list[_Input], binary: memoryview) -> dict[str, Tensor]:
     """A declared shape or size allocates nothing: it is compared with the data that came."""
     inputs: dict[str, Tensor] = {}
     for given in declared:
-        work.checkpoint()
+        checkpoint()
         protocol.refuse_repeated(given.name, inputs)
         protocol.refuse_unsupported(parameters := given.parameters or {})
         size = parameters.get("binary_data_size")

@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from seqserve.api import work
 from seqserve.api.http.compat.foreign import supported
 from seqserve.api.http.endpoint import STATUSES, Dialect, Events, HttpExchange, Response, Route, event, to_json
 from seqserve.audio import subtitles
@@ -114,11 +113,11 @@ class _Completion:
         self._head = {"id": f"cmpl-{exchange.id}", "created": int(time.time()), "model": self._fields.get("model")}
 
     async def answer(self) -> Response | Events:
-        request = await work.run(len(self._exchange.body), self._request)
+        request = await self._exchange.compute(len(self._exchange.body), self._request)
         if request.stream:
             return self._events(request)
         reply = await self._exchange.run(self._exchange.inference.generate, request)
-        return Response(await work.run(32 * reply.usage.output_tokens, self._whole, reply))
+        return Response(await self._exchange.compute(32 * reply.usage.output_tokens, self._whole, reply))
 
     def inputs(self, fields: Json) -> Json:
         """Take the input out of the fields, and give it as `generate` wants it."""
@@ -179,7 +178,7 @@ class _Completion:
         def chunk(*choices: Json) -> Json:
             return self._head | {"object": self.kinds[1], "choices": choices}
 
-        async with aclosing(self._exchange.stream(request)) as events:
+        async with aclosing(self._exchange.stream(self._exchange.inference.generate, request)) as events:
             async for each in events:
                 if each is None:
                     yield b""
@@ -240,13 +239,13 @@ async def _transcribe(exchange: HttpExchange, task: str) -> Response | Events:
         return _transcript_events(exchange, request)
     reply = await exchange.run(exchange.inference.transcribe, request)
     write, media_type = _FORMATS[request.response_format]
-    content = await work.run(4 * len(reply.text), write, reply, task)
+    content = await exchange.compute(4 * len(reply.text), write, reply, task)
     return Response(content, 200, media_type, ((b"x-seqserve-flagged", b"%d" % len(reply.warnings)),))
 
 
 async def _transcript_events(exchange: HttpExchange, request: TranscribeRequest) -> Events:
     is_first = True
-    async with aclosing(exchange.stream(request)) as events:
+    async with aclosing(exchange.stream(exchange.inference.transcribe, request)) as events:
         async for each in events:
             if each is None:
                 yield b""
@@ -297,7 +296,6 @@ ROUTES = [
             method="transcribe",
             dialect=_AUDIO,
             request=_Upload,
-            limit=lambda settings: settings.max_audio_bytes,
         )
         for handler in (transcriptions, translations)
     ),

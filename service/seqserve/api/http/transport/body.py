@@ -5,7 +5,7 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -13,18 +13,18 @@ import numpy as np
 from pydantic import ByteSize
 from pydantic_core import from_json
 
-from seqserve.api import work
-from seqserve.api.callers import ORDERS, SMALL
+from seqserve.admission.controller import SMALL_BODY_BYTES
+from seqserve.api.exchange import Exchange
 from seqserve.api.http.transport.connection import Request
 from seqserve.api.values import Tally
+from seqserve.contracts.cancellation import checkpoint
 from seqserve.contracts.settings import MAX_VALUES
 from seqserve.contracts.validation import quote
 from seqserve.errors import InvalidRequest, TooLarge
 
-Expect = Callable[[int], Awaitable[None]]
-
 _MAX_FIELDS = 10_000
 _PIECE = 64 << 10
+_TRIAL_SIZES = (SMALL_BODY_BYTES, 256 << 10, 4 << 20)  # only decompressing a body tells how large it is
 _MAX_GZIP_MEMBERS = 64
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _DEPTH_CHANGE = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
@@ -33,37 +33,38 @@ _CHARSETS = re.compile(r"utf-(8|16|32)(-[bl]e)?|cp\d+|iso8859-\d+|koi8-.|mac-\w+
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
-async def read(request: Request, limit: int, hold: Callable[[int], None], expect: Expect) -> bytes:
+async def read(request: Request, exchange: Exchange, limit: int, cost: Callable[[int], int]) -> bytes:
     """Raises TooLarge as soon as the declared, received or decompressed size is over `limit`.
 
-    `hold` is told the size whenever the body has grown, and `expect` may make it wait before it does.
+    The exchange's permit holds what has come, and reserves the `cost` of a size before so much is read.
     """
+    permit = exchange.permit
     if (declared := int(request.headers.get("content-length", "").lstrip("0") or 0)) > limit:
         raise _too_large(limit)
-    if declared > SMALL:
-        await expect(declared)
+    if (expected := cost(declared)) > SMALL_BODY_BYTES:
+        await permit.reserve(expected)
     body = await request.read()
     if not request.is_whole:
         received = io.BytesIO()  # it gives its bytes without a copy, which for an upload would stall the loop
         received.write(body)
         while received.tell() <= limit and not request.is_whole:
-            hold(received.tell())
-            await expect(received.tell())
+            permit.hold(received.tell())
+            await permit.reserve(cost(received.tell()))
             received.write(await request.read())
         body = received.getvalue()
     if len(body) > limit:
         raise _too_large(limit)
-    hold(len(body))
+    permit.hold(len(body))
     encoding = request.headers.get("content-encoding", "").lower()
     if encoding in ("", "identity") or not body:
         return body
     if encoding not in ("gzip", "x-gzip", "deflate"):
         raise InvalidRequest(f"The Content-Encoding {quote(encoding)} is not supported; use gzip, deflate or none.")
-    for most in sorted({min(size, limit) for size in (SMALL, *ORDERS, limit)}):  # to learn how large it is
-        await expect(most)
+    for most in sorted({min(size, limit) for size in (*_TRIAL_SIZES, limit)}):
+        await permit.reserve(cost(most))
         with suppress(TooLarge):
-            data = await work.run(most, decompress, body, most)
-            hold(len(data))
+            data = await exchange.compute(most, decompress, body, most)
+            permit.hold(len(data))
             return data
     raise _too_large(limit)
 
@@ -76,7 +77,7 @@ def decompress(data: bytes, limit: int) -> bytes:
         for _ in range(_MAX_GZIP_MEMBERS):
             stream = zlib.decompressobj(32 + zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
             while not stream.eof:
-                work.checkpoint()
+                checkpoint()
                 piece = stream.unconsumed_tail or source.read(_PIECE)
                 if not body.write(stream.decompress(piece, min(limit + 1 - body.tell(), 16 * _PIECE))) and not piece:
                     raise zlib.error
@@ -143,7 +144,7 @@ def _decoded(data: bytes, content_type: str) -> Iterator[str]:
     encoding = _encoding(data, content_type)
     decoder = codecs.getincrementaldecoder(encoding)()
     for start in range(0, len(data), _PIECE):
-        work.checkpoint()
+        checkpoint()
         end = min(start + _PIECE, len(data))
         try:
             yield decoder.decode(data[start:end], end == len(data))
@@ -159,7 +160,7 @@ def _count(data: bytes, max_depth: int, tally: Tally) -> None:
     """Follow the strings and brackets, before anything is built from them."""
     in_string, is_escaped, depth = False, False, 0
     for start in range(0, len(data), _PIECE):
-        work.checkpoint()
+        checkpoint()
         piece = data[start + is_escaped : start + _PIECE].replace(b"\\\\", b"__").replace(b'\\"', b"__")
         is_escaped = piece.endswith(b"\\")
         parts = piece.split(b'"')

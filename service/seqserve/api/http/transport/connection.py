@@ -25,7 +25,7 @@ class Request:
         self.query: bytes = scope["query_string"]
         self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
         self.address: str = (scope["client"] or [""])[0]
-        self._guard: Guard = scope["state"]["guard"]
+        self.guard: Guard = scope["state"]["guard"]
         self._receive, self._send = receive, send
 
     async def read(self) -> bytes:
@@ -34,7 +34,7 @@ class Request:
         if message["type"] == "http.disconnect":
             raise asyncio.CancelledError(CLIENT_LEFT)
         self.is_whole = not message.get("more_body")
-        if self.is_whole and not self._guard.outlet.is_reading():
+        if self.is_whole and not self.guard.outlet.is_reading():
             # uvicorn stops reading after a large piece until it is asked for more, and would not see the client leave.
             self._listening = asyncio.ensure_future(self._receive())
         piece: bytes = message.get("body", b"")
@@ -42,12 +42,12 @@ class Request:
 
     async def reply(self, status: int, headers: Headers, body: bytes) -> None:
         length = () if status == HTTPStatus.NO_CONTENT else ((b"content-length", b"%d" % len(body)),)
-        self._guard.outlet.cork()
+        self.guard.outlet.cork()
         try:
             await self._start(status, headers + length)
             await self._write(body[:_PIECE], len(body) > _PIECE)
         finally:
-            self._guard.outlet.uncork()
+            self.guard.outlet.uncork()
         for start in range(_PIECE, len(body), _PIECE):
             await self._write(body[start : start + _PIECE], start + _PIECE < len(body))
 
@@ -60,10 +60,9 @@ class Request:
         self.is_streaming = bool(data)
         await self._write(data, self.is_streaming)
 
-    async def finish(self) -> None:
-        if self.is_last:
-            self._guard.outlet.close()
-            await self._guard.lost.wait()  # or uvicorn logs a reply that is not whole
+    async def close(self) -> None:
+        self.guard.outlet.close()
+        await self.guard.lost.wait()  # or uvicorn logs a reply that is not whole
 
     async def _start(self, status: int, headers: Headers) -> None:
         await self._send({"type": "http.response.start", "status": status, "headers": [*headers, *self.reply_headers]})

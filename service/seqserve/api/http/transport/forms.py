@@ -10,8 +10,8 @@ from urllib.parse import unquote_to_bytes
 from pydantic import BaseModel
 from python_multipart.multipart import parse_options_header
 
-from seqserve.api import work
 from seqserve.api.http.transport import body
+from seqserve.contracts.cancellation import checkpoint
 from seqserve.contracts.settings import Settings
 from seqserve.contracts.validation import quote
 from seqserve.errors import InvalidRequest, TooLarge
@@ -112,7 +112,7 @@ def _unescape(text: str, charset: str) -> str:
         return text
     data, pieces, start = text.encode(charset), [], 0
     while start < len(data):
-        work.checkpoint()
+        checkpoint()
         end = start + _PIECE
         if (cut_escape := data.find(b"%", end - 2, end)) > 0:
             end = cut_escape

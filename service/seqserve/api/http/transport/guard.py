@@ -6,12 +6,13 @@ A `Guard` stands between the socket and uvicorn's protocol, and knows that only 
 import asyncio
 import select
 import time
-from contextlib import suppress
 from typing import Any
 
 import httptools
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.auto import AutoHTTPProtocol
+
+from seqserve.api.http.transport.connections import Connections
 
 CLIENT_LEFT = "the client left"  # the message of the CancelledError
 KEEP_ALIVE = 620  # seconds; longer than balancers keep an idle connection, so that they close it first
@@ -19,6 +20,7 @@ _MAX_HEAD = 64 << 10
 _MAX_WITHHELD = 1 << 20
 _MAX_PIPELINE = 256
 _MAX_UNWANTED_PIECES = 10_000  # of a body that has had its answer
+_TOO_MANY_CONNECTIONS = "The server has as many connections as it may (--max-connections); try again shortly."
 _NOT_HTTP = "This is not a valid HTTP/1.1 request; gRPC has its own port, and TLS its flags."
 
 
@@ -63,10 +65,10 @@ class Guard(asyncio.Protocol):
 
     outlet: Outlet
 
-    def __init__(self, register: set["Guard"], **for_uvicorn: Any) -> None:
+    def __init__(self, register: set["Guard"], connections: Connections, **for_uvicorn: Any) -> None:
         self.task: asyncio.Task[Any] | None = None
         self.lost = asyncio.Event()
-        self._register = register
+        self._register, self._connections = register, connections
         self._inner: asyncio.Protocol = AutoHTTPProtocol(app_state={"guard": self}, **for_uvicorn)  # type: ignore[call-arg]
         self._parser = self._new_parser()
         self._withheld = bytearray()  # until a head is whole
@@ -90,7 +92,18 @@ class Guard(asyncio.Protocol):
         if now - self._progress > (patience if is_awaited or self.task or self._unsent is not None else KEEP_ALIVE):
             self.outlet.abort()
 
+    def admitted(self) -> None:
+        """Its request has been admitted, so it is not closed to make room for another connection."""
+        self._connections.idle.pop(self, None)
+
+    def evict(self) -> None:
+        if self._unanswered:
+            self._write_error(b"429 Too Many Requests\r\nretry-after: 1", "overloaded", _TOO_MANY_CONNECTIONS)
+        self.outlet.close()
+
     def answered(self) -> None:
+        if not self.outlet.is_closing():
+            self._connections.idle[self] = None
         self._unanswered -= 1
         self._progress = time.monotonic()
         if self.task is asyncio.current_task():
@@ -100,9 +113,11 @@ class Guard(asyncio.Protocol):
         self.outlet = Outlet(transport)
         self._register.add(self)
         self._inner.connection_made(self.outlet)  # type: ignore[arg-type]
+        self._connections.opened(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._register.discard(self)
+        self._connections.closed(self)
         self._inner.connection_lost(exc)
         self.lost.set()
         if self.task:
@@ -177,10 +192,13 @@ class Guard(asyncio.Protocol):
 
     def _refuse(self, message: str) -> None:
         if self._unanswered == self._in_body:  # or it would be taken for the answer to another request
-            body = b'{"error":"%s","code":"invalid_request"}' % message.encode()
-            head = b"HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\nconnection: close\r\n"
-            self.outlet.write(b"%scontent-length: %d\r\n\r\n%s" % (head, len(body), body))
+            self._write_error(b"400 Bad Request", "invalid_request", message)
         self.outlet.close()
+
+    def _write_error(self, status: bytes, code: str, message: str) -> None:
+        body = b'{"error":"%s","code":"%s"}' % (message.encode(), code.encode())
+        head = b"HTTP/1.1 %s\r\ncontent-type: application/json\r\nconnection: close\r\n" % status
+        self.outlet.write(b"%scontent-length: %d\r\n\r\n%s" % (head, len(body), body))
 
 
 def guarded(app: ASGIApp) -> ASGIApp:
@@ -190,9 +208,10 @@ def guarded(app: ASGIApp) -> ASGIApp:
         guard: Guard = scope["state"]["guard"]
         guard.task = asyncio.current_task()
         try:
-            with suppress(asyncio.CancelledError):  # nothing awaits this task
-                if not guard.lost.is_set():
-                    await app(scope, receive, send)
+            if not guard.lost.is_set():
+                await app(scope, receive, send)
+        except asyncio.CancelledError:  # nothing awaits this task
+            pass
         finally:
             guard.answered()
 

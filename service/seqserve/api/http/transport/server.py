@@ -12,6 +12,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from seqserve.api.http.transport.accepting import Acceptor
+from seqserve.api.http.transport.connections import Connections
 from seqserve.api.http.transport.guard import KEEP_ALIVE, Guard, guarded
 
 
@@ -23,10 +24,11 @@ class _Server(uvicorn.Server):
 
 
 class HttpServer:
-    def __init__(self, app: ASGIApp, patience: float) -> None:
+    def __init__(self, app: ASGIApp, patience: float, max_connections: int) -> None:
         """`patience` is the seconds for which a client may stop sending a request, or reading a reply."""
         self._patience = patience
         self._guards: set[Guard] = set()
+        self._connections = Connections(max_connections)
         self._config = uvicorn.Config(
             guarded(app),
             ws="none",
@@ -42,7 +44,9 @@ class HttpServer:
         self._config.load()
         self._server = _Server(self._config)
         self._serving = asyncio.create_task(self._server.serve([]))
-        guard = partial(Guard, self._guards, config=self._config, server_state=self._server.server_state)
+        guard = partial(
+            Guard, self._guards, self._connections, config=self._config, server_state=self._server.server_state
+        )
         self._acceptor = Acceptor(listening, guard, tls)
         self._watching = asyncio.create_task(self._watch())
 

@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from seqserve.api import work
 from seqserve.api.http.compat.deepl.options import DIALECT, Code, base, find
 from seqserve.api.http.endpoint import HttpExchange, Response, Route, to_json
+from seqserve.contracts.cancellation import checkpoint
 from seqserve.contracts.glossaries import Dictionary, DictionaryInfo, Glossary, GlossaryInfo
 from seqserve.contracts.validation import quote, validate
 from seqserve.errors import InvalidRequest, NotFound, TooLarge
@@ -170,7 +170,7 @@ def _tsv(dictionary: Dictionary) -> str:
 
 async def _read(exchange: HttpExchange, given: Sequence[_Entries]) -> list[Dictionary]:
     size = sum(len(each.entries) for each in given)
-    return await work.run(size, _dictionaries, given, exchange.inference.settings.max_glossary_terms)
+    return await exchange.compute(size, _dictionaries, given, exchange.inference.settings.max_glossary_terms)
 
 
 def _dictionaries(given: Sequence[_Entries], most_terms: int) -> list[Dictionary]:
@@ -199,7 +199,7 @@ def _rows(given: _Entries) -> Iterator[tuple[int, str, str]]:
     )
     try:
         for row in rows:
-            work.checkpoint()
+            checkpoint()
             cells = [cell.strip() for cell in row[:2]] + [base(cell.strip()) for cell in row[2:20] if cell.strip()]
             if not any(cells):
                 continue

@@ -10,24 +10,11 @@ import sysconfig
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from types import SimpleNamespace
 
 import client_fields
 import proto_messages
 
-from seqserve.contracts import files, schema, speech
-
-TASKS = {
-    name: SimpleNamespace(name=name, request=request, reply=reply, events=events)
-    for name, request, reply, events in [
-        ("translate", schema.TranslateRequest, schema.TranslateReply, {"delta": schema.Delta}),
-        ("translate_file", files.TranslateFileRequest, files.TranslateFileReply, {"progress": files.Progress}),
-        ("generate", schema.GenerateRequest, schema.GenerateReply, {"delta": schema.Delta}),
-        ("score", schema.ScoreRequest, schema.ScoreReply, {}),
-        ("transcribe", speech.TranscribeRequest, speech.TranscribeReply, {"delta": speech.SegmentDelta}),
-        ("predict", schema.PredictRequest, schema.PredictReply, {}),
-    ]
-}
+from seqserve.tasks.table import TASKS
 
 PROTOS = Path(__file__).resolve().parent
 SOURCE_ROOT = PROTOS.parent / "service"

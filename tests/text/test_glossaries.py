@@ -9,6 +9,8 @@ import grpc
 import pytest
 
 from seqserve.contracts.glossaries import Dictionary
+from seqserve.admission.executor import Executor
+from seqserve.contracts.context import DEFAULT_CONTEXT
 from seqserve.contracts.settings import Settings
 from seqserve.errors import NotFound, TooLarge, Unavailable
 from seqserve.inference.glossaries import Glossaries
@@ -173,7 +175,8 @@ def test_format_1_is_read_and_a_later_or_broken_file_is_only_its_own_error(tmp_p
 
 def test_a_large_glossary_that_comes_again_is_read_once_and_a_changed_one_anew(tmp_path):
     def opened(entries, most=50_000):
-        return asyncio.run(Glossaries(Settings(data_dir=tmp_path, max_glossary_terms=most)).open(entries))
+        glossaries = Glossaries(Settings(data_dir=tmp_path, max_glossary_terms=most), Executor())
+        return asyncio.run(glossaries.open(entries, DEFAULT_CONTEXT))
 
     entries = {f"term {number}": f"Begriff {number}" for number in range(1000)}
     assert opened(entries) is opened(dict(entries))

@@ -2,10 +2,9 @@
 
 import codecs
 import io
-import json
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +16,7 @@ from seqserve.admission.controller import SMALL_BODY_BYTES
 from seqserve.api.exchange import Exchange
 from seqserve.api.http.transport.connection import Request
 from seqserve.api.values import Tally
+from seqserve.contracts import charsets
 from seqserve.contracts.cancellation import checkpoint
 from seqserve.contracts.settings import MAX_VALUES
 from seqserve.contracts.validation import quote
@@ -29,7 +29,6 @@ _MAX_GZIP_MEMBERS = 64
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _DEPTH_CHANGE = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _CHARSET = re.compile(r'charset\s*=\s*"?([\w.:-]+)', re.IGNORECASE)
-_CHARSETS = re.compile(r"utf-(8|16|32)(-[bl]e)?|cp\d+|iso8859-\d+|koi8-.|mac-\w+|shift_jis|euc_..|gb\w+|big5")
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
@@ -90,8 +89,8 @@ def decompress(data: bytes, limit: int) -> bytes:
 
 def parse_json(data: bytes, content_type: str, max_depth: int, max_values: int = MAX_VALUES) -> Any:
     """UTF-8, UTF-16 or UTF-32, with or without a byte order mark, or in the charset that `content_type` names."""
-    if (not data.startswith(b'{"') or "charset" in content_type.lower()) and _encoding(data, content_type) != "utf-8":
-        data = b"".join(piece.encode() for piece in _decoded(data, content_type))
+    if not data.startswith(b'{"') or "charset" in content_type.lower():
+        data = decode(data, content_type).encode() if _encoding(data, content_type) != "utf-8" else data
     if 2 * len(data) > max_values or data.count(b"[") + data.count(b"{") > max_depth:
         _count(data, max_depth, Tally(max_values))
     try:
@@ -102,7 +101,7 @@ def parse_json(data: bytes, content_type: str, max_depth: int, max_values: int =
         if type(value) is dict and len(value) > _MAX_FIELDS:
             raise TooLarge(f"The body has over {_MAX_FIELDS} fields; send only those that the route takes.")
         return value
-    if not sum(len(piece.strip()) for piece in _decoded(data, "")):
+    if not decode(data, "").strip():
         raise InvalidRequest("The body is empty; send a JSON object.")
     if "surrogate" in fault or "hex escape" in fault:
         raise InvalidRequest(f"The body has a lone surrogate, which is half a character ({fault}); send the whole one.")
@@ -120,40 +119,24 @@ def _too_large(limit: int) -> TooLarge:
 def charset(content_type: str) -> str | None:
     if not (stated := _CHARSET.search(content_type)):
         return None
-    try:
-        name = codecs.lookup(stated[1][:20]).name
-    except LookupError:
-        name = ""
-    if name == "ascii":
-        return "utf-8"
-    if not _CHARSETS.fullmatch(name):
+    if not (name := charsets.lookup(stated[1])):
         raise InvalidRequest(f"The charset {quote(stated[1])} is not supported; send UTF-8.")
-    return "cp1252" if name == "iso8859-1" else name  # as browsers and Windows read it
+    return {"ascii": "utf-8", "iso8859-1": "cp1252"}.get(name, name)  # as browsers and Windows read them
 
 
 def decode(data: bytes, content_type: str) -> str:
-    return "".join(_decoded(data, content_type))
+    try:
+        return charsets.decode(data, _encoding(data, content_type)).text
+    except UnicodeDecodeError as error:
+        encoding = _encoding(data, content_type).removesuffix("-sig").upper()
+        raise InvalidRequest(
+            f"The body is not valid {encoding} at byte {error.start}; save it as UTF-8, "
+            "or name its encoding, as in `Content-Type: application/json; charset=windows-1252`."
+        ) from None
 
 
 def _encoding(data: bytes, content_type: str) -> str:
-    stated = None if data.startswith(_MARKS) or b"\0" in data[:2] else charset(content_type)
-    return stated or json.detect_encoding(data)
-
-
-def _decoded(data: bytes, content_type: str) -> Iterator[str]:
-    encoding = _encoding(data, content_type)
-    decoder = codecs.getincrementaldecoder(encoding)()
-    for start in range(0, len(data), _PIECE):
-        checkpoint()
-        end = min(start + _PIECE, len(data))
-        try:
-            yield decoder.decode(data[start:end], end == len(data))
-        except UnicodeError as error:
-            at = end - len(error.object) + error.start if isinstance(error, UnicodeDecodeError) else start
-            raise InvalidRequest(
-                f"The body is not valid {encoding.removesuffix('-sig').upper()} at byte {at}; save it as UTF-8, "
-                "or name its encoding, as in `Content-Type: application/json; charset=windows-1252`."
-            ) from None
+    return charsets.unicode_form(data) or charset(content_type) or "utf-8"
 
 
 def _count(data: bytes, max_depth: int, tally: Tally) -> None:

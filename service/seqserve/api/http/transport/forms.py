@@ -2,13 +2,14 @@
 
 import io
 import math
+from collections import deque
 from collections.abc import Collection, Iterator
 from functools import cache
-from typing import Any, NamedTuple, get_args, get_origin
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args, get_origin
 from urllib.parse import unquote_to_bytes
 
 from pydantic import BaseModel
-from python_multipart.multipart import parse_options_header
+from python_multipart.multipart import MultipartParser, parse_options_header
 
 from seqserve.api.http.transport import body
 from seqserve.contracts.cancellation import checkpoint
@@ -16,6 +17,10 @@ from seqserve.contracts.settings import Settings
 from seqserve.contracts.validation import quote
 from seqserve.errors import InvalidRequest, TooLarge
 
+if TYPE_CHECKING:
+    from python_multipart.multipart import MultipartCallbacks
+
+_DISPOSITION = b"content-disposition"
 _MAX_FIELDS = 10_000
 _MAX_PART_HEADERS = 1 << 20  # bytes, of all parts together
 _PIECE = 1 << 16  # unescaping takes twenty times the memory of what it is given
@@ -122,30 +127,61 @@ def _unescape(text: str, charset: str) -> str:
 
 
 def _parts(data: bytes, content_type: str, files: Collection[str], max_text: float) -> Iterator[tuple[str, str | File]]:
-    """Parts are found with `bytes.index`: the library's parser takes seconds over a file that is like its boundary."""
     if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
         raise ValueError
-    delimiter, header_bytes, text_bytes = b"\r\n--" + boundary, 0, 0
-    start = data.index(delimiter[2:]) + len(delimiter) - 2
-    while not data.startswith(b"--", start):
-        end = data.index(delimiter, start)
-        content = data.index(b"\r\n\r\n", start, end + 2) + 4
-        header_bytes += content - start
-        if header_bytes > _MAX_PART_HEADERS:
+    parts, text_bytes = _Parts(), 0
+    parser = MultipartParser(boundary, parts.callbacks())
+    for start in range(max(data.find(b"--" + boundary), 0), len(data), _PIECE):  # after any preamble
+        checkpoint()
+        parser.write(data[start : start + _PIECE])
+        while parts.finished:
+            disposition, value = parts.finished.popleft()
+            options = parse_options_header(disposition)[1]
+            name = options.get(b"name", b"").decode()
+            file_name = options.get(b"filename", b"").decode(errors="replace").replace("\\", "/").rpartition("/")[2]
+            _check_text(text_bytes := text_bytes + (0 if name in files else len(value)), max_text)
+            yield name, File(file_name, value) if name in files else value.decode()
+        if parts.is_whole:
+            return
+    raise ValueError
+
+
+class _Parts:
+    """Gathers what python-multipart's parser finds."""
+
+    def __init__(self) -> None:
+        self.finished: deque[tuple[bytes, bytes]] = deque()  # each part's Content-Disposition and content
+        self.is_whole = False
+        self._header, self._disposition, self._content = bytearray(), b"", io.BytesIO()
+        self._header_bytes = 0
+
+    def callbacks(self) -> "MultipartCallbacks":
+        return {
+            "on_header_field": self._extend_header,
+            "on_header_value": self._extend_header,
+            "on_header_end": self._end_header,
+            "on_part_data": self._extend_content,
+            "on_part_end": self._end_part,
+            "on_end": self._end,
+        }
+
+    def _extend_header(self, data: bytes, start: int, end: int) -> None:
+        self._header += data[start:end]
+        self._header_bytes += end - start
+        if self._header_bytes > _MAX_PART_HEADERS:
             raise ValueError
-        lines = (line.partition(b":") for line in data[start:content].split(b"\r\n"))
-        headers = {header.lower(): value for header, _, value in lines}
-        options = parse_options_header(headers.get(b"content-disposition"))[1]
-        name, value = options.get(b"name", b"").decode(), _copy(data, content, end)
-        file_name = options.get(b"filename", b"").decode(errors="replace").replace("\\", "/").rpartition("/")[2]
-        _check_text(text_bytes := text_bytes + (0 if name in files else len(value)), max_text)
-        yield name, File(file_name, value) if name in files else value.decode()
-        start = end + len(delimiter)
 
+    def _end_header(self) -> None:
+        if self._header.lower().startswith(_DISPOSITION):
+            self._disposition = bytes(self._header[len(_DISPOSITION) :])
+        self._header.clear()
 
-def _copy(data: bytes, start: int, end: int) -> bytes:
-    """In pieces: one slice of a large upload would keep the GIL, and so the event loop, for all of its length."""
-    copy = io.BytesIO()
-    for place in range(start, end, 16 * _PIECE):
-        copy.write(data[place : min(place + 16 * _PIECE, end)])
-    return copy.getvalue()
+    def _extend_content(self, data: bytes, start: int, end: int) -> None:
+        self._content.write(data[start:end])
+
+    def _end_part(self) -> None:
+        self.finished.append((self._disposition, self._content.getvalue()))
+        self._disposition, self._content = b"", io.BytesIO()
+
+    def _end(self) -> None:
+        self.is_whole = True

@@ -81,6 +81,10 @@ def requests(model: str) -> dict[str, Send]:
         "A flood of 4 KB on 4 connections": flood(4, "/v1/translate", page),
         "A flood of 4 KB on 2,000 connections": flood(2000, "/v1/translate", page),
         "A flood of 4 KB with 16 beams": flood(200, "/v1/translate", page | {"num_beams": 16}),
+        "Three floods of sentences on 400 connections each": flood(1200, "/v1/translate", line, callers=3),
+        "Twenty floods of sentences on 100 connections each": flood(2000, "/v1/translate", line, callers=20),
+        "Three floods of 4 KB on 400 connections each": flood(1200, "/v1/translate", page, callers=3),
+        "Three floods of 4 KB with 16 beams": flood(300, "/v1/translate", page | {"num_beams": 16}, callers=3),
         "A flood of 2,000 gRPC calls": call(
             "/seqserve.v1.Inference/Translate",
             own.TranslateRequest(text=[line["text"]], target="de").SerializeToString(),

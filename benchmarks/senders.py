@@ -84,21 +84,22 @@ def slow_posts(url: str, grpc_address: str) -> object:
     return "left"
 
 
-def flood(count: int, path: str, body: object) -> Send:
-    """On each of `count` connections, the same request again as soon as it is answered."""
+def flood(count: int, path: str, body: object, callers: int = 1) -> Send:
+    """On each of `count` connections, the same request again as soon as it is answered. The callers share them."""
     data = json.dumps(body).encode()
-    request = b"POST %s HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n%s" % (path.encode(), len(data), data)
+    head = b"POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n" % (path.encode(), len(data))
+    requests = [head + b"X-Forwarded-For: 198.51.100.%d\r\n\r\n" % caller + data for caller in range(callers)]
 
     def send(url: str, grpc_address: str) -> object:
         parts, statuses = urlsplit(url), ["left"]
         with ExitStack() as stack, selectors.DefaultSelector() as selector:
-            for _ in range(count):
+            for index in range(count):
                 connection = stack.enter_context(socket.create_connection((parts.hostname, parts.port), PATIENCE))
-                selector.register(connection, selectors.EVENT_READ)
+                selector.register(connection, selectors.EVENT_READ, requests[index % callers])
             ready, end = list(selector.get_map().values()), time.monotonic() + PATIENCE
             while time.monotonic() < end:
                 for key in ready:
-                    key.fileobj.sendall(request)
+                    key.fileobj.sendall(key.data)
                 replies = [(key, key.fileobj.recv(1 << 16)) for key, _ in selector.select(0.1)]
                 ready = [key for key, reply in replies if reply.startswith(b"HTTP/")]
                 statuses += {reply[9:12].decode() for _, reply in replies if reply.startswith(b"HTTP/")}

@@ -1,6 +1,6 @@
 """The servers that someone would write for one ONNX model, whose input is `x` and whose output is `y`.
 
-    python -m benchmarks.peers.tensor_servers fastapi|mosec|grpc MODEL PORT PROCESSES
+python -m benchmarks.peers.tensor_servers fastapi|mosec|grpc MODEL PORT PROCESSES
 """
 
 import asyncio

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from seqserve.contracts.glossaries import Dictionary
 from seqserve.admission.executor import Executor
 from seqserve.contracts.context import DEFAULT_CONTEXT
+from seqserve.contracts.glossaries import Dictionary
 from seqserve.contracts.settings import Settings
 from seqserve.errors import NotFound, TooLarge, Unavailable
 from seqserve.inference.glossaries import Glossaries

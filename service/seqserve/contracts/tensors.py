@@ -2,8 +2,10 @@
 
 import math
 import struct
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+from itertools import zip_longest
+from operator import iadd
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -26,7 +28,9 @@ FLOATS = ("FP16", "BF16", "FP32", "FP64")
 DATATYPES = {dtype: datatype for datatype, dtype in DTYPES.items()}
 
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
-_JSON_TYPES: dict[str, set[type]] = {"BOOL": {bool}, "BYTES": {str}}  # the rest take numbers
+_JSON_TYPES: dict[str, set[type]] = {"BOOL": {bool}, "BYTES": {str}}  # the rest take `_NUMBERS`
+_NUMBERS: set[type] = {int, float}
+_STRUCT_CODES = dict(zip(DTYPES, "?bhiqBHIQefd", strict=False))
 _ELEMENT_LENGTH = struct.Struct("<I")
 _MAX_RANK = 32
 _MAX_WIDENED = 2**26  # bytes
@@ -59,17 +63,15 @@ def to_array(tensor: Tensor, name: str = "tensor") -> np.ndarray:
 
 def from_values(name: str, values: Any, datatype: str = ANY, shape: Sequence[int] | None = None) -> Tensor:
     """Read JSON's nested lists, or flat ones with a `shape`. Raises InvalidRequest for what `datatype` cannot hold."""
-    flat, nesting = _flatten(name, values)
-    shape = nesting if shape is None else list(shape)
-    check_count(name, len(flat), shape)
-    kinds = _types(flat)
+    flat, kinds, nesting = _flatten(name, values)
+    if shape is not None or not flat:
+        check_count(name, len(flat), nesting := nesting if shape is None else list(shape))
     if datatype == ANY:
         datatype = "BOOL" if kinds == {bool} else "INT64" if kinds == {int} else "FP32"
     _dtype(name, datatype)
     try:
-        pieces = [from_array(_convert(piece, kinds, datatype)).data for piece in _pieces(flat)]
-        return Tensor(datatype, shape, b"".join(pieces))
-    except (ValueError, ArithmeticError):
+        return Tensor(datatype, nesting, b"".join([_pack(piece, kinds, datatype) for piece in _pieces(flat)]))
+    except (ValueError, ArithmeticError, struct.error):
         raise InvalidRequest(f"{name!r} must be {datatype}: {_allowed(datatype)}.") from None
 
 
@@ -83,10 +85,7 @@ def convert(name: str, array: np.ndarray, datatype: str) -> Tensor:
     if {own, datatype}.isdisjoint(_JSON_TYPES):
         if array.size * DTYPES[datatype].itemsize > max(array.nbytes, _MAX_WIDENED):
             raise InvalidRequest(f"{name!r} is too large to be converted; send it as {datatype}.")
-        with np.errstate(all="ignore"):
-            converted = array.astype(DTYPES[datatype])
-            holds = np.isinf(converted) == np.isinf(array) if datatype in FLOATS else converted == array
-        if holds.all():
+        if (converted := _cast(array, datatype)) is not None:
             return from_array(converted)
     raise InvalidRequest(f"{name!r} must be {datatype}: {_allowed(datatype)}.")
 
@@ -115,11 +114,8 @@ def to_lists(array: np.ndarray) -> Any:
 def conform(inputs: Mapping[str, Any], specs: Sequence[TensorSpec], max_rows: int | None = None) -> dict[str, Tensor]:
     """Check a request's tensors, arrays or nested lists against a signature. InvalidRequest says what was expected."""
     known = {spec.name: spec for spec in specs}
-    missing = [spec.name for spec in specs if not spec.optional and spec.name not in inputs]
-    unknown = [name for name in inputs if name not in known]
-    if unknown or missing:
-        fault = f"The model has no input {unknown[0][:100]!r}" if unknown else f"The input {missing[0]!r} is missing"
-        raise InvalidRequest(f"{fault}; the model takes {', '.join(map(describe, specs)) or 'none'}.")
+    if known.keys() != inputs.keys():
+        _check_names(inputs, specs)
     tensors = {}
     for name, given in inputs.items():
         spec = known[name]
@@ -139,12 +135,24 @@ def conform(inputs: Mapping[str, Any], specs: Sequence[TensorSpec], max_rows: in
 def fits(shape: Sequence[int], pattern: Sequence[int] | None) -> bool:
     if pattern is None:
         return True
-    return len(shape) == len(pattern) and all(want in (-1, size) for size, want in zip(shape, pattern, strict=True))
+    for size, want in zip_longest(shape, pattern):
+        if want != size and (want != -1 or size is None):
+            return False
+    return True
 
 
 def describe(spec: TensorSpec) -> str:
     shape = "" if spec.shape is None else f" {spec.shape}"
     return f"{spec.name}: {spec.datatype}{shape}{' (optional)' if spec.optional else ''}"
+
+
+def _check_names(inputs: Mapping[str, Any], specs: Sequence[TensorSpec]) -> None:
+    known = {spec.name for spec in specs}
+    missing = [spec.name for spec in specs if not spec.optional and spec.name not in inputs]
+    unknown = [name for name in inputs if name not in known]
+    if unknown or missing:
+        fault = f"The model has no input {unknown[0][:100]!r}" if unknown else f"The input {missing[0]!r} is missing"
+        raise InvalidRequest(f"{fault}; the model takes {', '.join(map(describe, specs)) or 'none'}.")
 
 
 def _dtype(name: str, datatype: str) -> np.dtype:
@@ -154,7 +162,7 @@ def _dtype(name: str, datatype: str) -> np.dtype:
 
 
 def _count(name: str, shape: Sequence[int]) -> int:
-    if len(shape) > _MAX_RANK or min(shape, default=0) < 0:
+    if len(shape) > _MAX_RANK or (shape and min(shape) < 0):
         raise InvalidRequest(f"The shape of {name!r} must have at most {_MAX_RANK} sizes, none of them negative.")
     if 0 in shape and math.prod(filter(None, shape)) > _MAX_EMPTY_LISTS:
         raise InvalidRequest(f"{name!r} is empty, so its other sizes may multiply to at most {_MAX_EMPTY_LISTS}.")
@@ -178,42 +186,52 @@ def _strings(name: str, data: bytes, count: int) -> list[str]:
     return strings
 
 
-def _pieces(flat: list[Any]) -> Iterator[list[Any]]:
-    return (flat[start : start + _PIECE] for start in range(0, len(flat), _PIECE))
+def _cast(array: np.ndarray, datatype: str) -> np.ndarray | None:
+    """None unless the datatype holds every value, rounding aside."""
+    with np.errstate(all="ignore"):
+        converted = array.astype(DTYPES[datatype])
+        holds = np.isinf(converted) == np.isinf(array) if datatype in FLOATS else converted == array
+    return converted if holds.all() else None
 
 
-def _types(flat: list[Any]) -> set[type]:
-    return {kind for piece in _pieces(flat) for kind in set(map(type, piece))}
+def _pieces(flat: list[Any]) -> Iterable[list[Any]]:
+    return (flat,) if len(flat) <= _PIECE else (flat[start : start + _PIECE] for start in range(0, len(flat), _PIECE))
 
 
-def _flatten(name: str, values: Any) -> tuple[list[Any], list[int]]:
-    flat = [values]
+def _flatten(name: str, values: Any) -> tuple[list[Any], set[type], list[int]]:
+    """The values, their types and their shape."""
+    flat, kinds = [values], {type(values)}
     shape: list[int] = []
-    while list in (kinds := _types(flat)) and len(shape) <= _MAX_RANK:
-        if len(kinds) > 1 or len(set(map(len, flat))) > 1:
+    while list in kinds:
+        if len(kinds) > 1 or (len(flat) > 1 and len(set(map(len, flat))) > 1):
             raise InvalidRequest(f"The lists of {name!r} differ in length on axis {len(shape)}; make them equal.")
         shape.append(len(flat[0]))
-        flat = list(chain.from_iterable(flat))
-    return flat, shape
+        if len(shape) > _MAX_RANK:
+            _count(name, shape)
+        flat, kinds = flat[0] if len(flat) == 1 else reduce(iadd, flat, []), set()
+        for piece in _pieces(flat):
+            kinds.update(map(type, piece))
+    return flat, kinds, shape
 
 
-def _convert(flat: list[Any], kinds: set[type], datatype: str) -> np.ndarray:
-    """Raises ValueError or ArithmeticError where numpy would coerce, truncate or overflow in silence."""
-    if datatype in FLOATS and str in kinds:
+def _pack(flat: list[Any], kinds: set[type], datatype: str) -> bytes:
+    """Raises rather than coerce, truncate or overflow in silence."""
+    if str in kinds and datatype in FLOATS:
         flat = [_NON_FINITE.get(value) if type(value) is str else value for value in flat]
         kinds = set(map(type, flat))
-    if not kinds <= _JSON_TYPES.get(datatype, {int, float}):
+    if not kinds <= _JSON_TYPES.get(datatype, _NUMBERS):
         raise ValueError
-    if datatype in FLOATS:
-        exact = np.array(flat, np.float64)
-        with np.errstate(over="ignore"):
-            rounded = exact.astype(DTYPES[datatype])
-        if (np.isinf(rounded) != np.isinf(exact)).any():
+    if float in kinds and datatype not in FLOATS:
+        if (whole := list(map(int, flat))) != flat:
+            raise ValueError
+        flat = whole
+    if datatype == "BF16":
+        if (rounded := _cast(np.array(flat, np.float64), datatype)) is None:
             raise OverflowError
-        return rounded
-    if float in kinds and (whole := list(map(int, flat))) != flat:
-        raise ValueError
-    return np.array(whole if float in kinds else flat, DTYPES[datatype])
+        return rounded.tobytes()
+    if datatype == "BYTES":
+        return from_array(np.array(flat, object)).data
+    return struct.pack(f"<{len(flat)}{_STRUCT_CODES[datatype]}", *flat)
 
 
 def _allowed(datatype: str) -> str:

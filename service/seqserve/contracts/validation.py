@@ -17,7 +17,7 @@ def validate(model: type[Model], fields: Any, strict: bool = True) -> Model:
     """A null is a field left out, and 4.0 is 4. Unless `strict`, so is "4", as forms and parameters write it."""
     if not isinstance(fields, dict):
         raise InvalidRequest(f"The body must be a JSON object, with fields among: {', '.join(model.model_fields)}.")
-    if model.model_config.get("extra") == "forbid":
+    if not fields.keys() <= model.__pydantic_fields__.keys() and model.model_config.get("extra") == "forbid":
         _refuse_unknown(fields, model.__pydantic_fields__)
     stated = {
         name: int(value) if type(value) is float and value.is_integer() else value
@@ -25,9 +25,10 @@ def validate(model: type[Model], fields: Any, strict: bool = True) -> Model:
         if value is not None
     }
     try:
-        return model.model_validate(stated, strict=strict)
+        request: Model = model.__pydantic_validator__.validate_python(stated, strict=strict)
     except ValidationError as error:
         raise InvalidRequest(_explain(error)) from None
+    return request
 
 
 def quote(text: str) -> str:

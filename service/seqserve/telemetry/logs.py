@@ -22,6 +22,7 @@ _LEVELS = {name.lower(): number for name, number in logging.getLevelNamesMapping
 _lines: deque[bytes] = deque(maxlen=50_000)
 _writing = threading.Lock()
 _is_collecting = False
+_encode = msgspec.json.Encoder(enc_hook=str).encode
 _logger = logging.getLogger("seqserve")
 _logger.addHandler(logging.NullHandler())
 
@@ -39,7 +40,7 @@ def log(level: str, message: str, **fields: object) -> None:
     if identifier := trace_id.get():
         line["trace_id"] = identifier
     try:
-        _lines.append(msgspec.json.encode(line, enc_hook=str))
+        _lines.append(_encode(line))
     except UnicodeEncodeError:  # a file name that is not UTF-8
         _lines.append(msgspec.json.encode({key: ascii(value) for key, value in line.items()}))
 

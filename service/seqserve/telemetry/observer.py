@@ -36,9 +36,8 @@ class Observer:
         fields |= self.outcome
         if self.trace:
             self.trace.finish(is_probe, {**fields, "request_id": self.id})
-        logs.log(
-            "debug" if is_probe else "info", "request", **fields, seconds=round(time.perf_counter() - self._arrived, 6)
-        )
+        fields["seconds"] = int((time.perf_counter() - self._arrived) * 1e6) / 1e6
+        logs.log("debug" if is_probe else "info", "request", **fields)
 
 
 class CallObserver:

@@ -16,7 +16,7 @@ _PIECE = 1 << 14  # values
 
 def encode(outputs: Mapping[str, Tensor], max_values: int, flat: bool = False) -> dict[str, msgspec.Raw]:
     """A reply may hold twice the values that a request may."""
-    if sum(math.prod(tensor.shape) for tensor in outputs.values()) > 2 * max_values:
+    if sum([math.prod(tensor.shape) for tensor in outputs.values()]) > 2 * max_values:
         raise TooLarge(
             f"The reply would hold over {2 * max_values} values (twice --max-values); "
             "ask for it as binary data, or over gRPC."
@@ -30,13 +30,14 @@ def encode(outputs: Mapping[str, Tensor], max_values: int, flat: bool = False) -
 
 
 def _write(array: np.ndarray, text: bytearray) -> None:
-    checkpoint()
     if array.size <= _PIECE:
-        msgspec.json.Encoder().encode_into(tensors.to_lists(array), text, -1)
+        plain = msgspec.json.encode(array.tolist())  # which writes a number that is not finite as null
+        text += msgspec.json.encode(tensors.to_lists(array)) if b"null" in plain else plain
         return
     rows = _PIECE * len(array) // array.size  # that fit a piece
     text += b"["
     for start in range(0, len(array), rows or 1):
+        checkpoint()
         if rows:
             _write(array[start : start + rows], piece := bytearray())
             text += piece[1:-1]

@@ -27,6 +27,7 @@ _PIECE = 64 << 10
 _TRIAL_SIZES = (SMALL_BODY_BYTES, 256 << 10, 4 << 20)  # only decompressing a body tells how large it is
 _MAX_GZIP_MEMBERS = 64
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_NOT_STRUCTURE = _NOT_BRACKETS.replace(b'"', b"")
 _DEPTH_CHANGE = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _CHARSET = re.compile(r'charset\s*=\s*"?([\w.:-]+)', re.IGNORECASE)
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
@@ -89,9 +90,9 @@ def decompress(data: bytes, limit: int) -> bytes:
 
 def parse_json(data: bytes, content_type: str, max_depth: int, max_values: int = MAX_VALUES) -> Any:
     """UTF-8, UTF-16 or UTF-32, with or without a byte order mark, or in the charset that `content_type` names."""
-    if not data.startswith(b'{"') or "charset" in content_type.lower():
-        data = decode(data, content_type).encode() if _encoding(data, content_type) != "utf-8" else data
-    if 2 * len(data) > max_values or data.count(b"[") + data.count(b"{") > max_depth:
+    if (not data.startswith(b'{"') or ";" in content_type) and _encoding(data, content_type) != "utf-8":
+        data = decode(data, content_type).encode()
+    if 2 * len(data) > max_values or _depth_bound(data) > max_depth:
         _count(data, max_depth, Tally(max_values))
     try:
         value = from_json(data, cache_strings=False)
@@ -137,6 +138,12 @@ def decode(data: bytes, content_type: str) -> str:
 
 def _encoding(data: bytes, content_type: str) -> str:
     return charsets.unicode_form(data) or charset(content_type) or "utf-8"
+
+
+def _depth_bound(data: bytes) -> int:
+    """No JSON is nested deeper than this: of all the innermost lists, only one lies on a path from the top."""
+    outline = data.translate(None, _NOT_STRUCTURE)
+    return outline.count(b"[") + outline.count(b"{") - outline.count(b"[]") + 1
 
 
 def _count(data: bytes, max_depth: int, tally: Tally) -> None:

@@ -1,7 +1,6 @@
 """One ASGI request, as an endpoint reads and answers it."""
 
 import asyncio
-from http import HTTPStatus
 
 from starlette.types import Receive, Scope, Send
 
@@ -10,6 +9,7 @@ from seqserve.api.http.transport.guard import Guard
 
 Headers = tuple[tuple[bytes, bytes], ...]
 
+_NO_CONTENT = 204
 _PIECE = 256 << 10  # bytes of a reply that are sent at once, so that a slow reader's request stays counted
 
 
@@ -41,7 +41,7 @@ class Request:
         return piece
 
     async def reply(self, status: int, headers: Headers, body: bytes) -> None:
-        length = () if status == HTTPStatus.NO_CONTENT else ((b"content-length", b"%d" % len(body)),)
+        length = () if status == _NO_CONTENT else ((b"content-length", b"%d" % len(body)),)
         self.guard.outlet.cork()
         try:
             await self._start(status, headers + length)

@@ -49,9 +49,8 @@ class Load:
         x = np.random.default_rng(1).normal(size=(1, STEPS, 1)).round(4)
         self._seconds, self._script, self._message = seconds, folder / "post.lua", folder / "message"
         body = json.dumps(json.dumps({"inputs": {"x": x.tolist()}}))
-        self._script.write_text(
-            f'wrk.method = "POST"; wrk.body = {body}; wrk.headers["Content-Type"] = "application/json"'
-        )
+        header = 'wrk.headers["Content-Type"] = "application/json"'
+        self._script.write_text(f'wrk.method = "POST"; wrk.body = {body}; {header}')
         tensor = pb.Tensor(datatype="FP32", shape=x.shape, data=x.astype("f").tobytes())
         message = pb.PredictRequest(inputs={"x": tensor}).SerializeToString()
         self._message.write_bytes(len(message).to_bytes(5) + message)

@@ -45,3 +45,6 @@ class Executor:
             return await asyncio.shield(work)
         finally:
             cancelled.set()
+            del (
+                work
+            )  # its exception refers to this frame, and the cycle would keep the callers' data until a collection

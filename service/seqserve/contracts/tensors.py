@@ -4,7 +4,6 @@ import math
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
-from itertools import zip_longest
 from operator import iadd
 from typing import Any, TypeAlias
 
@@ -135,10 +134,7 @@ def conform(inputs: Mapping[str, Any], specs: Sequence[TensorSpec], max_rows: in
 def fits(shape: Sequence[int], pattern: Sequence[int] | None) -> bool:
     if pattern is None:
         return True
-    for size, want in zip_longest(shape, pattern):
-        if want != size and (want != -1 or size is None):
-            return False
-    return True
+    return len(shape) == len(pattern) and all(want in (-1, size) for size, want in zip(shape, pattern, strict=True))
 
 
 def describe(spec: TensorSpec) -> str:

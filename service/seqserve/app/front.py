@@ -28,6 +28,7 @@ _FINAL_ERRORS_S = 1.0  # in which requests that missed the drain's deadline get 
 def run(main: Coroutine[Any, Any, None]) -> None:
     """Run a process that is the server's own."""
     sys.setswitchinterval(0.001)  # a thread that splits a document must not keep the loop waiting
+    system.bound_heap_slack()
     gc.set_threshold(20_000)  # requests leave few cycles, and every collection stops them all
     gc.freeze()  # or each one walks all that has been imported
     with suppress(ValueError, OSError):  # each connection is a file

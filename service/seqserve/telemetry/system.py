@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import psutil
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of mallopt
+
 
 class Gpu(NamedTuple):
     number: int
@@ -40,6 +42,13 @@ def release_memory() -> None:
     """Free what only cycles hold, such as a dropped tokenizer, and give it back."""
     gc.collect()
     trim_heap()
+
+
+def bound_heap_slack() -> None:
+    """By default glibc lets each thread's heap keep up to 64 MiB free at its top, which `trim_heap` does not reach."""
+    with suppress(AttributeError):
+        for parameter in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(parameter, 2 << 20)
 
 
 def trim_heap() -> None:

@@ -168,3 +168,8 @@ def test_a_front_end_that_hangs_is_replaced_and_all_end_with_the_supervisor(tmp_
 )
 def test_the_default_count_suits_the_machine(gpus, cores, gigabytes, count):
     assert sizing.count(gpus, cores, gigabytes << 30) == count
+
+
+@pytest.mark.parametrize(("cores", "gigabytes", "count"), [(2, 8, 1), (4, 8, 2), (64, 8, 4), (64, 2, 2)])
+def test_tensor_models_get_a_front_end_for_every_two_cores(cores, gigabytes, count):
+    assert sizing.count(0, cores, gigabytes << 30, has_tensor_models=True) == count

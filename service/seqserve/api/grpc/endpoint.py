@@ -69,7 +69,6 @@ def largest_message(settings: Settings) -> int:
 class GrpcExchange(Exchange):
     is_blocked = False  # by a client that does not read
     size = 0  # of the last message
-    _turn: Permit | None = None  # to read a message
 
     def __init__(self, inference: Inference, call: Context, given_id: str, method: Method) -> None:
         self.metadata = {name: str(value) for name, value in call.invocation_metadata() or ()}
@@ -101,17 +100,20 @@ class GrpcExchange(Exchange):
         time, and none while one is in flight that alone exceeds the caller's allowance.
         """
         controller = self.inference.controller
-        self._end_turn()
-        self._turn = turn = Permit(controller, self.context, line=self._method.handler)
-        await turn.reserve(controller.allowance + 1)
-        data = await self._next_message(turn)
-        if not isinstance(data, bytes) or len(data) <= controller.allowance:
-            turn.release()
-        if not isinstance(data, bytes):
-            return None
-        await self._hold(len(data))
-        if self._method.cost(len(data)) <= controller.allowance:
-            turn.release()
+        turn, is_oversize = Permit(controller, self.context, line=self._method.handler), False
+        try:
+            await turn.reserve(controller.allowance + 1)
+            if not isinstance(data := await self._next_message(turn), bytes):
+                return None
+            if len(data) <= controller.allowance:
+                turn.release()
+            await self._hold(len(data))
+            is_oversize = self._method.cost(len(data)) > controller.allowance
+        finally:
+            if is_oversize:
+                self.call.add_done_callback(lambda _: turn.release())  # once the reply, too, has gone
+            else:
+                turn.release()
         return await self.compute(self.size, messages.parse, data, kind, self.inference.settings.max_values)
 
     async def parse(self, data: bytes, kind: type[Request]) -> Request:
@@ -136,14 +138,6 @@ class GrpcExchange(Exchange):
         data = await self.compute(sum(map(len, reply)), b"".join, reply)
         reply.clear()
         return data
-
-    def finish(self, is_probe: bool, fields: dict[str, object]) -> None:
-        self._end_turn()
-        super().finish(is_probe, fields)
-
-    def _end_turn(self) -> None:
-        if self._turn:
-            self._turn.release()
 
     async def _next_message(self, turn: Permit) -> object:
         def pass_over() -> None:

@@ -22,6 +22,7 @@ from seqserve.errors import DeadlineExceeded, InvalidRequest, Overloaded, TooLar
 from seqserve.facade import Inference
 from seqserve.tasks.table import TASKS
 from seqserve.tasks.task import text_cost, text_limit
+from seqserve.telemetry import system
 
 STATUSES = {
     "invalid_request": grpc.StatusCode.INVALID_ARGUMENT,
@@ -108,10 +109,11 @@ class GrpcExchange(Exchange):
             if len(data) <= controller.allowance:
                 turn.release()
             await self._hold(len(data))
-            is_oversize = self._method.cost(len(data)) > controller.allowance
+            if is_oversize := self._method.cost(len(data)) > controller.allowance:
+                await asyncio.to_thread(system.trim_heap)  # gRPC received it in small pieces, which glibc would keep
         finally:
-            if is_oversize:
-                self.call.add_done_callback(lambda _: turn.release())  # once the reply, too, has gone
+            if is_oversize:  # until its reply has gone
+                self.call.add_done_callback(lambda _: turn.release())  # type: ignore[arg-type]
             else:
                 turn.release()
         return await self.compute(self.size, messages.parse, data, kind, self.inference.settings.max_values)

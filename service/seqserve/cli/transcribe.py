@@ -10,6 +10,7 @@ import typer
 import seqserve
 from seqserve.cli import client
 from seqserve.errors import InvalidRequest
+from seqserve.scheduler.launch import launch_early
 
 if TYPE_CHECKING:
     from seqserve.contracts.speech import Segment, TranscribeReply
@@ -44,6 +45,8 @@ def command(
     api_key: client.ApiKey = None,
 ) -> None:
     """Write down the speech in a sound file, as text, subtitles or JSON."""
+    if model_store:
+        launch_early()  # the worker does its imports while this process does its own
     from rich.console import Console
 
     from seqserve.audio.subtitles import clock

@@ -1,5 +1,6 @@
 """From a Hugging Face checkpoint to a version in the store."""
 
+import gc
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -78,6 +79,7 @@ def _convert(source: Path, folder: Path, manifest: Manifest, progress: Progress)
     _copy_tokenizer(source, folder, manifest.tokenizer)
     _check_tokenizer(folder, manifest, checkpoint.read_config(source)["vocab_size"])
     _write_graphs(source, folder, manifest, lambda done: progress("Writing the graphs", 0.15 + 0.65 * done))
+    gc.collect()  # the emitters hold the weights in cycles
 
     progress("Recording probes", 0.8)
     # The plainest form with no optimisation, so that a worker's check covers fusion and optimisation both.

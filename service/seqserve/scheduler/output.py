@@ -11,15 +11,14 @@ _LONGEST = 4000  # bytes, from the end
 
 
 class WorkerOutput:
-    """Give `writer` to the process, and then close it."""
+    """It owns `reader`, the pipe that the process prints into."""
 
-    def __init__(self) -> None:
+    def __init__(self, reader: int) -> None:
         self.withheld = False  # because it may quote a request's strings
         self.last_words = ""
         self.labels: dict[str, str] = {}
         self._gathered = b""
         self._loop = asyncio.get_running_loop()
-        reader, self.writer = os.pipe()
         os.set_blocking(reader, False)
         self._reader: int | None = reader
         self._loop.add_reader(reader, self.read)

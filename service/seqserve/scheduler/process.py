@@ -1,11 +1,7 @@
 """The server's handle on one worker process."""
 
 import asyncio
-import os
 import signal
-import socket
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,12 +14,10 @@ from seqserve.contracts.frames import Frames, frame
 from seqserve.contracts.messages import Load, Loaded, LoadFailed, Report
 from seqserve.contracts.tensors import ANY
 from seqserve.errors import ModelError
+from seqserve.scheduler.launch import launch
 from seqserve.scheduler.output import WorkerOutput
 from seqserve.scheduler.queue import QueuedJob
 from seqserve.telemetry import system
-
-# Cached scraps between large blocks keep those from being used again, which doubles what an encoder's pass takes.
-_ONE_HEAP = "glibc.malloc.arena_max=1:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
 
 
 class Crashed(ModelError):
@@ -59,25 +53,11 @@ class Worker(asyncio.Protocol):
         self._outcome: asyncio.Future[Loaded | LoadFailed | None] = asyncio.get_running_loop().create_future()
         self._transport: asyncio.Transport | None = None
 
-        self._socket, theirs = socket.socketpair()
-        self._output = WorkerOutput()
         try:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "seqserve.worker.loop", str(theirs.fileno()), runtime, *imports],
-                env=_environment(threads),
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=self._output.writer,
-                stderr=self._output.writer,
-                process_group=0,  # out of reach of the terminal's Ctrl-C
-            )
+            self._process, self._socket, output = launch(runtime, threads, *imports)
         except OSError as error:
-            self._socket.close()
-            self._output.close()
             raise Killed(f"A worker process cannot be started: {error.strerror}.") from error
-        finally:
-            theirs.close()
-            os.close(self._output.writer)
+        self._output = WorkerOutput(output)
         self.pid = self._process.pid
         self._offer_to_oom_killer(1000)
 
@@ -161,13 +141,6 @@ class Worker(asyncio.Protocol):
         """When memory runs out, a loading worker should go first, then a serving one, and the server last."""
         with suppress(OSError):
             Path(f"/proc/{self.pid}/oom_score_adj").write_text(str(score))
-
-
-def _environment(threads: int) -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if not name.upper().endswith(("_KEYS", "_TOKEN"))}
-    inherited.setdefault("GLIBC_TUNABLES", _ONE_HEAP)
-    inherited.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")  # torch would compile some CUDA kernels, with a C compiler
-    return inherited | {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
 
 
 def _signal_name(number: int) -> str:

@@ -2,9 +2,8 @@
 
 from contextlib import suppress
 
+from seqserve.scheduler.launch import PACKER, USUAL
 from seqserve.scheduler.process import Killed, Worker
-
-_KIND = "onnx", 1  # its runtime and threads; one with torch would cost too much memory
 
 
 class Standby:
@@ -15,7 +14,7 @@ class Standby:
 
     def take(self, runtime: str, threads: int) -> Worker:
         """That worker if it fits, and otherwise a new one. Raises Killed."""
-        if (runtime, threads) != _KIND or not (worker := self._worker) or not worker.is_running:
+        if (runtime, threads) != USUAL or not (worker := self._worker) or not worker.is_running:
             return Worker(runtime, threads)
         self._worker = None
         self._process_ids.discard(worker.pid)
@@ -32,5 +31,5 @@ class Standby:
 
     def _start(self) -> None:
         with suppress(Killed):
-            self._worker = Worker(*_KIND, "native.rewrite")
+            self._worker = Worker(*USUAL, PACKER)  # one with torch would cost too much memory
             self._process_ids.add(self._worker.pid)

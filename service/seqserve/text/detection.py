@@ -34,7 +34,7 @@ _loading = Lock()
 def detect(text: str, expected: Sequence[str]) -> list[tuple[str, float]]:
     """The expected languages and the likeliest others, likeliest first, with their probabilities among all.
 
-    The first call loads the detector, which takes a second and 75 MB: use a thread.
+    The first call loads the detector, which may take a second: use a thread.
     """
     sample = " ".join(_NOT_PROSE.sub(" ", text[: 4 * SAMPLE_CHARS]).split())[:SAMPLE_CHARS]
     others = likelihoods(sample)
@@ -122,9 +122,9 @@ def _profile(word: str) -> tuple[Collection[str], Collection[str]]:
 
 @cache
 def _identifier() -> "LanguageIdentifier":
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+    from seqserve.text import detector_cache
 
-    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+    return detector_cache.load()
 
 
 @cache

@@ -52,11 +52,14 @@ def main(descriptor: int, modules: list[str]) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     faulthandler.enable(all_threads=False)
     logging.basicConfig(format="%(message)s")
+    gc.disable()  # imports make many objects, and next to no garbage
     from seqserve.worker.loading import load
 
     with suppress(Exception):  # loading meets the same fault, and explains it
         for module in modules:
             importlib.import_module(f"seqserve.runtimes.{module}")
+    gc.freeze()
+    gc.enable()
     channel = _Channel(descriptor)
     [request] = channel.receive(Frames[Load](Load), wait=True)
     try:

@@ -8,6 +8,7 @@ import typer
 
 import seqserve
 from seqserve.cli import client
+from seqserve.scheduler.launch import launch_early
 
 # The limits protect a server's other callers, and here there are none.
 _ALONE: dict[str, Any] = {"max_file_units": 10**7, "max_file_characters": 10**9}
@@ -56,6 +57,8 @@ def command(
     api_key: client.ApiKey = None,
 ) -> None:
     """Translate files or standard input, changing only their text for people."""
+    if model_store:
+        launch_early()  # the worker does its imports while this process does its own
     from seqserve.cli.translate import glossary_file, jobs, runner
 
     targets = list(dict.fromkeys(each.strip() for each in target.split(",") if each.strip())) or [target]

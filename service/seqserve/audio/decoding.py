@@ -1,34 +1,53 @@
-"""A sound file's bytes as samples, through PyAV. FFmpeg is given nothing but those bytes to read."""
+"""A sound file's bytes as the samples that a player would play, with silence where its timestamps leave a gap."""
 
-import io
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from seqserve.audio import headers
+from seqserve.audio.containers import ADVICE, choose_track, opened
 from seqserve.audio.features import Samples
-from seqserve.errors import InvalidRequest, TooLarge, Unavailable
+from seqserve.audio.mixing import NO_SAMPLES, Mixer
+from seqserve.errors import InvalidRequest, TooLarge
 
 if TYPE_CHECKING:
-    from av import AudioFrame, AudioStream
+    from av import AudioFrame, AudioStream, Packet
+    from av.container import InputContainer
 
-# Playlists and scripts, which name other files, are not among these. Nor is any picture or video decoded.
-_CONTAINERS = "wav,w64,aiff,caf,mp3,aac,flac,ogg,mov,matroska,amr"
-_CODECS = ("pcm_", "adpcm_", "mp2", "mp3", "aac", "flac", "alac", "vorbis", "opus", "libopus", "ac3", "eac3", "amr")
-_UNKNOWN_SIZE_BYTES = 0x7FFF0000  # a WAV that was written to a pipe claims this or more
-_SAMPLE_RATES_HZ = range(1000, 768001)
-_ADVICE = "send WAV, MP3, FLAC, Ogg, M4A or WebM"
-_NO_SAMPLES: Samples = np.zeros(0, np.float32)
+_JITTER_S = 0.1  # a timestamp that is no further ahead leaves no gap
+_RESTART_S = 0.5  # one that is further behind starts a new count, as where files were joined
+_SPLICE_S = 600  # and so does one that is further ahead, in a format whose clock may jump
+_SPLICED_FORMATS = ("mpeg", "mpegts", "ogg")
+
+
+class _Timeline:
+    """Lays a track's packets or frames end to end, in seconds from the start of the container."""
+
+    def __init__(self, container: "InputContainer", stream: "AudioStream") -> None:
+        self.end = 0.0
+        self._origin = (container.start_time or 0) / 1e6
+        self._tick = float(stream.time_base or 0)
+        self._may_jump = container.format.name in _SPLICED_FORMATS
+
+    def place(self, timestamp: int | None, seconds: float) -> float:
+        """Returns the gap before it."""
+        gap = 0.0 if timestamp is None else timestamp * self._tick - self._origin - self.end
+        if gap < -_RESTART_S or (self._may_jump and gap > _SPLICE_S):
+            self._origin += gap
+            gap = 0.0
+        gap = gap if gap > _JITTER_S else 0.0
+        self.end += gap + seconds
+        return gap
 
 
 class Recording:
-    def __init__(self, data: bytes, sample_rate: int, max_seconds: float) -> None:
-        self._data = data
+    def __init__(self, data: bytes, sample_rate: int, max_seconds: float, track: int | None = None) -> None:
+        self._data, self._track = data, track
         self._rate = sample_rate
         self._max_seconds = max_seconds
         self._count = 0
+        self._is_damaged = False
         self.warnings: list[str] = []
 
     @property
@@ -38,106 +57,87 @@ class Recording:
 
     def read(self) -> Iterator[Samples]:
         """Mono samples in small chunks, some empty so that the caller can pause. Raises InvalidRequest or TooLarge."""
-        with _open(self._data) as stream:  # a first pass that decodes nothing, so that a refusal is quick
-            ticks, tick = 0, float(stream.time_base or 0)
-            for packet in stream.container.demux(stream):  # type: ignore[attr-defined]
-                ticks += packet.duration or 0
-                self._check(ticks * tick - 1)  # an encoder's padding counts here
-                yield _NO_SAMPLES
-        with _open(self._data) as stream:
-            for samples in _resampled(self._frames(stream), self._rate):
-                self._count += len(samples)
-                self._check(self.duration)
-                yield samples
-            stated = self._stated_duration(stream)
+        yield from self._measure()
+        for part in headers.parts(self._data):
+            with opened(*part) as container:
+                stream, began = choose_track(container, self._track)[0], self.duration
+                for samples in self._samples(container, stream):
+                    self._count += len(samples)
+                    self._check(self.duration)
+                    yield samples
+                found = self.duration - began
+                stated = headers.stated_seconds(part.data, container, stream, found)
+            if found < min(stated - 1, 0.98 * stated):
+                self.warnings.append(
+                    f"The file is cut short: it holds {self.duration:.1f} of its {began + stated:.1f} seconds."
+                )
         if not self._count:
-            raise InvalidRequest(f"The file is empty, or too damaged to be decoded; {_ADVICE}.")
-        if self.duration < min(stated - 1, 0.98 * stated):
-            self.warnings.append(f"The file is cut short: it holds {self.duration:.1f} of its {stated:.1f} seconds.")
+            fault = "is too damaged to be decoded" if self._is_damaged else "holds no sound"
+            raise InvalidRequest(f"The file {fault}; {ADVICE}.")
 
-    def _frames(self, stream: "AudioStream") -> Iterator["AudioFrame | None"]:
-        """Decode the packets. A damaged one is skipped with a warning, as media players do."""
+    def _measure(self) -> Iterator[Samples]:
+        """A first pass that decodes nothing, so that a refusal is quick."""
+        earlier = 0.0
+        for part in headers.parts(self._data):
+            with opened(*part) as container:
+                stream, notices = choose_track(container, self._track)
+                timeline, read = _Timeline(container, stream), 0
+                for packet in filter(None, _packets(container, stream)):
+                    timeline.place(packet.pts, float((packet.duration or 0) * (stream.time_base or 0)))
+                    read = max(read, (packet.pos or 0) + packet.size)
+                    self._check(earlier + timeline.end - 1)  # an encoder's padding counts here
+                    yield NO_SAMPLES
+                earlier += timeline.end
+                self.warnings += notices
+                if headers.has_unread_sound(part.data, container.format.name, read):
+                    self.warnings.append(
+                        f"The file goes on after the {earlier:.1f} seconds that its header states, and the rest was "
+                        "not read; if it is several files joined, send each."
+                    )
+            yield NO_SAMPLES
+
+    def _samples(self, container: "InputContainer", stream: "AudioStream") -> Iterator[Samples]:
         import av
 
-        for packet in stream.container.demux(stream):  # type: ignore[attr-defined]
-            try:
-                yield from packet.decode() or [None]
-            except av.InvalidDataError:
-                if not self.warnings:
-                    self.warnings.append(f"The file is damaged at {self.duration:.1f} s; words may be missing.")
-                yield None
-
-    def _stated_duration(self, stream: "AudioStream") -> float:
-        """What the header says, or 0."""
-        container: Any = stream.container
-        if container.format.name == "wav":  # FFmpeg goes by the file's size
-            size = int.from_bytes(self._data[4:8], "little")
-            return (
-                self.duration * size / len(self._data)
-                if size < _UNKNOWN_SIZE_BYTES and b"RIFF" in self._data[:4]
-                else 0
-            )
-        if container.format.name in ("mp3", "aac") and not stream.start_time:  # no header, so a guess by the bit rate
-            return 0
-        if stream.duration and stream.time_base:
-            return float(stream.duration * stream.time_base)
-        return float(container.duration or 0) / 1e6 if len(container.streams) == 1 else 0
+        timeline, mixer = _Timeline(container, stream), Mixer(self._rate)
+        for packet in _packets(container, stream):
+            frames = None if packet is None else _decode(packet)
+            if frames is None and not self._is_damaged:  # it is skipped, as media players do
+                self._is_damaged = True
+                self.warnings.append(f"The file is damaged at {timeline.end:.1f} s; words may be missing.")
+            for frame in frames or ():
+                if gap := timeline.place(frame.pts, frame.samples / (frame.sample_rate or 1)):
+                    yield mixer.flush()
+                    for left in range(round(gap * self._rate), 0, -self._rate):
+                        yield np.zeros(min(left, self._rate), np.float32)
+                try:
+                    yield mixer.add(frame)
+                except (av.FFmpegError, ValueError):
+                    raise InvalidRequest("The sound's channels cannot be mixed; convert it to mono.") from None
+            if not frames:
+                yield NO_SAMPLES
+        yield mixer.flush()
 
     def _check(self, seconds: float) -> None:
         if seconds > self._max_seconds:
             raise TooLarge(f"The recording is longer than the limit of {self._max_seconds:g} seconds; split it.")
 
 
-@contextmanager
-def _open(data: bytes) -> Iterator["AudioStream"]:
-    """The first audio stream."""
-    try:
-        import av
-    except ImportError:
-        raise Unavailable("This server cannot decode sound; install seqserve[audio].") from None
-
-    options = {"format_whitelist": _CONTAINERS, "codec_whitelist": _decoders(), "protocol_whitelist": "none"}
-    try:
-        with av.open(io.BytesIO(data), "r", container_options=options, metadata_errors="ignore") as container:
-            if not container.streams.audio:
-                raise InvalidRequest(f"The file has no sound; {_ADVICE}.")
-            stream = container.streams.audio[0]
-            if not stream.codec_context or not stream.codec_context.name.startswith(_CODECS):
-                raise InvalidRequest("The file's sound is in a codec that is not supported; convert it to FLAC or MP3.")
-            yield stream
-    except (av.FFmpegError, ValueError, OSError, IndexError):  # FFmpeg's own messages would not help a user
-        raise InvalidRequest(f"The file is damaged, or is not a sound file; {_ADVICE}.") from None
-
-
-@cache
-def _decoders() -> str:
+def _packets(container: "InputContainer", stream: "AudioStream") -> Iterator["Packet[AudioStream] | None"]:
+    """The last is None if the container breaks off."""
     import av
 
-    return ",".join(name for name in av.codecs_available if name.startswith(_CODECS))
+    try:
+        yield from container.demux(stream)
+    except (av.FFmpegError, ValueError, OSError, IndexError):
+        yield None
 
 
-def _resampled(frames: Iterable["AudioFrame | None"], rate: int) -> Iterator[Samples]:
-    """Resample to mono at `rate`. The input's rate and channels may change where files were concatenated."""
+def _decode(packet: "Packet[AudioStream]") -> list["AudioFrame"] | None:
+    """None if the packet is damaged."""
     import av
 
-    resampler, known = av.AudioResampler(), None
-    for frame in frames:
-        converted = []
-        if frame is not None:
-            if frame.sample_rate not in _SAMPLE_RATES_HZ:
-                raise InvalidRequest(f"The sample rate is {frame.sample_rate} Hz; it must be from 1 to 768 kHz.")
-            if (shape := (frame.format.name, frame.layout.name, frame.sample_rate)) != known:
-                converted += resampler.resample(None)
-                resampler, known = av.AudioResampler("flt", None, rate, frame_size=rate), shape
-            frame.pts = None
-            converted += resampler.resample(frame)
-        yield _mixed(converted) if converted else _NO_SAMPLES
-    yield _mixed(resampler.resample(None))
-
-
-def _mixed(frames: list["AudioFrame"]) -> Samples:
-    channels = [frame.to_ndarray().reshape(frame.samples, -1) for frame in frames if frame.samples]
-    samples: Samples = np.concatenate([_NO_SAMPLES, *(each.sum(1) / np.float32(each.shape[1]) for each in channels)])
-    if not np.abs(samples).max(initial=0) < 1e6:
-        raise InvalidRequest("The file is damaged: it has samples that are not numbers, or far out of range.")
-    return samples
+    try:
+        return packet.decode()
+    except (av.FFmpegError, ValueError):
+        return None

@@ -24,9 +24,7 @@ class Format(StrEnum):
 
 
 def command(
-    file: Annotated[
-        Path, typer.Argument(allow_dash=True, help="WAV, MP3, FLAC, Ogg, M4A or WebM; - is standard input.")
-    ],
+    file: Annotated[Path, typer.Argument(allow_dash=True, help="A sound file or a video; - is standard input.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", dir_okay=False, help="NAME.txt, .srt, .vtt or .json.")
     ] = None,
@@ -36,6 +34,7 @@ def command(
     language: Annotated[str | None, typer.Option("--language", "-l", help="By default it is detected.")] = None,
     task: Annotated[Literal["transcribe", "translate"] | None, typer.Option(help="translate writes English.")] = None,
     prompt: Annotated[str | None, typer.Option(help="Text whose names and style the model follows.")] = None,
+    track: Annotated[int | None, typer.Option(min=0, help="A sound track, from 0. By default a player's.")] = None,
     model: Annotated[str | None, typer.Option(help="Needed only where there are several speech models.")] = None,
     num_beams: Annotated[int | None, typer.Option(min=1, help="5 is better and slower than 1.")] = None,
     model_store: Annotated[
@@ -56,7 +55,9 @@ def command(
     format = format or _format_of(output)
     if output and not output.parent.is_dir():
         raise InvalidRequest(f"Cannot write {output}: create the folder {output.parent} first.")
-    fields = TranscribeFields(language=language, task=task, prompt=prompt, model=model, num_beams=num_beams)
+    fields = TranscribeFields(
+        language=language, task=task, prompt=prompt, track=track, model=model, num_beams=num_beams
+    )
     prints_as_it_goes = format == Format.txt and not output
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     status = Console(stderr=True, quiet=prints_as_it_goes or not console.is_terminal).status("Transcribing")

@@ -132,6 +132,7 @@ class TranscribeFields(ModelFields, total=False):
     task: Literal["transcribe", "translate"] | None
     timestamps: bool
     prompt: str | None
+    track: int | None
 
 
 class PredictFields(ModelFields, total=False):

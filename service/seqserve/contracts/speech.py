@@ -8,7 +8,7 @@ from seqserve.contracts.schema import DecodingRequest, Delta, Reply, Usage
 
 
 class TranscribeRequest(DecodingRequest):
-    file: bytes = Field(repr=False, description="WAV, MP3, FLAC, Ogg, M4A or WebM, at any rate and channel count.")
+    file: bytes = Field(repr=False, description="A sound file or a video, in any format that FFmpeg plays.")
     language: str | None = Field(
         None, max_length=64, description="What is spoken, as a code or an English name; detected if left out or `auto`."
     )
@@ -18,6 +18,7 @@ class TranscribeRequest(DecodingRequest):
     )
     timestamps: bool = Field(True, description="If false, a segment is a whole window of up to 30 seconds.")
     prompt: str | None = Field(None, max_length=20_000, description="Text whose names and style the model follows.")
+    track: int | None = Field(None, ge=0, description="A sound track, counted from 0. By default a player's choice.")
 
 
 class Segment(BaseModel):

@@ -67,7 +67,7 @@ class _Transcription:
         self._call, self._run, self._model, self._streams = call, run, model, request.stream
         search = Decoding(request, model, call.settings.max_beams).search
         self._transcriber = Transcriber(request, model.manifest, model.tokenizer, search)
-        self._recording = Recording(request.file, audio.sample_rate, call.settings.max_audio_seconds)
+        self._recording = Recording(request.file, audio.sample_rate, call.settings.max_audio_seconds, request.track)
         self._unread: Iterator[windows.Window | None] = windows.cut(
             self._recording.read(), model.manifest.max_source_tokens, self._transcriber.step
         )

@@ -31,6 +31,15 @@ class TooLarge(SeqserveError):
 
 class Overloaded(SeqserveError):
     code = "overloaded"
+    retry_after = 1  # seconds
+
+
+class QuotaExceeded(Overloaded):
+    """The caller's tenant is over a quota. Clients see it as `Overloaded`, with a longer `Retry-After`."""
+
+    def __init__(self, message: str, retry_after: int = 1) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
 
 
 class Internal(SeqserveError):

@@ -11,6 +11,7 @@ from seqserve.contracts.context import RequestContext
 from seqserve.contracts.schema import Reply
 from seqserve.errors import Internal, SeqserveError
 from seqserve.facade import Inference
+from seqserve.inference.call import code
 from seqserve.tasks.task import Request, Result, Task
 from seqserve.telemetry import logs
 from seqserve.telemetry.observer import Observer
@@ -70,11 +71,13 @@ class Exchange:
             error = Internal(f"The server failed unexpectedly; its log says where, under the request id {self.id}.")
         if self.method:
             self._observer.refused(self.method, error.code)
-        self.outcome["code"] = error.code
+        self.outcome["code"] = code(error)
         return error
 
     def finish(self, is_probe: bool, fields: dict[str, object]) -> None:
         """Give back what it holds, and log it with these fields."""
         if hasattr(self, "permit"):
             self.permit.release()
+        if hasattr(self, "context"):
+            fields["tenant"] = self.context.tenant
         self._observer.finished(is_probe, fields)

@@ -80,9 +80,8 @@ async def metadata(exchange: Exchange, name: str, version: str) -> dict[str, Any
         [{"name": spec.name, "datatype": spec.datatype, "shape": _shape(spec)} for spec in specs]
         for specs in (model.inputs, model.outputs)
     )
-    versions = (
-        [version] if version else [v.version for v in exchange.inference.model(name).versions if v.state in _SERVING]
-    )
+    stored = exchange.inference.model(name, None, exchange.context).versions
+    versions = [version] if version else [each.version for each in stored if each.state in _SERVING]
     return {"name": name, "versions": versions, "platform": model.platform, "inputs": inputs, "outputs": outputs}
 
 
@@ -106,10 +105,10 @@ async def config(exchange: Exchange, name: str, version: str) -> dict[str, Any]:
     }
 
 
-def index(inference: Inference, only_ready: bool) -> list[dict[str, str]]:
+def index(exchange: Exchange, only_ready: bool) -> list[dict[str, str]]:
     entries = [
         (model.name, version.version, version.state, version.error)
-        for model in inference.models().models
+        for model in exchange.inference.models(exchange.context).models
         for version in model.versions or [VersionInfo(version="", state=model.state, error=model.error)]
     ]
     return [
@@ -211,7 +210,7 @@ def text_tensor(texts: list[str], shape: list[int]) -> Tensor:
 
 async def _find(exchange: Exchange, request: InferRequest) -> Listing:
     refuse_unsupported(request.parameters)
-    model = exchange.inference.find(request.model, request.version or None)
+    model = exchange.inference.find(request.model, request.version or None, exchange.context)
     if isinstance(model, GeneratingListing):
         exchange.method = "generate"
         _check_texts(request, exchange.inference.settings)
@@ -285,7 +284,7 @@ def _text_output(texts: list[str], shape: list[int]) -> dict[str, Tensor]:
 
 
 async def _signature(exchange: Exchange, name: str, version: str) -> _Signature:
-    if isinstance(model := exchange.inference.find(name, version or None), GeneratingListing):
+    if isinstance(model := exchange.inference.find(name, version or None, exchange.context), GeneratingListing):
         return _Signature(_PLATFORMS[model.manifest.runtime], [TEXT_INPUT], [TEXT_OUTPUT], generates=True)
     loaded = await exchange.inference.inspect(name, model.version, exchange.context)
     has_batch_axis = all(spec.shape and spec.shape[0] == -1 for spec in loaded.inputs + loaded.outputs)

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 import prometheus_client
 import uvloop
 
+from seqserve.admission.quotas import Quotas
+from seqserve.admission.tenants import Tenants
 from seqserve.api.ports import Addresses
 from seqserve.contracts.backend import Backend
 from seqserve.contracts.settings import Settings
@@ -47,8 +49,8 @@ async def _trim_heap() -> None:
 
 
 class Front:
-    def __init__(self, settings: Settings, backend: Backend) -> None:
-        self.inference = Inference(settings, backend)
+    def __init__(self, settings: Settings, backend: Backend, tenants: Tenants, quotas: Quotas | None = None) -> None:
+        self.inference = Inference(settings, backend, tenants, quotas)
         self._settings = settings
         self._listeners: Listeners | None = None
 

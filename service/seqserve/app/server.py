@@ -3,6 +3,7 @@
 import asyncio
 import signal
 
+from seqserve.admission.tenants import Tenants
 from seqserve.app import front, wiring
 from seqserve.app.frontends import sizing
 from seqserve.app.frontends.pool import Pool
@@ -23,10 +24,16 @@ async def _serve(settings: Settings) -> None:
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, stop.set)  # supervisors may send it twice, so only Ctrl-C hurries
     loop.add_signal_handler(signal.SIGINT, lambda: (hurry if stop.is_set() else stop).set())
+    tenants = Tenants(settings)
     async with wiring.supervising(settings) as (backend, supervisor):
         memory = supervisor.sessions.memory
         settings.frontends = count = settings.frontends or sizing.default(backend.snapshot(), memory.budget)
-        fronts = Pool(settings, backend, memory.process_ids) if count > 1 else front.Front(settings, backend)
+        fronts = (
+            Pool(settings, backend, tenants, memory.process_ids)
+            if count > 1
+            else front.Front(settings, backend, tenants)
+        )
+        watching = asyncio.create_task(tenants.watch())
         try:
             addresses = await fronts.listen()
             logs.start()
@@ -38,6 +45,7 @@ async def _serve(settings: Settings) -> None:
             logs.log("info", "draining")
             await fronts.drain(hurry)
         finally:
+            watching.cancel()
             fronts.close()
     logs.log("info", "stopped")
 

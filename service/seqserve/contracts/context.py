@@ -7,6 +7,7 @@ from msgspec import Struct
 Priority = Literal["interactive", "batch"]
 
 DEFAULT_TENANT = "default"  # everyone, on a server with no keys and in Python
+UNAUTHENTICATED = "unauthenticated"  # the tenant of open routes, and of a body that has yet to show its key
 
 
 class RequestContext(Struct, frozen=True, array_like=True, gc=False):

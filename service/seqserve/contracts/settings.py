@@ -43,6 +43,8 @@ class Settings(BaseSettings):
     tls_cert: FilePath | None = Field(None, description="A PEM certificate chain; both listeners then use TLS.")
     tls_key: FilePath | None = Field(None, description="The certificate's PEM private key.")
     cors_origins: CommaSeparated = Field([], description="Origins that browsers may call from, or *.")
+    allowed_hosts: CommaSeparated = Field([], description="More names that a keyless server on loopback answers to.")
+    tenants: Path | None = Field(None, description="A YAML file of tenants' keys and quotas; read again on a change.")
     api_keys: CommaSeparated = Field([], repr=False)  # keys are not flags, which any user of the machine can read
     admin_keys: CommaSeparated = Field([], repr=False)
 
@@ -116,10 +118,18 @@ class Settings(BaseSettings):
         """No balancer stands in front of a loopback address, so there is none to wait for."""
         if self.drain_delay is not None:
             return self.drain_delay
+        return 0 if self.is_loopback else 5
+
+    @property
+    def is_loopback(self) -> bool:
         try:
-            return 0 if ipaddress.ip_address(self.host).is_loopback else 5
+            return ipaddress.ip_address(self.host).is_loopback
         except ValueError:
-            return 0 if self.host == "localhost" else 5
+            return self.host == "localhost"
+
+    @property
+    def needs_api_key(self) -> bool:
+        return bool(self.api_keys or self.tenants)
 
 
 def read_settings(stated: Mapping[str, Any]) -> Settings:

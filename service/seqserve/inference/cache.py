@@ -17,7 +17,10 @@ _decode = msgspec.msgpack.Decoder(Generated | Scored).decode
 
 
 class ResultCache:
-    """A key is the version's digest with the whole job. The results that were used longest ago make room."""
+    """A key is the tenant, the version's digest and the whole job. The results that were used longest ago make room.
+
+    Tenants share no entry, since a quick answer would tell one what another has sent.
+    """
 
     def __init__(self, backend: Backend, size: int) -> None:
         self._backend = backend
@@ -32,7 +35,7 @@ class ResultCache:
         return self._backend.snapshot()
 
     async def lease(self, request: LeaseRequest, receiver: Receiver) -> Lease:
-        lease = _CachingLease(self, receiver, request.is_seeded)
+        lease = _CachingLease(self, receiver, request.is_seeded, request.context.tenant)
         lease.inner = await self._backend.lease(request, lease)
         return lease
 
@@ -67,7 +70,8 @@ class _CachingLease:
 
     inner: Lease
 
-    def __init__(self, cache: ResultCache, receiver: Receiver, is_seeded: bool) -> None:
+    def __init__(self, cache: ResultCache, receiver: Receiver, is_seeded: bool, tenant: str) -> None:
+        self._tenant = tenant.encode()
         self._cache, self._receiver, self._is_seeded = cache, receiver, is_seeded
         self._keys: dict[int, bytes] = {}  # of the jobs that are with the workers, by id
 
@@ -83,7 +87,7 @@ class _CachingLease:
             is_random = isinstance(job, GenerateJob) and job.search.do_sample and not self._is_seeded
             if is_random or isinstance(job, PredictJob):  # a tensor model may draw numbers of its own
                 missing.append(job)
-            elif answer := self._cache.get(key := digest + fingerprint(job)):
+            elif answer := self._cache.get(key := digest + fingerprint(job) + self._tenant):
                 hits += 1
                 answer.id = job.id
                 self._receiver.receive(answer)

@@ -6,17 +6,19 @@ from collections.abc import Callable
 from typing import NamedTuple, Self, TypeVar, TypeVarTuple
 
 from seqserve.admission.executor import Executor
+from seqserve.admission.quotas import Quotas
 from seqserve.admission.shares import Shares
+from seqserve.admission.tenants import Tenants
 from seqserve.contracts.backend import Backend, LeaseRequest
 from seqserve.contracts.context import RequestContext
 from seqserve.contracts.schema import ModelRequest
 from seqserve.contracts.settings import Settings
-from seqserve.errors import DeadlineExceeded, Internal, InvalidRequest, SeqserveError
+from seqserve.errors import DeadlineExceeded, Internal, InvalidRequest, QuotaExceeded, SeqserveError
 from seqserve.inference.catalog import Catalog
 from seqserve.inference.model import GeneratingListing, GeneratingModel, Kind, Listing
 from seqserve.inference.run import Run, Signal, TokenCounts
 from seqserve.telemetry import logs
-from seqserve.telemetry.observer import CallObserver
+from seqserve.telemetry.observer import OVER_QUOTA, CallObserver
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -39,6 +41,7 @@ class Call:
 
     merges_equal_jobs = False  # they then reach the workers once; a task sets it before its first lease
     outcome: str | None = None  # of a stream, whose reader may swallow it
+    audio_seconds = 0.0  # that it has read, for its tenant's usage
     size = Size(0)  # see `resize`
     _counted = 0  # segments, among its caller's small requests
     _run: Run | None = None
@@ -49,11 +52,16 @@ class Call:
     def __init__(
         self, calls: "Calls", observer: CallObserver, model_kind: Kind, request: ModelRequest, context: RequestContext
     ) -> None:
-        self.settings, self.catalog, self.executor = calls.settings, calls.catalog, calls.executor
+        """The terms of the context's tenant hold for it, however it came. Raises Forbidden."""
+        self.tenant = tenant = calls.tenants.get(context.tenant)
+        self.settings, self.executor = calls.settings, calls.executor
+        self.catalog = calls.catalog if tenant.models is None else calls.catalog.restricted(tenant.models)
         self.observer, self.context = observer, context
         self.tokens = TokenCounts()
         self._calls, self._model_kind, self._request = calls, model_kind, request
         self._priority = context.priority or request.priority
+        if tenant.priority:
+            self._priority = tenant.priority_of("batch" if context.is_batch else request.priority)
         self._deadline = context.deadline
         self._signal = Signal()
         self._versions: dict[str, str] = {}  # by model, so that all of a request goes to one version
@@ -73,7 +81,10 @@ class Call:
         if self._timer:
             self._timer.cancel()
         self.release()
-        self.observer.ended(self.outcome or code(error), self.tokens.input, self.tokens.output)
+        tokens = self.tokens
+        if self.tenant.tokens_per_minute and tokens.input:
+            self._calls.quotas.charge(self.tenant.name, tokens.input + tokens.output)
+        self.observer.ended(self.outcome or code(error), tokens.input, tokens.output, self.audio_seconds)
         if isinstance(error, Exception) and not self.outcome and not isinstance(error, SeqserveError):
             raise internal(error) from None
 
@@ -85,7 +96,7 @@ class Call:
         self.size, self._counted = size, counted
         is_small = counted == size.segments and small.held(context) <= _MAX_CALLER_SEGMENTS
         priority = self._priority or ("interactive" if is_small else "batch")
-        self.context = RequestContext(context.tenant, context.client, priority, self._deadline, context.weight)
+        self.context = RequestContext(context.tenant, context.client, priority, self._deadline, self.tenant.weight)
         if self._run:
             self._run.context = self.context
 
@@ -183,7 +194,16 @@ class Call:
 class Calls:
     """Every unfinished call, and what they share."""
 
-    def __init__(self, settings: Settings, backend: Backend, catalog: Catalog, executor: Executor) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        backend: Backend,
+        catalog: Catalog,
+        executor: Executor,
+        tenants: Tenants,
+        quotas: Quotas,
+    ) -> None:
+        self.tenants, self.quotas = tenants, quotas
         self.settings, self.backend, self.catalog, self.executor = settings, backend, catalog, executor
         self.active: set[Call] = set()
         self.small_segments = Shares()
@@ -197,7 +217,7 @@ def code(error: BaseException | None) -> str:
     if error is None:
         return "ok"
     if isinstance(error, SeqserveError):
-        return error.code
+        return OVER_QUOTA if isinstance(error, QuotaExceeded) else error.code
     return "internal" if isinstance(error, Exception) else "cancelled"
 
 

@@ -1,6 +1,7 @@
 """The backend's models as requests choose among them."""
 
 import asyncio
+import copy
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -10,7 +11,8 @@ from seqserve.contracts import lookup
 from seqserve.contracts.backend import Backend, Snapshot, VersionSnapshot
 from seqserve.contracts.schema import ModelInfo
 from seqserve.contracts.settings import Settings
-from seqserve.errors import InvalidRequest, NotFound, Unavailable
+from seqserve.contracts.validation import quote
+from seqserve.errors import Forbidden, InvalidRequest, NotFound, Unavailable
 from seqserve.inference import decoding, descriptions
 from seqserve.inference.model import GeneratingListing, GeneratingModel, Kind, Listing
 from seqserve.inference.route_conflicts import RouteConflicts
@@ -28,25 +30,39 @@ class Catalog:
         self._task_kinds = task_kinds
         self._backend = backend
         self._settings = settings
-        self._snapshot = Snapshot({}, ready=False)
         self._listings: dict[tuple[str, bool], Listing] = {}  # by digest, and whether the manifest is known
         self._models: dict[int, asyncio.Future[GeneratingModel]] = {}  # by load id
         self._conflicts = RouteConflicts()
+        self.restricted = lru_cache(maxsize=1024)(self._restricted)
+        self._show(None)
+        backend.attach(self)
+
+    def _restricted(self, models: frozenset[str]) -> "Catalog":
+        """A view with only these models, which shares the tokenizers. It routes as if the store had no others."""
+        view = copy.copy(self)
+        view._show(models)
+        return view
+
+    def _show(self, models: frozenset[str] | None) -> None:
+        self._allowed = models
+        self._whole = self._snapshot = Snapshot({}, ready=False)
         self._router = lru_cache(maxsize=1024)(self._new_router)
         self._chosen = lru_cache(maxsize=1024)(self._choose)
         self._fitting = lru_cache(maxsize=64)(self._find_fitting)
-        backend.attach(self)
 
     @property
     def snapshot(self) -> Snapshot:
-        if (snapshot := self._backend.snapshot()) is not self._snapshot:
-            self._snapshot = snapshot
+        if (snapshot := self._backend.snapshot()) is not self._whole:
+            self._whole = self._snapshot = snapshot
+            if (allowed := self._allowed) is not None:
+                models = {name: model for name, model in snapshot.models.items() if name in allowed}
+                self._snapshot = Snapshot(models, snapshot.ready)
             digests = {version.digest for model in snapshot.models.values() for version in model.versions.values()}
             self._listings = {key: listing for key, listing in self._listings.items() if key[0] in digests}
             self._router.cache_clear()
             self._chosen.cache_clear()
             self._fitting.cache_clear()
-        return snapshot
+        return self._snapshot
 
     async def prepare(self, version: VersionSnapshot) -> None:
         if version.manifest:
@@ -69,7 +85,8 @@ class Catalog:
         return reading.result() if reading.done() else await asyncio.shield(reading)
 
     def find(self, name: str, version: str | None) -> Listing:
-        """A version that takes requests. Raises NotFound or Unavailable."""
+        """A version that takes requests. Raises Forbidden, NotFound or Unavailable."""
+        self._check_allowed(name)
         return self._listing(lookup.find(self.snapshot, name, version))
 
     def all_generating(self, version: str | None = None) -> Sequence[GeneratingListing]:
@@ -97,8 +114,14 @@ class Catalog:
         return [self.describe(name, None) for name in sorted(self.snapshot.models)]
 
     def describe(self, name: str, version: str | None) -> ModelInfo:
+        self._check_allowed(name)
         model, found = lookup.locate(self.snapshot, name, version)
         return descriptions.describe(model, found, self._listing(found) if found and found.serves else None)
+
+    def _check_allowed(self, name: str) -> None:
+        if self._allowed is not None and name not in self._allowed:
+            allowed = lookup.listed(sorted(self._allowed))
+            raise Forbidden(f"This key may not use the model {quote(name)}; it may use {allowed}.")
 
     def _read(self, version: VersionSnapshot) -> GeneratingModel:
         model = GeneratingModel(version)

@@ -72,6 +72,7 @@ class Run:
         self._signal, self._observer, self._tokens = signal, observer, tokens
         self._streams, self._merges = streams, merges
         self._unanswered: dict[int, int] = {}  # each job's source length, by its id
+        self._streamed: dict[int, int] = {}  # how many tokens each job has sent, by its id
         self._events: deque[Tokens | Answer] = deque()
         self._resumed = 0.0  # when its task last let others run
         self._firsts: dict[bytes, int] = {}  # the id of the first job with each fingerprint
@@ -118,7 +119,9 @@ class Run:
                 await asyncio.sleep(0)
                 self._resumed = time.monotonic()
             elif (event := self._events.popleft()).id in self._unanswered:
-                if not isinstance(event, Tokens):
+                if isinstance(event, Tokens):
+                    self._streamed[event.id] = self._streamed.get(event.id, 0) + len(event.tokens)
+                else:
                     self._count(event, self._unanswered.pop(event.id))
                 return event
 
@@ -136,6 +139,10 @@ class Run:
         if lease := self._lease:
             self._lease = None
             lease.close()
+            for job_id, count in self._streamed.items():  # or a caller who leaves before the end would have them free
+                if job_id in self._unanswered:
+                    self._tokens.input += self._unanswered[job_id]
+                    self._tokens.output += count
 
     def started(self, step_seconds: float) -> None:
         self._observer.started(step_seconds)

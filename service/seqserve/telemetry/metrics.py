@@ -14,7 +14,7 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 _ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _LINGER = 300  # seconds that a dropped version's series stay, so that their last values are scraped
 
-_registry = CollectorRegistry()
+REGISTRY = _registry = CollectorRegistry()
 prometheus.ProcessCollector(registry=_registry)
 SUMS = Sums(_registry)
 _families: list[Counter | Histogram] = []

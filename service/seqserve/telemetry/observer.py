@@ -6,7 +6,10 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 
-from seqserve.telemetry import logs, metrics, traces
+from seqserve.contracts.context import DEFAULT_TENANT
+from seqserve.telemetry import logs, metrics, traces, usage
+
+OVER_QUOTA = "over_quota"  # an outcome apart from `overloaded`, since more replicas are no remedy for it
 
 _USABLE_ID = re.compile(r"[!-~][ -~]{0,199}")
 _NO_HEADERS: Mapping[str, str] = {}
@@ -23,6 +26,8 @@ class Observer:
     def __init__(self, given_id: str = "", headers: Mapping[str, str] = _NO_HEADERS) -> None:
         self.id = given_id if _USABLE_ID.fullmatch(given_id) else random.randbytes(12).hex()
         self.outcome = {"code": "ok"}
+        self.spent: dict[str, float] = {}  # tokens and seconds of sound, over all its calls
+        self.is_finished = False
         self.trace = traces.start(headers)
         self._arrived = time.perf_counter()
         logs.request_id.set(self.id)
@@ -33,9 +38,11 @@ class Observer:
         metrics.UNROUTED.request(method, code)
 
     def finished(self, is_probe: bool, fields: dict[str, object]) -> None:
+        self.is_finished = True
         fields |= self.outcome
         if self.trace:
             self.trace.finish(is_probe, {**fields, "request_id": self.id})
+        fields |= self.spent
         fields["seconds"] = int((time.perf_counter() - self._arrived) * 1e6) / 1e6
         logs.log("debug" if is_probe else "info", "request", **fields)
 
@@ -43,9 +50,10 @@ class Observer:
 class CallObserver:
     """The part for one call of the facade, within the current task's request if there is one."""
 
-    def __init__(self, method: str, has_tokens: bool = False) -> None:
-        """`has_tokens` is for a task whose answer comes token by token."""
-        request = _current.get()
+    def __init__(self, method: str, has_tokens: bool = False, tenant: str | None = None) -> None:
+        """`has_tokens` is for a task whose answer comes token by token. With a `tenant`, it counts as its usage."""
+        self._request = request = _current.get()
+        self._tenant = tenant
         self._method, self._awaits_first_token = method, has_tokens
         self._began = self._submitted = time.monotonic()
         self._counted_under = self._version = metrics.UNROUTED
@@ -87,7 +95,27 @@ class CallObserver:
         for flag in flags:
             self._version.flagged(flag)
 
-    def ended(self, code: str, input_tokens: int, output_tokens: int) -> None:
+    def ended(self, code: str, input_tokens: int, output_tokens: int, audio_seconds: float = 0) -> None:
+        if tenant := self._tenant:
+            if code == "ok" or input_tokens:
+                usage.of(tenant).requests += 1
+                if input_tokens or audio_seconds:
+                    self._spent(tenant, input_tokens, output_tokens, audio_seconds)
+            elif code == OVER_QUOTA:
+                usage.of(tenant).over_quota += 1
         self._counted_under.request(self._method, code, time.monotonic() - self._began)
         if self._phases:
             self._phases.end(input_tokens=input_tokens, output_tokens=output_tokens)
+
+    def _spent(self, tenant: str, input_tokens: int, output_tokens: int, audio_seconds: float) -> None:
+        account = usage.of(tenant)
+        account.input_tokens += input_tokens
+        account.output_tokens += output_tokens
+        spent: dict[str, float] = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+        if audio_seconds:
+            account.audio_seconds += audio_seconds
+            spent["audio_seconds"] = round(audio_seconds, 3)
+        if (request := self._request) and not request.is_finished:
+            request.spent = {name: amount + request.spent.get(name, 0) for name, amount in spent.items()}
+        elif tenant != DEFAULT_TENANT:  # work that outlives its request has no line of its own
+            logs.log("info", "usage", tenant=tenant, method=self._method, **spent)

@@ -195,7 +195,9 @@ def _handler(route: str, method: Method, inference: Inference) -> "grpc.RpcMetho
             cause.__traceback__ = cause.__context__ = None  # their frames hold the message until a collection
         finally:
             exchange.finish(method.is_probe, {"protocol": "grpc", "route": route})
-        trailers += [("error-code", error.code), *([("retry-after", "1")] if error.code == "overloaded" else [])]
+        trailers.append(("error-code", error.code))
+        if isinstance(error, Overloaded):
+            trailers.append(("retry-after", str(error.retry_after)))
         details = str(error)[:_MAX_DETAILS].encode(errors="replace").decode()
         return await context.abort(STATUSES[error.code], details, tuple(trailers))
 

@@ -11,7 +11,7 @@ NAME = "seqserve.v1.Inference"
 
 async def list_models(exchange: GrpcExchange) -> Message:
     await exchange.read(pb.ListModelsRequest)
-    return pb.ListModelsReply(**tasks.fields_of(exchange.inference.models()))
+    return pb.ListModelsReply(**tasks.fields_of(exchange.inference.models(exchange.context)))
 
 
 METHODS = {**tasks.METHODS, "ListModels": Method(list_models), **glossaries.METHODS}

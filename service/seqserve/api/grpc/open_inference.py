@@ -26,7 +26,7 @@ _PIECE = 1 << 14  # values
 
 async def server_live(exchange: GrpcExchange) -> Message:
     await exchange.read(pb.Empty)
-    return pb.Verdict(holds=True)
+    return pb.Verdict(holds=exchange.inference.is_live)
 
 
 async def server_ready(exchange: GrpcExchange) -> Message:
@@ -55,7 +55,7 @@ async def model_config(exchange: GrpcExchange) -> Message:
 
 
 async def repository_index(exchange: GrpcExchange) -> Message:
-    entries = protocol.index(exchange.inference, (await exchange.read(pb.RepositoryIndexRequest)).ready)
+    entries = protocol.index(exchange, (await exchange.read(pb.RepositoryIndexRequest)).ready)
     return pb.RepositoryIndex(models=[pb.RepositoryIndex.Entry(**entry) for entry in entries])
 
 

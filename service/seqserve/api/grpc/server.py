@@ -31,7 +31,7 @@ class GrpcServer:
                 ("grpc.max_concurrent_streams", _MAX_STREAMS),
                 ("grpc.http2.bdp_probe", 0),  # or megabytes of every call are taken in before we ask for them
                 ("grpc.keepalive_permit_without_calls", 1),
-                ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+                ("grpc.http2.max_ping_strikes", 0),  # or a client that pings often loses its calls
             ],
         )
 

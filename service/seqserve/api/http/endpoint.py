@@ -17,7 +17,7 @@ from seqserve.api.http.transport.connection import CLIENT_LEFT, Request
 from seqserve.api.http.transport.connection import Headers as Headers
 from seqserve.contracts.settings import Settings
 from seqserve.contracts.validation import validate
-from seqserve.errors import InvalidRequest, SeqserveError, Unavailable
+from seqserve.errors import InvalidRequest, Overloaded, SeqserveError, Unavailable
 from seqserve.facade import Inference
 from seqserve.tasks.table import TASKS
 from seqserve.tasks.task import text_cost, text_limit
@@ -37,7 +37,7 @@ JSON_LENGTH = "inference-header-content-length"  # the header of a body in which
 Model = TypeVar("Model", bound=BaseModel)
 
 _NO_ANSWER = 499  # in the log, as nginx writes it
-_STATUS_HEADERS: dict[int, Headers] = {401: ((b"www-authenticate", b"Bearer"),), 429: ((b"retry-after", b"1"),)}
+_STATUS_HEADERS: dict[int, Headers] = {401: ((b"www-authenticate", b"Bearer"),)}
 _EVENT_HEADERS = (
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -90,7 +90,10 @@ class Dialect:
 
     def refuse(self, error: SeqserveError) -> Response:
         status = self.statuses.get(error.code) or STATUSES[error.code]
-        return Response(to_json(self.describe(error)), status, headers=_STATUS_HEADERS.get(status, ()))
+        headers = _STATUS_HEADERS.get(status, ())
+        if isinstance(error, Overloaded):
+            headers = ((b"retry-after", b"%d" % error.retry_after),)
+        return Response(to_json(self.describe(error)), status, headers=headers)
 
 
 class HttpExchange(Exchange):
@@ -221,6 +224,8 @@ class Endpoint:
             unauthenticated.release()
             exchange.permit.hold(len(exchange.body))
             await exchange.permit.reserve(cost(len(exchange.body)))
+        elif stated and not key and isinstance(stated, str):  # where none is needed, it still tells clients apart
+            exchange.context = tenants.authenticate(access, stated, address)
 
     async def _fail(self, exchange: HttpExchange, request: Request, cause: Exception) -> None:
         dialect, error = self._route.dialect, exchange.fail(cause)

@@ -16,14 +16,14 @@ class Health(BaseModel):
 
 
 async def list_models(exchange: HttpExchange) -> Response:
-    """List every model in the store, whatever its state."""
-    return Response(to_json(exchange.inference.models()))
+    """List every model in the store that the caller may use, whatever its state."""
+    return Response(to_json(exchange.inference.models(exchange.context)))
 
 
 async def get_model(exchange: HttpExchange) -> Response:
     """Describe a model as its default version runs, or as `version` does."""
     version = forms.parse(exchange.query, "").get("version", [""])[0]
-    return Response(to_json(exchange.inference.model(exchange.path["name"], version or None)))
+    return Response(to_json(exchange.inference.model(exchange.path["name"], version or None, exchange.context)))
 
 
 async def load_model(exchange: HttpExchange) -> Response:
@@ -44,7 +44,9 @@ async def _whole_model(exchange: HttpExchange) -> str:
 
 
 async def live(exchange: HttpExchange) -> Response:
-    """Tell that the server answers."""
+    """Tell that the server answers, and so does its supervisor."""
+    if not exchange.inference.is_live:
+        raise Unavailable("The server's supervisor does not answer; restart the server.")
     return Response(to_json(Health(status="live")))
 
 

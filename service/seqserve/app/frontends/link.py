@@ -69,6 +69,12 @@ class Link(asyncio.Protocol, ABC):
             raise reply.error.exception()
         return reply.value
 
+    def fail_questions(self, error: SeqserveError) -> None:
+        """Stop waiting for the answers to those that were asked."""
+        for number, waiting in self._asked.items():
+            if not waiting.done():
+                waiting.set_result(Reply(number, error=Error.of(error)))
+
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Start a task outside any request's context. It is cancelled when the link closes."""
         task = self._loop.create_task(work, context=contextvars.Context())

@@ -5,7 +5,8 @@ from msgspec import Struct
 from seqserve import errors
 from seqserve.contracts.backend import LeaseRequest, ModelSnapshot, VersionLost, VersionSnapshot
 from seqserve.contracts.messages import Answer, Job, Tokens
-from seqserve.errors import ModelError, SeqserveError
+from seqserve.contracts.tenants import Tenant
+from seqserve.errors import ModelError, QuotaExceeded, SeqserveError
 
 _TOLD_APART = {kind.__name__: kind for kind in (VersionLost, ModelError)}  # from others of their code
 
@@ -17,13 +18,20 @@ class Message(Struct, tag=True, array_like=True):
 class Error(Struct, array_like=True):
     kind: str
     message: str
+    retry_after: int = 0  # only of a quota
 
     @classmethod
     def of(cls, error: SeqserveError) -> "Error":
         kind = next((name for name, kind in _TOLD_APART.items() if isinstance(error, kind)), error.code)
-        return cls(kind, str(error).encode(errors="replace").decode())
+        return cls(
+            kind,
+            str(error).encode(errors="replace").decode(),
+            error.retry_after if isinstance(error, QuotaExceeded) else 0,
+        )
 
     def exception(self) -> SeqserveError:
+        if self.retry_after:
+            return QuotaExceeded(self.message, self.retry_after)
         kind = _TOLD_APART.get(self.kind)
         return kind(self.message) if kind else errors.from_code(self.kind, self.message)
 
@@ -76,7 +84,22 @@ class Scrape(Question):
     """For the whole server's metrics."""
 
 
-ToSupervisor = Acquire | Submit | Cancel | Release | LoadModel | UnloadModel | Scrape | Reply
+class TakeQuota(Question):
+    tenant: str
+
+
+class ChargeQuota(Message):
+    tenant: str
+    tokens: int
+
+
+class Ping(Question):
+    """Whether the supervisor still runs."""
+
+
+ToSupervisor = (
+    Acquire | Submit | Cancel | Release | LoadModel | UnloadModel | Scrape | TakeQuota | ChargeQuota | Ping | Reply
+)
 
 
 # From the supervisor.
@@ -110,6 +133,12 @@ class Changed(Message):
     ready: bool
 
 
+class TenantsChanged(Message):
+    """The supervisor alone reads the file, so a front end that starts beside a bad one has the last good one."""
+
+    listed: list[Tenant]
+
+
 class Forget(Message):
     load_id: int
 
@@ -130,4 +159,6 @@ class Measure(Question):
     """For the front end's own metrics."""
 
 
-ToFrontend = Granted | Started | Event | Ended | Changed | Forget | Drain | Prepare | Listen | Measure | Reply
+ToFrontend = (
+    Granted | Started | Event | Ended | Changed | TenantsChanged | Forget | Drain | Prepare | Listen | Measure | Reply
+)

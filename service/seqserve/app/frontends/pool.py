@@ -11,6 +11,8 @@ from contextlib import ExitStack, suppress
 
 from pydantic import ByteSize
 
+from seqserve.admission.quotas import Buckets
+from seqserve.admission.tenants import Tenants
 from seqserve.api import ports
 from seqserve.app.frontends import messages as m
 from seqserve.app.frontends.link import Gone
@@ -29,11 +31,13 @@ _EXIT_PATIENCE = 5.0  # seconds beyond its drain after which a front end is kill
 class Pool:
     """To the backend it is one `Frontend`, and to the server a `Front`."""
 
-    def __init__(self, settings: Settings, backend: Backend, process_ids: set[int]) -> None:
+    def __init__(self, settings: Settings, backend: Backend, tenants: Tenants, process_ids: set[int]) -> None:
         """It adds its processes to `process_ids`. Raises Unavailable."""
         count = settings.frontends or 1
         self._backend, self._process_ids = backend, process_ids
         self._processes: dict[Relay, subprocess.Popen[bytes]] = {}
+        self._tenants, self._quotas = tenants, Buckets(tenants)
+        tenants.on_change = self._send_tenants
         self._is_draining = False
         with ExitStack() as reserving:
             http = reserving.enter_context(ports.reserve(settings.host, settings.http_port, "--http-port"))
@@ -86,6 +90,10 @@ class Pool:
         for relay in self._processes:
             relay.changed()
 
+    def _send_tenants(self) -> None:
+        for relay in self._processes:
+            relay.send(m.TenantsChanged(list(self._tenants.listed)))
+
     def _spawn(self) -> tuple[Relay, socket.socket]:
         ours, theirs = socket.socketpair()
         with theirs, tempfile.TemporaryFile() as settings:  # not in its arguments, which would show the keys
@@ -97,7 +105,8 @@ class Pool:
                 pass_fds=[theirs.fileno()],
                 process_group=0,  # out of reach of the terminal's Ctrl-C
             )
-        self._processes[relay := Relay(self._backend, self._scrape)] = process
+        self._processes[relay := Relay(self._backend, self._quotas, self._scrape)] = process
+        relay.send(m.TenantsChanged(list(self._tenants.listed)))
         self._process_ids.add(process.pid)
         return relay, ours
 

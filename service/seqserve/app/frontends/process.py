@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 
+from seqserve.admission.tenants import Tenants
 from seqserve.app import front
 from seqserve.app.frontends.remote import RemoteBackend
 from seqserve.contracts.settings import Settings
@@ -31,10 +32,15 @@ async def _serve(settings: Settings, end: socket.socket) -> None:
         logs.flush()
         os._exit(1)
 
-    backend = RemoteBackend(listen, drain)
-    own = front.Front(settings, backend)
+    def set_live(is_live: bool) -> None:
+        own.inference.is_live = is_live
+
+    tenants = Tenants(settings, listed=[])
+    backend = RemoteBackend(tenants, listen, drain)
+    own = front.Front(settings, backend, tenants, quotas=backend)
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)  # alone, it leaves the server ready
     await backend.connect(end)
+    backend.spawn(backend.watch(set_live))
     watching = asyncio.create_task(end_with_supervisor())
     await stop.wait()
     await own.drain(hurry, is_server_stopping=False)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from seqserve.admission.quotas import Quotas
 from seqserve.app.frontends import messages as m
 from seqserve.app.frontends.link import Gone, Link, described
 from seqserve.contracts.backend import Backend, Lease, LeaseRequest, Snapshot, VersionSnapshot
@@ -14,9 +15,10 @@ from seqserve.errors import SeqserveError
 class Relay(Link):
     """It is the `Frontend` that stands for the process. When that ends, its leases do."""
 
-    def __init__(self, backend: Backend, scrape: Callable[[], Awaitable[bytes]]) -> None:
+    def __init__(self, backend: Backend, quotas: Quotas, scrape: Callable[[], Awaitable[bytes]]) -> None:
         super().__init__(m.ToSupervisor)
         self._backend = backend
+        self._quotas = quotas
         self._scrape = scrape
         self._snapshot = Snapshot({}, ready=False)  # as the front end has it
         self._versions: dict[int, VersionSnapshot] = {}  # likewise, by load id
@@ -53,9 +55,16 @@ class Relay(Link):
                     task.cancel()
             case m.Cancel(number, job_ids):
                 self._leases[number].cancel(job_ids)
+            case m.ChargeQuota(tenant, tokens):
+                self._quotas.charge(tenant, tokens)
 
     async def answer(self, question: m.Question) -> bytes | None:
         match question:
+            case m.Ping():
+                return None
+            case m.TakeQuota(tenant):
+                await self._quotas.take(tenant)
+                return None
             case m.LoadModel(model):
                 await self._backend.load(model)
             case m.UnloadModel(model):

@@ -1,16 +1,21 @@
-"""The supervisor as a `Backend`, in another process."""
+"""The supervisor as a `Backend` and as the keeper of `Quotas`, in another process."""
 
 import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 
+from seqserve.admission.tenants import Tenants
 from seqserve.app.frontends import messages as m
 from seqserve.app.frontends.link import Link
 from seqserve.contracts.backend import Frontend, Lease, LeaseRequest, Receiver, Snapshot, VersionSnapshot
 from seqserve.contracts.messages import Job, Tokens
-from seqserve.errors import ModelError
-from seqserve.telemetry import metrics
+from seqserve.errors import ModelError, Unavailable
+from seqserve.telemetry import logs, metrics
+
+_PING_INTERVAL_S = 0.5
+_MAX_MISSED_PINGS = 10  # counted and not timed, so that a pause of the whole machine is no failure
+_SILENT = "The server's supervisor does not answer; send the request to another replica, and restart this one."
 
 
 class RemoteBackend(Link):
@@ -18,11 +23,14 @@ class RemoteBackend(Link):
 
     _frontend: Frontend
 
-    def __init__(self, listen: Callable[[], Awaitable[object]], drain: Callable[[bool], None]) -> None:
+    def __init__(
+        self, tenants: Tenants, listen: Callable[[], Awaitable[object]], drain: Callable[[bool], None]
+    ) -> None:
         """The supervisor says when to `listen`, and when to `drain` and whether in a hurry."""
         super().__init__(m.ToFrontend)
         self.leases: dict[int, _RemoteLease] = {}
-        self._listen, self._drain = listen, drain
+        self._tenants, self._listen, self._drain = tenants, listen, drain
+        self._missed_pings = 0
         self._snapshot = Snapshot({}, ready=False)
         self._versions: dict[int, VersionSnapshot] = {}  # by load id
         self._numbers = itertools.count()
@@ -34,6 +42,7 @@ class RemoteBackend(Link):
         return self._snapshot
 
     async def lease(self, request: LeaseRequest, receiver: Receiver) -> Lease:
+        self._require_supervisor()
         lease = _RemoteLease(self, next(self._numbers), receiver)
         self.send(m.Acquire(lease.number, request))
         self.leases[lease.number] = lease
@@ -52,6 +61,36 @@ class RemoteBackend(Link):
 
     async def metrics(self) -> bytes:
         return await self.ask(m.Scrape())
+
+    async def take(self, tenant: str) -> None:
+        await self.ask(m.TakeQuota(tenant))
+
+    def charge(self, tenant: str, tokens: int) -> None:
+        self.send(m.ChargeQuota(tenant, tokens))
+
+    async def ask(self, question: m.Question) -> bytes:
+        self._require_supervisor()
+        return await super().ask(question)
+
+    async def watch(self, set_live: Callable[[bool], None]) -> None:
+        """While the supervisor is silent, fail whatever would wait for it."""
+        is_live = True
+        while True:
+            if not self._missed_pings:
+                self.send(m.Ping())  # its reply has no asker, and counts as any other message does
+            self._missed_pings += 1
+            await asyncio.sleep(_PING_INTERVAL_S)
+            if is_live != (self._missed_pings < _MAX_MISSED_PINGS):
+                set_live(is_live := not is_live)
+                logs.log(*(("info", "supervisor answers again") if is_live else ("error", "supervisor silent")))
+            if not is_live:
+                self.fail_questions(error := Unavailable(_SILENT))
+                for number in list(self.leases):
+                    self.handle(m.Ended(number, m.Error.of(error)))
+
+    def data_received(self, data: bytes) -> None:
+        self._missed_pings = 0
+        super().data_received(data)
 
     def handle(self, message: m.Message) -> None:
         match message:
@@ -78,6 +117,8 @@ class RemoteBackend(Link):
                 known = self._snapshot.models
                 self._snapshot = Snapshot({name: model or known[name] for name, model in models.items()}, ready)
                 self._frontend.changed()
+            case m.TenantsChanged(listed):
+                self._tenants.update(listed)
             case m.Forget(load_id):
                 self._versions.pop(load_id, None)
                 self._loop.call_soon(self._frontend.forget, load_id)  # after a `Prepare` that came just before
@@ -97,6 +138,10 @@ class RemoteBackend(Link):
             case _:
                 return await asyncio.to_thread(metrics.SUMS.export)
         return None
+
+    def _require_supervisor(self) -> None:
+        if self._missed_pings > _MAX_MISSED_PINGS:
+            raise Unavailable(_SILENT)
 
     def _is_current(self, version: VersionSnapshot) -> bool:
         model = self._snapshot.models.get(version.model)

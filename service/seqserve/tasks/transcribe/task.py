@@ -134,7 +134,9 @@ class _Transcription:
             self._jobs[job.id] = window
 
     def _read(self) -> list[windows.Window | None]:
-        return list(islice(self._unread, 1))
+        items = list(islice(self._unread, 1))
+        self._call.audio_seconds = self._recording.duration
+        return items
 
 
 TRANSCRIBE = Task(

@@ -62,7 +62,7 @@ class _Own(BaseModel):
 
 
 async def infer(exchange: HttpExchange) -> Response | Events:
-    model = exchange.inference.find(exchange.path["name"])
+    model = exchange.inference.find(exchange.path["name"], None, exchange.context)
     if not isinstance(model, GeneratingListing):
         raise InvalidRequest(f"{model.name!r} takes tensors; use /v1/predict.")
     if model.kind == "speech":

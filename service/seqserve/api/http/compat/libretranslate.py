@@ -112,6 +112,7 @@ async def detect(exchange: HttpExchange) -> Response:
     sizes.of_texts(exchange.inference.settings, texts, [])
     if not (sources := _sources(exchange)):
         raise Unavailable("No translation model is ready, so there are no languages to choose among; see /v1/models.")
+    await exchange.inference.count_request(exchange.context)
     rankings = await _rankings(exchange, [(text, sources) for text in texts])
     guesses = [_guess(*entry) for entry in (rankings[0] if len(texts) == 1 else _overall(texts, rankings))]
     return Response(to_json(guesses[:1] + [guess for guess in guesses[1:] if guess["confidence"]]))
@@ -137,7 +138,9 @@ async def _rankings(exchange: HttpExchange, questions: list[tuple[str, list[str]
 
 
 def _sources(exchange: HttpExchange) -> list[str]:
-    return list(dict.fromkeys(code for model in exchange.inference.generating() for code in model.pairs.sources))
+    return list(
+        dict.fromkeys(code for model in exchange.inference.generating(exchange.context) for code in model.pairs.sources)
+    )
 
 
 def _guess(language: str, confidence: float) -> dict[str, Any]:
@@ -154,8 +157,8 @@ async def frontend_settings(exchange: HttpExchange) -> Response:
     return Response(
         to_json(
             {
-                "apiKeys": bool(settings.api_keys),
-                "keyRequired": bool(settings.api_keys),
+                "apiKeys": settings.needs_api_key,
+                "keyRequired": settings.needs_api_key,
                 "charLimit": settings.max_characters,
                 "frontendTimeout": _TYPING_PAUSE,
                 "suggestions": False,
@@ -181,7 +184,7 @@ def _language(code: str) -> dict[str, Any]:
 
 def _targets(exchange: HttpExchange) -> dict[str, Sequence[str]]:
     """Clients look a target's name up among the languages, so one that is only a target is listed too, last."""
-    table = languages.merged(model.pairs for model in exchange.inference.generating())
+    table = languages.merged(model.pairs for model in exchange.inference.generating(exchange.context))
     return {**table} | {code: [] for code in sorted(set().union(*table.values())) if code not in table}
 
 

@@ -68,6 +68,7 @@ async def server_metadata(exchange: HttpExchange) -> Response:
 
 
 async def server_live(exchange: HttpExchange) -> Response:
+    await native.live(exchange)
     return Response(to_json({"live": True}))
 
 
@@ -78,7 +79,7 @@ async def server_ready(exchange: HttpExchange) -> Response:
 
 async def model_ready(exchange: HttpExchange) -> Response:
     name, version = _model(exchange)
-    exchange.inference.find(name, version or None)
+    exchange.inference.find(name, version or None, exchange.context)
     return Response(to_json({"name": name, "ready": True}))
 
 
@@ -214,7 +215,7 @@ def _about(identifier: str | None, reply: protocol.InferReply) -> dict[str, Any]
 
 
 async def repository_index(exchange: HttpExchange) -> Response:
-    return Response(to_json(protocol.index(exchange.inference, (await _repository(exchange)).ready)))
+    return Response(to_json(protocol.index(exchange, (await _repository(exchange)).ready)))
 
 
 async def load_model(exchange: HttpExchange) -> Response:

@@ -82,12 +82,14 @@ class _Upload(TranscribeRequest):
 
 
 async def list_models(exchange: HttpExchange) -> Response:
-    models = [_model(each) for each in exchange.inference.models().models if each.kind not in (None, "tensor")]
+    models = [
+        _model(each) for each in exchange.inference.models(exchange.context).models if each.kind not in (None, "tensor")
+    ]
     return Response(to_json({"object": "list", "data": models}))
 
 
 async def get_model(exchange: HttpExchange) -> Response:
-    return Response(to_json(_model(exchange.inference.model(exchange.path["name"]))))
+    return Response(to_json(_model(exchange.inference.model(exchange.path["name"], None, exchange.context))))
 
 
 def _model(info: ModelInfo) -> Json:
@@ -229,7 +231,9 @@ async def translations(exchange: HttpExchange) -> Response | Events:
 async def _transcribe(exchange: HttpExchange, task: str) -> Response | Events:
     exchange.fields = supported(exchange.fields, (), _NEUTRAL_FOR_AUDIO) | {"task": task}
     request = await exchange.form(_Upload)
-    if request.model == "whisper-1" and all(each.name != request.model for each in exchange.inference.models().models):
+    if request.model == "whisper-1" and all(
+        each.name != request.model for each in exchange.inference.models(exchange.context).models
+    ):
         request.model = None  # what programs written for OpenAI say
     if request.temperature and request.do_sample is None:
         request.do_sample = True

@@ -1,7 +1,6 @@
 """Texts, the lists of languages, and usage."""
 
 import asyncio
-import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
@@ -12,7 +11,7 @@ from seqserve.api.http.endpoint import HttpExchange, Response, Route, Stream, to
 from seqserve.contracts.schema import Texts, TranslateRequest
 from seqserve.contracts.validation import validate
 from seqserve.errors import InvalidRequest, SeqserveError
-from seqserve.telemetry import metrics
+from seqserve.telemetry import usage as accounts
 from seqserve.text import languages
 
 _SPLITS: dict[str, Literal["none", "sentences", "paragraphs"]] = {
@@ -23,7 +22,6 @@ _SPLITS: dict[str, Literal["none", "sentences", "paragraphs"]] = {
 _SPLIT_NAMES = {"off": "0", "false": "0", "on": "1", "all": "1", "true": "1", "default": "1"}  # as clients call them
 _VARIANTS = {"en": ["en-GB", "en-US"], "pt": ["pt-BR", "pt-PT"]}  # clients refuse the bare targets
 _NO_LIMIT = 10**12
-_CHARACTERS = re.compile(rb"\nseqserve_deepl_characters_total (\S+)")
 _PATIENCE = 4  # seconds; clients give up after 10 s of silence, and send the request again
 _PADDED_HEADERS = ((b"content-type", b"application/json"), (b"x-accel-buffering", b"no"))
 
@@ -76,7 +74,7 @@ async def translate(exchange: HttpExchange) -> Response | Stream:
 
 async def _reply(exchange: HttpExchange, request: TranslateRequest) -> bytes:
     reply = await exchange.run(exchange.inference.translate, request)
-    metrics.DEEPL_CHARACTERS.inc(sum(map(len, request.texts)))
+    accounts.count_deepl_characters(exchange.context.tenant, sum(map(len, request.texts)))
     translations = [
         {"text": result.text, "detected_source_language": base(result.source).upper(), "billed_characters": len(text)}
         | ({"model_type_used": "latency_optimized"} if exchange.fields.get("model_type") else {})
@@ -119,7 +117,7 @@ async def list_glossary_pairs(exchange: HttpExchange) -> Response:
 
 
 def _table(exchange: HttpExchange) -> Mapping[str, Sequence[str]]:
-    return languages.merged(model.pairs for model in exchange.inference.generating())
+    return languages.merged(model.pairs for model in exchange.inference.generating(exchange.context))
 
 
 def _language(code: str) -> dict[str, Any]:
@@ -127,9 +125,9 @@ def _language(code: str) -> dict[str, Any]:
 
 
 async def usage(exchange: HttpExchange) -> Response:
-    """What this replica has translated through this API since it started. Only the metrics sum its front ends."""
-    found = _CHARACTERS.search(await exchange.inference.metrics())
-    return Response(to_json({"character_count": int(float(found[1])) if found else 0, "character_limit": _NO_LIMIT}))
+    """What this replica has translated for the caller's tenant through this API since it started."""
+    totals = accounts.totals(await exchange.inference.metrics(), exchange.context.tenant)
+    return Response(to_json({"character_count": int(totals["deepl_characters"]), "character_limit": _NO_LIMIT}))
 
 
 ROUTES = [

@@ -26,7 +26,7 @@ CMD ["serve"]
 
 # torch's wheels bring CUDA and cuDNN, which ONNX Runtime uses too. The host gives only the driver. There is no TensorRT.
 FROM base AS cuda
-RUN pip install --constraint constraints.txt "$(echo ./*.whl)[gpu,audio,tracing]"
+RUN pip install --constraint constraints.txt "$(echo ./*.whl)[gpu,audio,buckets,tracing]"
 # GKE mounts the driver here, and does not tell the loader.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
@@ -35,5 +35,5 @@ USER 10001:10001
 # Last, so that it is the default. For TorchScript models, build with --build-arg EXTRAS=cpu,torch.
 FROM base AS cpu
 ARG EXTRAS=cpu
-RUN pip install --constraint constraints.txt "$(echo ./*.whl)[$EXTRAS,audio,tracing]"
+RUN pip install --constraint constraints.txt "$(echo ./*.whl)[$EXTRAS,audio,buckets,tracing]"
 USER 10001:10001

@@ -3,7 +3,7 @@
 
 DEPLOYMENT_TESTS = PATH="$(CURDIR)/build/tools/bin:$$PATH:/usr/sbin" .venv/bin/python -m pytest -m deployment
 
-# The four below, and the playground in a browser. deploy/install-tools.sh installs their programs.
+# The four below, the playground in a browser, and an S3 server. deploy/install-tools.sh installs their programs.
 check-deploy: install
 	$(DEPLOYMENT_TESTS) --numprocesses 3 --dist loadfile
 

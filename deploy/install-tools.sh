@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 if ! command -v micromamba >/dev/null; then
-    echo "micromamba is not on PATH; it is needed for Compose and Kubernetes. See https://mamba.readthedocs.io" >&2
+    echo "micromamba is not on PATH; it is needed for Compose, Kubernetes and S3. See https://mamba.readthedocs.io" >&2
     exit 1
 fi
 
@@ -13,4 +13,4 @@ DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
     chromium chromium-driver dnsmasq-base gettext haproxy openssl prometheus >/dev/null
 
 micromamba create --quiet --yes --prefix "$PWD/build/tools" --override-channels --channel conda-forge \
-    "docker-compose=5" "etcd=3" "kubernetes-client=1.34" "kubernetes-server=1.34"
+    "docker-compose=5" "etcd=3" "kubernetes-client=1.34" "kubernetes-server=1.34" "seaweedfs=4"

@@ -94,3 +94,12 @@ tests:
           - {labels: '{alertname="SeqserveCacheUseless"}', value: 1}
           - {labels: '{alertname="SeqserveEvicting"}', value: 1}
           - {labels: '{alertname="SeqserveLoadsFailing"}', value: 1}
+
+  - name: the bucket is away for a minute, and later for good
+    interval: 1m
+    input_series:
+      - {series: 'up{job="seqserve", instance="a"}', values: 1x20}
+      - {series: 'seqserve_store_reachable{instance="a"}', values: 1 0 1x5 0x12}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 7m}
+      - {expr: *firing, eval_time: 15m, exp_samples: [{labels: '{alertname="SeqserveStoreAway"}', value: 1}]}

@@ -31,6 +31,13 @@ groups:
         annotations:
           summary: "Version {{ $labels.version }} of {{ $labels.model }} has not loaded, so another one still serves."
 
+      - alert: SeqserveStoreAway
+        expr: seqserve_store_reachable == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read its store, so it misses new versions. Its log says why."
+
       - alert: SeqserveWorkersRestarting
         expr: sum by (instance, model) (increase(seqserve_worker_restarts_total[10m])) > 3
         labels: {severity: warning}

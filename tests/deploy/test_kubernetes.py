@@ -73,7 +73,7 @@ def pod(spec):
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, "spec": spec}
 
 
-@pytest.mark.parametrize("overlay", ["base", "gpu"])
+@pytest.mark.parametrize("overlay", ["base", "gpu", "bucket"])
 def test_the_api_server_accepts_every_object_and_every_pod(kubectl, overlay):
     objects = built(overlay).values()
     pods = [pod(item["spec"]["template"]["spec"]) for item in objects if item["kind"] == "Deployment"]
@@ -135,6 +135,18 @@ def test_the_data_component_gives_all_pods_one_writable_folder(kubectl, tmp_path
     assert "SEQSERVE_MEMORY" in variables
     assert {"name": "data", "mountPath": variables["SEQSERVE_DATA_DIR"]} in server["volumeMounts"]
     assert objects["PersistentVolumeClaim", "seqserve-data"]["spec"]["accessModes"] == ["ReadWriteMany"]
+
+
+def test_the_bucket_overlay_needs_no_shared_volume_and_its_mirror_fits_its_own():
+    spec = built("bucket")["Deployment", "seqserve"]["spec"]["template"]["spec"]
+    [server] = spec["containers"]
+    settings = Settings(**{each["name"].removeprefix("SEQSERVE_").lower(): each["value"] for each in server["env"]})
+    [mount] = (each for each in server["volumeMounts"] if each["mountPath"] == str(settings.mirror_dir))
+    volumes = {each["name"]: each["emptyDir"] for each in spec["volumes"]}
+    assert settings.store.startswith("s3://")
+    assert not spec.get("initContainers")
+    assert not mount.get("readOnly")
+    assert settings.max_mirror_bytes < int(volumes[mount["name"]]["sizeLimit"].removesuffix("Gi")) << 30
 
 
 def test_the_gpu_overlay_asks_for_a_gpu_and_the_cuda_image():

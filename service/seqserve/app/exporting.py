@@ -5,8 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+from seqserve.contracts import addresses
 from seqserve.contracts.settings import Settings
-from seqserve.errors import ExportError
+from seqserve.errors import ExportError, Unavailable
 from seqserve.telemetry import logs
 
 # PR_SET_PDEATHSIG: if this process is killed, the export gets SIGTERM and cleans up.
@@ -24,7 +25,7 @@ def export_if_absent(model: str, settings: Settings, quiet: bool = False) -> Non
     name, is_named, source = model.partition("=")
     if not is_named or "/" in name:
         name, source = Path(os.path.normpath(Path(model).absolute())).name, model
-    if any(path.name.isdigit() for path in (settings.store / name).glob("*")):
+    if _has_model(settings.store, name):
         logs.log("info", "export skipped", model=name, source=source, reason="The store has a model of this name.")
         return
     command = [sys.executable, "-P", "-c", _PROGRAM, "export", f"--store={settings.store}", f"--name={name}"]
@@ -40,3 +41,14 @@ def export_if_absent(model: str, settings: Settings, quiet: bool = False) -> Non
             logs.log("warning", "export warning", model=name, warning=line.removeprefix("warning: "))
     if process.returncode:
         raise ExportError(printed.rpartition("error: ")[2].strip() or f"{source} could not be exported.")
+
+
+def _has_model(store: str, name: str) -> bool:
+    if isinstance(place := addresses.locate(store), Path):
+        return any(path.name.isdigit() for path in (place / name).glob("*"))
+    from seqserve.buckets import publishing
+
+    try:
+        return publishing.has_versions(place, name)
+    except Unavailable:
+        return True  # no export could be written; the server starts from its mirror, or says why it cannot

@@ -1,7 +1,6 @@
 """`seqserve check`: load and probe every model as `serve` would, and open no port."""
 
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,7 +15,7 @@ _COLUMNS = ["Model", "Version", "State", "Runtime", "Providers", "Optimization",
 
 
 def command(
-    store: Annotated[Path, typer.Option(envvar="SEQSERVE_STORE", help="The folder of models.")] = Path("model_store"),
+    store: Annotated[str, typer.Option(envvar="SEQSERVE_STORE", help="A folder or a bucket.")] = "model_store",
 ) -> None:
     """Load and probe every model of the store and print a table. The exit status is 1 if one fails."""
     import asyncio

@@ -7,12 +7,14 @@ from typing import Annotated, Literal
 
 import typer
 
+from seqserve.contracts import addresses
+
 
 def command(
     source: Annotated[
         str, typer.Argument(help="A hub id, such as google-t5/t5-small, or a folder: a checkpoint or a LoRA adapter.")
     ],
-    store: Annotated[Path, typer.Option(envvar="SEQSERVE_STORE", help="The folder of models.")] = Path("model_store"),
+    store: Annotated[Path, typer.Option(envvar="SEQSERVE_STORE", help="A folder or a bucket.")] = Path("model_store"),
     name: Annotated[str | None, typer.Option(help="The model's name; by default the source's last part.")] = None,
     format: Annotated[Literal["onnx", "torchscript"], typer.Option(help="The runtime to serve it with.")] = "onnx",
     precision: Annotated[
@@ -58,7 +60,8 @@ def command(
             bar.stop()
     for warning in exported.warnings:
         print(f"warning: {warning}", file=sys.stderr)
+    folder = addresses.locate(exported.folder)
     if exported.written:
-        print(f"Wrote {exported.folder}. Serve it with: seqserve serve --store {store}")
+        print(f"Wrote {folder}. Serve it with: seqserve serve --store {addresses.locate(store)}")
     else:
-        print(f"{exported.folder} is up to date; --force exports it again.")
+        print(f"{folder} is up to date; --force exports it again.")

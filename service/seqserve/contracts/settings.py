@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ByteSize, Field, FilePath, ValidationError, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from seqserve.contracts import addresses
 from seqserve.errors import InvalidRequest
 
 MAX_VALUES = 1 << 21
@@ -18,13 +19,23 @@ def _split(value: Any) -> Any:
     return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
 
 
+def _store(value: Any) -> Any:
+    try:
+        return str(addresses.locate(value)) if isinstance(value, str | os.PathLike) else value
+    except InvalidRequest as error:
+        raise ValueError(str(error).removesuffix(".")) from None
+
+
+Store = Annotated[str, BeforeValidator(_store)]  # `addresses.locate` tells a folder from a bucket
 CommaSeparated = Annotated[list[str], NoDecode, BeforeValidator(_split)]
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="SEQSERVE_", env_ignore_empty=True, allow_inf_nan=False)
 
-    store: Path = Field(Path("model_store"), description="The folder of models.")
+    store: Store = Field("model_store", description="The folder of models, or a bucket: s3://, gs:// or az://.")
+    mirror_dir: Path | None = Field(None, description="Where a bucket is mirrored; by default in --data-dir.")
+    max_mirror_bytes: ByteSize = Field(ByteSize(50 << 30), gt=0, description="Disk space for a bucket's versions.")
     model: CommaSeparated = Field([], description="[NAME=]SOURCE to export first if the store lacks it. Repeatable.")
     cache_dir: Path | None = Field(None, description="Where --model keeps downloads; by default the hub's cache.")
     data_dir: Path | None = Field(

@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from seqserve.errors import ExportError, ModelError
+from seqserve.contracts import addresses
+from seqserve.errors import ExportError, InvalidRequest, ModelError
+from seqserve.store import checksums
 from seqserve.store.manifest import Manifest
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
@@ -21,6 +23,10 @@ def model_folder(store: Path, name: str) -> Path:
             f"{name!r} cannot name a model; choose up to 128 letters, digits, '.', '_' and '-', "
             "starting with a letter or a digit."
         )
+    try:
+        addresses.locate(store)
+    except InvalidRequest as error:
+        raise ExportError(str(error)) from None
     return store / name
 
 
@@ -37,6 +43,10 @@ def write(store: Path, name: str, fill: Callable[[Path], None], origin: dict[str
     If the latest version has this `origin`, that is returned and nothing is written.
     """
     model = model_folder(store, name)
+    if isinstance(address := addresses.locate(store), addresses.Address):
+        from seqserve.buckets import publishing
+
+        return model / str(publishing.write(address, name, fill, origin))
     staging = model / _STAGING
     try:
         with _locked(model):
@@ -46,6 +56,7 @@ def write(store: Path, name: str, fill: Callable[[Path], None], origin: dict[str
                 shutil.rmtree(staging, ignore_errors=True)
                 staging.mkdir()
                 fill(staging)
+                checksums.write(staging)
                 for path in (*staging.rglob("*"), staging):
                     _flush(path)
                 last = latest(model)

@@ -209,6 +209,15 @@ class Manifest(_Part):
     language_tokens: LanguageTokens | None = None
     audio: Audio | None = None  # only a speech model has this, and `generation.speech`
     probes: list[Probe] = []
+    checksums: File | None = None  # the file that lists all the others, with their digests
+
+    @property
+    def files(self) -> set[str]:
+        """Those that it names. A graph may name more."""
+        graphs: list[Graphs | StaticGraphs] = [*self.graphs, *([self.static] if self.static else [])]
+        own = self.tokenizer
+        names = [own.file, own.target_file, own.vocabulary, own.target_vocabulary, self.checksums]
+        return {*filter(None, names), *(name for form in graphs for name in (form.encode, form.step))}
 
     @property
     def source_tensors(self) -> list[SourceTensor]:

@@ -15,6 +15,8 @@ from seqserve.store.manifest import FILE_NAME, STATIC_MODULE, Manifest, Runtime
 
 BARE_FILES: dict[str, Runtime] = {"model.onnx": "onnx", "model.pt": "torchscript", "model.pt2": "torchscript"}
 
+SETTINGS_FILES = (config.FILE_NAME, config.TRITON_FILE_NAME, "model.yml")  # what is read beside the versions
+
 _MAX_FOLDER_DEPTH = 8  # inside a version
 _CHOICES = {"versions", "num_versions", "traffic"}  # which versions run, and not how
 
@@ -73,6 +75,19 @@ def scan(
     return {model.name: model for model in models if model}
 
 
+def named_files(folder: Path) -> list[str]:
+    """The other files in a model's folder that its settings refer to."""
+    with suppress(ModelError):
+        if probes := config.read(folder)[0].probes:
+            return [os.path.normpath(probes)]
+    return []
+
+
+def files(version: Path) -> tuple[File, ...]:
+    """Raises OSError."""
+    return tuple(_files(version, _MAX_FOLDER_DEPTH, set()))
+
+
 def _read(folder: Path, known: Mapping[int, StoredVersion], describe: Describe) -> StoredModel | None:
     name = folder.name
     try:
@@ -115,29 +130,29 @@ def _version(
     number: int, folder: Path, common: object, known: StoredVersion | None, describe: Describe
 ) -> StoredVersion | None:
     try:
-        files = tuple(_files(folder, _MAX_FOLDER_DEPTH, set()))
+        held = files(folder)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         return StoredVersion(number, folder, (), "", error=f"Its folder cannot be read: {error.strerror}.")
-    digest = hashlib.sha256(ascii((common, files)).encode()).hexdigest()
+    digest = hashlib.sha256(ascii((common, held)).encode()).hexdigest()
     if known and known.digest == digest and not known.error:
         return known
-    names = {file.path.removeprefix(f"{folder}{os.sep}") for file in files}
+    names = {file.path.removeprefix(f"{folder}{os.sep}") for file in held}
     if FILE_NAME not in names and (bare := next((name for name in BARE_FILES if name in names), None)):
-        return StoredVersion(number, folder, files, digest, BARE_FILES[bare])
+        return StoredVersion(number, folder, held, digest, BARE_FILES[bare])
     try:
         manifest = Manifest.read(folder) if FILE_NAME in names else describe(folder)
     except ModelError as error:
-        return StoredVersion(number, folder, files, digest, error=str(error))
+        return StoredVersion(number, folder, held, digest, error=str(error))
     if manifest is None:
         others = sorted(
             name for name in names if name.endswith((".onnx", ".pt", ".pt2", ".pth")) and os.sep not in name
         )
         fix = f"rename {others[0]}" if others else "copy the whole model there, or run `seqserve export`"
         fault = f"Version {folder.name} has no {FILE_NAME}, {', '.join(BARE_FILES)} or Optimum export; {fix}."
-        return StoredVersion(number, folder, files, digest, error=fault)
-    return StoredVersion(number, folder, files, digest, manifest.runtime, manifest.model_dump_json().encode())
+        return StoredVersion(number, folder, held, digest, error=fault)
+    return StoredVersion(number, folder, held, digest, manifest.runtime, manifest.model_dump_json().encode())
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:

@@ -92,8 +92,8 @@ class Supervisor:
                     versions.append(measured := Gauges(model.name, version.version, version.state, version.traffic))
                     if session := sessions.get(int(version.version)):
                         _measure(measured, session)
-        memory = self.sessions.memory
-        return await asyncio.to_thread(lambda: metrics.render() + gauges.render(versions, memory.budget))
+        budget, is_reachable = self.sessions.memory.budget, self.sessions.source.is_reachable
+        return await asyncio.to_thread(lambda: metrics.render() + gauges.render(versions, budget, is_reachable))
 
     async def _wait_for_change(self, entry: Entry, number: int, context: RequestContext = DEFAULT_CONTEXT) -> None:
         entry.demand[number] += 1

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from seqserve.contracts.backend import Frontend, VersionSnapshot
 from seqserve.contracts.settings import Settings
-from seqserve.errors import ModelError
+from seqserve.errors import ModelError, SeqserveError, Unavailable
 from seqserve.scheduler.activity import Activity
 from seqserve.scheduler.process import Killed
 from seqserve.scheduler.standby import Standby
@@ -19,6 +19,7 @@ from seqserve.store.registry import StoredVersion
 from seqserve.supervisor import plan
 from seqserve.supervisor.budget import Budget, footprint
 from seqserve.supervisor.entry import Entry, Experience, Failure
+from seqserve.supervisor.fetching import Fetcher
 from seqserve.supervisor.memory import Memory, NoRoom, Resident
 from seqserve.supervisor.session import Session
 from seqserve.supervisor.watcher import Watcher
@@ -39,7 +40,9 @@ class SessionManager:
         self.memory = Memory(self._budget.memory, self._evict)
         self._settings = settings
         self._on_change = on_change
-        self._watcher = Watcher(settings.store, settings.grace_period)
+        self._watcher = Watcher(settings)
+        self.source = self._watcher.source
+        self._fetcher = Fetcher(self.source, self.entries, self.memory, self._evict)
         self._activity = Activity()
         self._standby = Standby(self.memory.process_ids)
         self._changing: dict[Entry, asyncio.Task[None]] = {}
@@ -87,6 +90,7 @@ class SessionManager:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await asyncio.gather(*map(self._close, self.memory.residents), self._standby.keep(False))
+        self.source.close()
 
     async def _poll(self) -> None:
         while True:
@@ -117,6 +121,7 @@ class SessionManager:
         async with self._scanning:
             await self._watcher.look()
             self._adopt()
+            await self._fetcher.prune()
 
     def _adopt(self, is_first: bool = False) -> None:
         found, changed = self._watcher.models, []
@@ -156,11 +161,16 @@ class SessionManager:
     async def _change(self, entry: Entry) -> None:
         while version := self._advance(entry):
             began, entry.loading = time.monotonic(), version.number  # before the snapshot is taken
+            on_disk = None
             try:
-                session = await self._start(entry, version)
+                if version.error:
+                    raise ModelError(version.error)
+                on_disk = await self._fetcher.fetch(entry, version)
+                session = await self._start(entry, on_disk)
             except Exception as error:
-                reason = str(error) if isinstance(error, ModelError) else f"{type(error).__name__}: {error}"
-                is_passing = isinstance(error, NoRoom | Killed) or not await asyncio.to_thread(version.is_intact)
+                reason = str(error) if isinstance(error, SeqserveError) else f"{type(error).__name__}: {error}"
+                is_passing = isinstance(error, NoRoom | Killed | Unavailable)
+                is_passing = is_passing or bool(on_disk and not await asyncio.to_thread(on_disk.is_intact))
                 # Where what worked before fails, the next attempt searches afresh.
                 if is_passing or not entry.experiences.pop(version.number, None):
                     self._fail(entry, version, reason, retry=is_passing)
@@ -174,8 +184,6 @@ class SessionManager:
 
     async def _start(self, entry: Entry, version: StoredVersion) -> Session | None:
         """Start a version's session. Returns None if no request waits for it any more."""
-        if version.error:
-            raise ModelError(version.error)
         async with self._loads:
             if entry.on_demand and not entry.demand[version.number]:
                 return None

@@ -4,36 +4,37 @@ import asyncio
 import time
 from pathlib import Path
 
+from seqserve.contracts.settings import Settings
 from seqserve.errors import ModelError, Unavailable
-from seqserve.store import registry
 from seqserve.store.manifest import Manifest
 from seqserve.store.registry import StoredModel
+from seqserve.supervisor.sources import open_source
 from seqserve.telemetry import logs
 
 _DEBOUNCE_S = 0.2  # how long changed files must stay as they are
 
 
 class Watcher:
-    def __init__(self, store: Path, grace_period: float) -> None:
+    def __init__(self, settings: Settings) -> None:
         """Raises Unavailable where the store cannot be read."""
-        self._store = store
-        self._grace_period = grace_period
+        self.source = open_source(settings)
+        self._grace_period = settings.grace_period
         self._away_since: dict[str, float] = {}
         try:
-            self.models = registry.scan(store, {}, _describe)
+            self.models = self.source.scan({}, _describe)
         except OSError as error:
             raise Unavailable(
-                f"The store {store} cannot be read ({error.strerror}); "
+                f"The store {settings.store} cannot be read ({error.strerror}); "
                 "give another with --store, or export a model into it."
             ) from error
 
     async def look(self) -> None:
         """Bring `models` up to date. Raises OSError where the store cannot be read."""
         known = self.models
-        found = await asyncio.to_thread(registry.scan, self._store, known, _describe)
+        found = await asyncio.to_thread(self.source.scan, known, _describe)
         if found != known:
             await asyncio.sleep(_DEBOUNCE_S)
-            again = await asyncio.to_thread(registry.scan, self._store, found, _describe)
+            again = await asyncio.to_thread(self.source.scan, found, _describe)
             moving = {name for name in {*found, *again} if found.get(name) != again.get(name)}
             found = {name: found[name] for name in found.keys() - moving}
             found |= {name: known[name] for name in known.keys() & moving}

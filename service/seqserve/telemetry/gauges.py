@@ -25,15 +25,16 @@ class Gauges:
     workers: list[int] = field(default_factory=list)  # process ids
 
 
-def render(versions: list[Gauges], budget: int) -> bytes:
+def render(versions: list[Gauges], budget: int, is_store_reachable: bool) -> bytes:
     """Reading processes' memory takes milliseconds, so call it in a thread."""
-    return generate_latest(_Scrape(versions, budget))
+    return generate_latest(_Scrape(versions, budget, is_store_reachable))
 
 
 @dataclass
 class _Scrape(Collector):
     versions: list[Gauges]
     budget: int
+    is_store_reachable: bool
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         depth = _gauge("queue_depth", "Segments that wait for a worker, at most a window of them for each request.")
@@ -57,6 +58,7 @@ class _Scrape(Collector):
                 memory.add_metric(labels, system.memory(each.workers))
         yield from (depth, rows, state, memory, ready, loaded, traffic, info)
         yield GaugeMetricFamily("seqserve_memory_budget_bytes", "The whole server's budget.", self.budget)
+        yield GaugeMetricFamily("seqserve_store_reachable", "1 if the last look succeeded.", self.is_store_reachable)
         if gpus := system.gpus():
             yield from _of_gpus(gpus)
 

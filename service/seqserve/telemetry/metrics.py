@@ -43,7 +43,7 @@ _RESTARTS = _counter("worker_restarts_total", "Workers that died or hung, and we
 _FLAGS = _counter("flags_total", "Translations that still failed a check, by flag.", "flag")
 _LOADS = _counter("model_loads_total", "Attempts to load a version, by outcome: ok or failed.", "outcome")
 _LOAD_DURATION = _histogram("model_load_duration_seconds", "From the need for a version to its readiness.", _SECONDS)
-_EVICTIONS = _counter("model_evictions_total", "On-demand versions that left, by reason: memory or idle.", "reason")
+_EVICTIONS = _counter("model_evictions_total", "On-demand versions that left, by reason: memory, disk, idle.", "reason")
 _CACHE_HITS = _counter("result_cache_hits_total", "Segments that the result cache answered.")
 _CACHE_MISSES = _counter("result_cache_misses_total", "Repeatable segments that the result cache lacked.")
 FRONTEND_RESTARTS = Counter("seqserve_frontend_restarts_total", "Front ends that died or hung.", registry=_registry)

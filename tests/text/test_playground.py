@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import zipfile
 
 import docx
 import onnx
@@ -146,7 +147,7 @@ def test_a_stream_is_stopped_from_the_keyboard_and_its_text_stays(page, server):
     page["input"].send_keys(Keys.ESCAPE)
     wait_for(lambda: server.metric("requests_total", code="cancelled") == before + 1, "the end of the work", 20)
     assert (page.text("timing"), page.text("notice"), page["stop"].is_enabled()) == ("Stopped", "", False)
-    assert "Kinder" in page.text("output") and page["copy"].is_enabled()
+    assert "Kinder" in page.text("output") and page["copy"].is_enabled() and "Unfinished" in page["doubt"].text
 
 
 def test_typing_a_key_keeps_the_chosen_language(page):
@@ -253,6 +254,62 @@ def test_a_dropped_folder_is_translated_file_by_file(page, tmp_path):
     assert polib.pofile(page.download("app.de.po"))[0].msgstr == HAUS
     assert page.download("film.de.srt").read_text() == f"1\n00:00:01,000 --> 00:00:02,000\n{HAUS}\n"
     assert docx.Document(page.download("guide.de.docx")).paragraphs[0].text == HAUS
+    with zipfile.ZipFile(page.download("translated.de.zip")) as archive:
+        assert archive.testzip() is None and len(archive.namelist()) == 4
+        assert json.loads(archive.read("project/locales/de.json")) == {"title": HAUS}
+
+
+def test_files_outlast_a_drop_a_task_and_a_reload_and_are_marked_when_out_of_date(page, tmp_path):
+    first, second = tmp_path / "first.note", tmp_path / "second.json"
+    first.write_text(HOUSE)
+    second.write_text(json.dumps({"title": HOUSE}))
+    page.choose("task", "Translate files")
+    page.open("settings")
+    page.all("[name=format]")[0].send_keys("text")
+    page.drop(first)
+    page.result()
+    page.drop(second)
+    wait_for(lambda: page.all("#downloads a"), "both files", 60)
+    assert page.all("[name=format]")[0].get_property("value") == ""
+    page.choose("task", "Generate")
+    page.choose("task", "Translate files")
+    page.choose("target", "French")
+    assert "Out of date" in page["doubt"].text
+
+    second.write_text("{}")
+    assert "second.json has changed" in page.run() and "maison" in page.download("first.fr.note").read_text()
+    page.browser.refresh()
+    wait_for(lambda: "idle" in page.text("states"), "the models", 20)
+    assert "maison" in page.download("first.fr.note").read_text() and not page["doubt"].is_displayed()
+
+
+def test_each_task_keeps_its_own_text_and_options_through_a_visit_to_the_reference(page, server):
+    page.paste("input", HOUSE)
+    page.result()
+    page.choose("task", "Generate")
+    page.open("settings")
+    page.choose("search", "Sample")
+    assert "Search: Sample" in page.text("optionsSet")
+    page.choose("task", "Translate a text")
+    assert "do_sample" not in page.text("curl") and page.text("output") == HAUS
+    page.browser.get(f"{server.url}/docs")
+    page.browser.get(server.url)
+    wait_for(lambda: page.text("output") == HAUS, "the result", 20)
+    assert page["input"].get_property("value") == HOUSE
+
+
+def test_a_model_that_goes_away_stays_chosen_and_is_named(tab, store, tmp_path):
+    for name in ("t5-small", "twice"):
+        shutil.copytree(store / name, tmp_path / name, copy_function=os.link)
+    with start(tmp_path, "--poll-interval", "0.1") as server:
+        page = enter(tab, server.url)
+        page.choose("task", "Predict")
+        page.paste("input", '{"x": [1]}')
+        page.open("models")
+        shutil.rmtree(tmp_path / "twice")
+        wait_for(lambda: page.text("model") == "twice (not available)", "its end", 60)
+        assert page.run() == "" and "The model twice" in page.text("notice")
+        assert Select(page["task"]).first_selected_option.text == "Predict (not available)"
 
 
 def test_a_chosen_file_has_a_command_too(page, tmp_path):
@@ -294,6 +351,11 @@ def test_nothing_is_wider_than_a_phone_and_the_keyboard_reaches_every_control(ta
     page = enter(tab, server.url, width=340)
     for name in ("terms", "settings", "models"):
         page.open(name)
+    page.all("[name=max_new_tokens]")[0].send_keys("-1")
+    page.paste("input", HOUSE)
+    page.result()
+    assert "Most new tokens" in page.text("notice") and "max_new_tokens" not in page.text("notice")
+    assert page.browser.execute_script("return arguments[0].getBoundingClientRect().bottom", page["notice"]) <= 900
     script = """return [...document.querySelectorAll("a, button, input, select, textarea, summary")]
         .filter((each) => each.checkVisibility() && (each.tabIndex < 0 || each.getBoundingClientRect().right > 340))
         .map((each) => each.outerHTML)"""

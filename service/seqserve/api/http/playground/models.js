@@ -11,6 +11,7 @@ export let serving = []; // those that take requests, idle ones included
 export let pairs = []; // over all models, also through a third language
 
 export const read = (path) => ask(path, undefined, AbortSignal.timeout(PATIENCE));
+export const listing = (name) => listed.find((model) => model.name === name);
 export const isLoading = () => listed.some((model) => model.state === "loading");
 
 // Gives whether anything has changed.

@@ -1,21 +1,26 @@
-// The request that the controls describe: as JSON, as a form, and as a command for a shell.
-import { task, TASKS } from "./choices.js";
+// The request that the controls describe: as fields, and as a command for a shell.
+import { task } from "./choices.js";
 import { ui } from "./dom.js";
-import { wantsKey } from "./server.js";
+import { json, parts, wantsKey } from "./server.js";
+import { TASKS } from "./tasks.js";
 
 const SEARCHES = { greedy: { num_beams: 1 }, sample: { do_sample: true } };
-const TYPED = { translate: "text", generate: "input", predict: "inputs" }; // the field that takes the typed text
 
 // A sampled run always has a seed, so that the command repeats it.
 let seed = 0;
 export const drawSeed = () => (seed = Math.floor(Math.random() * 1e9));
 
 // Throws where a control cannot be read.
-export function fields() {
+export function fields(hasSeed = true) {
   const found = {};
-  if (TYPED[task()]) found[TYPED[task()]] = task() === "predict" ? ui.input.value.trim() || "{}" : ui.input.value;
+  const { typed, shows = [] } = TASKS[task()];
+  if (typed) found[typed] = typed === "inputs" ? ui.input.value.trim() || "{}" : ui.input.value;
   for (const control of document.querySelectorAll("main [name]")) {
     if (control.closest("[hidden]")) continue;
+    if (control.type === "checkbox") {
+      if (control.checked) found[control.name] = true;
+      continue;
+    }
     const value = control.value.trim();
     if (control.validity.badInput || (control === ui.seed && /\D/.test(value))) {
       throw new Error(`The option “${control.parentElement.firstChild.data.trim()}” must be a number.`);
@@ -23,8 +28,8 @@ export function fields() {
     if (value)
       found[control.name] = control === ui.seed ? BigInt(value) : control.type === "number" ? Number(value) : value;
   }
-  if (!ui.settings.hidden) Object.assign(found, SEARCHES[ui.search.value]);
-  if (found.do_sample) found.seed ??= seed;
+  if (shows.includes("decoding")) Object.assign(found, SEARCHES[ui.search.value]);
+  if (found.do_sample && hasSeed) found.seed ??= seed;
   if (!ui.terms.hidden && (ui.stored.value || ui.glossary.value.trim())) found.glossary = glossary();
   return found;
 }
@@ -50,39 +55,16 @@ function glossary() {
   return Object.fromEntries(entries);
 }
 
-// Tensors and the seed stay as they were typed, since JavaScript would round large integers.
-export function json(given) {
-  const written = ([name, value]) =>
-    `"${name}":${name === "inputs" || name === "seed" ? value : JSON.stringify(value)}`;
-  return `{${Object.entries(given).map(written)}}`;
-}
-
-const parts = (given) =>
-  Object.entries(given).map(([name, value]) => [name, typeof value === "object" ? JSON.stringify(value) : `${value}`]);
-
-export function form(given, file) {
-  const made = new FormData();
-  made.set("file", file);
-  for (const [name, value] of parts(given)) made.set(name, value);
-  return made;
-}
-
-// en.json becomes de.json, and guide.docx guide.de.docx.
-export function translatedName(name, source, target) {
-  const [, stem, suffix] = name.match(/^(.*?)(\.[^.]*)?$/s);
-  return `${stem === source ? "" : `${stem}.`}${target}${suffix === ".pot" ? ".po" : (suffix ?? "")}`;
-}
-
 export function curl(given, file) {
   const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
-  const lines = [`curl ${quoted(new URL(TASKS[task()].path, location.href).href)}`];
+  const { path, drop, savedAs } = TASKS[task()];
+  const lines = [`curl ${quoted(new URL(path, location.href).href)}`];
   if (wantsKey || ui.key.value.trim()) lines.push('-H "Authorization: Bearer $SEQSERVE_API_KEY"');
-  if (TASKS[task()].isUpload) {
+  if (drop) {
     const name = file?.name ?? "FILE";
     lines.push(`-F ${quoted(`file=@"${name.replace(/["\\]/g, "\\$&")}"`)}`);
     lines.push(...parts(given).map(([field, value]) => `--form-string ${quoted(`${field}=${value}`)}`));
-    if (task() === "file")
-      lines.push(`--fail-with-body -o ${quoted(translatedName(name, given.source, given.target))}`);
+    if (savedAs) lines.push(`--fail-with-body -o ${quoted(savedAs(name, given))}`);
   } else {
     lines.push("-H 'Content-Type: application/json'", `-d ${quoted(json(given))}`);
   }

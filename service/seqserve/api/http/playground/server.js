@@ -18,6 +18,41 @@ export function headers(body) {
   };
 }
 
+// Tensors and the seed stay as they were typed, since JavaScript would round large integers.
+export function json(given) {
+  const written = ([name, value]) =>
+    `"${name}":${name === "inputs" || name === "seed" ? value : JSON.stringify(value)}`;
+  return `{${Object.entries(given).map(written)}}`;
+}
+
+export const parts = (given) =>
+  Object.entries(given).map(([name, value]) => [name, typeof value === "object" ? JSON.stringify(value) : `${value}`]);
+
+// The file is read first, since a browser reports one that has changed on disk as a fault of the network.
+export async function form(given, file) {
+  const changed = failure(`${file.name} has changed or moved since it was chosen; drop it again.`, "unreadable");
+  const made = new FormData();
+  made.set("file", new File([await file.arrayBuffer().catch(() => Promise.reject(changed))], file.name));
+  for (const [name, value] of parts(given)) made.set(name, value);
+  return made;
+}
+
+// The server names fields of the API, where the page has labels. What it quotes from the user stays.
+export function inPageWords(message) {
+  const label = (name) => {
+    const control = document.querySelector(`main [name="${name}"]`);
+    const words = control?.ariaLabel ?? control?.closest("label")?.firstChild.data.trim();
+    return words && `“${words}”`;
+  };
+  return message
+    .replace(/\bfield '(\w+)'/g, (all, name) => (label(name) ? `option ${label(name)}` : all))
+    .replace(
+      /(?<!\w)'[^']*'|`(\w+)`|\b([a-z]+(?:_[a-z]+)+|^[a-z]+(?=:| must ))\b/g,
+      (all, quoted, bare) => ((quoted ?? bare) && label(quoted ?? bare)) || all,
+    )
+    .replaceAll("/v1/models", "“Models” below");
+}
+
 async function call(path, body, signal) {
   const options = { method: body ? "POST" : "GET", headers: headers(body), body, signal };
   const response = await fetch(path, options).catch(() => Promise.reject(away()));

@@ -4,7 +4,8 @@ import { ui } from "./dom.js";
 const MOST_FILES = 1000;
 
 export const isRecording = (file) =>
-  /^(audio|video)\//.test(file.type) || /\.(wav|mp3|flac|og[ga]|opus|m4a|webm)$/i.test(file.name);
+  (/^(audio|video)\//.test(file.type) && !/\.ts$/i.test(file.name)) || // Qt's .ts passes for video
+  /\.(wav|mp3|flac|og[ga]|opus|m4a|webm)$/i.test(file.name);
 
 // `take` gets a list of { path, file }, and `refuse` an error.
 export function onFiles(take, refuse) {

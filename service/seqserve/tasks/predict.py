@@ -7,7 +7,7 @@ from seqserve.contracts.messages import Predicted, PredictJob, Tensor
 from seqserve.contracts.schema import PredictReply, PredictRequest
 from seqserve.errors import InvalidRequest
 from seqserve.inference.call import Call, Size
-from seqserve.tasks.task import TEXT_EXPANSION, Task
+from seqserve.tasks.task import TEXT_EXPANSION, RowMapping, Task
 
 _SEGMENT_BYTES = 2**20  # a request counts as one segment for each of these
 
@@ -46,4 +46,6 @@ PREDICT = Task(
     "tensor",
     body_limit=lambda settings: settings.max_tensor_bytes,
     cost=lambda size: size // TEXT_EXPANSION,
+    # A cell has all the tensors by name, or else one row of the tensor that its column is named for.
+    rows=RowMapping(output="outputs", from_cell=lambda name, cell: cell if isinstance(cell, dict) else {name: [cell]}),
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
@@ -25,6 +25,20 @@ def text_cost(size: int) -> int:
     return size
 
 
+@dataclass(frozen=True)
+class RowMapping:
+    """How a row of a dataset becomes a task's input, and its result the row's `output`. Most tasks need state none."""
+
+    # The request's field that a row fills. By default `file`, `text`, `input`, `inputs` or `series`.
+    input: str | None = None
+    # The result's field that becomes `output`. By default `text`, or else the whole result.
+    output: str | None = None
+    # Fields that have a value for each input. Unless an option sets one, it comes from the column of its name.
+    paired: tuple[str, ...] = ()
+    # Makes the input from a column's name and its cell.
+    from_cell: Callable[[str, Any], Any] = lambda column, cell: cell
+
+
 @dataclass(frozen=True, eq=False)
 class Task(Generic[Request, Result]):
     """The task `translate_file` is `POST /v1/translate/file`, and `TranslateFile` and `TranslateFileStream` in gRPC.
@@ -42,6 +56,7 @@ class Task(Generic[Request, Result]):
     events: Mapping[str, type[BaseModel]] = field(default_factory=dict)  # by name
     body_limit: Callable[[Settings], int] = text_limit
     cost: Callable[[int], int] = text_cost  # what so many bytes, unless they are JSON, take of a caller's allowance
+    rows: RowMapping = RowMapping()  # for jobs and `seqserve run`
 
     @property
     def path(self) -> str:

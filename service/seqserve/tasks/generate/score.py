@@ -8,7 +8,7 @@ from seqserve.contracts.schema import Score, ScoreReply, ScoreRequest
 from seqserve.errors import InvalidRequest
 from seqserve.inference.call import Call
 from seqserve.tasks.generate import inputs
-from seqserve.tasks.task import Task
+from seqserve.tasks.task import RowMapping, Task
 
 
 async def run(request: ScoreRequest, call: Call) -> ScoreReply:
@@ -34,4 +34,11 @@ async def run(request: ScoreRequest, call: Call) -> ScoreReply:
     return ScoreReply(model=model.name, version=model.version, scores=scores)
 
 
-SCORE = Task("score", "Give the log-probability of each target, given its input.", ScoreRequest, ScoreReply, run)
+SCORE = Task(
+    "score",
+    "Give the log-probability of each target, given its input.",
+    ScoreRequest,
+    ScoreReply,
+    run,
+    rows=RowMapping(output="log_prob", paired=("target",)),
+)

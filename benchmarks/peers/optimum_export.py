@@ -7,10 +7,14 @@ from pathlib import Path
 
 INSTALLED = Path(sys.prefix) / "optimum"
 _EXPORT = """
-import sys
+import json, sys
+from pathlib import Path
 from optimum.commands.optimum_cli import main
 for source, folder in zip(*[iter(sys.argv[1:])] * 2):
-    sys.argv = ["optimum-cli", "export", "onnx", "-m", source, "--task", "text2text-generation-with-past", folder]
+    task, window = "text2text-generation", []
+    if (file := Path(source, "config.json")).is_file() and (config := json.loads(file.read_text())).get("num_mel_bins"):
+        task, window = "automatic-speech-recognition", ["--nb_max_frames", str(2 * config["max_source_positions"])]
+    sys.argv = ["optimum-cli", "export", "onnx", "-m", source, "--task", f"{task}-with-past", *window, folder]
     main()
 """
 

@@ -68,7 +68,7 @@ def test_every_layout_equals_transformers(tmp_path, family, graphs_in, layout):
     source, target = [9, 40, 17], [12, 50, 31, 7]
     scored = answers(engine, [ScoreJob(0, source, target)])[0]
     assert scored.log_probs == pytest.approx(their_log_probs(reference(family)[0], source, target), abs=1e-3)
-    assert ["no cache" in warning for warning in report.warnings] == [True] * (layout == "alone")
+    assert ["no cache" in warning for warning in report.warnings] == [False] + [True] * (layout == "alone")
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -144,7 +144,9 @@ def test_optimum_and_torchscript_models_answer_on_the_same_routes(tmp_path):
     with serve(tmp_path) as server:
         for name, runtime in (("copied", "onnx"), ("scripted", "torchscript")):
             model = server.http.get(f"/v1/models/{name}").json()
-            assert (model["state"], model["runtime"], model["warnings"]) == ("ready", runtime, [])
+            assert (model["state"], model["runtime"]) == ("ready", runtime)
+            command = "`seqserve export STORE/copied/1 --store STORE --name copied --precision int8`"
+            assert [command in warning for warning in model["warnings"]] == [True] * (name == "copied")
             request = {"model": name, "num_beams": 4, "max_new_tokens": CAP}
             outputs = server.http.post("/v1/generate", json=request | {"input": SENTENCES}).json()["outputs"]
             assert [output["token_ids"] for output in outputs] == expected("marian", 4)

@@ -145,7 +145,7 @@ def checkpoints_key() -> str:
 @cache
 def _exports_key() -> str:
     package = Path(__file__).parents[2] / "service" / "seqserve"
-    patterns = ("store/manifest.py", "families/*.py", "export/**/*.py", "engine/probes.py")
+    patterns = ("store/manifest.py", "families/**/*.py", "export/**/*.py", "engine/probes.py")
     code = b"".join(path.read_bytes() for pattern in patterns for path in sorted(package.glob(pattern)))
     return f"{checkpoints_key()}-{hashlib.sha256(code).hexdigest()[:12]}"
 

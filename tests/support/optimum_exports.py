@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.peers.optimum_export import INSTALLED, export
+from tests.support import whisper
 from tests.support.checkpoints import cached, checkpoint, checkpoints_key
 
 FAMILIES = ("t5", "marian")
@@ -18,8 +19,11 @@ def exported(family: str = "t5") -> Path:
     def fill(folder: Path) -> None:
         if not INSTALLED.exists():
             (pytest.fail if "CI" in os.environ else pytest.skip)(f"Optimum is not in {INSTALLED}; run `make install`")
-        export({str(checkpoint(name)): folder / name for name in FAMILIES})
+        sources = {name: checkpoint(name) for name in FAMILIES} | {"whisper": whisper.checkpoint()}
+        export({str(source): folder / name for name, source in sources.items()})
         # Optimum copies the tokenizer only if its transformers can load it, and this one is from a later release.
         shutil.copy(checkpoint("t5") / "tokenizer.json", folder / "t5")
+        for name in ("tokenizer.json", "processor_config.json"):
+            shutil.copy(whisper.checkpoint() / name, folder / "whisper")
 
-    return cached(f"{checkpoints_key()}/optimum", fill) / family
+    return cached(f"{checkpoints_key()}/optimum-{whisper.checkpoint().name}", fill) / family

@@ -24,7 +24,7 @@ def export_if_absent(model: str, settings: Settings, quiet: bool = False) -> Non
     """`model` is [NAME=]SOURCE. Raises ExportError, which unless `quiet` the export has printed already."""
     name, is_named, source = model.partition("=")
     if not is_named or "/" in name:
-        name, source = Path(os.path.normpath(Path(model).absolute())).name, model
+        name, source = Path(os.path.normpath(Path(model).absolute())).name.removesuffix(".argosmodel"), model
     if _has_model(settings.store, name):
         logs.log("info", "export skipped", model=name, source=source, reason="The store has a model of this name.")
         return

@@ -12,7 +12,11 @@ from seqserve.contracts import addresses
 
 def command(
     source: Annotated[
-        str, typer.Argument(help="A hub id, such as google-t5/t5-small, or a folder: a checkpoint or a LoRA adapter.")
+        str,
+        typer.Argument(
+            help="A hub id such as google-t5/t5-small, an .argosmodel, or a folder: a checkpoint, a LoRA adapter, "
+            "an Optimum export or a CTranslate2 model."
+        ),
     ],
     store: Annotated[Path, typer.Option(envvar="SEQSERVE_STORE", help="A folder or a bucket.")] = Path("model_store"),
     name: Annotated[str | None, typer.Option(help="The model's name; by default the source's last part.")] = None,
@@ -27,7 +31,7 @@ def command(
         Path | None, typer.Option(envvar="SEQSERVE_CACHE_DIR", help="For downloads; by default the hub's cache.")
     ] = None,
 ) -> None:
-    """Convert a Hugging Face checkpoint into the next version of a model. Set HF_TOKEN for a private one."""
+    """Convert a checkpoint into the next version of a model. Set HF_TOKEN for a private one on the hub."""
     from rich.console import Console
     from rich.progress import Progress
 

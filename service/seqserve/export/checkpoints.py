@@ -1,7 +1,6 @@
-"""From a Hugging Face checkpoint to a version in the store."""
+"""From a checkpoint, or another tool's export of one, to a version in the store."""
 
 import gc
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -12,12 +11,11 @@ from typing import get_args
 from seqserve.engine import probes
 from seqserve.engine.dynamic.decoder import GraphDecoder
 from seqserve.errors import ExportError, ModelError
-from seqserve.export import adapters, sources, versions
-from seqserve.families import checkpoint
-from seqserve.families.vocabulary import read_tokenizer
+from seqserve.export import adapters, argos, originals, sources, versions
+from seqserve.export.originals import Original
 from seqserve.runtimes import open_graph
 from seqserve.runtimes.options import RuntimeOptions, require
-from seqserve.store.manifest import Manifest, Precision, Runtime, TokenizerFiles
+from seqserve.store.manifest import Precision, Runtime, TokenizerFiles
 from seqserve.text import vocabularies
 from seqserve.text.tokenizers import Tokenizer
 
@@ -46,7 +44,8 @@ def export_checkpoint(
 ) -> Exported:
     """Write the next version of a model, unless its latest has this source and these options. Raises ExportError.
 
-    `source` may be a LoRA adapter, and `base` then stands in for the model that it names.
+    `source` may also be an Optimum export, a CTranslate2 folder, an Argos package or a LoRA adapter, for which `base`
+    stands in for the model that it names.
     """
     if format not in get_args(Runtime) or precision not in get_args(Precision):
         raise ExportError(f"The format must be one of {get_args(Runtime)}, and the precision of {get_args(Precision)}.")
@@ -58,27 +57,32 @@ def export_checkpoint(
 
     def fill(folder: Path) -> None:
         nonlocal written
-        _convert(fetched.folder, folder, manifest, progress)
+        _convert(original, folder, progress)
         written = True
 
     try:
         require(format)
         named = sources.fetch(str(source), revision, cache_dir)
-        with adapters.with_base(named, None if base is None else str(base), cache_dir) as fetched:
+        with (
+            argos.unpacked(named) as unpacked,
+            adapters.with_base(unpacked, None if base is None else str(base), cache_dir) as fetched,
+        ):
             origin = fetched.identity | {"format": format, "precision": precision, "seqserve": version("seqserve")}
-            manifest = checkpoint.describe(fetched.folder)
+            original = originals.read(fetched.folder)
+            manifest = original.manifest
             manifest.runtime, manifest.precision, manifest.origin = format, precision, origin
             folder = versions.write(Path(store), name, fill, None if force else origin)
-            return Exported(folder, written, [*fetched.warnings, *checkpoint.warnings(fetched.folder)])
+            return Exported(folder, written, [*fetched.warnings, *original.warnings()])
     except ModelError as error:
         raise ExportError(str(error)) from error
 
 
-def _convert(source: Path, folder: Path, manifest: Manifest, progress: Progress) -> None:
+def _convert(original: Original, folder: Path, progress: Progress) -> None:
+    manifest = original.manifest
     progress("Reading the checkpoint", 0)
-    _copy_tokenizer(source, folder, manifest.tokenizer)
-    _check_tokenizer(folder, manifest, checkpoint.read_config(source)["vocab_size"])
-    _write_graphs(source, folder, manifest, lambda done: progress("Writing the graphs", 0.15 + 0.65 * done))
+    original.write_tokenizer(folder)
+    Tokenizer(folder, manifest)  # or it would fail when the model is served
+    _write_graphs(original, folder, lambda done: progress("Writing the graphs", 0.15 + 0.65 * done))
     gc.collect()  # the emitters hold the weights in cycles
 
     progress("Recording probes", 0.8)
@@ -92,18 +96,7 @@ def _convert(source: Path, folder: Path, manifest: Manifest, progress: Progress)
     progress("Done", 1)
 
 
-def _copy_tokenizer(source: Path, folder: Path, files: TokenizerFiles) -> None:
-    for name in filter(None, (files.file, files.target_file, files.vocabulary, files.target_vocabulary)):
-        if (source / name).is_file():
-            shutil.copyfile(source / name, folder / name)
-        else:
-            (folder / name).write_text(read_tokenizer(source).to_str(), encoding="utf-8")
-
-
-def _check_tokenizer(folder: Path, manifest: Manifest, source_size: int) -> None:
-    """What would otherwise fail when the model is served."""
-    Tokenizer(folder, manifest)
-    files = manifest.tokenizer
+def _check_size(folder: Path, files: TokenizerFiles, source_size: int) -> None:
     beyond = vocabularies.read(folder, files, files.file, files.vocabulary).piece(source_size)
     if beyond is not None and source_size not in files.special:  # bart-large-cnn has <mask> there
         raise ExportError(
@@ -112,13 +105,15 @@ def _check_tokenizer(folder: Path, manifest: Manifest, source_size: int) -> None
         )
 
 
-def _write_graphs(source: Path, folder: Path, manifest: Manifest, progress: Callable[[float], None]) -> None:
+def _write_graphs(original: Original, folder: Path, progress: Callable[[float], None]) -> None:
     """A function of its own, so that the weights are freed before the graphs are opened."""
+    manifest = original.manifest
     if manifest.runtime == "torchscript":
         from seqserve.export.torchscript import emit
     else:
         from seqserve.export.onnx import emit
 
-    model = checkpoint.read(source)
+    model = original.transformer(folder)
+    _check_size(folder, manifest.tokenizer, len(model.encoder.embedding) or manifest.vocabulary_size)
     manifest.states = model.states(manifest.precision)
     manifest.graphs, manifest.static = emit(model, folder, manifest.precision, progress)

@@ -17,7 +17,7 @@ def shrunk(model: Transformer) -> Transformer:
 
 
 def _stack(stack: Stack) -> Stack:
-    if not stack.pre_norm or stack.embedding_norm or stack.positions is not None:
+    if not stack.pre_norm or stack.embedding_norm or stack.relative_bias is None:
         return stack
     if not stack.final_norm or stack.final_norm.bias is not None:
         return stack

@@ -1,4 +1,4 @@
-"""Where a checkpoint comes from: a folder, or the Hugging Face hub."""
+"""Where a checkpoint comes from: a folder, an Argos package, or the Hugging Face hub."""
 
 import hashlib
 import re
@@ -8,16 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from seqserve.errors import ExportError, SeqserveError
-from seqserve.families import checkpoint, lora
-from seqserve.families.files import FILES
+from seqserve.families import checkpoint, layouts, lora, optimum
+from seqserve.families.ctranslate2 import files as ctranslate2
+from seqserve.families.files import FILES, listing
 from seqserve.families.weights import entry_file, has_weights, weight_files
+from seqserve.store import raw_checkpoints
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
 
 @dataclass(frozen=True)
 class Source:
-    folder: Path
+    folder: Path  # or an Argos package, until it is unpacked
     identity: dict[str, str]  # differs whenever the checkpoint does
     warnings: tuple[str, ...] = ()
 
@@ -25,18 +27,21 @@ class Source:
 def default_name(source: str) -> str:
     """The last part of the id or the path."""
     path = Path(source).expanduser()
-    return path.resolve().name if path.name in ("", "..") else path.name
+    return path.resolve().name if path.name in ("", "..") else path.name.removesuffix(ctranslate2.ARGOS_SUFFIX)
 
 
 def fetch(source: str, revision: str | None = None, cache_dir: Path | None = None) -> Source:
     """A folder wins over a hub id of the same name. Only the files that an export reads are downloaded."""
     path = Path(source).expanduser()
-    if source and path.is_dir():
+    if source and (path.is_dir() or (path.is_file() and path.suffix == ctranslate2.ARGOS_SUFFIX)):
         if revision:
-            raise ExportError(f"--revision is for hub ids, and {source} is a folder; leave it out.")
+            raise ExportError(f"--revision is for hub ids, and {source} is a folder or a package; leave it out.")
         return Source(path, {"sha256": _digest(path)})
     if path.is_file():
-        raise ExportError(f"{source} is a file; name the folder that holds config.json and the weights.")
+        raise ExportError(
+            raw_checkpoints.advice(path)
+            or f"{source} is a file; name the folder that holds config.json and the weights."
+        )
     if not _HUB_ID.fullmatch(source):
         raise ExportError(f"{source!r} is neither a folder nor a hub id such as google-t5/t5-small.")
     return _download(source, revision, cache_dir)
@@ -44,6 +49,20 @@ def fetch(source: str, revision: str | None = None, cache_dir: Path | None = Non
 
 def _needed(names: Collection[str], get: Callable[[str], Path]) -> Iterator[str]:
     """The files that an export reads, the weights last. Another architecture or adapter is refused before any."""
+    match layouts.identify(names):
+        case "ctranslate2":
+            yield from ctranslate2.needed(names)
+        case "optimum":
+            home = optimum.home(names)
+            checkpoint.read_config(get(f"{home}config.json").parent)
+            yield from (home + name for name in FILES if home + name in names)
+            for graph in optimum.graphs(names)[:2]:
+                yield from (name for name in sorted(names) if name.startswith(graph))  # with any external weights
+        case "checkpoint":
+            yield from _of_checkpoint(names, get)
+
+
+def _of_checkpoint(names: Collection[str], get: Callable[[str], Path]) -> Iterator[str]:
     is_adapter = lora.CONFIG in names
     if is_adapter:
         lora.read_config(get(lora.CONFIG).parent)
@@ -61,7 +80,13 @@ def _needed(names: Collection[str], get: Callable[[str], Path]) -> Iterator[str]
 def _digest(folder: Path) -> str:
     total = hashlib.sha256()
     try:
-        names = {path.name for path in folder.iterdir()}
+        if folder.is_file():
+            with folder.open("rb") as package:
+                return hashlib.file_digest(package, "sha256").hexdigest()
+        names = listing(folder)
+        is_known = "config.json" in names or lora.CONFIG in names or layouts.identify(names) != "checkpoint"
+        if not is_known and (advice := raw_checkpoints.advice(folder)):
+            raise ExportError(advice)
         for name in _needed(names, folder.joinpath):
             if name in names:
                 with (folder / name).open("rb") as file:
@@ -113,7 +138,7 @@ def _cached(repository: str, revision: str | None, cache_dir: Path | None, reaso
         folder = Path(config).parent
         with suppress(ExportError):
             # Weights are fetched last, so a copy that has them is whole.
-            names = {path.name for path in folder.iterdir()}
+            names = listing(folder)
             if names.issuperset(_needed(names, folder.joinpath)):
                 warning = f"The hub did not answer ({reason}), so the cached copy of {repository} is used."
                 return Source(folder, {"hub": repository, "commit": folder.name}, (warning,))

@@ -11,7 +11,7 @@ from seqserve.families.files import Json, as_list, read_json
 from seqserve.families.generation import unsupported
 from seqserve.families.table import FAMILIES, VARIANTS
 from seqserve.families.transformer import Transformer
-from seqserve.families.weights import Tensors
+from seqserve.families.weights import Readers, Tensors
 from seqserve.store.manifest import Manifest
 
 _OTHER_TASKS = ("Classification", "QuestionAnswering", "CausalLM", "EncoderModel")
@@ -54,9 +54,9 @@ def warnings(folder: Path) -> list[str]:
     return unsupported(_open(folder, any_family=True).generation_config)
 
 
-def read(folder: Path) -> Transformer:
+def read(folder: Path, readers: Readers | None = None) -> Transformer:
     try:
-        return _open(folder).transformer(Tensors(folder))
+        return _open(folder).transformer(Tensors(folder, readers))
     except KeyError as error:
         raise ExportError(f"config.json lacks {error}; use the one that was saved with these weights.") from error
     except (TypeError, ZeroDivisionError) as error:

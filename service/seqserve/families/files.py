@@ -40,3 +40,9 @@ def read_json(path: Path) -> Json:
 
 def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
+
+
+def listing(folder: Path) -> set[str]:
+    """Its names, and those in the subfolders where Optimum and Argos keep a model."""
+    paths = (path for pattern in ("*", "onnx/*", "model/*") for path in folder.glob(pattern))
+    return {path.relative_to(folder).as_posix() for path in paths}

@@ -32,14 +32,18 @@ def unsupported(stated: Json) -> list[str]:
     ]
 
 
-def read_generation(stated: Json, config: Json, limit: int) -> Generation:
-    ids = config | stated
+def default_options(stated: Json, limit: int) -> DecodingOptions:
     defaults = {name: stated[name] for name in DecodingOptions.model_fields if name in stated}
     for bound in ("min", "max"):
         if f"{bound}_length" in stated:  # these count the start token
             defaults.setdefault(f"{bound}_new_tokens", max(stated[f"{bound}_length"] - 1, 0))
     if "max_new_tokens" in defaults:
         defaults["max_new_tokens"] = min(defaults["max_new_tokens"], limit)
+    return DecodingOptions(**defaults)
+
+
+def read_generation(stated: Json, config: Json, limit: int) -> Generation:
+    ids = config | stated
     ends = as_list(ids["eos_token_id"])
     banned = [words for words in stated.get("bad_words_ids", []) if len(words) > 1 or words[0] not in ends]
     return Generation(
@@ -50,7 +54,7 @@ def read_generation(stated: Json, config: Json, limit: int) -> Generation:
         banned=banned + [[token] for token in stated.get("suppress_tokens", [])],
         banned_first=stated.get("begin_suppress_tokens", []),
         renormalize=stated.get("renormalize_logits", False),
-        defaults=DecodingOptions(**defaults),
+        defaults=default_options(stated, limit),
     )
 
 

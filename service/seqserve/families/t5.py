@@ -72,7 +72,7 @@ class T5(Family):
                 attention_scale=1.0,
                 activation=activation(function),
                 pre_norm=True,
-                relative_bias=_relative_bias(
+                relative_bias=spread_relative_bias(
                     buckets, config.get("relative_attention_max_distance", 128), side == "encoder"
                 ),
                 final_norm=norm(f"{side}.final_layer_norm"),
@@ -92,7 +92,7 @@ class MT5(T5):
         return False
 
 
-def _relative_bias(buckets: Weights, reach: int, bidirectional: bool) -> Weights:
+def spread_relative_bias(buckets: Weights, reach: int, bidirectional: bool) -> Weights:
     """Spread T5's biases, [buckets, heads], over the offsets from -reach to reach."""
     offset = np.arange(-reach, reach + 1)
     count = len(buckets) // 2 if bidirectional else len(buckets)

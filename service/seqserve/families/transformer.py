@@ -30,12 +30,21 @@ class Norm:
 
 
 @dataclass(eq=False)
+class RelativePositions:
+    """Shaw's: added to each head's keys and values, by key minus query position, clipped to ±reach."""
+
+    keys: Weights  # [2 * reach + 1, head_size]
+    values: Weights
+
+
+@dataclass(eq=False)
 class Attention:
     norm: Norm
     query: Linear
     key: Linear
     value: Linear
     output: Linear
+    relative: RelativePositions | None = field(default=None, kw_only=True)  # only the standard ONNX form has these
 
 
 @dataclass(eq=False)
@@ -82,6 +91,10 @@ class Transformer:
     encoder: Stack
     decoder: Stack
     head: Linear  # any scale on the decoder's output is folded into its final norm
+
+    @property
+    def has_relative_positions(self) -> bool:
+        return any(layer.attention.relative for layer in (*self.encoder.layers, *self.decoder.layers))
 
     def states(self, precision: Precision = "float32") -> list[State]:
         """Each layer's cross-attention key and value, then each layer's self-attention key and value.

@@ -14,6 +14,8 @@ from seqserve.families import lora, pickles
 from seqserve.families.files import read_json
 from seqserve.families.transformer import Weights
 
+Readers = dict[str, Callable[[], Any]]  # a function that reads each tensor, by its name
+
 # In order of preference. An index names the shards that hold the tensors.
 _ENTRY_FILES = (
     "model.safetensors",
@@ -51,10 +53,13 @@ def weight_files(entry: Path) -> list[str]:
 class Tensors:
     """With the folder's adapter merged, if it has one. Names leave out "model.", which only some classes save."""
 
-    def __init__(self, folder: Path) -> None:
-        self._readers: dict[str, Callable[[], Any]] = {}
+    def __init__(self, folder: Path, readers: Readers | None = None) -> None:
+        """`readers` stand in for the folder's weight files."""
+        self._readers = readers or {}
         self._embeddings: list[Weights] = []
-        for name in weight_files(folder / entry_file([path.name for path in folder.iterdir()])):
+        for name in (
+            () if readers is not None else weight_files(folder / entry_file([path.name for path in folder.iterdir()]))
+        ):
             self._readers |= {key.removeprefix("model."): reader for key, reader in _open(folder / name).items()}
         if table := next((self._readers[name] for name in _TIED if name in self), None):
             self._readers = dict.fromkeys(_TIED, table) | self._readers
@@ -106,7 +111,7 @@ class Tensors:
         return table
 
 
-def _open(path: Path) -> dict[str, Callable[[], Any]]:
+def _open(path: Path) -> Readers:
     if path.suffix != ".safetensors":
         return pickles.readers(path)
     try:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seqserve.errors import ModelError
-from seqserve.store import config
+from seqserve.store import config, raw_checkpoints
 from seqserve.store.config import ModelConfig
 from seqserve.store.manifest import FILE_NAME, STATIC_MODULE, Manifest, Runtime
 
@@ -140,7 +140,8 @@ def _version(
         return known
     names = {file.path.removeprefix(f"{folder}{os.sep}") for file in held}
     if FILE_NAME not in names and (bare := next((name for name in BARE_FILES if name in names), None)):
-        return StoredVersion(number, folder, held, digest, BARE_FILES[bare])
+        advice = raw_checkpoints.advice_in_store(folder, [bare])
+        return StoredVersion(number, folder, held, digest, BARE_FILES[bare], error=advice)
     try:
         manifest = Manifest.read(folder) if FILE_NAME in names else describe(folder)
     except ModelError as error:
@@ -151,7 +152,9 @@ def _version(
         )
         fix = f"rename {others[0]}" if others else "copy the whole model there, or run `seqserve export`"
         fault = f"Version {folder.name} has no {FILE_NAME}, {', '.join(BARE_FILES)} or Optimum export; {fix}."
-        return StoredVersion(number, folder, held, digest, error=fault)
+        return StoredVersion(
+            number, folder, held, digest, error=raw_checkpoints.advice_in_store(folder, names) or fault
+        )
     return StoredVersion(number, folder, held, digest, manifest.runtime, manifest.model_dump_json().encode())
 
 

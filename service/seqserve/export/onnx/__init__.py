@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 
 from seqserve.export.float16 import shrunk
 from seqserve.export.onnx.builder import WeightsFile
@@ -21,11 +22,9 @@ def emit(
     model: Transformer, folder: Path, precision: Precision, progress: Callable[[float], None]
 ) -> tuple[list[Graphs], StaticGraphs | None]:
     """Write the graphs and their weights. `progress` is told the fraction done."""
-    forms = [
-        Graphs(form=form, encode=f"encode.{form}.onnx", step=f"step.{form}.onnx", packed=True, beam_widths=BEAM_WIDTHS)
-        for form in ("fused", "standard")
-        if form == "standard" or precision != "float16"  # float16 is for GPUs, and the fused form for CPUs
-    ]
+    # float16 is for GPUs, and the fused form for CPUs. Fused attention cannot add relative positions to the values.
+    is_fusable = precision != "float16" and not model.has_relative_positions
+    forms = [_graphs("fused")] * is_fusable + [_graphs("standard")]
     written, total = 0, 6 * len(model.encoder.layers) + 8 * len(model.decoder.layers)
 
     def count() -> None:
@@ -36,11 +35,29 @@ def emit(
     with (folder / "weights.bin").open("wb") as file:
         weights = WeightsFile(file, count)
         for graphs in forms:
-            for emitter, name in zip(_EMITTERS[graphs.form], (graphs.encode, graphs.step), strict=True):
-                (folder / name).write_bytes(emitter(model, weights, precision).build().SerializeToString())
-        static = None if precision == "int8" else _emit_static(model, folder, weights, precision)
+            _emit(model, folder, weights, precision, graphs)
+        has_static = precision != "int8" and not model.has_relative_positions
+        static = _emit_static(model, folder, weights, precision) if has_static else None
     progress(1.0)
     return forms, static
+
+
+def emit_standard(model: Transformer, folder: Path) -> Graphs:
+    """Only the standard form, in float32."""
+    with (folder / "weights.bin").open("wb") as file:
+        _emit(model, folder, WeightsFile(file, lambda: None), "float32", graphs := _graphs("standard"))
+    return graphs
+
+
+def _graphs(form: Literal["fused", "standard"]) -> Graphs:
+    return Graphs(
+        form=form, encode=f"encode.{form}.onnx", step=f"step.{form}.onnx", packed=True, beam_widths=BEAM_WIDTHS
+    )
+
+
+def _emit(model: Transformer, folder: Path, weights: WeightsFile, precision: Precision, graphs: Graphs) -> None:
+    for emitter, name in zip(_EMITTERS[graphs.form], (graphs.encode, graphs.step), strict=True):
+        (folder / name).write_bytes(emitter(model, weights, precision).build().SerializeToString())
 
 
 def _emit_static(model: Transformer, folder: Path, weights: WeightsFile, precision: Precision) -> StaticGraphs:

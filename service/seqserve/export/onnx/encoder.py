@@ -25,9 +25,10 @@ class StandardEncoder(Layers):
         self.pad = op("Reshape", op("Sub", op("CumSum", self.graph.cast(flat, "int64"), 0), 1), shape)
         self.tokens = op("Gather", op("Reshape", padded, [-1, *self.stem.position_shape]), self.pack)
         self.positions = op("Mod", self.pack, length)
+        self.distances = op("Sub", columns, op("Unsqueeze", columns, [1]))
         self.bias = None  # [1, heads, length, length]
         if self.stack.relative_bias is not None:
-            self.bias = op("Unsqueeze", self.relative_bias(op("Sub", columns, op("Unsqueeze", columns, [1]))), [0])
+            self.bias = op("Unsqueeze", self.relative_bias(self.distances), [0])
 
     def build(self) -> ModelProto:
         op, shape = self.op, [self.model.decoder.heads, self.model.decoder.head_size]
@@ -49,13 +50,13 @@ class StandardEncoder(Layers):
 
     def self_attention(self, query_key_value: str, layer: int) -> str:
         op = self.op
-        attended = self.attend(op("Gather", query_key_value, self.pad))
+        attended = self.attend(op("Gather", query_key_value, self.pad), layer)
         return op("Gather", op("Reshape", attended, [-1, self.stack.heads * self.stack.head_size]), self.pack)
 
     def cross_attention(self, query: str, layer: int) -> str:
         raise ValueError("an encoder has no cross-attention")
 
-    def attend(self, query_key_value: str) -> str:
+    def attend(self, query_key_value: str, layer: int) -> str:
         """It takes [inputs, length, 3 * heads * head_size]."""
         op = self.op
 
@@ -63,15 +64,19 @@ class StandardEncoder(Layers):
             return op("Transpose", op("Reshape", self.to_state(x), [0, 0, self.stack.heads, -1]), perm=order)
 
         query, key, value = self.graph.split(query_key_value, 3)
-        scores = op("MatMul", by_head(self.scaled(query), [0, 2, 1, 3]), by_head(key, [0, 2, 3, 1]))
-        weights = self.attention_weights(scores, self.bias, op("Unsqueeze", self.real, [1, 2]))
-        return self.from_state(op("Transpose", op("MatMul", weights, by_head(value, [0, 2, 1, 3])), perm=[0, 2, 1, 3]))
+        tables = self.stack.layers[layer].attention.relative
+        attended = self.weigh(
+            *(by_head(self.scaled(query), [0, 2, 1, 3]), by_head(key, [0, 2, 3, 1]), by_head(value, [0, 2, 1, 3])),
+            *(self.bias, op("Unsqueeze", self.real, [1, 2])),
+            relative=(tables, self.distances) if tables else None,
+        )
+        return self.from_state(op("Transpose", attended, perm=[0, 2, 1, 3]))
 
 
 class FusedEncoder(StandardEncoder):
     fused = True
 
-    def attend(self, query_key_value: str) -> str:
+    def attend(self, query_key_value: str, layer: int) -> str:
         op, cast = self.op, self.graph.cast
         return op(
             "com.microsoft.GroupQueryAttention",

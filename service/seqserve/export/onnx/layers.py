@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 
 from seqserve.export.onnx.builder import Builder, WeightsFile
 from seqserve.export.onnx.stems import Stem, stem_type
-from seqserve.families.transformer import FeedForward, Linear, Norm, Stack, Transformer, Weights
+from seqserve.families.transformer import FeedForward, Linear, Norm, RelativePositions, Stack, Transformer, Weights
 from seqserve.store.manifest import Precision
 
 # Without VNNI, x86 adds pairs of byte products in 16 bits, and 2 * 255 * 64 is the most that cannot saturate.
 _WEIGHT_LEVELS = 64
 _RMS_NORM_OPSET = 23
+
+Relative = tuple[RelativePositions, str]  # with the key minus query positions, which broadcast to the scores
 
 
 class Layers:
@@ -112,6 +114,26 @@ class Layers:
         if bias:
             scores = self.op("Add", scores, bias)
         return self.to_state(self.op("Softmax", self.op("Where", visible, scores, -np.inf)))
+
+    def weigh(
+        self, query: str, key: str, value: str, bias: str | None, visible: str, relative: Relative | None = None
+    ) -> str:
+        """Attention. `query` is scaled. All are [rows, heads, positions, head_size], but `key` is transposed."""
+        op = self.op
+        scores = op("MatMul", query, key)
+        if relative:
+            tables, distances = relative
+            reach, dtype = len(tables.keys) // 2, self.state_dtype
+            places = op("Expand", op("Add", op("Clip", distances, -reach, reach), reach), op("Shape", scores))
+            by_distance = op("MatMul", query, np.ascontiguousarray(tables.keys.T, dtype))
+            scores = op("Add", scores, op("GatherElements", by_distance, places, axis=3))
+        weights = self.attention_weights(scores, bias, visible)
+        attended = op("MatMul", weights, value)
+        if relative:
+            zeros = op("Expand", np.float32(0), op("Shape", by_distance))
+            sums = op("ScatterElements", zeros, places, self.from_state(weights), axis=3, reduction="add")
+            attended = op("Add", attended, op("MatMul", self.to_state(sums), tables.values.astype(dtype)))
+        return attended
 
     def scaled(self, query: str) -> str:
         scale = float(self.stack.attention_scale)

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import ModelProto
 
 from seqserve.export.onnx.builder import Operand, WeightsFile
-from seqserve.export.onnx.layers import Layers
+from seqserve.export.onnx.layers import Layers, Relative
 from seqserve.families import transformer
 from seqserve.store.manifest import Precision, State
 
@@ -77,7 +77,8 @@ class StandardStep(_Step):
         super().__init__(model, weights, precision)
         op = self.op
         past = op("Sub", self.columns(self.longest_target), op("Unsqueeze", self.positions, [1]))
-        self.bias = self.bias_for(op("Pad", past, [0, 1, 0, 0]))
+        self.distances = op("Pad", past, [0, 1, 0, 0])
+        self.bias = self.bias_for(self.distances)
         self.target_visible = op("Unsqueeze", op("Less", op("Pad", past, [0, 1, 0, 0], -1), 0), [1, 2])
         self.source_visible = op("Less", self.columns(self.longest_source), op("Unsqueeze", self.lengths, [1, 2, 3]))
 
@@ -91,7 +92,9 @@ class StandardStep(_Step):
             past = op("Slice", name, [0], self.longest_target, [2])
             whole.append(op("Concat", op("Unsqueeze", self.written[name], [2]), past, axis=2))
         query = op("Reshape", query, [0, self.heads, 1, self.head_size])
-        return op("Reshape", self._attend(query, whole, self.bias, self.target_visible), [0, -1])
+        tables = self.stack.layers[layer].attention.relative
+        relative = (tables, op("Unsqueeze", self.distances, [1, 2])) if tables else None
+        return op("Reshape", self._attend(query, whole, self.bias, self.target_visible, relative), [0, -1])
 
     def attend_source(self, query: str, names: list[str]) -> str:
         """An input's beams are its query positions."""
@@ -101,10 +104,11 @@ class StandardStep(_Step):
         attended = op("Transpose", self._attend(query, source, None, self.source_visible), perm=[0, 2, 1, 3])
         return op("Reshape", attended, [0, 0, -1])
 
-    def _attend(self, query: str, key_value: list[str], bias: str | None, visible: str) -> str:
-        op, (key, value) = self.op, key_value
-        scores = op("MatMul", self.to_state(self.scaled(query)), op("Transpose", key, perm=[0, 1, 3, 2]))
-        return self.from_state(op("MatMul", self.attention_weights(scores, bias, visible), value))
+    def _attend(
+        self, query: str, key_value: list[str], bias: str | None, visible: str, relative: Relative | None = None
+    ) -> str:
+        query, key = self.to_state(self.scaled(query)), self.op("Transpose", key_value[0], perm=[0, 1, 3, 2])
+        return self.from_state(self.weigh(query, key, key_value[1], bias, visible, relative))
 
 
 class FusedStep(_Step):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from seqserve.errors import ExportError
 from seqserve.export.float16 import shrunk
 from seqserve.export.torchscript import standard, static
 from seqserve.families.transformer import Transformer
@@ -15,6 +16,8 @@ def emit(
     model: Transformer, folder: Path, precision: Precision, progress: Callable[[float], None]
 ) -> tuple[list[Graphs], StaticGraphs | None]:
     """Write the modules. `progress` is told the fraction done."""
+    if model.has_relative_positions:
+        raise ExportError("This model has relative position representations, which need --format onnx.")
     dtype: torch.dtype = getattr(torch, precision)
     graphs = standard.emit(model, folder, dtype)
     progress(0.5)

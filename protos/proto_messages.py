@@ -24,6 +24,13 @@ OTHER_MESSAGES: dict[str, type[BaseModel]] = {
 }
 ONLY_IN_SCHEMAS = {"stream"}  # a stream has a method of its own
 ONLY_IN_PROTO = {"never_stop_early", "glossary_id"}  # each is the second type of a schema's field
+# A field of two types that many requests share, as the two fields that stand for it.
+SPLIT_FIELDS = {
+    "early_stopping": [
+        ("early_stopping", "optional bool", None),
+        ("never_stop_early", "bool", 'As `early_stopping: "never"` in JSON.'),
+    ]
+}
 
 
 class OutOfStepError(Exception):
@@ -88,6 +95,10 @@ class _Completion:
             type = self._type(field.annotation, present)
         except TypeError:
             if present:
+                return
+            if name in SPLIT_FIELDS:
+                for part, type, description in SPLIT_FIELDS[name]:
+                    self.file.add_field(message, part, type, description)
                 return
             raise OutOfStepError(
                 f"Protobuf has no type for {field.annotation}; write {message}.{name} by hand."

@@ -55,7 +55,7 @@ class Inference(Tasks):
         self.glossaries = Glossaries(settings, self.executor)
         self.documents = Documents(settings, self.controller, partial(self.run, self.translate_file))
         self._backend = backend
-        self._catalog = Catalog(backend, settings, {name: task.model_kind for name, task in TASKS.items()})
+        self._catalog = Catalog(backend, settings, TASKS)
         self._calls = Calls(settings, backend, self._catalog, self.executor, self.tenants, self.quotas)
 
     @property
@@ -135,7 +135,7 @@ class Inference(Tasks):
         if loaded := lookup.find(self._backend.snapshot(), name, version).loaded:
             return loaded
         with Call(
-            self._calls, CallObserver("inspect"), listing.kind, ModelRequest(version=listing.version), context
+            self._calls, CallObserver("inspect"), self.predict, ModelRequest(version=listing.version), context
         ) as call:
             loaded = (await call.lease(listing)).version.loaded
         assert loaded
@@ -167,7 +167,7 @@ class Inference(Tasks):
 
     def _open(self, task: Task[Request, Result], request: Request, context: RequestContext) -> Call:
         observer = CallObserver(task.name, bool(task.events), context.tenant)
-        return Call(self._calls, observer, task.model_kind, request, context)
+        return Call(self._calls, observer, task, request, context)
 
 
 async def _relay(events: AsyncIterator[BaseModel], call: Call) -> AsyncIterator[BaseModel]:

@@ -75,6 +75,26 @@ class TranslateFileFields(ModelFields, total=False):
     encoding: str | None
 
 
+class SummarizeFields(ModelFields, total=False):
+    """See `SummarizeRequest`."""
+
+    num_beams: int | None
+    max_new_tokens: int | None
+    min_new_tokens: int | None
+    length_penalty: float | None
+    early_stopping: bool | Literal["never"] | None
+    num_return_sequences: int | None
+    do_sample: bool | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    repetition_penalty: float | None
+    no_repeat_ngram_size: int | None
+    seed: int | None
+    target_prefix: str | None
+    truncate: bool
+
+
 class GenerateFields(ModelFields, total=False):
     """See `GenerateRequest`."""
 

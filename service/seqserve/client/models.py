@@ -16,6 +16,7 @@ from seqserve.client.fields import (
     GenerateFields,
     ModelFields,
     ScoreFields,
+    SummarizeFields,
     TranscribeFields,
     TranslateFields,
     TranslateFileFields,
@@ -26,6 +27,7 @@ from seqserve.contracts.files import Progress, TranslateFileReply, TranslateFile
 from seqserve.contracts.glossaries import Deleted, Glossary, GlossaryInfo, GlossaryList, NewGlossary
 from seqserve.contracts.schema import Delta, GenerateReply, ModelList, ScoreReply, TranslateReply
 from seqserve.contracts.speech import SegmentDelta, TranscribeReply
+from seqserve.contracts.summaries import SummarizeReply
 from seqserve.contracts.validation import validate
 from seqserve.errors import InvalidRequest, Unavailable
 from seqserve.tasks.table import TASKS, Tasks
@@ -78,6 +80,10 @@ class Models:
             next(events, None)  # so that the stream ends by itself, and is not counted as cancelled
         assert isinstance(event, TranslateFileReply)
         return event
+
+    def summarize(self, text: Texts, **fields: Unpack[SummarizeFields]) -> SummarizeReply:
+        """Summarise one text or a list of texts, each of any length."""
+        return self._call(Tasks.summarize, fields, text=text)
 
     def generate(self, input: Texts | None = None, **fields: Unpack[GenerateFields]) -> GenerateReply:
         """Run a generating model on its inputs as they are."""

@@ -242,6 +242,7 @@ class ModelInfo(BaseModel):
     state: LoadState
     error: str | None = None
     kind: Literal["generating", "speech", "tensor"] | None = Field(None, description="Null for a model that is broken.")
+    tasks: list[str] = Field([], description="Those that can use it, such as `summarize` or `forecast`.")
     runtime: str | None = None
     providers: list[str] = Field([], description="Those really in use.")
     optimization: str | None = Field(None, description="The level really in use.")

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from seqserve.errors import ExportError, ModelError
 from seqserve.families.files import Json, read_json
-from seqserve.families.generation import check_tokens, read_generation
+from seqserve.families.generation import check_tokens, read_generation, read_summarization
 from seqserve.families.transformer import Activation, Transformer
 from seqserve.families.vocabulary import FAIRSEQ, Vocabulary, from_fairseq, from_json, from_sentencepiece
 from seqserve.families.weights import Tensors
@@ -77,6 +77,7 @@ class Family:
             generation=generation,
             languages=self.languages(list(tokens.ids) if tokens else []),
             language_tokens=tokens,
+            summarization=read_summarization(self.config, target_limit),
         )
 
     def has(self, *names: str) -> bool:

@@ -5,7 +5,7 @@ from itertools import chain
 from seqserve.contracts.options import DecodingOptions
 from seqserve.errors import ModelError
 from seqserve.families.files import Json, as_list
-from seqserve.store.manifest import Generation
+from seqserve.store.manifest import Generation, Summarization
 
 # Settings of `transformers.generate` that seqserve does not have, each with the value that turns it off.
 _UNSUPPORTED: Json = {
@@ -30,6 +30,13 @@ def unsupported(stated: Json) -> list[str]:
         for name, off in _UNSUPPORTED.items()
         if stated.get(name, off) != off
     ]
+
+
+def read_summarization(config: Json, limit: int) -> Summarization | None:
+    if (stated := config.get("task_specific_params", {}).get("summarization")) is None:
+        return None
+    stated = {name: value for name, value in stated.items() if value is not None}
+    return Summarization(prefix=stated.get("prefix", config.get("prefix", "")), defaults=default_options(stated, limit))
 
 
 def default_options(stated: Json, limit: int) -> DecodingOptions:

@@ -15,7 +15,7 @@ from seqserve.contracts.schema import ModelRequest
 from seqserve.contracts.settings import Settings
 from seqserve.errors import DeadlineExceeded, Internal, InvalidRequest, QuotaExceeded, SeqserveError
 from seqserve.inference.catalog import Catalog
-from seqserve.inference.model import GeneratingListing, GeneratingModel, Kind, Listing
+from seqserve.inference.model import GeneratingListing, GeneratingModel, Listing, ModelUse
 from seqserve.inference.run import Run, Signal, TokenCounts
 from seqserve.telemetry import logs
 from seqserve.telemetry.observer import OVER_QUOTA, CallObserver
@@ -50,7 +50,7 @@ class Call:
     _timer: asyncio.TimerHandle | None = None
 
     def __init__(
-        self, calls: "Calls", observer: CallObserver, model_kind: Kind, request: ModelRequest, context: RequestContext
+        self, calls: "Calls", observer: CallObserver, use: ModelUse, request: ModelRequest, context: RequestContext
     ) -> None:
         """The terms of the context's tenant hold for it, however it came. Raises Forbidden."""
         self.tenant = tenant = calls.tenants.get(context.tenant)
@@ -58,7 +58,7 @@ class Call:
         self.catalog = calls.catalog if tenant.models is None else calls.catalog.restricted(tenant.models)
         self.observer, self.context = observer, context
         self.tokens = TokenCounts()
-        self._calls, self._model_kind, self._request = calls, model_kind, request
+        self._calls, self._use, self._request = calls, use, request
         self._priority = context.priority or request.priority
         if tenant.priority:
             self._priority = tenant.priority_of("batch" if context.is_batch else request.priority)
@@ -103,11 +103,11 @@ class Call:
     async def lease(self, model: Listing | None = None) -> Run:
         """Take a place in a model's queue, and give up the last. Do it before any heavy work. Raises Overloaded.
 
-        By default the model is the request's, or the only one of the task's kind. It may first have to load, and the
+        By default the model is the request's, or the only one that fits the task. It may first have to load, and the
         version may be another than the listing's.
         """
         request, is_first = self._request, not self._versions
-        model = model or self.catalog.choose(self._model_kind, request.model, request.version)
+        model = model or self.catalog.choose(self._use, request.model, request.version)
         if self._run:
             if self._run.version.model == model.name:
                 return self._run

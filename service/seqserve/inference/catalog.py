@@ -14,7 +14,7 @@ from seqserve.contracts.settings import Settings
 from seqserve.contracts.validation import quote
 from seqserve.errors import Forbidden, InvalidRequest, NotFound, Unavailable
 from seqserve.inference import decoding, descriptions
-from seqserve.inference.model import GeneratingListing, GeneratingModel, Kind, Listing
+from seqserve.inference.model import GeneratingListing, GeneratingModel, Kind, Listing, ModelUse
 from seqserve.inference.route_conflicts import RouteConflicts
 from seqserve.inference.routing import Router
 from seqserve.telemetry import metrics, system
@@ -25,9 +25,8 @@ _INPUTS: dict[Kind, str] = {"generating": "text", "speech": "sound", "tensor": "
 class Catalog:
     """It is the backend's `Frontend`, and holds a tokenizer for each version that is in memory."""
 
-    def __init__(self, backend: Backend, settings: Settings, task_kinds: Mapping[str, Kind]) -> None:
-        """`task_kinds` has the kind of model that each task takes."""
-        self._task_kinds = task_kinds
+    def __init__(self, backend: Backend, settings: Settings, tasks: Mapping[str, ModelUse]) -> None:
+        self._tasks = tasks
         self._backend = backend
         self._settings = settings
         self._listings: dict[tuple[str, bool], Listing] = {}  # by digest, and whether the manifest is known
@@ -95,10 +94,10 @@ class Catalog:
             each for each in self._serving(version) if isinstance(each, GeneratingListing) and each.kind != "speech"
         ]
 
-    def choose(self, kind: Kind, name: str | None, version: str | None) -> Listing:
-        """The named model, or the only one of its kind. Raises InvalidRequest, NotFound or Unavailable."""
+    def choose(self, use: ModelUse, name: str | None, version: str | None) -> Listing:
+        """The named model, or the only one that fits. Raises InvalidRequest, NotFound or Unavailable."""
         _ = self.snapshot
-        return self._chosen(kind, name, version)
+        return self._chosen(use, name, version)
 
     def is_cold(self, name: str) -> bool:
         """Whether a request would wait for it to load."""
@@ -116,7 +115,13 @@ class Catalog:
     def describe(self, name: str, version: str | None) -> ModelInfo:
         self._check_allowed(name)
         model, found = lookup.locate(self.snapshot, name, version)
-        return descriptions.describe(model, found, self._listing(found) if found and found.serves else None)
+        listing = self._listing(found) if found and found.serves else None
+        info = descriptions.describe(model, found, listing)
+        info.tasks = self._tasks_of(listing) if listing else []
+        return info
+
+    def _tasks_of(self, model: Listing) -> list[str]:
+        return [name for name, task in self._tasks.items() if task.model_kind == model.kind and task.fits(model)]
 
     def _check_allowed(self, name: str) -> None:
         if self._allowed is not None and name not in self._allowed:
@@ -142,8 +147,10 @@ class Catalog:
         versions = (model.versions.get(version or model.default or "") for model in self._snapshot.models.values())
         return [self._listing(each) for each in versions if each and each.serves == serves and each.state != "unloaded"]
 
-    def _choose(self, kind: Kind, name: str | None, version: str | None) -> Listing:
-        if len(models := self._of_kind(kind, name, version)) > 1:
+    def _choose(self, use: ModelUse, name: str | None, version: str | None) -> Listing:
+        """Where no model of the kind fits, it gives one all the same, for the task to say what that lacks."""
+        models = self._of_kind(use.model_kind, name, version)
+        if len(models := list(filter(use.fits, models)) or models[:1]) > 1:
             names = lookup.listed(sorted(each.name for each in models))
             raise InvalidRequest(f"Several models fit; set `model` to one of {names}.")
         return models[0]
@@ -154,7 +161,7 @@ class Catalog:
         if fitting := [model for model in models if model.kind == kind]:
             return fitting
         if name:
-            *others, last = [task for task, own in self._task_kinds.items() if own == models[0].kind]
+            *others, last = self._tasks_of(models[0])
             tasks = f"{', '.join(others)} or {last}" if others else last
             raise InvalidRequest(f"{name!r} takes {_INPUTS[models[0].kind]}, not {_INPUTS[kind]}; use {tasks}.")
         raise self._absence(kind, version)

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from seqserve.contracts.defaults import merged, stated
 from seqserve.contracts.messages import GenerateJob, Search
+from seqserve.contracts.options import DecodingOptions
 from seqserve.contracts.schema import DecodingRequest
 from seqserve.errors import InvalidRequest, ModelError, TooLarge
 from seqserve.inference.model import GeneratingModel
@@ -16,14 +17,21 @@ class Decoding:
     """The request wins over `model.yaml`, and that over the checkpoint. Raises InvalidRequest."""
 
     def __init__(
-        self, request: DecodingRequest, model: GeneratingModel, max_beams: int, translating: bool = False
+        self,
+        request: DecodingRequest,
+        model: GeneratingModel,
+        max_beams: int,
+        translating: bool = False,
+        task_defaults: DecodingOptions | None = None,
     ) -> None:
+        """`task_defaults` are the checkpoint's for one task, which win over its general ones."""
         self._manifest = manifest = model.manifest
         self._seed = request.seed
         self._prefix = model.tokenizer.encode_target(request.target_prefix) if request.target_prefix else []
         self._length_is_asked = request.max_new_tokens is not None
 
-        options = merged(manifest.generation.defaults, model.config.defaults, request, translating=translating)
+        choices = [each for each in (task_defaults, model.config.defaults, request) if each is not None]
+        options = merged(manifest.generation.defaults, *choices, translating=translating)
         self._length_is_set = "max_new_tokens" in options
         self.search = Search(**options)
         _check(self.search, max_beams)

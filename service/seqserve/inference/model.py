@@ -1,8 +1,9 @@
 """A version of a model as requests see it: listed, which is enough to route by, and loaded."""
 
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
 from seqserve.contracts.backend import VersionSnapshot
 from seqserve.errors import ModelError
@@ -23,6 +24,16 @@ class Listing:
     def __init__(self, snapshot: VersionSnapshot) -> None:
         self.name, self.version = snapshot.model, snapshot.version
         self.config = ModelConfig.model_validate(snapshot.config)
+
+
+class ModelUse(Hashable, Protocol):
+    """What a task needs of a model."""
+
+    @property
+    def model_kind(self) -> Kind: ...
+
+    @property
+    def fits(self) -> Callable[[Listing], bool]: ...
 
 
 class GeneratingListing(Listing):

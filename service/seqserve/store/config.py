@@ -72,6 +72,10 @@ class Padding(_Part):
     axis: int = Field(1, ge=1)
 
 
+class Summarize(_Part):
+    prefix: str | None = None  # put before the text, instead of the checkpoint's
+
+
 class ModelConfig(_Part):
     providers: Annotated[list[Provider], BeforeValidator(_listed)] = Field(["auto"], min_length=1)
     provider_options: dict[Provider, dict[str, str | bool | int | float]] = {}
@@ -96,6 +100,7 @@ class ModelConfig(_Part):
 
     defaults: DecodingOptions = DecodingOptions()
     languages: list[Pairs] | None = None
+    summarize: Summarize | None = None
 
     inputs: list[TensorConfig] = []
     outputs: list[TensorConfig] = []

@@ -183,6 +183,13 @@ class Generation(_Part):
         return [whisper.SPEECH_START, whisper.TIMESTAMPS] if self.speech else []
 
 
+class Summarization(_Part):
+    """What the checkpoint says about summaries."""
+
+    prefix: str = ""  # put before the text
+    defaults: DecodingOptions = DecodingOptions()
+
+
 class Probe(_Part):
     """Log-probabilities that the model gave `target`, token by token, when it was exported."""
 
@@ -207,6 +214,7 @@ class Manifest(_Part):
     generation: Generation
     languages: list[Languages] = []
     language_tokens: LanguageTokens | None = None
+    summarization: Summarization | None = None
     audio: Audio | None = None  # only a speech model has this, and `generation.speech`
     probes: list[Probe] = []
     checksums: File | None = None  # the file that lists all the others, with their digests

@@ -5,6 +5,7 @@ from typing import Any
 from seqserve.tasks.generate.score import SCORE
 from seqserve.tasks.generate.task import GENERATE
 from seqserve.tasks.predict import PREDICT
+from seqserve.tasks.summarize.task import SUMMARIZE
 from seqserve.tasks.task import Task
 from seqserve.tasks.transcribe.task import TRANSCRIBE
 from seqserve.tasks.translate.file import TRANSLATE_FILE
@@ -16,6 +17,7 @@ class Tasks:
 
     translate = TRANSLATE
     translate_file = TRANSLATE_FILE
+    summarize = SUMMARIZE
     generate = GENERATE
     score = SCORE
     transcribe = TRANSCRIBE

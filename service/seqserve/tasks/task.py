@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from seqserve.contracts.schema import ModelRequest, Reply
 from seqserve.contracts.settings import Settings
 from seqserve.inference.call import Call
-from seqserve.inference.model import Kind
+from seqserve.inference.model import Kind, Listing
 
 Request = TypeVar("Request", bound=ModelRequest)
 Result = TypeVar("Result", bound=Reply)
@@ -57,6 +57,7 @@ class Task(Generic[Request, Result]):
     body_limit: Callable[[Settings], int] = text_limit
     cost: Callable[[int], int] = text_cost  # what so many bytes, unless they are JSON, take of a caller's allowance
     rows: RowMapping = RowMapping()  # for jobs and `seqserve run`
+    fits: Callable[[Listing], bool] = lambda model: True  # which models of its kind it can use
 
     @property
     def path(self) -> str:

@@ -109,6 +109,11 @@ class InferenceStub:
                 request_serializer=seqserve_dot_v1_dot_inference__pb2.GlossaryId.SerializeToString,
                 response_deserializer=seqserve_dot_v1_dot_inference__pb2.GlossaryId.FromString,
                 _registered_method=True)
+        self.Summarize = channel.unary_unary(
+                '/seqserve.v1.Inference/Summarize',
+                request_serializer=seqserve_dot_v1_dot_inference__pb2.SummarizeRequest.SerializeToString,
+                response_deserializer=seqserve_dot_v1_dot_inference__pb2.SummarizeReply.FromString,
+                _registered_method=True)
 
 
 class InferenceServicer:
@@ -211,6 +216,12 @@ class InferenceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Summarize(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_InferenceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -288,6 +299,11 @@ def add_InferenceServicer_to_server(servicer, server):
                     servicer.DeleteGlossary,
                     request_deserializer=seqserve_dot_v1_dot_inference__pb2.GlossaryId.FromString,
                     response_serializer=seqserve_dot_v1_dot_inference__pb2.GlossaryId.SerializeToString,
+            ),
+            'Summarize': grpc.unary_unary_rpc_method_handler(
+                    servicer.Summarize,
+                    request_deserializer=seqserve_dot_v1_dot_inference__pb2.SummarizeRequest.FromString,
+                    response_serializer=seqserve_dot_v1_dot_inference__pb2.SummarizeReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -695,6 +711,33 @@ class Inference:
             '/seqserve.v1.Inference/DeleteGlossary',
             seqserve_dot_v1_dot_inference__pb2.GlossaryId.SerializeToString,
             seqserve_dot_v1_dot_inference__pb2.GlossaryId.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Summarize(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/seqserve.v1.Inference/Summarize',
+            seqserve_dot_v1_dot_inference__pb2.SummarizeRequest.SerializeToString,
+            seqserve_dot_v1_dot_inference__pb2.SummarizeReply.FromString,
             options,
             channel_credentials,
             insecure,

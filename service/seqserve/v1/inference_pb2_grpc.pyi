@@ -58,6 +58,7 @@ class InferenceStub:
     ListGlossaries: _grpc.UnaryUnaryMultiCallable[_inference_pb2.ListGlossariesRequest, _inference_pb2.GlossaryList]
     GetGlossary: _grpc.UnaryUnaryMultiCallable[_inference_pb2.GlossaryId, _inference_pb2.Glossary]
     DeleteGlossary: _grpc.UnaryUnaryMultiCallable[_inference_pb2.GlossaryId, _inference_pb2.GlossaryId]
+    Summarize: _grpc.UnaryUnaryMultiCallable[_inference_pb2.SummarizeRequest, _inference_pb2.SummarizeReply]
 
 @_typing.type_check_only
 class InferenceAsyncStub(InferenceStub):
@@ -84,6 +85,7 @@ class InferenceAsyncStub(InferenceStub):
     ListGlossaries: _aio.UnaryUnaryMultiCallable[_inference_pb2.ListGlossariesRequest, _inference_pb2.GlossaryList]  # type: ignore[assignment]
     GetGlossary: _aio.UnaryUnaryMultiCallable[_inference_pb2.GlossaryId, _inference_pb2.Glossary]  # type: ignore[assignment]
     DeleteGlossary: _aio.UnaryUnaryMultiCallable[_inference_pb2.GlossaryId, _inference_pb2.GlossaryId]  # type: ignore[assignment]
+    Summarize: _aio.UnaryUnaryMultiCallable[_inference_pb2.SummarizeRequest, _inference_pb2.SummarizeReply]  # type: ignore[assignment]
 
 class InferenceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -197,5 +199,12 @@ class InferenceServicer(metaclass=_abc_1.ABCMeta):
         request: _inference_pb2.GlossaryId,
         context: _ServicerContext,
     ) -> _typing.Union[_inference_pb2.GlossaryId, _abc.Awaitable[_inference_pb2.GlossaryId]]: ...
+
+    @_abc_1.abstractmethod
+    def Summarize(
+        self,
+        request: _inference_pb2.SummarizeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inference_pb2.SummarizeReply, _abc.Awaitable[_inference_pb2.SummarizeReply]]: ...
 
 def add_InferenceServicer_to_server(servicer: InferenceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -55,7 +55,7 @@ async def sources(request: RawRequest, model: GeneratingModel, call: Call, trunc
                 f"Input {index} has {excess} and the model takes at most {limit} tokens; shorten it, set truncate on "
                 "generate, or use translate, which splits long texts."
             )
-        tokens = _truncated(tokens, [*model.manifest.tokenizer.after, *pair.after], limit)
+        tokens = truncated(tokens, [*model.manifest.tokenizer.after, *pair.after], limit)
         return Source(tokens, pair, [f"The input has {excess}, and was truncated to its first {len(tokens)} tokens."])
 
     given: Sequence[str | list[int]] = request.input_ids or request.inputs
@@ -74,7 +74,7 @@ async def targets(texts: list[str], model: GeneratingModel, call: Call, pair: Pa
     return await slices.collect(call, starmap(prepare, enumerate(texts)))
 
 
-def _truncated(tokens: list[int], closing: list[int], limit: int) -> list[int]:
+def truncated(tokens: list[int], closing: list[int], limit: int) -> list[int]:
     """The start of a source, with the tokens that close it."""
     if len(tokens) <= limit or tokens[len(tokens) - len(closing) :] != closing:
         return tokens[:limit]

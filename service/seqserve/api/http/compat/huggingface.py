@@ -16,14 +16,17 @@ from seqserve.api.http.transport import body
 from seqserve.contracts.options import DecodingOptions
 from seqserve.contracts.schema import Delta, GenerateReply, GenerateRequest, Output, Texts, TranslateRequest
 from seqserve.contracts.speech import TranscribeRequest
+from seqserve.contracts.summaries import SummarizeRequest
 from seqserve.contracts.validation import validate
 from seqserve.errors import InvalidRequest, SeqserveError, TooLarge
 from seqserve.inference.model import GeneratingListing
+from seqserve.tasks.summarize.task import settings_of
 
 Json = dict[str, Any]
 
 _ERROR_TYPES = {"invalid_request": "validation", "too_large": "validation", "overloaded": "overloaded"}
 _NESTED = ("generate_parameters", "generation_parameters", "generate_kwargs")  # options of `transformers.generate`
+_SUMMARIZATION = {"clean_up_tokenization_spaces", "generate_parameters", "truncation"}  # what that method may send
 _NEUTRAL: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("best_of", "typical_p", "num_beam_groups"), (1,)),
     **dict.fromkeys(("frequency_penalty", "top_n_tokens", "penalty_alpha", "epsilon_cutoff", "eta_cutoff"), (0,)),
@@ -46,6 +49,10 @@ class _Body(BaseModel):
     stream: bool = False
     options: Json = {}  # about caches and waiting
 
+    @property
+    def texts(self) -> list[str]:
+        return [self.inputs] if isinstance(self.inputs, str) else self.inputs
+
 
 class _Own(BaseModel):
     """The parameters that have another name or meaning here. The rest go on as they are."""
@@ -60,6 +67,10 @@ class _Own(BaseModel):
     return_full_text: bool = False
     return_timestamps: bool = False
 
+    @property
+    def truncates(self) -> bool:
+        return self.truncation not in (False, "do_not_truncate")
+
 
 async def infer(exchange: HttpExchange) -> Response | Events:
     model = exchange.inference.find(exchange.path["name"], None, exchange.context)
@@ -73,8 +84,11 @@ async def infer(exchange: HttpExchange) -> Response | Events:
     if own.src_lang or own.tgt_lang or _only_translates(model, given, own, options):
         exchange.method = "translate"
         return await _translate(exchange, model, given, own, options)
+    if _asks_for_summary(model, given, own, options):
+        exchange.method = "summarize"
+        return await _summarize(exchange, model, given, own, options)
     options |= {"input": given.inputs, "stream": given.stream, "scores": own.details, "token_texts": own.details}
-    request = validate(GenerateRequest, options | {"truncate": own.truncation not in (False, "do_not_truncate")})
+    request = validate(GenerateRequest, options | {"truncate": own.truncates})
     special = {*model.manifest.tokenizer.special, *model.manifest.generation.ends}
     if given.stream:
         if len(request.inputs) > 1:
@@ -106,10 +120,42 @@ def _parameters(parameters: Json, model: GeneratingListing) -> tuple[_Own, Json]
     return own, {name: value for name, value in options.items() if name not in _Own.model_fields}
 
 
+def _needs_generate(given: _Body, own: _Own, options: Json) -> bool:
+    is_plain = options.keys() <= {"model", "seed", *DecodingOptions.model_fields}
+    return not is_plain or given.stream or own.details or own.return_full_text
+
+
+def _asks_for_summary(model: GeneratingListing, given: _Body, own: _Own, options: Json) -> bool:
+    """Whether the model does nothing else, or the body is as the client's `summarization` writes it.
+
+    `text_generation` always states `stream`. A text that begins with another task's prefix asks for that task.
+    """
+    if "stream" in given.model_fields_set or _needs_generate(given, own, options):
+        return False
+    if not (settings := settings_of(model)):
+        return False
+    if model.manifest.summarization and not settings.prefix:
+        return True
+    others = tuple(pairs.prefix for pairs in model.manifest.languages if pairs.prefix)
+    is_from_client = "parameters" in given.model_fields_set and given.parameters.keys() <= _SUMMARIZATION
+    return is_from_client and not any(text.startswith(others) for text in given.texts)
+
+
+async def _summarize(
+    exchange: HttpExchange, model: GeneratingListing, given: _Body, own: _Own, options: Json
+) -> Response:
+    """The task adds the model's prefix, which callers of Hugging Face's API may have written themselves."""
+    prefix = settings.prefix if (settings := settings_of(model)) else ""
+    texts = [text.removeprefix(prefix) for text in given.texts]
+    request = validate(SummarizeRequest, options | {"text": texts, "truncate": own.truncates})
+    reply = await exchange.run(exchange.inference.summarize, request)
+    results = [_result(text, each.warnings) for each in reply.summaries for text in (each.text, *each.alternatives)]
+    return Response(to_json(results))
+
+
 def _only_translates(model: GeneratingListing, given: _Body, own: _Own, options: Json) -> bool:
     """Whether the model has one pair, needs no prefix for it, and is asked for nothing that only `generate` has."""
-    is_plain = options.keys() <= {"model", "seed", *DecodingOptions.model_fields}
-    if len(model.pairs) != 1 or not is_plain or given.stream or own.details or own.return_full_text:
+    if len(model.pairs) != 1 or _needs_generate(given, own, options):
         return False
     [(source, [target])] = model.pairs.table().items()
     return not model.pairs.require(source, target).prefix

@@ -1,0 +1,1 @@
+"""`summarize`: texts of any length, in rounds."""

@@ -103,3 +103,13 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 7m}
       - {expr: *firing, eval_time: 15m, exp_samples: [{labels: '{alertname="SeqserveStoreAway"}', value: 1}]}
+
+  - name: the gate holds a version back
+    interval: 1m
+    input_series:
+      - {series: 'up{job="seqserve", instance="a"}', values: 1x5}
+      - {series: 'seqserve_version_held_back{instance="a", model="m", version="1"}', values: 0x5}
+      - {series: 'seqserve_version_held_back{instance="a", model="m", version="2"}', values: 0 0 1x3}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 1m}
+      - {expr: *firing, eval_time: 4m, exp_samples: [{labels: '{alertname="SeqserveVersionHeldBack"}', value: 1}]}

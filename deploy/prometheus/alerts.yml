@@ -31,6 +31,14 @@ groups:
         annotations:
           summary: "Version {{ $labels.version }} of {{ $labels.model }} has not loaded, so another one still serves."
 
+      - alert: SeqserveVersionHeldBack
+        expr: max by (model, version) (seqserve_version_held_back) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Version {{ $labels.version }} of {{ $labels.model }} did worse on the model's examples than its gate allows,
+            so it takes no traffic. GET /v1/models gives the scores.
+
       - alert: SeqserveStoreAway
         expr: seqserve_store_reachable == 0
         for: 5m

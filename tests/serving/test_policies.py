@@ -130,6 +130,6 @@ def test_gpu_metrics_are_those_that_nvml_reports(monkeypatch):
     )
     monkeypatch.setitem(sys.modules, "pynvml", nvml)
     monkeypatch.setattr(system, "_has_gpus", lambda: True)
-    lines = gauges.render([], 1).decode().splitlines()
+    lines = gauges.render([], 1, True).decode().splitlines()
     assert 'seqserve_gpu_memory_used_bytes{gpu="1"} 11.0' in lines
     assert 'seqserve_gpu_utilization_ratio{gpu="0"} 0.25' in lines

@@ -203,6 +203,7 @@ class GenerateReply(Reply):
 class Score(BaseModel):
     log_prob: float
     token_log_probs: list[float]
+    warnings: list[str] = Field(default_factory=list)
 
 
 class ScoreReply(Reply):
@@ -211,6 +212,7 @@ class ScoreReply(Reply):
 
 class PredictReply(Reply):
     outputs: dict[str, Annotated[InstanceOf[Tensor], _NESTED_LIST]]
+    warnings: list[str] = Field(default_factory=list)
 
 
 class LanguagePairs(BaseModel):
@@ -232,6 +234,8 @@ class VersionInfo(BaseModel):
     state: LoadState
     error: str | None = None
     traffic: float = Field(0, description="Its percentage of the requests that name no version.")
+    evaluation: dict[str, float] = Field({}, description="Its scores on the model's examples, such as `chrf`.")
+    held_back: str | None = Field(None, description="Why the gate gives it no traffic. It answers when it is named.")
 
 
 class ModelInfo(BaseModel):
@@ -255,6 +259,7 @@ class ModelInfo(BaseModel):
     outputs: list[TensorInfo] = []
     warnings: list[str] = []
     versions: list[VersionInfo] = []
+    evaluation: dict[str, float] = Field({}, description="The version's scores on the model's examples.")
 
 
 class ModelList(BaseModel):

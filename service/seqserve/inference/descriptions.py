@@ -12,9 +12,16 @@ def describe(model: ModelSnapshot, version: VersionSnapshot | None, listing: Lis
     if version is None:
         return ModelInfo(name=model.name, state="unloaded" if model.unloaded else "failed", error=model.error)
     info = ModelInfo(name=model.name, version=version.version, state=version.state, error=version.error)
-    info.warnings = list(model.warnings)
+    info.warnings, info.evaluation = list(model.warnings), version.evaluation
     info.versions = [
-        VersionInfo(version=each.version, state=each.state, error=each.error, traffic=round(100 * each.traffic, 6))
+        VersionInfo(
+            version=each.version,
+            state=each.state,
+            error=each.error,
+            traffic=round(100 * each.traffic, 6),
+            evaluation=each.evaluation,
+            held_back=each.held_back,
+        )
         for each in model.versions.values()
     ]
     if listing:

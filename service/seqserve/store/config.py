@@ -76,6 +76,12 @@ class Summarize(_Part):
     prefix: str | None = None  # put before the text, instead of the checkpoint's
 
 
+class Gate(_Part):
+    """For a model that has examples."""
+
+    max_drop: float = Field(2, ge=0)  # the points that a new version may lose
+
+
 class ModelConfig(_Part):
     providers: Annotated[list[Provider], BeforeValidator(_listed)] = Field(["auto"], min_length=1)
     provider_options: dict[Provider, dict[str, str | bool | int | float]] = {}
@@ -95,6 +101,7 @@ class ModelConfig(_Part):
     versions: Literal["latest", "all"] | Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)] = "latest"
     num_versions: int = Field(1, ge=1)  # how many `latest` means
     traffic: Shares = {}  # by version, of the requests that name none
+    gate: Gate = Gate()
     load: Literal["eager", "on_demand"] | None = None  # by default as `--load` says
     priority: int = 0
 

@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seqserve.errors import ModelError
-from seqserve.store import config, raw_checkpoints
+from seqserve.store import config, examples, raw_checkpoints
 from seqserve.store.config import ModelConfig
 from seqserve.store.manifest import FILE_NAME, STATIC_MODULE, Manifest, Runtime
 
 BARE_FILES: dict[str, Runtime] = {"model.onnx": "onnx", "model.pt": "torchscript", "model.pt2": "torchscript"}
 
-SETTINGS_FILES = (config.FILE_NAME, config.TRITON_FILE_NAME, "model.yml")  # what is read beside the versions
+# What is read beside the versions.
+SETTINGS_FILES = (config.FILE_NAME, config.TRITON_FILE_NAME, "model.yml", examples.FILE_NAME)
 
 _MAX_FOLDER_DEPTH = 8  # inside a version
-_CHOICES = {"versions", "num_versions", "traffic"}  # which versions run, and not how
+_CHOICES = {"versions", "num_versions", "traffic", "gate"}  # which versions run, and not how
 
 
 class File(NamedTuple):
@@ -49,12 +50,28 @@ class StoredVersion:
 
 
 @dataclass(frozen=True)
+class StoredExamples:
+    files: tuple[File, ...]  # examples.jsonl, and then the recordings that it names
+    error: str | None = None
+
+    @property
+    def path(self) -> Path:
+        return Path(self.files[0].path)
+
+
+@dataclass(frozen=True)
 class StoredModel:
     name: str
     versions: dict[int, StoredVersion]
     config: ModelConfig = field(default_factory=ModelConfig)
     warnings: list[str] = field(default_factory=list)
     error: str | None = None  # why no version can be loaded
+    examples: StoredExamples | None = None
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether its settings name the versions that take traffic."""
+        return bool(self.config.traffic) or isinstance(self.config.versions, list)
 
     @property
     def candidates(self) -> list[int]:
@@ -71,16 +88,18 @@ def scan(
 ) -> dict[str, StoredModel]:
     """A version that is as in `known` is not read again. Raises OSError where the store itself cannot be listed."""
     names = (entry.name for entry in _entries(store) if entry.name.isprintable() and entry.name != "lost+found")
-    models = (_read(store / name, known[name].versions if known and name in known else {}, describe) for name in names)
+    models = (_read(store / name, known.get(name) if known else None, describe) for name in names)
     return {model.name: model for model in models if model}
 
 
 def named_files(folder: Path) -> list[str]:
-    """The other files in a model's folder that its settings refer to."""
+    """The other files in a model's folder that its settings and its examples refer to."""
+    paths = []
     with suppress(ModelError):
-        if probes := config.read(folder)[0].probes:
-            return [os.path.normpath(probes)]
-    return []
+        paths += examples.recordings(examples.read(folder / examples.FILE_NAME))
+    with suppress(ModelError):
+        paths += [folder / probes] if (probes := config.read(folder)[0].probes) else []
+    return [os.path.relpath(path, folder) for path in paths]
 
 
 def files(version: Path) -> tuple[File, ...]:
@@ -88,7 +107,7 @@ def files(version: Path) -> tuple[File, ...]:
     return tuple(_files(version, _MAX_FOLDER_DEPTH, set()))
 
 
-def _read(folder: Path, known: Mapping[int, StoredVersion], describe: Describe) -> StoredModel | None:
+def _read(folder: Path, known: StoredModel | None, describe: Describe) -> StoredModel | None:
     name = folder.name
     try:
         entries = _entries(folder)
@@ -109,14 +128,30 @@ def _read(folder: Path, known: Mapping[int, StoredVersion], describe: Describe) 
     for entry in entries:
         if entry.name.isascii() and entry.name.isdigit():
             number = int(entry.name)
-            if version := _version(number, Path(entry.path), common, known.get(number), describe):
+            before = known.versions.get(number) if known else None
+            if version := _version(number, Path(entry.path), common, before, describe):
                 versions[number] = version
     if not versions:
         fault = f"It has no version; put its files in a numbered folder, such as {name}/1/."
     elif absent := sorted({*_pinned(settings), *settings.traffic} - versions.keys()):
         note = f"Its settings pin the versions {absent}, which are not in the store; it has {sorted(versions)}."
         warnings, fault = [*warnings, note], None if versions.keys() & (_pinned(settings) or versions) else note
+    if any(entry.name == examples.FILE_NAME for entry in entries):
+        found = _examples(folder / examples.FILE_NAME, known.examples if known else None)
+        return StoredModel(name, versions, settings, warnings, fault or found.error, found)
+    if "gate" in settings.model_fields_set:
+        warnings = [*warnings, f"`gate` does nothing, since there is no {examples.FILE_NAME} beside model.yaml."]
     return StoredModel(name, versions, settings, warnings, fault)
+
+
+def _examples(path: Path, known: StoredExamples | None) -> StoredExamples:
+    if known and all(_stat(Path(file.path)) == file for file in known.files):
+        return known
+    own = _stat(path)
+    try:
+        return StoredExamples((own, *map(_stat, examples.recordings(examples.read(path)))))
+    except ModelError as error:
+        return StoredExamples((own,), str(error))
 
 
 def _pinned(settings: ModelConfig) -> set[int]:

@@ -11,16 +11,18 @@ from seqserve.contracts.settings import Settings
 from seqserve.errors import Unavailable
 from seqserve.supervisor import plan
 from seqserve.supervisor.entry import Entry
+from seqserve.supervisor.gate import Judge
 from seqserve.supervisor.manager import SessionManager
 from seqserve.supervisor.session import Session
+from seqserve.supervisor.sources import Source
 from seqserve.telemetry import gauges, metrics
 from seqserve.telemetry.gauges import Gauges
 
 
 class Supervisor:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, source: Source, judge: Judge) -> None:
         """Raises Unavailable where the store cannot be read."""
-        self.sessions = SessionManager(settings, self._note)
+        self.sessions = SessionManager(settings, source, judge, self._note)
         self._settings = settings
         self._snapshot = self._announced = Snapshot({}, ready=False)
         self._outdated: set[str] = set()
@@ -65,7 +67,7 @@ class Supervisor:
                 lookup.find(self.snapshot(), request.model, request.version)
                 raise Unavailable(f"The model {request.model!r} is changing; try again in a moment.")
             session = entry.sessions.get(number)
-            if session and not session.is_yielding and not (entry.on_demand and number in entry.pending):
+            if session and not session.is_yielding and not (entry.is_lazy(number) and number in entry.pending):
                 request.is_admitted |= has_waited
                 return session.queue.enter(request, session.snapshot, receiver)
             if not (has_waited or request.is_admitted):
@@ -90,6 +92,7 @@ class Supervisor:
             for version in model.versions.values():
                 if version.state != "unloaded":
                     versions.append(measured := Gauges(model.name, version.version, version.state, version.traffic))
+                    measured.is_held_back = bool(version.held_back)
                     if session := sessions.get(int(version.version)):
                         _measure(measured, session)
         budget, is_reachable = self.sessions.memory.budget, self.sessions.source.is_reachable
@@ -121,7 +124,7 @@ class Supervisor:
 
     def _is_ready(self, models: dict[str, ModelSnapshot]) -> bool:
         entries, require = self.sessions.entries, self._settings.require
-        serving = {name for name in models if entries[name].serving}
+        serving = {name for name in models if entries[name].shares}
         needed = set(require) - {"any", "all"}
         if "all" in require:
             needed.update(name for name, entry in entries.items() if entry.required and not entry.unloaded)

@@ -47,7 +47,7 @@ class Fetcher:
         residents = self._memory.residents.values()
         if any(each.session.snapshot.state == "ready" and not each.is_serving for each in residents):
             return True
-        if evictable := [each for each in residents if each.entry.on_demand and each.is_serving]:
+        if evictable := [each for each in residents if each.is_evictable and each.is_serving]:
             self._evict(min(evictable, key=lambda each: (not each.is_idle, each.session.queue.last_used)), "disk")
             return True
         others = (each for each in self._entries.values() if each is not newcomer and each not in self._short_of_room)

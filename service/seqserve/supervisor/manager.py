@@ -20,8 +20,10 @@ from seqserve.supervisor import plan
 from seqserve.supervisor.budget import Budget, footprint
 from seqserve.supervisor.entry import Entry, Experience, Failure
 from seqserve.supervisor.fetching import Fetcher
+from seqserve.supervisor.gate import Gate, Judge
 from seqserve.supervisor.memory import Memory, NoRoom, Resident
 from seqserve.supervisor.session import Session
+from seqserve.supervisor.sources import Source
 from seqserve.supervisor.watcher import Watcher
 from seqserve.telemetry import logs, metrics, system
 
@@ -32,7 +34,7 @@ _SCALE_DOWN_AFTER_S = 30  # after this long without a request, an on-demand mode
 
 
 class SessionManager:
-    def __init__(self, settings: Settings, on_change: Callable[[str], None]) -> None:
+    def __init__(self, settings: Settings, source: Source, judge: Judge, on_change: Callable[[str], None]) -> None:
         """`on_change` gets the name of a model whose entry may have changed. Raises Unavailable."""
         self.entries: dict[str, Entry] = {}
         self.frontends: list[Frontend] = []
@@ -40,8 +42,9 @@ class SessionManager:
         self.memory = Memory(self._budget.memory, self._evict)
         self._settings = settings
         self._on_change = on_change
-        self._watcher = Watcher(settings)
-        self.source = self._watcher.source
+        self._watcher = Watcher(source, settings)
+        self.source = source
+        self._gate = Gate(settings, judge)
         self._fetcher = Fetcher(self.source, self.entries, self.memory, self._evict)
         self._activity = Activity()
         self._standby = Standby(self.memory.process_ids)
@@ -109,7 +112,7 @@ class SessionManager:
             now = time.monotonic()
             for each in list(self.memory.residents.values()):
                 is_unused = each.is_idle and now - each.session.queue.last_used > idle_unload
-                if each.entry.on_demand and each.is_serving and is_unused:
+                if each.is_evictable and each.is_serving and is_unused:
                     self._evict(each, "idle")
             for entry in self.entries.values():
                 if any(failure.retry_at <= now for failure in entry.failures.values()):
@@ -143,7 +146,8 @@ class SessionManager:
             self.review(entry)
 
     def _advance(self, entry: Entry) -> StoredVersion | None:
-        """Drop what the plan drops, report the outcome, and return what is to be loaded now."""
+        """Drop what the plan drops, report the outcome, and return what is to be scored or loaded now."""
+        self._gate.review(entry)
         if entry.on_demand:  # it loads only on a request, so until then only the store can show a fault
             while broken := [each for each in entry.plan().load if entry.stored.versions[each].error]:
                 version = entry.stored.versions[broken[0]]
@@ -152,10 +156,14 @@ class SessionManager:
         for number in next_steps.drop:
             self._retire(entry.sessions.pop(number))
         entry.pending = next_steps.load
-        entry.shares = plan.shares(entry.stored.config.traffic, entry.serving)
+        # A version that has just been held back keeps its traffic until the one to take it has loaded.
+        eligible = entry.serving - entry.barred or entry.shares.keys() & entry.sessions
+        entry.shares = plan.shares(entry.stored.config.traffic, eligible)
         entry.waiters.wake()
         self._on_change(entry.stored.name)
-        due = (number for number in entry.pending if not entry.on_demand or entry.demand[number])
+        if entry.unscored and (not entry.on_demand or entry.sessions or any(entry.demand.values())):
+            return entry.stored.versions[entry.unscored[0]]
+        due = (number for number in entry.pending if not entry.is_lazy(number) or entry.demand[number])
         return next((entry.stored.versions[number] for number in due), None)
 
     async def _change(self, entry: Entry) -> None:
@@ -165,8 +173,13 @@ class SessionManager:
             try:
                 if version.error:
                     raise ModelError(version.error)
+                if version.number in entry.unscored and (session := entry.current(version.number)):
+                    await self._gate.score(entry, session)
+                    continue
                 on_disk = await self._fetcher.fetch(entry, version)
                 session = await self._start(entry, on_disk)
+                if session and version.number in entry.unscored:
+                    session = await self._try_out(entry, session)
             except Exception as error:
                 reason = str(error) if isinstance(error, SeqserveError) else f"{type(error).__name__}: {error}"
                 is_passing = isinstance(error, NoRoom | Killed | Unavailable)
@@ -185,7 +198,7 @@ class SessionManager:
     async def _start(self, entry: Entry, version: StoredVersion) -> Session | None:
         """Start a version's session. Returns None if no request waits for it any more."""
         async with self._loads:
-            if entry.on_demand and not entry.demand[version.number]:
+            if entry.is_lazy(version.number) and not (entry.demand[version.number] or version.number in entry.unscored):
                 return None
             snapshot, load = entry.describe(version, "loading"), self._budget.load(entry, version)
             session = Session(version, snapshot, load, self._settings, self._activity, self._standby, self._broken)
@@ -204,6 +217,18 @@ class SessionManager:
                 await self._close(session)
                 raise
         return session
+
+    async def _try_out(self, entry: Entry, session: Session) -> Session | None:
+        """Score a new session. It is closed again unless it is the one to take traffic now."""
+        number, is_kept = session.version.number, False
+        try:
+            await self._gate.score(entry, session)
+            self._advance(entry)
+            is_kept = not entry.unscored and number in entry.pending and number not in entry.barred
+        finally:
+            if not is_kept:
+                await self._close(session)
+        return session if is_kept else None
 
     async def _prepare(self, version: VersionSnapshot) -> None:
         await asyncio.gather(*(frontend.prepare(version) for frontend in self.frontends))

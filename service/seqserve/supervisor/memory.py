@@ -39,6 +39,10 @@ class Resident:
         return self.entry.sessions.get(self.session.version.number) is self.session
 
     @property
+    def is_evictable(self) -> bool:
+        return self.entry.on_demand or self.session.version.number in self.entry.held
+
+    @property
     def is_idle(self) -> bool:
         is_awaited = self.entry.demand[self.session.version.number] and not self.session.is_yielding
         return not (self.session.queue.is_used or is_awaited)
@@ -82,7 +86,7 @@ class Memory:
         try:
             while True:
                 sizes = await self._measure()
-                others = [each for each in self.residents.values() if each.entry.on_demand and each.session.processes]
+                others = [each for each in self.residents.values() if each.is_evictable and each.session.processes]
                 free = self._free(sizes, on_demand)
                 if free >= needed:
                     if not (others := self._short_of_gpu(newcomer, others)):
@@ -119,7 +123,7 @@ class Memory:
             if sum(grown.values()) + sum(map(system.private_memory, self.process_ids)) < self.budget * _HIGH_WATERMARK:
                 continue
             growth = {worker: size - worker.warm_bytes for worker, size in grown.items() if worker.warm_bytes}
-            if idle := [each for each in residents if each.entry.on_demand and each.is_serving and each.is_idle]:
+            if idle := [each for each in residents if each.is_evictable and each.is_serving and each.is_idle]:
                 self._evict(min(idle, key=_last_used), "memory")
             elif growth and growth[worker := max(growth, key=growth.__getitem__)] > _MIN_GROWTH_BYTES:
                 logs.log("error", "worker over budget", pid=worker.pid, grown_bytes=growth[worker])

@@ -12,19 +12,26 @@ class Plan:
     drop: list[int] = field(default_factory=list)
 
 
-def plan(model: StoredModel, running: Mapping[int, str], failed: Mapping[int, str]) -> Plan:
+def plan(
+    model: StoredModel, running: Mapping[int, str], failed: Mapping[int, str], barred: Collection[int] = ()
+) -> Plan:
     """What is left to do, given the digests of the versions that run and of those that have failed.
 
-    Nothing is dropped until all that is wanted has been tried, and then only if something else works.
+    Nothing is dropped until all that is wanted has been tried, and then only if something else works. A version that
+    the gate has `barred` displaces none, and stays available until a later one passes.
     """
     if model.error:
         return Plan(drop=[] if model.versions else list(running))
     config, digests = model.config, {number: model.versions[number].digest for number in model.candidates}
     usable = [number for number, digest in digests.items() if number in running or failed.get(number) != digest]
-    wanted = usable[: config.num_versions] if config.versions == "latest" and not config.traffic else usable
-    if load := [number for number in wanted if digests[number] not in (running.get(number), failed.get(number))]:
+    wanted, aside = [each for each in usable if each not in barred], [each for each in usable if each in barred]
+    if config.versions == "latest" and not config.traffic:
+        wanted = wanted[: config.num_versions]
+        aside = [number for number in aside if number > min(wanted, default=-1)]
+    load = [number for number in wanted + aside if digests[number] not in (running.get(number), failed.get(number))]
+    if not wanted or set(load) & set(wanted):
         return Plan(load)
-    return Plan(drop=[number for number in running if wanted and number not in wanted])
+    return Plan(load, [number for number in running if number not in wanted + aside])
 
 
 def shares(traffic: Mapping[int, float], serving: Collection[int]) -> dict[int, float]:

@@ -8,16 +8,16 @@ from seqserve.contracts.settings import Settings
 from seqserve.errors import ModelError, Unavailable
 from seqserve.store.manifest import Manifest
 from seqserve.store.registry import StoredModel
-from seqserve.supervisor.sources import open_source
+from seqserve.supervisor.sources import Source
 from seqserve.telemetry import logs
 
 _DEBOUNCE_S = 0.2  # how long changed files must stay as they are
 
 
 class Watcher:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, source: Source, settings: Settings) -> None:
         """Raises Unavailable where the store cannot be read."""
-        self.source = open_source(settings)
+        self.source = source
         self._grace_period = settings.grace_period
         self._away_since: dict[str, float] = {}
         try:

@@ -18,6 +18,7 @@ class Gauges:
     version: str
     state: str
     traffic: float = 0
+    is_held_back: bool = False
     info: tuple[str, str, str] | None = None  # runtime, provider and optimisation level, if it is in memory
     queue_depth: int = 0
     active_rows: int = 0
@@ -44,19 +45,21 @@ class _Scrape(Collector):
         ready = _gauge("model_ready", "1 for a version that takes requests, idle or not; 0 if it is loading or failed.")
         loaded = _gauge("model_loaded", "1 for a version that is in memory.")
         traffic = _gauge("traffic_ratio", "The version's share of the requests that name none.")
+        held = _gauge("version_held_back", "1 for a version that the gate gives no traffic.")
         info = _gauge("model_info", "The settings in use.", "runtime", "provider", "optimization")
         for each in self.versions:
             labels = [each.model, each.version]
             ready.add_metric(labels, each.state in ("ready", "idle"))
             loaded.add_metric(labels, each.info is not None)
             traffic.add_metric(labels, each.traffic)
+            held.add_metric(labels, each.is_held_back)
             if each.info:
                 info.add_metric([*labels, *each.info], 1)
                 depth.add_metric(labels, each.queue_depth)
                 rows.add_metric(labels, each.active_rows)
                 state.add_metric(labels, each.state_bytes)
                 memory.add_metric(labels, system.memory(each.workers))
-        yield from (depth, rows, state, memory, ready, loaded, traffic, info)
+        yield from (depth, rows, state, memory, ready, loaded, traffic, held, info)
         yield GaugeMetricFamily("seqserve_memory_budget_bytes", "The whole server's budget.", self.budget)
         yield GaugeMetricFamily("seqserve_store_reachable", "1 if the last look succeeded.", self.is_store_reachable)
         if gpus := system.gpus():

@@ -105,7 +105,7 @@ class AttentionLSTMDecoder(nn.Module):
 
 
 class TransformerDecoder(nn.Module):
-    """It keeps no state, so it reads the whole target so far at every step."""
+    """It takes the whole target so far. The ONNX export gives its layers a cache."""
 
     def __init__(self, vocabulary: int, width: int) -> None:
         super().__init__()

@@ -120,6 +120,7 @@ def export(model: Translator, options: argparse.Namespace) -> Path:
         name=options.name,
         store=options.store,
         format=options.format,
+        precision=options.precision,
         languages=(options.source, options.target),
         source_end=END,
         max_source_tokens=MAX_TOKENS,
@@ -142,6 +143,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--pieces", type=int, default=4000, help="in the vocabulary, which both languages share")
     parser.add_argument("--epochs", type=int, default=5, help="passes over the text")
     parser.add_argument("--format", choices=["onnx", "torchscript"], default="onnx", help="of the export")
+    parser.add_argument("--precision", choices=["float32", "int8"], default="float32", help="int8 needs onnx")
     parser.add_argument("--store", type=Path, default=Path("model_store"), help="where the export goes")
     parser.add_argument("--name", default="translator", help="of the model in the store")
     parser.add_argument("--checkpoint", type=Path, default=Path("checkpoint"), help="where the PyTorch weights go")
@@ -152,6 +154,8 @@ def arguments() -> argparse.Namespace:
         parser.error("name two different languages with --source and --target")
     if options.width < 4 or options.width % 4 or options.epochs < 1:
         parser.error("--width must be a multiple of 4, and --epochs at least 1")
+    if (options.format, options.precision) == ("torchscript", "int8"):
+        parser.error("--precision int8 needs --format onnx")
     return options
 
 

@@ -34,10 +34,10 @@ def eager(encoder, decoder, source, steps, forced=None, token_shape=(1,)):
     return target[1:], log_probs
 
 
-def assert_equal_to_eager(version, encoder, decoder, token_shape=(1,)):
+def assert_equal_to_eager(version, encoder, decoder, token_shape=(1,), form=0):
     """Alone, and in a batch that sources of all lengths, greedy and with beams, join and leave as it runs."""
     manifest = Manifest.read(version)
-    graphs = new_decoder(version)
+    graphs = new_decoder(version, form)
     assert probes.check(graphs, manifest) is None
     engine = ContinuousEngine(graphs, manifest.generation, state_bytes=2**28)
     random = torch.Generator().manual_seed(1)

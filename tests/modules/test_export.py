@@ -152,6 +152,8 @@ def test_a_decoder_that_cannot_take_one_row_is_refused(refusal):
     ("change", "expected"),
     [
         ({"format": "tflite"}, 'choose "onnx" or "torchscript"'),
+        ({"precision": "float16"}, 'choose "float32" or "int8"'),
+        ({"precision": "int8", "format": "torchscript"}, "int8 is for ONNX"),
         ({"name": "../up"}, "cannot name a model"),
         ({"languages": "en"}, "not a pair"),
         ({"defaults": {"beams": 4}}, "num_beams"),

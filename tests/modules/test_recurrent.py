@@ -31,6 +31,7 @@ def test_every_pairing(export, format, encoder, decoder):
     model = Translator(encoder, decoder, zoo.SIZE, width=8)
     version = export(model.encoder, model.decoder, format=format)
     assert Manifest.read(version).graphs[0].pads
+    assert bool(Manifest.read(version).graphs[0].memory) == ((format, decoder) == ("onnx", "transformer"))
     assert_equal_to_eager(version, model.encoder, model.decoder, token_shape=(1, 1))
 
 

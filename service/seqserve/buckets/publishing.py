@@ -10,7 +10,7 @@ from seqserve.buckets.client import Bucket, BucketError
 from seqserve.buckets.layout import Files
 from seqserve.contracts.addresses import Address
 from seqserve.errors import ExportError, ModelError
-from seqserve.store import checksums, manifest
+from seqserve.store import checksums, export_record, manifest
 from seqserve.store.manifest import Manifest
 
 
@@ -49,6 +49,12 @@ def _origin(bucket: Bucket, files: Files) -> dict[str, str] | None:
     with TemporaryDirectory() as temporary, suppress(versions.Incomplete, ModelError):
         if manifest.FILE_NAME in files and not versions.outline(bucket, files, Path(temporary)).fault:
             return Manifest.read(Path(temporary)).origin
+        if export_record.FILE_NAME in files and not versions.outline(bucket, files, Path(temporary)).fault:
+            Path(temporary, export_record.FILE_NAME).write_bytes(
+                versions.read_whole(bucket, files[export_record.FILE_NAME])
+            )
+            record = export_record.ExportRecord.read(Path(temporary))
+            return record.origin if record else None
     return None
 
 

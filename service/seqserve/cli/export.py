@@ -14,8 +14,8 @@ def command(
     source: Annotated[
         str,
         typer.Argument(
-            help="A hub id such as google-t5/t5-small, an .argosmodel, or a folder: a checkpoint, a LoRA adapter, "
-            "an Optimum export or a CTranslate2 model."
+            help="A hub id such as google-t5/t5-small, an .onnx file, an .argosmodel, or a folder: a checkpoint, "
+            "a LoRA adapter, an Optimum export or a CTranslate2 model."
         ),
     ],
     store: Annotated[Path, typer.Option(envvar="SEQSERVE_STORE", help="A folder or a bucket.")] = Path("model_store"),
@@ -47,21 +47,28 @@ def command(
 
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # unwinds, and so cleans up
     try:
-        exported = export_checkpoint(
-            source,
-            store,
-            name=name,
-            format=format,
-            precision=precision,
-            revision=revision,
-            base=base,
-            force=force,
-            cache_dir=cache_dir,
-            progress=show,
-        )
+        if source.lower().endswith(".onnx") and not Path(source).is_dir():
+            from seqserve.export import export_tensor_model
+
+            exported = export_tensor_model(source, store, name=name, format=format, precision=precision, force=force)
+        else:
+            exported = export_checkpoint(
+                source,
+                store,
+                name=name,
+                format=format,
+                precision=precision,
+                revision=revision,
+                base=base,
+                force=force,
+                cache_dir=cache_dir,
+                progress=show,
+            )
     finally:
         if bar.task_ids:
             bar.stop()
+    if exported.report:
+        print(exported.report)
     for warning in exported.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     folder = addresses.locate(exported.folder)

@@ -27,6 +27,7 @@ class Exported:
     folder: Path  # the version's
     written: bool  # False if that version was there already
     warnings: list[str]
+    report: str | None = None  # how far int8 is from float32, where that was measured
 
 
 def export_checkpoint(

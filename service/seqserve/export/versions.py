@@ -11,6 +11,7 @@ from pathlib import Path
 from seqserve.contracts import addresses
 from seqserve.errors import ExportError, InvalidRequest, ModelError
 from seqserve.store import checksums
+from seqserve.store.export_record import ExportRecord
 from seqserve.store.manifest import Manifest
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
@@ -76,8 +77,9 @@ def _origin(version: Path) -> dict[str, str] | None:
     try:
         manifest = Manifest.read(version)
     except ModelError:
-        return None
-    whole = all((version / name).is_file() for form in manifest.graphs for name in (form.encode, form.step))
+        record = ExportRecord.read(version)
+        return record.origin if record and (version / "model.onnx").is_file() else None
+    whole = all((version / name).is_file() for form in manifest.graphs for name in form.files)
     return manifest.origin if whole else None
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ import onnxruntime as ort
 
 from seqserve.contracts.tensors import DTYPES, Arrays
 from seqserve.errors import ModelError
+from seqserve.runtimes.native import WEIGHTS, Kernels
+from seqserve.runtimes.native.image import Image
 from seqserve.runtimes.onnx import plain_errors, spec_of, start
 from seqserve.runtimes.options import RuntimeOptions
 
@@ -26,8 +29,14 @@ class OnnxModel:
     def __init__(self, path: Path, options: RuntimeOptions) -> None:
         self._path, self._on_cuda = path, options.on_cuda
         self._has_arena = options.arena and options.provider == "cpu"
-        self._session, self.providers = start(path, options)
-        inputs = [spec_of(argument) for argument in self._session.get_inputs()]
+        model: Path | bytes = path
+        self._weights: Arrays = {}
+        if options.native:
+            image = Image(path.parent, {path.name: "products"}, Kernels(options.native))
+            model, self._weights = image.graphs[path.name], {WEIGHTS: image.weights}
+            options = replace(options, weights_folder=path.parent)
+        self._session, self.providers = start(model, options)
+        inputs = [spec_of(argument) for argument in self._session.get_inputs() if argument.name != WEIGHTS]
         inputs += [spec_of(argument, optional=True) for argument in self._session.get_overridable_initializers()]
         outputs = [spec_of(argument) for argument in self._session.get_outputs()]
         self.inputs = [spec for spec in inputs if spec.datatype in DTYPES]
@@ -79,6 +88,7 @@ class OnnxModel:
         return []
 
     def _run(self, inputs: Arrays, options: ort.RunOptions | None) -> Arrays:
+        inputs = inputs | self._weights
         with plain_errors(self._on_cuda):
             if self._gives_bfloat16:
                 values = {name: _to_value(array) for name, array in inputs.items()}

@@ -67,9 +67,15 @@ class Graphs(_Part):
     form: Literal["fused", "standard"]
     encode: File
     step: File
+    # An encoder of the user's own, which runs first: (tokens, lengths) -> memory [inputs, length, width].
+    memory: File | None = None  # `encode` then takes that in the place of `tokens`
     packed: bool = False  # `encode` gives states with a length as [real tokens, other axes], the inputs end to end
     pads: bool = True  # if not, `encode` cannot ignore padding, and is given one source at a time
     beam_widths: list[int] = [1]  # how many adjacent rows may share one input's source state
+
+    @property
+    def files(self) -> list[str]:
+        return [self.encode, self.step, *filter(None, [self.memory])]
 
 
 class StaticGraphs(_Part):
@@ -222,10 +228,10 @@ class Manifest(_Part):
     @property
     def files(self) -> set[str]:
         """Those that it names. A graph may name more."""
-        graphs: list[Graphs | StaticGraphs] = [*self.graphs, *([self.static] if self.static else [])]
+        static = [self.static.encode, self.static.step] if self.static else []
         own = self.tokenizer
         names = [own.file, own.target_file, own.vocabulary, own.target_vocabulary, self.checksums]
-        return {*filter(None, names), *(name for form in graphs for name in (form.encode, form.step))}
+        return {*filter(None, names), *static, *(name for form in self.graphs for name in form.files)}
 
     @property
     def source_tensors(self) -> list[SourceTensor]:

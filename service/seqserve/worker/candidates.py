@@ -41,6 +41,17 @@ class Candidate:
         return Verified(self.level, reason, self.form.name, self.options.provider)
 
 
+def on_native_operators(path: str, start: Callable[[Candidate], tuple[Engine, Loaded]]) -> Form:
+    """What `start` opens, with the native operators of this path."""
+
+    def start_natively(candidate: Candidate) -> tuple[Engine, Loaded]:
+        engine, loaded = start(replace(candidate, options=replace(candidate.options, native=path)))
+        loaded.operators = candidate.form.name
+        return engine, loaded
+
+    return Form(f"native-{path}", f"the native operators for {path}", start_natively)
+
+
 def at_levels(form: Form, options: RuntimeOptions, chosen: str) -> list[Candidate]:
     """The levels below a chosen one are listed too, so that an error can name the one that works."""
     levels: list[str] = list(LEVELS)

@@ -17,7 +17,7 @@ from seqserve.runtimes.options import RuntimeOptions, SpareCores, require
 from seqserve.store.config import ModelConfig
 from seqserve.store.manifest import Graphs, Manifest
 from seqserve.worker import static
-from seqserve.worker.candidates import Candidate, Form
+from seqserve.worker.candidates import Candidate, Form, on_native_operators
 
 _MAX_GPU_ROWS = 256
 _GPU_STATE_SHARE = 0.6  # of the memory that the weights leave; the rest is for activations and logits
@@ -41,6 +41,8 @@ class GeneratingLoader:
         """The fastest first. Each line is a form and the condition on which it is tried."""
         graphs = {each.form: each for each in self._manifest.graphs}
         fused, standard = graphs.get("fused"), graphs.get("standard")
+        rewritable = fused or (standard if self._manifest.precision == "int8" else None)
+        paths = native.chosen_paths(self._config.operators) if options.provider == "cpu" else []
         is_static = self._wants_static(options) and self._manifest.static and options.provider in ("cuda", "cpu")
         table = [
             (
@@ -48,7 +50,7 @@ class GeneratingLoader:
                 is_static and options.on_cuda,
             ),
             (Form("unrecorded", "the unrecorded static engine", partial(self._static, False)), is_static),
-            *((self._native(fused, path), options.provider == "cpu") for path in self._native_paths() if fused),
+            *((on_native_operators(path, partial(self._dynamic, rewritable)), rewritable) for path in paths),
             (Form("fused", "the fused form", partial(self._dynamic, fused)), fused and options.provider == "cpu"),
             (Form("standard", "the slower standard form", partial(self._dynamic, standard)), standard),
             (Form("optimum", "the Optimum export", partial(self._dynamic, None)), not graphs),
@@ -62,20 +64,6 @@ class GeneratingLoader:
         manifest = self._with_probes(candidate.options)
         engine, in_use = static.start(self._request, self._config, manifest, candidate.options, recorded)
         return engine, self._loaded(candidate, engine, in_use, "static")
-
-    def _native_paths(self) -> list[str]:
-        if (chosen := self._config.operators) != "auto":
-            return [] if chosen == "stock" else [chosen.removeprefix("native-")]
-        # Only the best: the paths share their code, and so their faults. ONNX Runtime's products are tuned for Arm too.
-        return [path for path in native.paths()[:1] if path != "portable"]
-
-    def _native(self, fused: Graphs, path: str) -> Form:
-        def start(candidate: Candidate) -> tuple[Engine, Loaded]:
-            engine, loaded = self._dynamic(fused, replace(candidate, options=replace(candidate.options, native=path)))
-            loaded.operators = candidate.form.name
-            return engine, loaded
-
-        return Form(f"native-{path}", f"the native operators for {path}", start)
 
     def _dynamic(self, graphs: Graphs | None, candidate: Candidate) -> tuple[Engine, Loaded]:
         request, manifest, options = self._request, self._manifest, candidate.options
@@ -135,9 +123,11 @@ class GeneratingLoader:
         opener = partial(open_graph, options=options)
         if graphs and options.native:
             require("onnx")
+            from seqserve.engine.dynamic.native_graphs import NativeGraphDecoder
             from seqserve.engine.dynamic.paged_kv_cache import NativeDecoder
 
-            return NativeDecoder(self._folder, self._manifest, graphs, options)
+            kind = NativeDecoder if graphs.form == "fused" else NativeGraphDecoder
+            return kind(self._folder, self._manifest, graphs, options)
         if graphs:
             return GraphDecoder(self._folder, self._manifest, graphs, opener)
         from seqserve.engine.dynamic.optimum import OptimumDecoder

@@ -12,12 +12,13 @@ from seqserve.engine.tensor.batcher import TensorEngine
 from seqserve.engine.tensor.signature import Declared
 from seqserve.engine.tensor.trials import Case, FixedSize, Trials
 from seqserve.errors import ModelError
-from seqserve.runtimes import open_model, providers
+from seqserve.runtimes import native, open_model, providers
 from seqserve.runtimes.model import TensorModel
 from seqserve.runtimes.options import RuntimeOptions
 from seqserve.store.config import ModelConfig
+from seqserve.store.export_record import ExportRecord
 from seqserve.store.manifest import Runtime
-from seqserve.worker.candidates import Candidate, Form
+from seqserve.worker.candidates import Candidate, Form, on_native_operators
 
 _MAX_BATCH_SIZE = 64
 _ADVICE = "Name a file of sample inputs as `probes` in model.yaml"
@@ -37,22 +38,28 @@ class TensorLoader:
     def __init__(self, request: Load, config: ModelConfig, path: Path, runtime: Runtime) -> None:
         self._request, self._config, self._path, self._runtime = request, config, path, runtime
         self._sample = path.parent.parent / config.probes if config.probes else None
+        record = ExportRecord.read(path.parent)
+        self._is_int8 = bool(record and record.precision == "int8")
         self._references: dict[str, _Reference] = {}  # by provider
         self._trials = Trials(config.probe_timeout)
 
     def providers(self) -> tuple[list[RuntimeOptions], list[str]]:
-        return providers.choose(self._config, self._runtime, self._request.index)
+        cpu_only = "int8 is for CPUs; export in float32." if self._is_int8 else None
+        return providers.choose(self._config, self._runtime, self._request.index, cpu_only=cpu_only)
 
     def forms(self, options: RuntimeOptions) -> list[Form]:
+        start = self._follow if self._request.verified else self._probed
+        paths = native.chosen_paths(self._config.operators) if self._is_int8 and options.provider == "cpu" else []
         return [
-            Form("probed", "its probes", self._follow if self._request.verified else self._probed),
+            *(on_native_operators(path, start) for path in paths),
+            Form("probed", "stock operators" if paths else "its probes", start),
             Form("unprobed", "the unverified model", self._unprobed, checked=False),
         ]
 
     def _probed(self, candidate: Candidate) -> tuple[Engine, Loaded]:
         provider, warnings = candidate.options.provider, list[str]()
         if provider not in self._references:
-            self._references[provider] = self._reference(candidate.options)
+            self._references[provider] = self._reference(replace(candidate.options, native=None))
         reference = self._references[provider]
         if reference.fault:
             raise ModelError(reference.fault)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from seqserve.contracts.messages import Source
+from seqserve.engine.dynamic.memory import AfterMemory
 from seqserve.engine.dynamic.pool import Encoded, Extent, Fork, Indices
 from seqserve.engine.sources import encoder_inputs
 from seqserve.runtimes.arrays import arrays_on
@@ -24,6 +25,8 @@ class GraphDecoder:
 
     def __init__(self, folder: Path, manifest: Manifest, graphs: Graphs, open_graph: OpenGraph) -> None:
         self.encode = open_graph(folder / graphs.encode)
+        if graphs.memory:
+            self.encode = AfterMemory(open_graph(folder / graphs.memory), self.encode)
         self.step = open_graph(folder / graphs.step)
         self.arrays = arrays_on(self.step.device, manifest.runtime)
         self.providers = self.step.providers

@@ -13,12 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqserve.contracts.messages import Source
+from seqserve.engine.dynamic.memory import AfterMemory
 from seqserve.engine.dynamic.pool import Encoded, Extent, Fork, Indices, Ranked
 from seqserve.engine.sources import encoder_inputs
 from seqserve.runtimes.arrays import ArrayOps, NativeOps
-from seqserve.runtimes.graph import Array
+from seqserve.runtimes.graph import Array, Graph
 from seqserve.runtimes.native import MAX_TOP_K, Kernels
-from seqserve.runtimes.native.image import Image
+from seqserve.runtimes.native.graph import PackedGraph
+from seqserve.runtimes.native.image import Image, Kind
 from seqserve.runtimes.onnx import OnnxGraph
 from seqserve.runtimes.options import RuntimeOptions
 from seqserve.store.manifest import Graphs, Manifest, State
@@ -35,9 +37,14 @@ class NativeDecoder:
     def __init__(self, folder: Path, manifest: Manifest, fused: Graphs, options: RuntimeOptions) -> None:
         assert options.native
         kernels = Kernels(options.native)
-        image = Image(folder, [fused.encode, fused.step], kernels)
+        kinds: dict[str, Kind] = {fused.encode: "fused", fused.step: "fused"}
+        image = Image(folder, kinds | ({fused.memory: "products"} if fused.memory else {}), kernels)
         options = replace(options, weights_folder=folder, arena=False)  # an arena for each session would add up
-        self.encode, self.step = OnnxGraph(image.encode, options), OnnxGraph(image.step, options)
+        self.encode: Graph = OnnxGraph(image.graphs[fused.encode], options)
+        if fused.memory:
+            self.encode = AfterMemory(PackedGraph(image, fused.memory, options), self.encode)
+        self.step = OnnxGraph(image.graphs[fused.step], options)
+        self.pads = fused.pads
         self.weights = image.weights
         self.arrays: ArrayOps = NativeOps(kernels)
         self.providers = self.step.providers
@@ -90,7 +97,11 @@ class CellPool:
         return scales + sum(each.cell_bytes * max(each.touched, extent.slots * count) for each, count in cells)
 
     def add(self, sources: Sequence[Source], copies: Sequence[int]) -> None:
-        self.place(self.encode(sources), copies)
+        if self._decoder.pads:
+            self.place(self.encode(sources), copies)
+        else:
+            for source, count in zip(sources, copies, strict=True):
+                self.place(self.encode([source]), [count])
 
     def encode(self, sources: Sequence[Source]) -> Encoded:
         inputs = encoder_inputs(sources)

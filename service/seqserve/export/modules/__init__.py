@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import torch
 from pydantic import ValidationError
@@ -14,10 +14,9 @@ from torch import nn
 
 from seqserve.contracts.options import DecodingOptions
 from seqserve.engine import probes
-from seqserve.engine.dynamic.decoder import GraphDecoder
 from seqserve.errors import ExportError
 from seqserve.export import versions
-from seqserve.export.modules import graphs, tokens, verify, wrappers
+from seqserve.export.modules import forms, graphs, tokens, verify
 from seqserve.export.modules.calls import ModuleCalls, cause, explained
 from seqserve.export.modules.given import FixedLength, Module, evaluating
 from seqserve.export.modules.tokens import Token, TokenizerSource
@@ -34,6 +33,7 @@ def export_modules(
     name: str,
     store: str | Path = "model_store",
     format: Runtime = "onnx",
+    precision: Literal["float32", "int8"] = "float32",
     languages: tuple[str, str] | None = None,
     defaults: Mapping[str, Any] | None = None,
     target_tokenizer: TokenizerSource | None = None,
@@ -65,10 +65,15 @@ def export_modules(
     code, and `defaults` decoding options. `pad_to` is for modules trained on sources of one length, with no mask.
 
     Raises ExportError, and writes nothing, unless the exported graphs agree with the modules on ragged batches of
-    other sizes and lengths than were traced.
+    other sizes and lengths than were traced. In int8 it prints how far the result is from float32, and refuses one
+    that is far off.
     """
     if format not in get_args(Runtime):
         raise ExportError(f'The format {format!r} is unknown; choose "onnx" or "torchscript".')
+    if precision not in ("float32", "int8"):
+        raise ExportError(f'The precision {precision!r} is not one for modules; choose "float32" or "int8".')
+    if (format, precision) == ("torchscript", "int8"):
+        raise ExportError('int8 is for ONNX on a CPU; pass format="onnx", or leave out `precision`.')
     pairs, options = _pairs(languages), _options(defaults)
     special = {"start": start, "end": end, "pad": pad, "unknown": unknown}
     special |= {"source_start": source_start, "source_end": source_end}
@@ -77,9 +82,10 @@ def export_modules(
         if not isinstance(pad_to, int) or pad_to < (max_source_tokens or 1):
             raise ExportError(f"pad_to={pad_to!r} is no length for every source; pass the one that you trained with.")
         max_source_tokens = max_source_tokens or pad_to
-    notes: list[str] = []
+    written = forms.Written([])
 
     def fill(folder: Path, encoder: nn.Module, decoder: nn.Module) -> None:
+        nonlocal written
         ids = tokens.write(folder, tokenizer, target_tokenizer, special, cleaning)
         calls = ModuleCalls(FixedLength(encoder, pad_to, ids.pad) if pad_to else encoder, decoder, ids)
         max_source = _limit("max_source_tokens", max_source_tokens, lambda length: verify.row(calls, length, 1))
@@ -87,12 +93,12 @@ def export_modules(
         calls.limit_sources(max_source)
         with explained("The modules fail on a single source", "They must take any batch size and length from 1 up."):
             batches = verify.batches(calls, max_source, max_target)
-        written, notes[:] = graphs.write(folder, calls, format, batches)
         manifest = Manifest(
             family="pytorch",
             runtime=format,
-            graphs=[written],
-            states=wrappers.states(calls),
+            precision=precision,
+            graphs=[],
+            states=[],
             vocabulary_size=calls.vocabulary_size,
             max_source_tokens=max_source,
             max_target_tokens=max_target,
@@ -100,15 +106,17 @@ def export_modules(
             generation=Generation(start=ids.start, ends=[ids.end], defaults=options),
             languages=pairs,
         )
+        written = forms.write(folder, calls, manifest, batches)
         with explained("The exported model fails in the engine", "Check that the modules take every token id."):
-            served = GraphDecoder(folder, manifest, written, lambda path: graphs.open_as_written(path, format))
-            manifest.probes = probes.record(served, manifest)
+            manifest.probes = probes.record(graphs.served(folder, manifest), manifest)
         manifest.write(folder)
 
     with _exporting(), evaluating("encoder", encoder) as first, evaluating("decoder", decoder) as second:
         version = versions.write(Path(store), name, lambda folder: fill(folder, first, second))
-    for note in notes:
+    for note in written.warnings:
         warnings.warn(note, stacklevel=2)
+    if written.report:
+        print(written.report)
     return version
 
 

@@ -37,7 +37,7 @@ class Slot:
     row_axis: int
     length_axis: int | None
     dtype: torch.dtype
-    fill: float  # what the encoder leaves past a row's end
+    fill: float | None  # what the encoder leaves past a row's end; None where the decoder never reads it
     room: int | None = None  # for a state as long as the source, such as coverage: the fixed length that holds it
 
     @property
@@ -60,6 +60,7 @@ class ModuleCalls:
 
     def __init__(self, encoder: nn.Module, decoder: nn.Module, tokens: TokenScheme) -> None:
         self.encoder, self.decoder, self.tokens = encoder, decoder, tokens
+        self.memory_multiple = 1  # the decoder's memory is as long as the longest source, rounded up to this
         self._takes_lengths = accepts(encoder, 2)
         self._has_step_axis = False  # a recurrent decoder may take its token as [batch, 1]
         with explained(f"The encoder fails on a batch of the tokenizer's {tokens.source_size} ids", CONTRACT):

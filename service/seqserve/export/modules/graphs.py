@@ -8,13 +8,16 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from seqserve.engine.dynamic.decoder import GraphDecoder
 from seqserve.errors import ExportError
 from seqserve.export.modules import capture, verify, wrappers
 from seqserve.export.modules.calls import SAMPLES, ModuleCalls, cause, explained
 from seqserve.runtimes import open_graph
 from seqserve.runtimes.graph import Graph
 from seqserve.runtimes.options import RuntimeOptions
-from seqserve.store.manifest import Graphs, Runtime
+from seqserve.store.manifest import Graphs, Manifest, Runtime
+
+Wrap = Callable[[ModuleCalls, nn.Module], wrappers.Encode | wrappers.Step]
 
 _ALONE = (
     "The encoder's result for a source depends on the padding or on the other rows of a batch, so the server will "
@@ -34,26 +37,71 @@ def open_as_written(path: Path, runtime: Runtime) -> Graph:
     return open_graph(path, RuntimeOptions(runtime, optimization="disabled", torch_tensors=True))
 
 
-def write(
-    folder: Path, calls: ModuleCalls, runtime: Runtime, batches: list[list[verify.Row]]
-) -> tuple[Graphs, list[str]]:
-    """Also returns warnings for the user. Raises ExportError."""
+def served(folder: Path, manifest: Manifest) -> GraphDecoder:
+    """The plainest form of what was written, as the engine runs it."""
+    return GraphDecoder(folder, manifest, manifest.graphs[-1], partial(open_as_written, runtime=manifest.runtime))
+
+
+def check_batching(calls: ModuleCalls, batches: list[list[verify.Row]]) -> tuple[bool, list[str]]:
+    """Whether sources can be encoded together, and a warning if not. Raises ExportError if steps cannot be shared."""
     pads = _ignores_padding(calls, batches)
     _require_independent_rows(calls, batches)
+    return pads, [] if pads else [_ALONE]
+
+
+def align_memory(calls: ModuleCalls, batches: list[list[verify.Row]]) -> None:
+    """Give the decoder its memory in a multiple of four positions, if it takes that.
+
+    ONNX Runtime multiplies a matrix by a vector four rows at a time, and rounds otherwise in those left over. Attention
+    would then depend on the longest source in the batch, by a bit that int8 magnifies.
+    """
+    calls.memory_multiple = 4
+    try:
+        verify.check_step(wrappers.Step(calls, calls.decoder), batches, calls)
+    except Exception:  # whatever the user's code raises
+        calls.memory_multiple = 1
+
+
+def write(
+    folder: Path, calls: ModuleCalls, manifest: Manifest, batches: list[list[verify.Row]], pads: bool
+) -> list[str]:
+    """Fills in the manifest's graphs and states, and returns warnings for the user. Raises ExportError."""
+    runtime = manifest.runtime
     suffix = ".onnx" if runtime == "onnx" else ".pt"
     graphs = Graphs(form="standard", encode="encode" + suffix, step="step" + suffix, pads=pads)
-
-    tokens, lengths = calls.tokens.sources(SAMPLES[0] if pads else SAMPLES[0][:1])
-    check = partial(verify.check_encode, batches=batches if pads else _alone(batches))
-    notes = _write(folder / graphs.encode, runtime, wrappers.Encode, calls, calls.encoder, (tokens, lengths), check)
+    manifest.graphs, manifest.states = [graphs], wrappers.states(calls)
+    notes = write_encoder(folder / graphs.encode, calls, runtime, wrappers.Encode, batches, pads)
 
     tokens, lengths = calls.tokens.sources(SAMPLES[0])
     states = wrappers.Encode(calls, calls.encoder)(tokens, lengths)
     prefix = () if calls.recurrent else (torch.full([len(lengths), 9], calls.tokens.start),)
     example = (torch.full_like(lengths, calls.tokens.start), torch.arange(len(lengths)) + 2, lengths, *states, *prefix)
-    check_step = partial(verify.check_step, batches=batches, calls=calls)
-    notes += _write(folder / graphs.step, runtime, wrappers.Step, calls, calls.decoder, example, check_step)
-    return graphs, notes if pads else [_ALONE, *notes]
+    _drop_needless_fills(calls, example)
+    check = partial(verify.check_step, batches=batches, calls=calls)
+    return notes + _write(folder / graphs.step, runtime, wrappers.Step, calls, calls.decoder, example, check)
+
+
+def write_encoder(
+    path: Path, calls: ModuleCalls, runtime: Runtime, wrap: Wrap, batches: list[list[verify.Row]], pads: bool
+) -> list[str]:
+    example = calls.tokens.sources(SAMPLES[0] if pads else SAMPLES[0][:1])
+    check = partial(verify.check_encode, batches=batches if pads else _alone(batches))
+    return _write(path, runtime, wrap, calls, calls.encoder, example, check)
+
+
+def _drop_needless_fills(calls: ModuleCalls, example: tuple[Tensor, ...]) -> None:
+    """Filling the memory's padding at every step is slow, and a decoder that masks it gives the same bits without."""
+    step, (tokens, positions, lengths, *states) = wrappers.Step(calls, calls.decoder), example
+    expected = step(*example)
+    for place, slot in enumerate(calls.slots):
+        if not slot.recurrent and slot.dtype.is_floating_point:
+            noise = 10 * torch.randn(states[place].shape, generator=torch.Generator().manual_seed(0))
+            for row, length in enumerate(lengths):
+                noise[row, :length] = states[place][row, :length]
+            fill, slot.fill = slot.fill, None
+            found = step(tokens, positions, lengths, *states[:place], noise, *states[place + 1 :])
+            if not all(map(torch.equal, found, expected)):
+                slot.fill = fill
 
 
 def _alone(batches: list[list[verify.Row]]) -> list[list[verify.Row]]:
@@ -84,7 +132,7 @@ def _require_independent_rows(calls: ModuleCalls, batches: list[list[verify.Row]
 def _write(
     path: Path,
     runtime: Runtime,
-    wrap: type[wrappers.Encode | wrappers.Step],
+    wrap: Wrap,
     calls: ModuleCalls,
     module: nn.Module,
     example: tuple[Tensor, ...],
@@ -104,7 +152,7 @@ def _write(
         graph, names = open_as_written(path, runtime), [each.name for each in wrapper.signature()[0]]
         check(lambda *inputs: graph.run({name: x.contiguous() for name, x in zip(names, inputs, strict=True)}))
 
-    role = wrap.role
+    role = wrap(calls, module).role
     try:
         attempt(module)
     except Exception as error:

@@ -1,13 +1,15 @@
 """Compares the two graphs, on ragged batches, with the user's own modules given each row alone."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from seqserve.engine.dynamic.pool import Decoder
 from seqserve.export.modules.calls import ModuleCalls, tensors
 from seqserve.export.modules.wrappers import stored
 
@@ -60,6 +62,14 @@ def row(calls: ModuleCalls, source_length: int, target_length: int) -> Row:
     return Row(source[0], target, kept, torch.stack(logits))
 
 
+def encoded_by(encode: Run, batches: list[list[Row]]) -> list[list[Row]]:
+    """The same rows, with what this `encode` makes of each alone."""
+    return [
+        [replace(row, encoded=[each[0] for each in encode(row.source[None], _lengths([row]))]) for row in batch]
+        for batch in batches
+    ]
+
+
 def check_encode(encode: Run, batches: list[list[Row]]) -> None:
     for batch in batches:
         outputs = encode(pad_sequence([row.source for row in batch], batch_first=True), _lengths(batch))
@@ -85,13 +95,24 @@ def check_step(step: Run, batches: list[list[Row]], calls: ModuleCalls) -> None:
             _compare(logits, torch.cat([row.logits for row in batch]), batch)
 
 
+def check_served(decoder: Decoder, batches: list[list[Row]]) -> None:
+    """Feeds each target to the engine a token at a time, where the modules were given it whole."""
+    for batch in batches:
+        pool, targets = decoder.pool(1), pad_sequence([row.target for row in batch]).numpy()
+        pool.add([row.source.tolist() for row in batch], [1] * len(batch))
+        for position, tokens in enumerate(targets):
+            for row, logits in zip(batch, pool.step(tokens, np.full_like(tokens, position)), strict=True):
+                if position == len(row.target) - 1:
+                    _compare(logits.log_softmax(0), row.logits[0].log_softmax(0), batch)
+
+
 def _lengths(batch: list[Row]) -> Tensor:
     return torch.tensor([len(row.source) for row in batch])
 
 
 def _roomy(rows: Sequence[Tensor], room: int | None = None) -> Tensor:
     """The rows in a buffer of length `room`, or else longer than any of them."""
-    buffer = rows[0].new_full([len(rows), room or max(map(len, rows)) + 2, *rows[0].shape[1:]], _STALE_VALUE)
+    buffer = rows[0].new_full([len(rows), room or max(map(len, rows)) + 4, *rows[0].shape[1:]], _STALE_VALUE)
     for place, values in zip(buffer, rows, strict=True):
         place[: len(values)] = values
     return buffer

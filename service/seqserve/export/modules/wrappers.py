@@ -49,9 +49,12 @@ class Encode(nn.Module):
         # Longest first, which `pack_padded_sequence` demands by default.
         lengths, order = lengths.sort(descending=True)
         tokens = _padded(tokens.index_select(0, order), lengths, self.calls.tokens.pad)
-        outputs = zip(tensors(self.calls.run_encoder(self.encoder, tokens, lengths)), self.calls.slots, strict=True)
+        outputs = self.outputs(self.calls.run_encoder(self.encoder, tokens, lengths), lengths)
         restore = order.argsort()
-        return tuple(_kept(tensor, slot).index_select(0, restore) for tensor, slot in outputs)
+        return tuple(output.index_select(0, restore) for output in outputs)
+
+    def outputs(self, encoded: object, lengths: Tensor) -> list[Tensor]:
+        return [_kept(tensor, slot) for tensor, slot in zip(tensors(encoded), self.calls.slots, strict=True)]
 
 
 class Step(nn.Module):
@@ -68,7 +71,7 @@ class Step(nn.Module):
 
     def forward(self, tokens: Tensor, positions: Tensor, lengths: Tensor, *kept: Tensor) -> tuple[Tensor, ...]:
         calls = self.calls
-        given = (_restored(tensor, slot, lengths) for tensor, slot in zip(kept, calls.slots, strict=False))
+        given = (_restored(*each, lengths, calls.memory_multiple) for each in zip(kept, calls.slots, strict=False))
         memory, state = with_tensors(calls.memory, given), with_tensors(calls.state, given)
         inputs = tokens if calls.recurrent else _extended(kept[-1], tokens, positions)
         logits, state = calls.run_decoder(self.decoder, inputs, state, memory, lengths)
@@ -99,20 +102,23 @@ def _kept(tensor: Tensor, slot: Slot) -> Tensor:
     return torch.cat([tensor, tensor.new_zeros(tensor.size(0), slot.room, *tensor.shape[2:])], dim=1)[:, : slot.room]
 
 
-def _restored(tensor: Tensor, slot: Slot, lengths: Tensor) -> Tensor:
+def _restored(tensor: Tensor, slot: Slot, lengths: Tensor, multiple: int) -> Tensor:
     """As the encoder would have returned it for these rows."""
     leading, others = _axes(slot)
     if slot.length_axis is not None:
-        tensor = _padded(tensor, lengths, slot.fill)
+        tensor = _padded(tensor, lengths, slot.fill, multiple)
     return tensor.to(slot.dtype).permute([(leading + others).index(axis) for axis in range(tensor.dim())]).contiguous()
 
 
-def _padded(tensor: Tensor, lengths: Tensor, fill: float) -> Tensor:
-    """Cut to the longest row, with `fill` past each row's end."""
-    past_end = _places(lengths) >= lengths[:, None]
+def _padded(tensor: Tensor, lengths: Tensor, fill: float | None, multiple: int = 1) -> Tensor:
+    """Cut to the longest row, or the next `multiple` if there is room, with any `fill` past each row's end."""
+    tensor = tensor[:, : _places(lengths + -lengths % multiple if multiple > 1 else lengths).size(0)]
+    if fill is None:
+        return tensor
+    past_end = torch.arange(tensor.size(1), device=lengths.device) >= lengths[:, None]
     for _ in range(tensor.dim() - 2):
         past_end = past_end.unsqueeze(-1)
-    return tensor[:, : past_end.size(1)].masked_fill(past_end, fill)
+    return tensor.masked_fill(past_end, fill)
 
 
 def _extended(prefix: Tensor, tokens: Tensor, positions: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ _EMITTERS: dict[str, tuple[type[StandardEncoder], type[FusedStep | StandardStep]
 
 
 def emit(
-    model: Transformer, folder: Path, precision: Precision, progress: Callable[[float], None]
+    model: Transformer, folder: Path, precision: Precision, progress: Callable[[float], None], with_static: bool = True
 ) -> tuple[list[Graphs], StaticGraphs | None]:
     """Write the graphs and their weights. `progress` is told the fraction done."""
     # float16 is for GPUs, and the fused form for CPUs. Fused attention cannot add relative positions to the values.
@@ -36,7 +36,7 @@ def emit(
         weights = WeightsFile(file, count)
         for graphs in forms:
             _emit(model, folder, weights, precision, graphs)
-        has_static = precision != "int8" and not model.has_relative_positions
+        has_static = with_static and precision != "int8" and not model.has_relative_positions
         static = _emit_static(model, folder, weights, precision) if has_static else None
     progress(1.0)
     return forms, static

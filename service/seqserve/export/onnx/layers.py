@@ -60,7 +60,7 @@ class Layers:
         op = self.op
         if self.precision != "int8":
             return op("Gather", self.stored(table), ids)
-        rounded, scales = self.graph.stored((id(table), "int8"), lambda: _quantize_rows(table, 127))
+        rounded, scales = self.graph.stored((id(table), "int8"), lambda: quantize_rows(table, 127))
         return op("Mul", self.graph.cast(op("Gather", rounded, ids), "float32"), op("Gather", scales, ids))
 
     def add(self, residual: str, x: str) -> str:
@@ -190,7 +190,9 @@ class Layers:
             whole_row = layers[0].weight.shape[1]
             self._quantized[x] = op("QuantizeLinear", x, scales, *zeros, axis=1, block_size=whole_row), scales
         rounded, scales = self._quantized[x]
-        weight, weight_scales = self.graph.stored((*layers, "int8"), lambda: _quantize((weights or _stacked)(layers)))
+        weight, weight_scales = self.graph.stored(
+            (*layers, "int8"), lambda: quantize_matrix((weights or _stacked)(layers))
+        )
         if self.fused:
             y = op("com.microsoft.MatMulIntegerToFloat", rounded, weight, scales, weight_scales, zero)
         else:
@@ -212,12 +214,12 @@ def stacked_bias(layers: tuple[Linear, ...]) -> NDArray[np.float32] | None:
     return bias if bias.any() else None
 
 
-def _quantize(weight: NDArray[np.float32]) -> list[NDArray[Any]]:
+def quantize_matrix(weight: NDArray[np.float32]) -> list[NDArray[Any]]:
     """Signed bytes as [in, out], and a scale for each output."""
-    rounded, scales = _quantize_rows(weight, _WEIGHT_LEVELS)
+    rounded, scales = quantize_rows(weight, _WEIGHT_LEVELS)
     return [rounded.T, scales[:, 0]]
 
 
-def _quantize_rows(x: NDArray[np.float32], levels: int) -> list[NDArray[Any]]:
+def quantize_rows(x: NDArray[np.float32], levels: int) -> list[NDArray[Any]]:
     scales = np.maximum(np.abs(x).max(axis=1, keepdims=True), np.float32(1e-12)) / levels
     return [np.rint(x / scales).astype(np.int8), scales]

@@ -67,5 +67,24 @@ class Convolution:
         return x
 
 
-def stem_type(stack: Stack) -> type[Embedding | Convolution]:
-    return Convolution if stack.convolutions else Embedding
+class Memory:
+    """The vectors that another encoder has made. Such a stack has no layers, and an embedding of no rows."""
+
+    name = "memory"
+
+    def __init__(self, layers: "Layers") -> None:
+        self._layers = layers
+        self.position_shape = [layers.stack.embedding.shape[1]]
+
+    def declare(self, name: str) -> str:
+        return self._layers.graph.input(name, "float32", ["inputs", "length", *self.position_shape])
+
+    def to_positions(self, source: str) -> str:
+        return source
+
+    def embed(self, x: str) -> str:
+        return x
+
+
+def stem_type(stack: Stack) -> type[Embedding | Convolution | Memory]:
+    return Convolution if stack.convolutions else Embedding if len(stack.embedding) else Memory

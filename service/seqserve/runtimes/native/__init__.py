@@ -13,6 +13,8 @@ from seqserve.runtimes.native.build import library_file
 
 PATHS = ("portable", "avx2", "avx512")  # the instruction sets that the kernels are compiled for, slowest first
 MAX_TOP_K = 32  # tokens of a row that the step graph can rank
+INT8_PREFIX = "seqserve.int8/"  # starts the name of everything that `export/int8` adds to a graph
+WEIGHTS, WANTED = f"{INT8_PREFIX}packed", f"{INT8_PREFIX}wanted"  # the inputs that such a graph gains at load
 
 
 class Matrix(ctypes.Structure):
@@ -43,6 +45,14 @@ def paths() -> list[str]:
     """Those that this processor can run, fastest first. There are none if the library was not built."""
     library = _library()
     return [name for number, name in enumerate(PATHS) if library and library.path_at(number)][::-1]
+
+
+def chosen_paths(operators: str) -> list[str]:
+    """The path to try for this value of `operators` in model.yaml, if any."""
+    if operators != "auto":
+        return [] if operators == "stock" else [operators.removeprefix("native-")]
+    # Only the best: the paths share their code, and so their faults. ONNX Runtime's products are tuned for Arm too.
+    return [path for path in paths()[:1] if path != "portable"]
 
 
 class Kernels:

@@ -12,11 +12,11 @@ import os
 import struct
 import sys
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import numpy as np
 import psutil
@@ -25,20 +25,28 @@ from numpy.typing import NDArray
 from seqserve.runtimes.native import Kernels
 
 _HUGE_PAGE_BYTES, _MAP_FIXED, _MADV_COLLAPSE = 2 << 20, 0x10, 25
-_SIZES = struct.Struct("<3q")  # at the end: those of the weights and of the two graphs that follow them
+
+# How a graph is rewritten: as a fused form; or from `export/int8`, and as a step that ends in a top-k.
+Kind = Literal["fused", "products", "ranked"]
 
 
 class Image:
-    def __init__(self, folder: Path, graphs: Sequence[str], kernels: Kernels) -> None:
+    def __init__(self, folder: Path, graphs: Mapping[str, Kind], kernels: Kernels) -> None:
+        """`graphs` and `self.graphs` are by the names of their files."""
         stats = [(path.name, path.stat()) for path in sorted(folder.iterdir()) if path.is_file()]
         files = [(name, each.st_dev, each.st_ino, each.st_size, each.st_ctime_ns) for name, each in stats]
         name = "seqserve-" + hashlib.sha256(repr((files, graphs, kernels.file, kernels.number)).encode()).hexdigest()
-        file = _borrow(name) or _write(name, [folder / graph for graph in graphs], kernels)
+        file = _borrow(name) or _write(name, {folder / graph: kind for graph, kind in graphs.items()}, kernels)
         image = _map(file)
         weakref.finalize(image.base, file.close)  # until then, others can find it
-        weights, encode, step = _SIZES.unpack(image[-_SIZES.size :].data)
-        self.weights, rest = image[:weights], image[weights:].tobytes()
-        self.encode, self.step = rest[:encode], rest[encode : encode + step]
+        trailer = _trailer(len(graphs))
+        self.weights, *rewritten, _ = np.split(image, np.cumsum(trailer.unpack(image[-trailer.size :].data)))
+        self.graphs = {graph: each.tobytes() for graph, each in zip(graphs, rewritten, strict=True)}
+
+
+def _trailer(graphs: int) -> struct.Struct:
+    """An image ends with the sizes of its weights and of the graphs that follow them."""
+    return struct.Struct(f"<{1 + graphs}q")
 
 
 def _map(file: BinaryIO) -> NDArray[np.uint8]:
@@ -78,17 +86,22 @@ def _files_of_siblings() -> Iterator[Path]:
             yield from Path(f"/proc/{sibling.pid}/fd").iterdir()
 
 
-def _write(name: str, files: list[Path], kernels: Kernels) -> BinaryIO:
-    from seqserve.runtimes.native.rewrite import Packer, rewrite  # onnx, which the other workers never import
+def _write(name: str, files: Mapping[Path, Kind], kernels: Kernels) -> BinaryIO:
+    from seqserve.runtimes.native import products, rewrite  # onnx, which the other workers never import
 
-    packer = Packer(kernels)
-    graphs = [rewrite(file, kernels, packer) for file in files]
+    packer = rewrite.Packer(kernels)
+    graphs = [
+        rewrite.rewrite(file, kernels, packer)
+        if kind == "fused"
+        else products.rewrite(file, kernels, packer, ranks=kind == "ranked")
+        for file, kind in files.items()
+    ]
     can_share = sys.platform == "linux" and hasattr(os, "memfd_create")
     file = os.fdopen(os.memfd_create(name, os.MFD_ALLOW_SEALING), "w+b") if can_share else TemporaryFile()  # noqa: SIM115
     file.seek(packer.size)
-    file.writelines([*graphs, _SIZES.pack(packer.size, *map(len, graphs))])
+    file.writelines([*graphs, _trailer(len(graphs)).pack(packer.size, *map(len, graphs))])
     file.flush()
-    packer.write(np.memmap(file, np.uint8, "r+", shape=packer.size))
+    packer.write(np.memmap(file, np.uint8, "r+")[: packer.size])
     if can_share:
         fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
     return file

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from seqserve.runtimes.native import MAX_TOP_K, Kernels
+from seqserve.runtimes.onnx_graphs import attributes
 
-_DOMAIN = "seqserve"
+DOMAIN = "seqserve"
 _NEW_INPUTS = {"weights": "uint8", "source_cells": "int32", "target_cells": "int32", "wanted": "int64"}
 _GELU, _GELU_TANH, _SILU = 1, 2, 3  # as in c/kernels.h
 
@@ -52,6 +53,23 @@ class Packer:
             self._kernels.pack(weights, rectified, scales, bias, into[place])
 
 
+class StoredArrays:
+    """A graph's constants by name, and None for no name. Those in a weights file are mapped, not read."""
+
+    def __init__(self, file: Path, constants: dict[str, TensorProto]) -> None:
+        self._constants = constants
+        self._mapped = cache(lambda name: np.memmap(file.with_name(name), mode="r"))
+
+    def __getitem__(self, name: str) -> Any:
+        if not name:
+            return None
+        tensor = self._constants[name]
+        if not (place := {entry.key: entry.value for entry in tensor.external_data}):
+            return numpy_helper.to_array(tensor)
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        return np.ndarray(tensor.dims, dtype, self._mapped(place["location"]), int(place["offset"]))
+
+
 def rewrite(file: Path, kernels: Kernels, packer: Packer) -> bytes:
     """The graph gains the input `weights`. A step keeps its caches as engine/dynamic/paged_kv_cache.py describes."""
     return _Rewriter(file, kernels, packer).model().SerializeToString()
@@ -60,10 +78,10 @@ def rewrite(file: Path, kernels: Kernels, packer: Packer) -> bytes:
 class _Rewriter:
     def __init__(self, file: Path, kernels: Kernels, packer: Packer) -> None:
         self._kernels, self._packer = kernels, packer
-        self._mapped = cache(lambda name: np.memmap(file.with_name(name), mode="r"))
         self._model = onnx.load(file, load_external_data=False)
         graph = self._model.graph
         self._constants = {tensor.name: tensor for tensor in graph.initializer}
+        self._arrays = StoredArrays(file, self._constants)
         self._makers = {name: node for node in graph.node for name in node.output}
         self._products: dict[str, _Product] = {}
         self._ours: dict[str, NodeProto] = {}  # by output
@@ -100,7 +118,7 @@ class _Rewriter:
         constants = [tensor for tensor in graph.initializer if tensor.name in needed]
         return helper.make_model(
             helper.make_graph(nodes[::-1], graph.name, inputs, outputs, constants),
-            opset_imports=[*self._model.opset_import, helper.make_opsetid(_DOMAIN, 1)],
+            opset_imports=[*self._model.opset_import, helper.make_opsetid(DOMAIN, 1)],
             ir_version=self._model.ir_version,
         )
 
@@ -120,7 +138,7 @@ class _Rewriter:
             case "MatMulIntegerToFloat":  # with no zero point, its rounding stands in for a ReLU
                 rounding = self._makers[first]
                 return _Product(rounding.input[0], len(rounding.input) == 2, second, scales=rest[1])
-            case "Gemm" if _attributes(node) == {"transB": 1} and second in self._constants:
+            case "Gemm" if attributes(node) == {"transB": 1} and second in self._constants:
                 relu = self._chain(first, "Relu")
                 return _Product(relu[0].input[0] if relu else first, bool(relu), second, bias=rest[0])
             case "Add" if left and second in self._constants and not (left.bias or _is_finished(left)):
@@ -128,7 +146,7 @@ class _Rewriter:
             case "Add" if right and not right.residual:
                 return replace(right, residual=first)
             case "Gelu" if left and not _is_finished(left):
-                return replace(left, activation=_GELU_TANH if _attributes(node)["approximate"] == b"tanh" else _GELU)
+                return replace(left, activation=_GELU_TANH if attributes(node)["approximate"] == b"tanh" else _GELU)
             case "Mul" if left and right and not (left.gate or left.residual):
                 return replace(left, gate=second)
             case "Mul" if left and not _is_finished(left) and (sigmoid := self._chain(second, "Sigmoid")):
@@ -140,14 +158,14 @@ class _Rewriter:
         x, norm, settings = product.x, ["", ""], {"activation": product.activation}
         if found := self._chain(x, "LayerNormalization") or self._chain(x, "SimplifiedLayerNormalization"):
             x, *norm = [*found[0].input, ""][:3]
-            settings["epsilon"] = _attributes(found[0])["epsilon"]
-        weights, scales, bias = map(self._array, (product.weights, product.scales, product.bias))
+            settings["epsilon"] = attributes(found[0])["epsilon"]
+        weights, scales, bias = (self._arrays[each] for each in (product.weights, product.scales, product.bias))
         settings |= self._packer.add(weights, product.rectified, scales, bias)
         return self._node("Linear", [x, "weights", *norm, product.gate, product.residual], [name], **settings)
 
     def _attention(self, node: NodeProto) -> NodeProto | None:
         if node.op_type == "If":  # a branch for each beam width, of which the first has no more than the attention
-            [stock] = _attributes(node)["then_branch"].node
+            [stock] = attributes(node)["then_branch"].node
             kind, inputs = "CrossAttention", [stock.input[0], *stock.input[3:5], "source_cells", "lengths"]
         elif found := self._chain(node.output[0], "Reshape", "GroupQueryAttention", "Unsqueeze"):
             stock = found[1]
@@ -161,7 +179,7 @@ class _Rewriter:
             while bias not in self._constants:
                 bias = self._makers[bias].input[0]
             inputs.append(bias)
-        settings = _attributes(stock)
+        settings = attributes(stock)
         return self._node(kind, inputs, node.output[:1], heads=settings["kv_num_heads"], scale=settings["scale"])
 
     def _source_bytes(self, node: NodeProto) -> NodeProto | None:
@@ -183,21 +201,8 @@ class _Rewriter:
         return nodes
 
     def _node(self, kind: str, inputs: list[str], outputs: list[str], **settings: Any) -> NodeProto:
-        return helper.make_node(kind, inputs, outputs, domain=_DOMAIN, path=self._kernels.number, **settings)
-
-    def _array(self, name: str) -> Any:
-        if not name:
-            return None
-        tensor = self._constants[name]
-        if not (place := {entry.key: entry.value for entry in tensor.external_data}):
-            return numpy_helper.to_array(tensor)
-        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        return np.ndarray(tensor.dims, dtype, self._mapped(place["location"]), int(place["offset"]))
+        return helper.make_node(kind, inputs, outputs, domain=DOMAIN, path=self._kernels.number, **settings)
 
 
 def _is_finished(product: _Product) -> bool:
     return bool(product.activation or product.gate or product.residual)
-
-
-def _attributes(node: NodeProto) -> dict[str, Any]:
-    return {each.name: helper.get_attribute_value(each) for each in node.attribute}

@@ -78,7 +78,7 @@ def slow_posts(url: str, grpc_address: str) -> object:
             connection = stack.enter_context(socket.create_connection((parts.hostname, parts.port), PATIENCE))
             with suppress(OSError):
                 connection.sendall(
-                    b"POST /languages HTTP/1.1\r\nHost: a\r\nContent-Length: 8000000\r\n\r\n" + bytes(7 << 20)
+                    b"POST /languages HTTP/1.1\r\nHost: localhost\r\nContent-Length: 8000000\r\n\r\n" + bytes(7 << 20)
                 )
         time.sleep(1)
     return "left"

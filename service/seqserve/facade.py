@@ -52,7 +52,7 @@ class Inference(Tasks):
         self.is_live = True  # false while a supervisor in another process does not answer
         self.tenants, self.controller, self.executor = tenants or Tenants(settings), Controller(settings), Executor()
         self.quotas = quotas or Buckets(self.tenants)
-        self.glossaries = Glossaries(settings, self.executor)
+        self.glossaries = Glossaries(settings, self.executor, self.tenants)
         self.documents = Documents(settings, self.controller, partial(self.run, self.translate_file))
         self._backend = backend
         self._catalog = Catalog(backend, settings, TASKS)

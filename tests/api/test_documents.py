@@ -84,7 +84,7 @@ def test_libretranslate_translates_a_file_and_gives_its_address(server):
         response = httpx.get(address, trust_env=False)
         assert response.text == f"<p>{HAUS}</p>"
         assert response.headers["content-disposition"].startswith("attachment")
-    proxy = {"Host": "example.org", "X-Forwarded-Proto": "https", "X-Forwarded-Prefix": "/mt/"}
+    proxy = {"X-Forwarded-Host": "example.org", "X-Forwarded-Proto": "https", "X-Forwarded-Prefix": "/mt/"}
     assert (
         upload("a.html", headers=proxy).json()["translatedFileUrl"].startswith("https://example.org/mt/download_file/")
     )

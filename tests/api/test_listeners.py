@@ -53,6 +53,6 @@ def test_connections_wait_while_the_server_has_no_files_left_and_are_then_served
             crowd.enter_context(socket.create_connection(address, 60))
         wait_for(lambda: process.num_fds() == limit)
         with socket.create_connection(address, 60) as last:
-            last.sendall(b"GET /v2/health/live HTTP/1.1\r\nHost: a\r\n\r\n")
+            last.sendall(b"GET /v2/health/live HTTP/1.1\r\nHost: localhost\r\n\r\n")
             crowd.close()
             assert last.recv(12) == b"HTTP/1.1 200"

@@ -32,7 +32,7 @@ def connect(server, receive_buffer=None):
 
 def request_bytes(path, body, headers=""):
     data = json.dumps(body).encode()
-    return f"POST {path} HTTP/1.1\r\nHost: test\r\n{headers}Content-Length: {len(data)}\r\n\r\n".encode() + data
+    return f"POST {path} HTTP/1.1\r\nHost: localhost\r\n{headers}Content-Length: {len(data)}\r\n\r\n".encode() + data
 
 
 def logged(server, identifier):

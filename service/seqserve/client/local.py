@@ -16,9 +16,10 @@ from seqserve import errors
 from seqserve.app import exporting, wiring
 from seqserve.client.transport import Reply
 from seqserve.contracts.context import DEFAULT_CONTEXT
-from seqserve.contracts.glossaries import Deleted, NewGlossary
+from seqserve.contracts.glossaries import Deleted, GlossaryInfo, NewGlossary
 from seqserve.contracts.schema import ModelList, PredictReply, PredictRequest
 from seqserve.contracts.settings import Settings, read_settings
+from seqserve.contracts.tenants import TenantUsage
 from seqserve.errors import SeqserveError, Unavailable
 from seqserve.facade import Inference
 from seqserve.tasks.task import Request, Result, Task
@@ -74,16 +75,22 @@ class Local:
         async def work() -> Any:
             stored = self._inference.glossaries
             if isinstance(given, NewGlossary):
-                return await stored.create(given.name, [given.dictionary])
+                return await stored.create(given.name, [given.dictionary], DEFAULT_CONTEXT)
             if given is None:
-                return await stored.all()
+                return await stored.all(DEFAULT_CONTEXT)
             if verb == "GET":
-                return await stored.read(given)
-            await stored.delete(given)
+                return await stored.read(given, DEFAULT_CONTEXT)
+            await stored.delete(given, DEFAULT_CONTEXT)
             return Deleted(id=given)
 
         found: Reply = _result(self._submit(work))
         return found
+
+    def assign_glossary(self, id: str, tenant: str) -> GlossaryInfo:
+        return _result(self._submit(lambda: self._inference.glossaries.assign(id, tenant)))
+
+    def usage(self) -> TenantUsage:
+        return _result(self._submit(lambda: self._inference.usage(DEFAULT_CONTEXT)))
 
     def models(self) -> ModelList:
         async def describe() -> ModelList:

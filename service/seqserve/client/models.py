@@ -28,6 +28,7 @@ from seqserve.contracts.glossaries import Deleted, Glossary, GlossaryInfo, Gloss
 from seqserve.contracts.schema import Delta, GenerateReply, ModelList, ScoreReply, TranslateReply
 from seqserve.contracts.speech import SegmentDelta, TranscribeReply
 from seqserve.contracts.summaries import SummarizeReply
+from seqserve.contracts.tenants import TenantUsage
 from seqserve.contracts.validation import validate
 from seqserve.errors import InvalidRequest, Unavailable
 from seqserve.tasks.table import TASKS, Tasks
@@ -151,6 +152,14 @@ class Models:
 
     def delete_glossary(self, id: str) -> None:
         self._transport.glossaries("DELETE", id, Deleted)
+
+    def assign_glossary(self, id: str, tenant: str) -> GlossaryInfo:
+        """Give a stored glossary to a tenant. A server asks for an admin key."""
+        return self._transport.assign_glossary(id, tenant)
+
+    def usage(self) -> TenantUsage:
+        """What the key's tenant has used of the replica that answers; with `open`, what this process has."""
+        return self._transport.usage()
 
     def models(self) -> ModelList:
         """Every model of the store, whatever its state."""

@@ -11,9 +11,10 @@ from pydantic import BaseModel
 
 from seqserve.client.transport import Reply
 from seqserve.contracts import tensors
-from seqserve.contracts.glossaries import NewGlossary
+from seqserve.contracts.glossaries import GlossaryInfo, NewGlossary
 from seqserve.contracts.messages import Tensor
 from seqserve.contracts.schema import ModelList, ModelRequest, PredictReply, PredictRequest
+from seqserve.contracts.tenants import TenantUsage
 from seqserve.errors import InvalidRequest, Unauthenticated, Unavailable, from_code
 from seqserve.tasks.task import Request, Result, Task
 
@@ -80,6 +81,14 @@ class Remote:
             verb, path, json=given.model_dump() if isinstance(given, NewGlossary) else None
         ) as response:
             return reply.model_validate_json(response.read())
+
+    def assign_glossary(self, id: str, tenant: str) -> GlossaryInfo:
+        with self._exchange("POST", f"/v1/glossaries/{quote(id, safe='')}/assign", json={"tenant": tenant}) as response:
+            return GlossaryInfo.model_validate_json(response.read())
+
+    def usage(self) -> TenantUsage:
+        with self._exchange("GET", "/v1/usage") as response:
+            return TenantUsage.model_validate_json(response.read())
 
     def models(self) -> ModelList:
         with self._exchange("GET", "/v1/models") as response:

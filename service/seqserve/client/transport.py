@@ -5,8 +5,9 @@ from typing import Protocol, TypeVar
 
 from pydantic import BaseModel
 
-from seqserve.contracts.glossaries import NewGlossary
+from seqserve.contracts.glossaries import GlossaryInfo, NewGlossary
 from seqserve.contracts.schema import ModelList, PredictReply, PredictRequest
+from seqserve.contracts.tenants import TenantUsage
 from seqserve.tasks.task import Request, Result, Task
 
 Reply = TypeVar("Reply", bound=BaseModel)
@@ -25,6 +26,10 @@ class Transport(Protocol):
 
     def glossaries(self, verb: str, given: NewGlossary | str | None, reply: type[Reply]) -> Reply:
         """What `verb` does on /v1/glossaries: with a new glossary, an id, or nothing."""
+
+    def assign_glossary(self, id: str, tenant: str) -> GlossaryInfo: ...
+
+    def usage(self) -> TenantUsage: ...
 
     def models(self) -> ModelList: ...
 

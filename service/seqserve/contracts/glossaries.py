@@ -40,6 +40,7 @@ class GlossaryInfo(BaseModel):
     name: str
     created: datetime
     pairs: list[DictionaryInfo]
+    tenant: str | None = Field(None, description="Its owner. One that has none can be used by every tenant.")
 
 
 class Glossary(GlossaryInfo):
@@ -48,6 +49,12 @@ class Glossary(GlossaryInfo):
 
 class GlossaryList(BaseModel):
     glossaries: list[GlossaryInfo]
+
+
+class GlossaryOwner(BaseModel):
+    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"tenant": "shop"}]})
+
+    tenant: str
 
 
 class Deleted(BaseModel):

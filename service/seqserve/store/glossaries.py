@@ -19,35 +19,49 @@ from seqserve.errors import NotFound, TooLarge, Unavailable
 from seqserve.store import folders
 
 FORMAT = 1
-MAX_GLOSSARIES = 1000
+MAX_GLOSSARIES = 1000  # for each owner
 
 _ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _DICTIONARIES = TypeAdapter(list[Dictionary])
 
 
 class GlossaryFolder:
-    """Every method blocks. A reader sees a whole glossary or none, and writers take turns."""
+    """Every method blocks. A reader sees a whole glossary or none, and writers take turns.
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    It knows each glossary's owner, and leaves to its caller who may do what.
+    """
 
-    def create(self, name: str, dictionaries: Sequence[Dictionary]) -> GlossaryInfo:
+    def __init__(self, folder: Path, deadline: float | None = None) -> None:
+        """`deadline` is for its wait for other writers, as in `folders.locked`."""
+        self._folder, self._deadline = folder, deadline
+
+    def create(
+        self, name: str, dictionaries: Sequence[Dictionary], tenant: str | None = None, id: str | None = None
+    ) -> GlossaryInfo:
+        """Given the `id` of one that is stored, it gives that one."""
         with self._locked():
-            if len(self._ids()) >= MAX_GLOSSARIES:
+            if id and self._path(id).exists():
+                return self.info(id)
+            if (
+                len(self._ids()) >= MAX_GLOSSARIES
+                and [each.tenant for each in self.infos()].count(tenant) >= MAX_GLOSSARIES
+            ):
                 raise TooLarge(f"There are {MAX_GLOSSARIES} stored glossaries, which is the limit; delete one first.")
-            return self._write(str(uuid.uuid4()), name, datetime.now(UTC), dictionaries)
+            return self._write(id or str(uuid.uuid4()), name, datetime.now(UTC), tenant, dictionaries)
 
     def update(self, id: str, change: Callable[[Glossary], None]) -> GlossaryInfo:
-        """`change` edits the glossary's `name` and `dictionaries` in place."""
+        """`change` edits the glossary's `name`, `tenant` and `dictionaries` in place."""
         self.revision(id)
         with self._locked():
             glossary = self.read(id)
             change(glossary)
-            return self._write(id, glossary.name, glossary.created, glossary.dictionaries)
+            return self._write(id, glossary.name, glossary.created, glossary.tenant, glossary.dictionaries)
 
-    def delete(self, id: str) -> None:
+    def delete(self, id: str, check: Callable[[], object] = lambda: None) -> None:
+        """`check` may refuse it, while no one else can change the glossary."""
         self.revision(id)
         with self._locked():
+            check()
             self._path(id).unlink(missing_ok=True)
 
     def read(self, id: str) -> Glossary:
@@ -78,31 +92,36 @@ class GlossaryFolder:
     def _path(self, id: str) -> Path:
         return self._folder / f"{id}.jsonl"
 
-    def _write(self, id: str, name: str, created: datetime, dictionaries: Sequence[Dictionary]) -> GlossaryInfo:
+    def _write(
+        self, id: str, name: str, created: datetime, tenant: str | None, dictionaries: Sequence[Dictionary]
+    ) -> GlossaryInfo:
         pairs = [
             DictionaryInfo(source=own.source, target=own.target, entry_count=len(own.entries)) for own in dictionaries
         ]
-        info = GlossaryInfo(id=id, name=name, created=created, pairs=pairs)
+        info = GlossaryInfo(id=id, name=name, created=created, pairs=pairs, tenant=tenant)
         header = json.dumps({"format": FORMAT, **info.model_dump(mode="json")}).encode()
         folders.write(self._path(id), b"%s\n%s\n" % (header, _DICTIONARIES.dump_json(list(dictionaries))))
         return info
 
     @contextmanager
     def _reading(self, id: str) -> Iterator[Path]:
-        missing = NotFound(f"There is no glossary {quote(id)}; /v1/glossaries lists the stored ones.")
         if not _ID.fullmatch(id):
-            raise missing
+            raise missing(id)
         try:
             yield self._path(id)
         except (FileNotFoundError, NotADirectoryError):
-            raise missing from None
+            raise missing(id) from None
         except _OtherFormat:
             raise Unavailable(f"The glossary {id} was stored by a later seqserve; upgrade this one.") from None
         except (OSError, ValueError):
             raise Unavailable(f"The file of the glossary {id} cannot be read; delete it and store it again.") from None
 
     def _locked(self) -> AbstractContextManager[None]:
-        return folders.locked(self._folder, "Glossaries")
+        return folders.locked(self._folder, "Glossaries", self._deadline)
+
+
+def missing(id: str) -> NotFound:
+    return NotFound(f"There is no glossary {quote(id)}; /v1/glossaries lists the stored ones.")
 
 
 class _OtherFormat(Exception):

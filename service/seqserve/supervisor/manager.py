@@ -16,7 +16,7 @@ from seqserve.scheduler.activity import Activity
 from seqserve.scheduler.process import Killed
 from seqserve.scheduler.standby import Standby
 from seqserve.store.registry import StoredVersion
-from seqserve.supervisor import plan
+from seqserve.supervisor import plan, touched
 from seqserve.supervisor.budget import Budget, footprint
 from seqserve.supervisor.entry import Entry, Experience, Failure
 from seqserve.supervisor.fetching import Fetcher
@@ -123,6 +123,8 @@ class SessionManager:
     async def _look(self) -> None:
         async with self._scanning:
             await self._watcher.look()
+            for entry, session, version in await touched.find(self.entries, self._watcher.models):
+                entry.renew(session, version)
             self._adopt()
             await self._fetcher.prune()
 

@@ -6,17 +6,21 @@ from contextlib import suppress
 from pathlib import Path
 
 from seqserve.store.registry import File
+from seqserve.supervisor.checksums import Checksums
 
 
 class MappedFiles:
     """Open it before the workers load. A write moves a file's times before its content, so none goes unseen."""
 
-    def __init__(self, files: Iterable[File]) -> None:
+    def __init__(self, files: Iterable[File], checksums: Checksums) -> None:
+        self.in_doubt: dict[str, int] = {}  # descriptors, by path, of files whose content has yet to be compared
+        self._checksums = checksums
+        self._paths: dict[int, str] = {}
         self._seen: dict[int, os.stat_result] = {}  # by descriptor
         for file in files:
             with suppress(OSError):
                 descriptor = os.open(file.path, os.O_RDONLY | os.O_NONBLOCK)
-                self._seen[descriptor] = os.fstat(descriptor)
+                self._seen[descriptor], self._paths[descriptor] = os.fstat(descriptor), file.path
 
     def narrow(self, process_id: int) -> None:
         """Watch only the files that this worker has mapped, where the system tells."""
@@ -28,6 +32,7 @@ class MappedFiles:
                 os.close(descriptor)
 
     def were_overwritten(self) -> bool:
+        """Whether their times and sizes prove it. It notes those that they leave `in_doubt`."""
         for descriptor, before in self._seen.items():
             try:
                 now = os.fstat(descriptor)
@@ -36,12 +41,21 @@ class MappedFiles:
             if now.st_mtime_ns != before.st_mtime_ns or now.st_size != before.st_size:
                 return True
             if now.st_ctime_ns != before.st_ctime_ns:
-                if _attributes(now) == _attributes(before):  # as after a copy that restores the time
-                    return True
+                if _attributes(now) == _attributes(before):  # a copy that restored the time, or an idle chmod
+                    self.in_doubt[self._paths[descriptor]] = descriptor
                 self._seen[descriptor] = now
         return False
 
+    async def settle_doubts(self) -> bool:
+        """Whether the files that are `in_doubt` still have their content."""
+        while self.in_doubt:
+            doubted, self.in_doubt = self.in_doubt, {}
+            if not await self._checksums.hold(doubted) or self.were_overwritten():
+                return False
+        return True
+
     def close(self) -> None:
+        self.in_doubt = {}
         while self._seen:
             os.close(self._seen.popitem()[0])
 

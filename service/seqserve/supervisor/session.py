@@ -16,6 +16,7 @@ from seqserve.scheduler.dispatcher import Dispatcher
 from seqserve.scheduler.process import Crashed, Killed, Worker
 from seqserve.scheduler.standby import Standby
 from seqserve.store.registry import StoredVersion
+from seqserve.supervisor.checksums import Checksums
 from seqserve.supervisor.mapped import MappedFiles
 from seqserve.telemetry import logs, metrics
 
@@ -53,7 +54,10 @@ class Session:
         self._settings = settings
         self._standby = standby
         self._on_broken = on_broken
-        self._files = MappedFiles(version.files)
+        probes = [str(version.folder.parent / name) for name in [snapshot.config.get("probes")] if name]
+        self._checksums = Checksums([*(file.path for file in version.files), *probes])
+        self._files = MappedFiles(version.files, self._checksums)
+        self._withheld: list[tuple[Worker, Report]] | None = None  # while the files' content is in doubt
         self._restarters: dict[int, asyncio.Task[None]] = {}  # by worker index
         self._serving: dict[int, Worker] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -96,7 +100,13 @@ class Session:
             else:
                 restarter.cancel()
 
+    async def has_content_of(self, stored: StoredVersion) -> bool:
+        """Whether its files differ from these at most in their permissions or owners."""
+        is_alike = [file[:3] for file in stored.files] == [file[:3] for file in self.version.files]
+        return is_alike and await self._checksums.hold()
+
     async def close(self) -> None:
+        self._checksums.close()
         self.queue.close(f"The model {self.snapshot.model!r} has stopped; send the request again.")
         for task in self._tasks:
             task.cancel()
@@ -122,13 +132,30 @@ class Session:
     def _on_report(self, worker: Worker, report: Report) -> None:
         if report.answers or report.streamed:
             self._check_files()
-        self.dispatcher.on_report(worker, report)
+        if self._withheld is None:
+            self.dispatcher.on_report(worker, report)
+        else:
+            self._withheld.append((worker, report))
 
     def _check_files(self) -> None:
         """Mark the version broken if its files were rewritten, so that no answer from them reaches a caller."""
         if self._files.were_overwritten():
-            self._files.close()
-            self._on_broken(self, _CHANGED)
+            self._break()
+        elif self._files.in_doubt and self._withheld is None:
+            self._withheld = []
+            self._task(self._compare_files())
+
+    async def _compare_files(self) -> None:
+        if not await self._files.settle_doubts():
+            self._break()
+        withheld, self._withheld = self._withheld or [], None
+        for worker, report in withheld:
+            if worker in self.dispatcher.workers:
+                self.dispatcher.on_report(worker, report)
+
+    def _break(self) -> None:
+        self._files.close()
+        self._on_broken(self, _CHANGED)
 
     async def _stop(self, worker: Worker) -> str:
         cause = await worker.stop()
@@ -210,7 +237,7 @@ class Session:
             await asyncio.sleep(min(0.5, settings.hang_timeout / 8, settings.stall_timeout / 4))
             self._check_files()
             self.queue.fail_stalled(time.monotonic(), settings.stall_timeout)
-            for worker in self.dispatcher.overdue():
+            for worker in self.dispatcher.overdue() if self._withheld is None else ():
                 logs.log("error", "worker hung", **self.labels, pid=worker.pid, jobs=len(worker.jobs))
                 worker.hung = not worker.is_suspended  # which would be no fault of its input
                 worker.kill()

@@ -114,6 +114,16 @@ class InferenceStub:
                 request_serializer=seqserve_dot_v1_dot_inference__pb2.SummarizeRequest.SerializeToString,
                 response_deserializer=seqserve_dot_v1_dot_inference__pb2.SummarizeReply.FromString,
                 _registered_method=True)
+        self.AssignGlossary = channel.unary_unary(
+                '/seqserve.v1.Inference/AssignGlossary',
+                request_serializer=seqserve_dot_v1_dot_inference__pb2.AssignGlossaryRequest.SerializeToString,
+                response_deserializer=seqserve_dot_v1_dot_inference__pb2.GlossaryInfo.FromString,
+                _registered_method=True)
+        self.GetUsage = channel.unary_unary(
+                '/seqserve.v1.Inference/GetUsage',
+                request_serializer=seqserve_dot_v1_dot_inference__pb2.GetUsageRequest.SerializeToString,
+                response_deserializer=seqserve_dot_v1_dot_inference__pb2.TenantUsage.FromString,
+                _registered_method=True)
 
 
 class InferenceServicer:
@@ -222,6 +232,20 @@ class InferenceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AssignGlossary(self, request, context):
+        """Gives a glossary to a tenant. It needs an admin key.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetUsage(self, request, context):
+        """What the caller's tenant has used of this replica since that started.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_InferenceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -304,6 +328,16 @@ def add_InferenceServicer_to_server(servicer, server):
                     servicer.Summarize,
                     request_deserializer=seqserve_dot_v1_dot_inference__pb2.SummarizeRequest.FromString,
                     response_serializer=seqserve_dot_v1_dot_inference__pb2.SummarizeReply.SerializeToString,
+            ),
+            'AssignGlossary': grpc.unary_unary_rpc_method_handler(
+                    servicer.AssignGlossary,
+                    request_deserializer=seqserve_dot_v1_dot_inference__pb2.AssignGlossaryRequest.FromString,
+                    response_serializer=seqserve_dot_v1_dot_inference__pb2.GlossaryInfo.SerializeToString,
+            ),
+            'GetUsage': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetUsage,
+                    request_deserializer=seqserve_dot_v1_dot_inference__pb2.GetUsageRequest.FromString,
+                    response_serializer=seqserve_dot_v1_dot_inference__pb2.TenantUsage.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -738,6 +772,60 @@ class Inference:
             '/seqserve.v1.Inference/Summarize',
             seqserve_dot_v1_dot_inference__pb2.SummarizeRequest.SerializeToString,
             seqserve_dot_v1_dot_inference__pb2.SummarizeReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AssignGlossary(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/seqserve.v1.Inference/AssignGlossary',
+            seqserve_dot_v1_dot_inference__pb2.AssignGlossaryRequest.SerializeToString,
+            seqserve_dot_v1_dot_inference__pb2.GlossaryInfo.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetUsage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/seqserve.v1.Inference/GetUsage',
+            seqserve_dot_v1_dot_inference__pb2.GetUsageRequest.SerializeToString,
+            seqserve_dot_v1_dot_inference__pb2.TenantUsage.FromString,
             options,
             channel_credentials,
             insecure,

@@ -59,6 +59,10 @@ class InferenceStub:
     GetGlossary: _grpc.UnaryUnaryMultiCallable[_inference_pb2.GlossaryId, _inference_pb2.Glossary]
     DeleteGlossary: _grpc.UnaryUnaryMultiCallable[_inference_pb2.GlossaryId, _inference_pb2.GlossaryId]
     Summarize: _grpc.UnaryUnaryMultiCallable[_inference_pb2.SummarizeRequest, _inference_pb2.SummarizeReply]
+    AssignGlossary: _grpc.UnaryUnaryMultiCallable[_inference_pb2.AssignGlossaryRequest, _inference_pb2.GlossaryInfo]
+    """Gives a glossary to a tenant. It needs an admin key."""
+    GetUsage: _grpc.UnaryUnaryMultiCallable[_inference_pb2.GetUsageRequest, _inference_pb2.TenantUsage]
+    """What the caller's tenant has used of this replica since that started."""
 
 @_typing.type_check_only
 class InferenceAsyncStub(InferenceStub):
@@ -86,6 +90,10 @@ class InferenceAsyncStub(InferenceStub):
     GetGlossary: _aio.UnaryUnaryMultiCallable[_inference_pb2.GlossaryId, _inference_pb2.Glossary]  # type: ignore[assignment]
     DeleteGlossary: _aio.UnaryUnaryMultiCallable[_inference_pb2.GlossaryId, _inference_pb2.GlossaryId]  # type: ignore[assignment]
     Summarize: _aio.UnaryUnaryMultiCallable[_inference_pb2.SummarizeRequest, _inference_pb2.SummarizeReply]  # type: ignore[assignment]
+    AssignGlossary: _aio.UnaryUnaryMultiCallable[_inference_pb2.AssignGlossaryRequest, _inference_pb2.GlossaryInfo]  # type: ignore[assignment]
+    """Gives a glossary to a tenant. It needs an admin key."""
+    GetUsage: _aio.UnaryUnaryMultiCallable[_inference_pb2.GetUsageRequest, _inference_pb2.TenantUsage]  # type: ignore[assignment]
+    """What the caller's tenant has used of this replica since that started."""
 
 class InferenceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -206,5 +214,21 @@ class InferenceServicer(metaclass=_abc_1.ABCMeta):
         request: _inference_pb2.SummarizeRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_inference_pb2.SummarizeReply, _abc.Awaitable[_inference_pb2.SummarizeReply]]: ...
+
+    @_abc_1.abstractmethod
+    def AssignGlossary(
+        self,
+        request: _inference_pb2.AssignGlossaryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inference_pb2.GlossaryInfo, _abc.Awaitable[_inference_pb2.GlossaryInfo]]:
+        """Gives a glossary to a tenant. It needs an admin key."""
+
+    @_abc_1.abstractmethod
+    def GetUsage(
+        self,
+        request: _inference_pb2.GetUsageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inference_pb2.TenantUsage, _abc.Awaitable[_inference_pb2.TenantUsage]]:
+        """What the caller's tenant has used of this replica since that started."""
 
 def add_InferenceServicer_to_server(servicer: InferenceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -76,6 +76,11 @@ class GrpcExchange(Exchange):
         super().__init__(inference, given_id or self.metadata.get("x-request-id", ""), method.method, self.metadata)
         self.call, self._method = call, method
 
+    @property
+    def idempotency_key(self) -> str | None:
+        """The same for each attempt at one call."""
+        return self.metadata.get("idempotency-key") or None
+
     async def admit(self) -> None:
         """Check the key, and wait for the call's turn."""
         access, metadata = self._method.access, self.metadata

@@ -14,4 +14,9 @@ async def list_models(exchange: GrpcExchange) -> Message:
     return pb.ListModelsReply(**tasks.fields_of(exchange.inference.models(exchange.context)))
 
 
-METHODS = {**tasks.METHODS, "ListModels": Method(list_models), **glossaries.METHODS}
+async def get_usage(exchange: GrpcExchange) -> Message:
+    await exchange.read(pb.GetUsageRequest)
+    return pb.TenantUsage(**tasks.fields_of(await exchange.inference.usage(exchange.context)))
+
+
+METHODS = {**tasks.METHODS, "ListModels": Method(list_models), "GetUsage": Method(get_usage), **glossaries.METHODS}

@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from seqserve.api.http import glossaries, native, openapi, tasks
 from seqserve.api.http.endpoint import Endpoint, HttpExchange, Response, Route
+from seqserve.api.http.origins import Origins
 from seqserve.api.http.transport.connection import Request
 from seqserve.contracts.validation import quote
 from seqserve.errors import NotFound
@@ -38,8 +39,9 @@ _EXPOSED = [
 
 def create_app(inference: Inference) -> ASGIApp:
     paths: dict[str, _Path] = {}
+    trusted = Origins(inference.settings)
     for route in [*ROUTES, *openapi.routes(OWN_ROUTES), Route("", "/{unknown:path}", _not_found, "open")]:
-        paths.setdefault(route.path, _Path()).endpoints.append(Endpoint(route, inference))
+        paths.setdefault(route.path, _Path()).endpoints.append(Endpoint(route, inference, trusted))
     application = FastAPI(
         routes=[routing.Route(name, path) for name, path in paths.items()],
         openapi_url=None,  # ours is among the routes

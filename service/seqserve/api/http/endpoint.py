@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from seqserve.admission.controller import SMALL_BODY_BYTES
 from seqserve.admission.tenants import Access, client_address, presented_key
 from seqserve.api.exchange import Exchange
+from seqserve.api.http.origins import Origins
 from seqserve.api.http.transport import body, forms
 from seqserve.api.http.transport.connection import CLIENT_LEFT, Request
 from seqserve.api.http.transport.connection import Headers as Headers
@@ -98,6 +99,7 @@ class Dialect:
 
 class HttpExchange(Exchange):
     body = b""
+    key: str | None = None  # of the Authorization header, whether or not it is valid
     sends_events = False
     fields: dict[str, Any]  # of the query and the body, for an upload or in a dialect that has a `key_field`
 
@@ -107,6 +109,11 @@ class HttpExchange(Exchange):
         self.path = path
         self.query = request.query
         super().__init__(inference, self.headers.get("x-request-id", ""), method, self.headers)
+
+    @property
+    def idempotency_key(self) -> str | None:
+        """The same for each attempt at one request."""
+        return self.headers.get("idempotency-key") or None
 
     async def json(self, data: bytes | None = None) -> Any:
         """The body, or `data`, whatever the Content-Type says: curl calls everything a form."""
@@ -161,10 +168,10 @@ class Route:
 class Endpoint:
     """A route of one server."""
 
-    def __init__(self, route: Route, inference: Inference) -> None:
+    def __init__(self, route: Route, inference: Inference, origins: Origins) -> None:
         self.verbs = route.verbs.replace("GET", "GET HEAD").split()
         self._route = route
-        self._inference = inference
+        self._inference, self._origins = inference, origins
         task = TASKS[route.method] if route.method else None
         self._limit = (route.limit or (task.body_limit if task else text_limit))(inference.settings)
         if route.access == "open" and not route.limit:
@@ -203,11 +210,12 @@ class Endpoint:
             exchange.finish(route.is_probe, {"protocol": "http", "route": route.path, "status": status})
 
     async def _admit(self, exchange: HttpExchange, request: Request) -> None:
-        """Check the key and read the body, in that order unless the key may be in the body."""
+        """Check the origin and the key and read the body, in that order unless the key may be in the body."""
         access, key_field, headers = self._route.access, self._route.dialect.key_field, request.headers
+        self._origins.check(headers, request.verb, access == "open", self._route.method is not None)
         tenants, controller = self._inference.tenants, self._inference.controller
         address, header = client_address(headers.get("x-forwarded-for"), request.address), headers.get("authorization")
-        key = header and presented_key(header.encode("latin-1").decode(errors="surrogateescape"))
+        exchange.key = key = header and presented_key(header.encode("latin-1").decode(errors="surrogateescape"))
         is_key_in_body = key_field and not key and tenants.needs_key(access)
         exchange.context = tenants.authenticate("open" if is_key_in_body else access, key, address)
         exchange.permit = await controller.admit(exchange.context)

@@ -8,7 +8,9 @@ from seqserve.api.http import pages
 from seqserve.api.http.endpoint import HttpExchange, Response, Route, to_json
 from seqserve.api.http.transport import forms
 from seqserve.contracts import schema
+from seqserve.contracts.tenants import TenantUsage
 from seqserve.errors import InvalidRequest, Unavailable
+from seqserve.telemetry import usage
 
 
 class Health(BaseModel):
@@ -43,6 +45,11 @@ async def _whole_model(exchange: HttpExchange) -> str:
     return exchange.path["name"]
 
 
+async def get_usage(exchange: HttpExchange) -> Response:
+    """Tell what the caller's tenant has used of this replica since that started."""
+    return Response(to_json(await exchange.inference.usage(exchange.context)))
+
+
 async def live(exchange: HttpExchange) -> Response:
     """Tell that the server answers, and so does its supervisor."""
     if not exchange.inference.is_live:
@@ -58,7 +65,13 @@ async def ready(exchange: HttpExchange) -> Response:
 
 
 async def metrics(exchange: HttpExchange) -> Response:
-    return Response(await exchange.inference.metrics(), content_type=b"text/plain; version=0.0.4; charset=utf-8")
+    """Prometheus comes straight to a replica with no key. A tenant comes with its key, or through a proxy."""
+    inference, headers = exchange.inference, exchange.headers
+    scrape, tenant = await inference.metrics(), inference.tenants.owner(exchange.key or "")
+    is_operator = tenant.admin if tenant else headers.keys().isdisjoint(("x-forwarded-for", "forwarded"))
+    if inference.settings.needs_api_key and not is_operator:
+        scrape = usage.without_others(scrape, tenant.name if tenant else "")
+    return Response(scrape, content_type=b"text/plain; version=0.0.4; charset=utf-8")
 
 
 ROUTES = [
@@ -66,6 +79,7 @@ ROUTES = [
     Route("GET", "/v1/models/{name}", get_model, reply=schema.ModelInfo),
     Route("POST", "/v1/models/{name}/load", load_model, "admin", reply=schema.ModelInfo),
     Route("POST", "/v1/models/{name}/unload", unload_model, "admin", reply=schema.ModelInfo),
+    Route("GET", "/v1/usage", get_usage, reply=TenantUsage),
     Route("GET", "/health/live", live, "open", is_probe=True, reply=Health),
     Route("GET", "/health/ready", ready, "open", is_probe=True, reply=Health),
     Route("GET", "/metrics", metrics, "open", is_probe=True),

@@ -47,21 +47,23 @@ class _Change(BaseModel):
 
 async def create_single(exchange: HttpExchange) -> Response:
     given = validate(_Single, exchange.fields)
-    info = await exchange.inference.glossaries.create(given.name, await _read(exchange, [given]))
+    info = await exchange.inference.glossaries.create(
+        given.name, await _read(exchange, [given]), exchange.context, exchange.idempotency_key
+    )
     return Response(to_json(_single(info)), 201)
 
 
 async def list_single(exchange: HttpExchange) -> Response:
-    infos = (await exchange.inference.glossaries.all()).glossaries
+    infos = (await exchange.inference.glossaries.all(exchange.context)).glossaries
     return Response(to_json({"glossaries": [_single(info) for info in infos if _is_single(info)]}))
 
 
 async def get_single(exchange: HttpExchange) -> Response:
-    return Response(to_json(_single(await exchange.inference.glossaries.info(exchange.path["id"]))))
+    return Response(to_json(_single(await exchange.inference.glossaries.info(exchange.path["id"], exchange.context))))
 
 
 async def get_single_entries(exchange: HttpExchange) -> Response:
-    glossary = await exchange.inference.glossaries.read(exchange.path["id"])
+    glossary = await exchange.inference.glossaries.read(exchange.path["id"], exchange.context)
     _single(glossary)
     entries = await asyncio.to_thread(_tsv, glossary.dictionaries[0])
     return Response(entries.encode(), content_type=b"text/tab-separated-values; charset=utf-8")
@@ -69,22 +71,26 @@ async def get_single_entries(exchange: HttpExchange) -> Response:
 
 async def create(exchange: HttpExchange) -> Response:
     given = validate(_Multilingual, exchange.fields)
-    info = await exchange.inference.glossaries.create(given.name, await _read(exchange, given.dictionaries))
+    info = await exchange.inference.glossaries.create(
+        given.name, await _read(exchange, given.dictionaries), exchange.context, exchange.idempotency_key
+    )
     return Response(to_json(_multilingual(info)), 201)
 
 
 async def list_all(exchange: HttpExchange) -> Response:
-    infos = (await exchange.inference.glossaries.all()).glossaries
+    infos = (await exchange.inference.glossaries.all(exchange.context)).glossaries
     return Response(await asyncio.to_thread(lambda: to_json({"glossaries": list(map(_multilingual, infos))})))
 
 
 async def get(exchange: HttpExchange) -> Response:
-    return Response(to_json(_multilingual(await exchange.inference.glossaries.info(exchange.path["id"]))))
+    return Response(
+        to_json(_multilingual(await exchange.inference.glossaries.info(exchange.path["id"], exchange.context)))
+    )
 
 
 async def get_entries(exchange: HttpExchange) -> Response:
     pair = validate(_Pair, exchange.fields)
-    own = _require(await exchange.inference.glossaries.read(exchange.path["id"]), pair)
+    own = _require(await exchange.inference.glossaries.read(exchange.path["id"], exchange.context), pair)
     entries = {"entries": await asyncio.to_thread(_tsv, own), "entries_format": "tsv"}
     return Response(to_json({"dictionaries": [_languages(own) | entries]}))
 
@@ -99,7 +105,11 @@ async def edit(exchange: HttpExchange) -> Response:
         for new in additions:
             _place(glossary.dictionaries, new).entries.update(new.entries)
 
-    return Response(to_json(_multilingual(await exchange.inference.glossaries.update(exchange.path["id"], change))))
+    return Response(
+        to_json(
+            _multilingual(await exchange.inference.glossaries.update(exchange.path["id"], change, exchange.context))
+        )
+    )
 
 
 async def replace_dictionary(exchange: HttpExchange) -> Response:
@@ -108,20 +118,20 @@ async def replace_dictionary(exchange: HttpExchange) -> Response:
     def change(glossary: Glossary) -> None:
         _place(glossary.dictionaries, new).entries = new.entries
 
-    await exchange.inference.glossaries.update(exchange.path["id"], change)
+    await exchange.inference.glossaries.update(exchange.path["id"], change, exchange.context)
     return Response(to_json(_languages(new) | {"entry_count": len(new.entries)}))
 
 
 async def delete_dictionary(exchange: HttpExchange) -> Response:
     pair = validate(_Pair, exchange.fields)
     await exchange.inference.glossaries.update(
-        exchange.path["id"], lambda glossary: glossary.dictionaries.remove(_require(glossary, pair))
+        exchange.path["id"], lambda glossary: glossary.dictionaries.remove(_require(glossary, pair)), exchange.context
     )
     return _DONE
 
 
 async def delete(exchange: HttpExchange) -> Response:
-    await exchange.inference.glossaries.delete(exchange.path["id"])
+    await exchange.inference.glossaries.delete(exchange.path["id"], exchange.context)
     return _DONE
 
 

@@ -52,7 +52,7 @@ class Options(BaseModel):
             raise InvalidRequest("`glossary_ids` takes at most 5 glossaries, and needs `source_lang`.")
         entries: dict[str, str] = {}
         for id in reversed(ids):
-            dictionaries = (await exchange.inference.glossaries.read(id)).dictionaries
+            dictionaries = (await exchange.inference.glossaries.read(id, exchange.context)).dictionaries
             if not (own := find(dictionaries, self.source_lang, self.target_lang)):
                 raise InvalidRequest(f"The glossary {id} has no terms for these languages; leave it out.")
             entries |= own.entries

@@ -13,7 +13,7 @@ from tests.support.server import serve, wait_for
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
     store = tmp_path_factory.mktemp("store")
-    for name in ("circle", "synced", "half"):
+    for name in ("circle", "synced", "half", "same"):
         put(store, name, 1, multiplier(2))
     (store / "loop").symlink_to("loop")
     (store / "half" / "2").symlink_to("2")
@@ -21,6 +21,7 @@ def store(tmp_path_factory):
         (store / "circle" / "1" / f"link{number}").symlink_to(".")
     (store / "circle" / "1" / "loop").symlink_to("loop")
     add_model(store, "t5", "text")
+    add_model(store, "t5", "shared")
     return store
 
 
@@ -63,3 +64,28 @@ def test_weights_overwritten_in_place_give_the_right_answer_or_an_error(server, 
     assert {answer() for _ in range(5)} <= {right, "unavailable"}
     shutil.copy(exported("t5") / weights.name, weights)
     assert wait_for(lambda: isinstance(score := answer(), float) and score) == right
+
+
+def test_chmod_and_chown_of_the_store_change_nothing(server, store):
+    def answer():
+        return server.http.post("/v1/generate", json=SHORT | {"model": "shared"}).status_code
+
+    def loads():
+        return server.metric("model_loads_total", model="shared")
+
+    paths = list((store / "shared").rglob("*"))
+    with traffic(answer, 1) as statuses:
+        for number, change in enumerate([lambda path: path.chmod(path.stat().st_mode), lambda path: path.chmod(0o755)]):
+            for path in paths:
+                change(path)
+                os.chown(path, -1, path.stat().st_gid)
+            put(store, f"later-{number}", 1, multiplier(2))  # which loads only once the store has been looked at
+            wait_for(lambda: multiply(server, f"later-{number}").status_code == 200)  # noqa: B023
+    assert (set(statuses), loads(), describe(server, "shared")["versions"][0]["state"]) == ({200}, 1, "ready")
+
+
+def test_a_file_that_is_replaced_by_one_of_its_size_and_time_is_loaded(server, store):
+    path, before = store / "same" / "1" / "model.onnx", (store / "same" / "1" / "model.onnx").stat()
+    path.write_bytes(multiplier(3))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    wait_for(lambda: "[[3.0]]" in multiply(server, "same").text, "the new weights")

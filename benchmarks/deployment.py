@@ -1,6 +1,8 @@
 """Two replicas of one store behind HAProxy, and what the soak does to them."""
 
+import hashlib
 import os
+import secrets
 import shutil
 import signal
 import statistics
@@ -18,6 +20,15 @@ FLEET = [f"fleet-{number}" for number in range(8)]  # copies of the first export
 _VICTIM = "victim"
 _FLAGS = ("--frontends", "2", "--load", "on_demand", "--memory", "2GiB")
 
+GREEDY = "greedy"  # the tenant that asks for more than its quota
+QUOTA = 20  # its requests a minute, at each replica
+TENANTS = {  # their terms
+    "shop": "weight: 2, requests_per_minute: 100000, tokens_per_minute: 10000000",
+    "docs": "weight: 1",
+    GREEDY: f"requests_per_minute: {QUOTA}",
+}
+KEYS = {name: secrets.token_hex(16) for name in TENANTS}
+
 
 class Deployment:
     def __init__(self, balancer: Balancer, store: Path, exports: list[Path]) -> None:
@@ -30,9 +41,13 @@ class Deployment:
             shutil.copytree(exports[0], store / name / "1")
         self._publish()
         self._share({1: 100})
+        self._tenants = store / ".tenants.yaml"
+        self._write_tenants()
 
     def start(self, host: str) -> None:
-        self._replicas[host] = self._stacks[host].enter_context(self._balancer.replica(host, self._store, *_FLAGS))
+        replica = self._balancer.replica(host, self._store, *_FLAGS, "--tenants", str(self._tenants))
+        self._replicas[host] = self._stacks[host].enter_context(replica)
+        self._replicas[host].http.headers["authorization"] = f"Bearer {KEYS['docs']}"
         self._balancer.wait_for_traffic(self._replicas[host])
 
     def close(self) -> None:
@@ -79,6 +94,17 @@ class Deployment:
         time.sleep(5)
         link.unlink()
 
+    def change_permissions(self) -> None:
+        """To what they are, as `chmod -R a+r` mostly does."""
+        for path in self._store.rglob("*"):
+            path.chmod(path.stat().st_mode)
+
+    def rewrite_tenants(self) -> None:
+        """First into a bad file, and then into a good one in which each tenant has a new second key."""
+        self._tenants.write_text("shop: {keys: [")
+        time.sleep(2)
+        self._write_tenants()
+
     def overwrite_weights(self) -> None:
         """Of a model that no other client asks. Its answer must stay the same, or be an error."""
         replica, body = self._replicas[HOSTS[0]], {"model": _VICTIM, "text": "The house is wonderful.", "target": "de"}
@@ -96,6 +122,7 @@ class Deployment:
     def restart(self, host: str) -> None:
         for event in self._replicas[host].events("model failed")[:10]:
             print(event["model"], event["reason"])
+        assert not any(key in self._replicas[host].log for key in KEYS.values()), "a key is in the log"
         self.evictions += len(self._replicas[host].events("model evicted"))
         process = self._replicas[host].process
         process.terminate()
@@ -116,6 +143,11 @@ class Deployment:
             return any((each["model"], each["version"]) == (MAIN, str(version)) for each in replica.events(message))
 
         wait_for(lambda: all(map(has_happened, self._replicas.values())), message)
+
+    def _write_tenants(self) -> None:
+        hashed = {name: hashlib.sha256(key.encode()).hexdigest() for name, key in KEYS.items()}
+        keys = {name: f"sha256:{hashed[name]}, spare-{secrets.token_hex(16)}" for name in TENANTS}
+        self._tenants.write_text("".join(f"{name}: {{keys: [{keys[name]}], {TENANTS[name]}}}\n" for name in TENANTS))
 
     def _share(self, traffic: dict[int, int]) -> None:
         (self._store / MAIN / "model.yaml").write_text(f"load: eager\ntraffic: {traffic}\n")

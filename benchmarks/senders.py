@@ -16,6 +16,7 @@ import grpc
 
 PATIENCE = 4  # seconds after which a sender leaves
 HEALTH, INFER = "/grpc.health.v1.Health/Check", "/inference.GRPCInferenceService/ModelInfer"
+HEADERS: dict[str, str] = {}  # of every request, such as a key for a server that needs one
 Send = Callable[[str, str], object]  # takes the URL and the gRPC address, and gives the outcome
 
 
@@ -29,7 +30,7 @@ def _post(path: str, body: bytes, headers: Mapping[str, str], url: str, grpc_add
         try:
             connection.connect()
             leaving.start()
-            connection.request("POST", path, body, headers)
+            connection.request("POST", path, body, {**HEADERS, **headers})
             reply = connection.getresponse()
             while reply.read(1 << 20):
                 pass
@@ -59,7 +60,7 @@ def call(method: str, message: bytes, count: int = 1, compression: grpc.Compress
         with grpc.insecure_channel(
             grpc_address, [(f"grpc.{n}", v) for n, v in options.items()], compression
         ) as channel:
-            calls = [channel.unary_unary(method).future(message, timeout=PATIENCE) for _ in range(count)]
+            calls = [channel.unary_unary(method).future(message, PATIENCE, [*HEADERS.items()]) for _ in range(count)]
             return _summary([each.code().name for each in calls])
 
     return send
@@ -88,9 +89,10 @@ def flood(count: int, path: str, body: object, callers: int = 1) -> Send:
     """On each of `count` connections, the same request again as soon as it is answered. The callers share them."""
     data = json.dumps(body).encode()
     head = b"POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n" % (path.encode(), len(data))
-    requests = [head + b"X-Forwarded-For: 198.51.100.%d\r\n\r\n" % caller + data for caller in range(callers)]
 
     def send(url: str, grpc_address: str) -> object:
+        common = head + "".join(f"{name}: {value}\r\n" for name, value in HEADERS.items()).encode()
+        requests = [common + b"X-Forwarded-For: 198.51.100.%d\r\n\r\n" % caller + data for caller in range(callers)]
         parts, statuses = urlsplit(url), ["left"]
         with ExitStack() as stack, selectors.DefaultSelector() as selector:
             for index in range(count):

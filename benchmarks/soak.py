@@ -1,8 +1,9 @@
 """Mixed traffic through HAProxy to two replicas, each with two front ends and more models than fit its memory.
 
-Meanwhile heavy requests come, workers are killed, versions swapped by way of a canary, the store's folders disturbed
-and the replicas restarted. Exits 1 if an ordinary request was lost or answered wrongly, or if memory grew more than 10%
-from its level after warm-up. Needs the programs `haproxy` and `dnsmasq`, and Linux.
+Three tenants send it, one of them over its quota. Meanwhile heavy requests come, workers are killed, versions swapped
+by way of a canary, the store's folders and the tenants file disturbed, and the replicas restarted. Exits 1 if an
+ordinary request was lost or answered wrongly, if the quota did not hold, or if memory grew more than 10% from its level
+after warm-up. Needs the programs `haproxy` and `dnsmasq`, and Linux.
 """
 
 import argparse
@@ -13,16 +14,17 @@ import sys
 import tempfile
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks import harness, heavy
+from benchmarks import harness, heavy, senders
 from benchmarks.balancer import HOSTS, Balancer, balance
-from benchmarks.deployment import FLEET, MAIN, Deployment
+from benchmarks.deployment import FLEET, GREEDY, KEYS, MAIN, QUOTA, TENANTS, Deployment
 from benchmarks.traffic import WAYS, Client, Question, Tally, traffic
 from seqserve.export import versions
 
@@ -60,9 +62,11 @@ def disturb(deployment: Deployment, seconds: float, rounds: int) -> dict[str, fl
         ("SIGKILL to a worker", partial(deployment.kill_worker, HOSTS[0], signal.SIGKILL)),
         ("a looping link in the store", deployment.add_looping_link),
         ("a new version", deployment.swap_version),
+        ("chmod of the store", deployment.change_permissions),
         ("a model's folder is away", deployment.take_folder_away),
         ("SIGSEGV to a worker", partial(deployment.kill_worker, HOSTS[1], signal.SIGSEGV)),
         ("SIGKILL to a worker of the fleet", partial(deployment.kill_worker, HOSTS[1], signal.SIGKILL, "fleet-")),
+        ("a bad tenants file, then new keys", deployment.rewrite_tenants),
         ("weights are overwritten", deployment.overwrite_weights),
         ("a new version", deployment.swap_version),
     ] * rounds
@@ -98,20 +102,38 @@ def heavy_requests(balancer: Balancer, requests: dict[str, heavy.Send]) -> Itera
         sending.result()
 
 
-def report(tally: Tally, memory: dict[str, float], counts: dict[str, int]) -> bool:
-    """Print the figures, and say whether the run passed."""
-    seconds = sorted(each for _, _, each in tally.right) or [0]
+def report_tenants(tallies: dict[str, Tally], minutes: float) -> bool:
+    """Print each tenant's figures, and say whether each got what it was due."""
+    rows = []
+    for name, tally in tallies.items():
+        seconds = sorted(each for _, _, each in tally.right) or [0]
+        counts = (tally.right, tally.wrong, tally.lost, tally.over_quota)
+        times = f"{statistics.median(seconds):.2f} s, {seconds[-1]:.2f} s"
+        rows.append([name, *(f"{len(each):,}" for each in counts), times])
+    harness.show(["Tenant", "Right", "Wrong", "Lost", "Refused for its quota", "Median, slowest answer"], rows)
+
+    allowed = int(len(HOSTS) * QUOTA * (minutes + 2))  # a minute's worth at each of a replica's two starts
+    print(f"The quota of {GREEDY} allowed {allowed:,} requests.")
+    problems = [f"{name}: {each}" for name, tally in tallies.items() for each in (tally.wrong + tally.lost)[:10]]
+    problems += [f"{name} got no answer" for name, tally in tallies.items() if not tally.right]
+    problems += [f"{name} was refused for a quota" for name in tallies.keys() - {GREEDY} if tallies[name].over_quota]
+    if not tallies[GREEDY].over_quota or len(tallies[GREEDY].right) > allowed:
+        problems.append(f"{GREEDY} was not held to its quota")
+    for problem in problems:
+        print(problem)
+    return not problems
+
+
+def report(tallies: dict[str, Tally], memory: dict[str, float], counts: dict[str, int]) -> bool:
+    """Print the figures of the whole run, and say whether memory held."""
+    every = Tally([each for tally in tallies.values() for each in tally.right])
     drifts = {when: size / memory["after warm-up"] - 1 for when, size in memory.items()}
-    rows = [[f"Right answers, {way}", f"{tally.by_way()[way]:,}"] for way in WAYS]
-    rows += [["Versions that answered", str(len({version for _, version, _ in tally.right}))]]
+    rows = [[f"Right answers, {way}", f"{every.by_way()[way]:,}"] for way in WAYS]
+    rows += [["Versions that answered", str(len({version for _, version, _ in every.right}))]]
     rows += [[name, str(count)] for name, count in counts.items()]
-    rows += [["Wrong answers", str(len(tally.wrong))], ["Lost answers", str(len(tally.lost))]]
-    rows += [["Median, slowest answer", f"{statistics.median(seconds):.2f} s, {seconds[-1]:.2f} s"]]
     rows += [[f"PSS {when}", f"{size / 1e6:,.0f} MB ({drifts[when]:+.1%})"] for when, size in memory.items()]
     harness.show(["Measure", "Result"], rows)
-    for problem in (tally.wrong + tally.lost)[:20]:
-        print(problem)
-    return not tally.wrong and not tally.lost and all(drift <= 0.1 for drift in drifts.values())
+    return all(drift <= 0.1 for drift in drifts.values())
 
 
 def main() -> None:
@@ -120,7 +142,7 @@ def main() -> None:
     parser.add_argument("--lines", type=int, default=40, help="how many of them to use")
     parser.add_argument("--rounds", type=int, default=3, help="of faults")
     parser.add_argument("--minutes", type=float, default=10)
-    parser.add_argument("--clients", type=int, default=16, help="divided among the four ways of asking")
+    parser.add_argument("--clients", type=int, default=16, help="of the two tenants within their quotas, together")
     args = parser.parse_args()
 
     texts = harness.lines(args.source, args.lines)
@@ -131,6 +153,11 @@ def main() -> None:
     answers = [undisturbed(store, questions) for store in stores]
     exports = [versions.latest(*store.iterdir()) for store in stores]
     requests = heavy.requests(MAIN)
+    senders.HEADERS["authorization"] = f"Bearer {KEYS['docs']}"
+    clients = dict.fromkeys(TENANTS, max(args.clients // 2, 1)) | {GREEDY: len(WAYS)}
+
+    def answers_of(version: str) -> dict[Question, str]:
+        return answers[(int(version) - 1) % 2]
 
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -140,12 +167,18 @@ def main() -> None:
         for host in HOSTS:
             deployment.start(host)
         where = balancer.url, balancer.grpc_address
-        with (
-            traffic(*where, questions, lambda name: answers[(int(name) - 1) % 2], args.clients) as tally,
-            heavy_requests(balancer, requests) as outcomes,
-        ):
+        began = time.monotonic()
+        with ExitStack() as sending:
+            tallies = {
+                name: sending.enter_context(traffic(*where, questions, answers_of, clients[name], KEYS[name]))
+                for name in TENANTS
+            }
+            outcomes = sending.enter_context(heavy_requests(balancer, requests))
             memory = disturb(deployment, 60 * args.minutes, args.rounds)
-    sys.exit(0 if report(tally, memory, {"Heavy requests": len(outcomes), "Evictions": deployment.evictions}) else 1)
+        minutes = (time.monotonic() - began) / 60
+    counts = {"Heavy requests": len(outcomes), "Evictions": deployment.evictions}
+    print("Outcomes of the heavy requests:", dict(Counter(map(str, outcomes))))
+    sys.exit(0 if all([report(tallies, memory, counts), report_tenants(tallies, minutes)]) else 1)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from seqserve.v1.inference_pb2_grpc import InferenceStub
 
 WAYS = ("http", "http_stream", "grpc", "grpc_stream")
 TIMEOUT = 120
-_KEY = [("authorization", "Bearer ordinary")]  # tells these clients from others at the same address
+_ADDRESS = "192.0.2.9"  # tells these clients from others on the same machine
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,9 @@ class Question:
 class Client:
     """One kept-alive connection for each protocol, and no retries. Each way gives the version and its text."""
 
-    def __init__(self, url: str, grpc_address: str) -> None:
-        self._http = httpx.Client(base_url=url, headers=_KEY, timeout=TIMEOUT, trust_env=False)
+    def __init__(self, url: str, grpc_address: str, key: str = "ordinary") -> None:
+        self._headers = [("authorization", f"Bearer {key}"), ("x-forwarded-for", _ADDRESS)]
+        self._http = httpx.Client(base_url=url, headers=self._headers, timeout=TIMEOUT, trust_env=False)
         options = [("grpc.enable_http_proxy", 0), ("grpc.enable_retries", 0), ("grpc.use_local_subchannel_pool", 1)]
         self._channel = grpc.insecure_channel(grpc_address, options)
         self._stub = InferenceStub(self._channel)
@@ -57,11 +58,11 @@ class Client:
         return result["version"], result["outputs"][0]["text"]
 
     def grpc(self, question: Question) -> tuple[str, str]:
-        reply = self._stub.Generate(pb.GenerateRequest(**question.fields), TIMEOUT, _KEY)
+        reply = self._stub.Generate(pb.GenerateRequest(**question.fields), TIMEOUT, self._headers)
         return reply.version, reply.outputs[0].text
 
     def grpc_stream(self, question: Question) -> tuple[str, str]:
-        *events, last = self._stub.GenerateStream(pb.GenerateRequest(**question.fields), TIMEOUT, _KEY)
+        *events, last = self._stub.GenerateStream(pb.GenerateRequest(**question.fields), TIMEOUT, self._headers)
         assert "".join(event.delta.text for event in events) == last.result.outputs[0].text, "the deltas do not add up"
         return last.result.version, last.result.outputs[0].text
 
@@ -71,9 +72,21 @@ class Tally:
     right: list[tuple[str, str, float]] = field(default_factory=list)  # way, version, seconds
     wrong: list[str] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)
+    over_quota: list[int] = field(default_factory=list)  # each refusal's Retry-After
 
     def by_way(self) -> Counter[str]:
         return Counter(way for way, _, _ in self.right)
+
+
+def _quota_wait(error: Exception) -> int:
+    """The Retry-After of a refusal for a quota, or 0 for any other error."""
+    if isinstance(error, httpx.HTTPStatusError) and error.response.status_code == 429:
+        message, headers = error.response.text, error.response.headers
+    elif isinstance(error, grpc.RpcError) and error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+        message, headers = error.details(), dict(error.trailing_metadata())
+    else:
+        return 0
+    return int(headers.get("retry-after", 0)) if "quota" in message else 0
 
 
 @contextmanager
@@ -83,19 +96,23 @@ def traffic(
     questions: Sequence[Question],
     answers: Callable[[str], Mapping[Question, str]],
     clients: int = len(WAYS),
+    key: str = "ordinary",
 ) -> Iterator[Tally]:
     """Ask until the block ends, and judge each reply by the `answers` of the version that gave it."""
     tally, stop = Tally(), threading.Event()
 
     def keep_asking(number: int) -> None:
-        way, choose, client = WAYS[number % len(WAYS)], random.Random(number).choice, Client(url, grpc_address)
+        way, choose, client = WAYS[number % len(WAYS)], random.Random(number).choice, Client(url, grpc_address, key)
         while not stop.is_set():
             question, began = choose(questions), time.monotonic()
             try:
                 version, text = getattr(client, way)(question)
             except Exception as error:  # whatever the cause, this request got no answer
-                tally.lost.append(f"{way}: {error!r} {getattr(getattr(error, 'response', None), 'text', '')}")
-                stop.wait(0.1)
+                if seconds := _quota_wait(error):
+                    tally.over_quota.append(seconds)
+                else:
+                    tally.lost.append(f"{way}: {error!r} {getattr(getattr(error, 'response', None), 'text', '')}")
+                stop.wait(0.1)  # less than any Retry-After, as a careless client would
                 continue
             if text == answers(version)[question]:
                 tally.right.append((way, version, time.monotonic() - began))

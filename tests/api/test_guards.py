@@ -63,7 +63,7 @@ def test_every_route_needs_a_key_but_health_metrics_and_what_clients_open_withou
         response = guarded.http.request(verb, path, headers={"Authorization": key.strip()} if key else {})
         assert response.status_code in ((200, 404) if is_open else (refusal,))
         assert ("www-authenticate" in response.headers) == (response.status_code == 401)
-    assert (guarded.http.request(verb, path, headers=USER).status_code == 403) == path.endswith("load")
+    assert (guarded.http.request(verb, path, headers=USER).status_code == 403) == path.endswith(("load", "assign"))
     assert guarded.http.request(verb, path, headers=ADMIN).status_code in (200, 400, 404)
 
 
@@ -75,7 +75,7 @@ def test_every_grpc_method_needs_a_key_but_health(guarded, service, name):
 
     for headers in ({}, {"authorization": "Bearer wrong"}):
         assert status(headers) == ("OK" if name.endswith(("Live", "Ready")) else "UNAUTHENTICATED")
-    assert (status(USER) == "PERMISSION_DENIED") == name.startswith("RepositoryModel")
+    assert (status(USER) == "PERMISSION_DENIED") == name.startswith(("RepositoryModel", "Assign"))
     assert status(ADMIN) in ("OK", "INVALID_ARGUMENT", "NOT_FOUND")
 
 

@@ -3,9 +3,11 @@
 import json
 import queue
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import grpc
 import httpx
@@ -108,6 +110,46 @@ def test_a_request_whose_client_leaves_is_cancelled(cluster):
         connection.request("POST", "/v1/generate", json.dumps(ENDLESS), {"content-type": "application/json"})
         wait_for(lambda: any(cluster.metric("active_rows")), "the request to start")
     wait_for(lambda: cluster.metric("requests_total", code="cancelled") != before, "the request to be cancelled")
+
+
+def test_a_glossary_is_stored_once_though_its_replica_dies_before_the_answer(cluster):
+    replica, attempts = cluster.replicas[HOSTS[0]], []
+
+    class Dying(BaseHTTPRequestHandler):
+        """Passes requests on to a real replica, and drops the answer to every other one."""
+
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["content-length"]))
+            attempts.append(replica.http.post(self.path, content=body, headers=dict(self.headers)).json()["id"])
+            if len(attempts) % 2 == 0:
+                self.do_GET()
+
+    with balance() as balancer, ThreadingHTTPServer((HOSTS[0], balancer.http_port), Dying) as dying:
+        threading.Thread(target=dying.serve_forever, daemon=True).start()
+        try:
+            wait_for(lambda: balancer.answers().is_success, "HAProxy to find the replica")
+            for _ in range(2):
+                reply = httpx.post(f"{balancer.url}/v1/glossaries", json={"entries": {"a": "b"}}, trust_env=False)
+                assert reply.status_code == 200
+        finally:
+            dying.shutdown()
+    stored = [each["id"] for each in replica.http.get("/v1/glossaries").json()["glossaries"]]
+    assert (len(attempts), stored) == (4, attempts[::2])
+
+
+def test_curl_and_the_playground_pass_and_another_origins_page_does_not(cluster):
+    url = cluster.balancer.url
+
+    def status(**headers):
+        body = json.dumps({"input": "a", "max_new_tokens": 1})
+        return httpx.post(f"{url}/v1/generate", content=body, headers=headers, trust_env=False).status_code
+
+    assert [status(), status(origin=url), status(origin="http://other.example")] == [200, 200, 403]
+    assert status(host="other.example") == 403
 
 
 def test_a_rolling_restart_loses_nothing(cluster):

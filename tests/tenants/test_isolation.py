@@ -1,4 +1,4 @@
-"""Bob tries every route and method on what is Alice's. They come from the server's own tables, so a new one is tried too.
+"""Bob tries every route and method on what is Alice's. They come from the server's tables, so a new one is tried too.
 
 Whatever only Alice may see has the word `secret` in it, or is one of her ids.
 """
@@ -20,7 +20,15 @@ from tests.support.server import wait_for
 
 MODELS = ("secret-model", "secret-speech")
 FILE = ("a.txt", b"Your cart.")
-SAMPLES = {"text": "Your cart.", "input": "a", "target": "de", "inputs": {"x": [[1.0]]}, "horizon": 1, "series": [[1.0]]}
+SAMPLES = {
+    "text": "Your cart.",
+    "input": "a",
+    "target": "de",
+    "inputs": {"x": [[1.0]]},
+    "horizon": 1,
+    "series": [[1.0]],
+}
+SAMPLED = {"translate", "translate_file", "generate", "score", "transcribe", "predict"}
 DICTIONARY = {"source_lang": "en", "target_lang": "de", "entries": "cart\tWagen", "entries_format": "tsv"}
 TENSOR = {"name": "x", "datatype": "FP32", "shape": [1, 1], "data": [1]}
 # A link for a browser, which has no key to send. The link itself is the secret, and no route gives it to another.
@@ -45,7 +53,6 @@ def alices(shared):
     id, key = map(post("/v2/document", files=file, data={"target_lang": "DE"}).get, ("document_id", "document_key"))
     wait_for(lambda: post(f"/v2/document/{id}", json={"document_key": key})["status"] == "done", "the document")
     link = post("/translate_file", files=file, data={"source": "en", "target": "de"})["translatedFileUrl"]
-    #JOB
     post("/v2/translate", json={"text": ["A secret."], "target_lang": "DE"})
     owned = Property(glossary, id, key, [glossary, id, link.rpartition("/")[2].partition(".")[0]])
 
@@ -62,13 +69,17 @@ def alices(shared):
 
 def leaks(reply, sent, owned):
     """What Bob did not know when he asked."""
-    return [word for word in [*re.findall(r"secret[ .-]?\w*|alice", reply), *owned.ids] if word in reply and word not in sent]
+    return [
+        word
+        for word in [*re.findall(r"secret[ .-]?\w*|alice", reply), *owned.ids]
+        if word in reply and word not in sent
+    ]
 
 
 def attempts(route, owned):
     """Paths and bodies. One body has every protocol's fields, since most routes ignore those that are not theirs."""
     theirs = {"name": "Mine", "q": "a", "target": "de", "prompt": "a", "tenant": "bob", **DICTIONARY}
-    theirs |= {"dictionaries": [DICTIONARY], "document_key": owned.document_key}
+    theirs |= {"dictionaries": [DICTIONARY], "document_key": "0" * 64}
     deepl = {"text": "Your cart.", "source_lang": "en", "target_lang": "de"}
     for value in [*owned.ids, *MODELS] if "{" in route.path else [""]:
         path = re.sub(r"{[\w:]+}", value, route.path.replace("{version}", "1"))
@@ -87,6 +98,8 @@ def test_the_walk_has_every_route_of_the_openapi_document(shared):
 
 
 def test_no_http_route_shows_or_changes_what_is_anothers(shared, alices):
+    assert shared.ask("alice", "GET", "/v2/usage").json()["character_count"] > 0
+    assert shared.ask("bob", "GET", "/v2/usage").json()["character_count"] == 0
     for route in (route for route in ROUTES if route.path != LINK):
         for verb in route.verbs.split():
             for value, path, body in attempts(route, alices):
@@ -101,17 +114,16 @@ def test_no_http_route_shows_or_changes_what_is_anothers(shared, alices):
                     assert not leaks(shown, f"{path} {body}", alices), case
                 if value and route.access != "open":
                     assert reply.status_code >= 400, case
-                if "glossary_id" in body and route.method and reply.is_success:
+                if alices.glossary in str(body) and route.method and reply.is_success:
                     pytest.fail(f"The glossary was used: {case}")
-    assert shared.ask("bob", "GET", "/v2/usage").json()["character_count"] == 0
     assert "alice" not in shared.server.http.get("/metrics", headers={"X-Forwarded-For": "192.0.2.1"}).text
 
 
 @pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
 def test_no_task_runs_with_anothers_model_or_glossary(shared, alices, task):
-    known, files = task.request.model_fields, file_fields(task.request)
-    required = {name for name, field in known.items() if field.is_required()} - set(files)
-    fields = {name: SAMPLES[name] for name in required & SAMPLES.keys()}
+    known = task.request.model_fields
+    files = [name for name in file_fields(task.request) if known[name].is_required()]
+    fields = {name: SAMPLES[name] for name in known.keys() & SAMPLES.keys()}
     cases = [({"model": model}, 403) for model in MODELS]
     cases += [({"glossary": alices.glossary}, 404)] if "glossary" in known else []
     for hers, status in cases:
@@ -120,9 +132,6 @@ def test_no_task_runs_with_anothers_model_or_glossary(shared, alices, task):
         reply = shared.ask("bob", "POST", task.path, **options)
         # A task for which `SAMPLES` makes no valid request is refused for that, before it comes to a model.
         assert reply.status_code == status or (reply.status_code == 400 and task.name not in SAMPLED), reply.text
-
-
-SAMPLED = {"translate", "translate_file", "generate", "score", "transcribe", "predict"}
 
 
 def messages(kind, owned):

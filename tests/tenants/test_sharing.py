@@ -119,7 +119,11 @@ def test_a_glossary_with_no_owner_serves_everyone_until_an_admin_gives_it_one(sh
     def use(tenant):
         return shared.ask(tenant, "POST", "/v1/translate", json=TRANSLATE | {"glossary": id}).status_code
 
-    assert [use("alice"), use("bob"), shared.ask("bob", "DELETE", f"/v1/glossaries/{id}").status_code] == [200, 200, 403]
+    assert [use("alice"), use("bob"), shared.ask("bob", "DELETE", f"/v1/glossaries/{id}").status_code] == [
+        200,
+        200,
+        403,
+    ]
     assert shared.ask("ops", "POST", f"/v1/glossaries/{id}/assign", json={"tenant": "alise"}).status_code == 400
     with seqserve.connect(shared.server.url, api_key="ops-key") as models:
         assert models.assign_glossary(id, "alice").tenant == "alice"

@@ -22,7 +22,9 @@ def tenants_of(text, encoding="utf-8", **settings):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_keys_stay_as_they_were_typed_and_a_hashed_one_is_its_key(encoding):
     hashed = hashlib.sha256(b"long").hexdigest().upper()
-    text = f"shop: &terms\r\n  keys: [0123, 1e5, no, 2024-01-01, sha256:{hashed}]\r\n  weight: 3\r\n  priority: Batch\r\n"
+    text = (
+        f"shop: &terms\r\n  keys: [0123, 1e5, no, 2024-01-01, sha256:{hashed}]\r\n  weight: 3\r\n  priority: Batch\r\n"
+    )
     tenants = tenants_of(text + "docs: {<<: *terms, keys: one, admin: yes}", encoding)
     for key in ("0123", "1e5", "no", "2024-01-01", "long"):
         assert tenants.authenticate("api", key, "x") == RequestContext("shop", "x", "batch", None, 3)

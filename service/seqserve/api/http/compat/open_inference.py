@@ -25,7 +25,7 @@ from seqserve.contracts import tensors
 from seqserve.contracts.cancellation import checkpoint
 from seqserve.contracts.messages import Tensor
 from seqserve.contracts.validation import quote
-from seqserve.errors import InvalidRequest
+from seqserve.errors import InvalidRequest, NotFound
 
 Body = TypeVar("Body")
 
@@ -79,7 +79,12 @@ async def server_ready(exchange: HttpExchange) -> Response:
 
 async def model_ready(exchange: HttpExchange) -> Response:
     name, version = _model(exchange)
-    exchange.inference.find(name, version or None, exchange.context)
+    try:
+        exchange.inference.find(name, version or None)
+    except NotFound:
+        if exchange.inference.settings.needs_api_key:  # this route takes none, so it must not list the store
+            raise NotFound(f"The model {quote(name)} is not loaded; /v1/models lists those that you may use.") from None
+        raise
     return Response(to_json({"name": name, "ready": True}))
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from benchmarks.senders import HEALTH, INFER, Send, at_once, call, field, post, post_json, upload
 from seqserve.v1 import inference_pb2 as pb
 from seqserve.v1 import open_inference_pb2 as oip
+from tests.support.whisper import sound
 
 Makers = dict[str, Callable[[], Send]]  # by name
 
@@ -146,12 +147,11 @@ def transcription(path: str, seconds: int) -> Send:
 
 
 def _wav(seconds: int) -> bytes:
-    """A tone that swells and fades. Encoding it costs what speech does."""
-    second = np.arange(16000) / 16000
-    samples = 9000 * np.sin(2 * np.pi * 220 * second) * np.sin(2 * np.pi * second) ** 2
+    """A synthetic voice, all of which the detector passes on to the model."""
+    samples = np.resize((18000 * sound(4.8)).astype("<i2"), 16000 * seconds)
     with wave.open(file := io.BytesIO(), "wb") as writer:
         writer.setparams((1, 2, 16000, 0, "NONE", ""))
-        writer.writeframes(samples.astype("<i2").tobytes() * seconds)
+        writer.writeframes(samples.tobytes())
     return file.getvalue()
 
 

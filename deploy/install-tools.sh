@@ -10,7 +10,7 @@ fi
 
 apt-get update -qq
 DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
-    chromium chromium-driver dnsmasq-base gettext haproxy openssl prometheus >/dev/null
+    chromium chromium-driver dnsmasq-base espeak-ng gettext haproxy openssl prometheus >/dev/null
 
 micromamba create --quiet --yes --prefix "$PWD/build/tools" --override-channels --channel conda-forge \
     "docker-compose=5" "etcd=3" "kubernetes-client=1.34" "kubernetes-server=1.34" "seaweedfs=4"

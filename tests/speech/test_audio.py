@@ -1,8 +1,7 @@
-"""Sound files to samples and windows, and segments to subtitles."""
+"""Sound files to samples, and segments to subtitles."""
 
 import io
 import struct
-import tracemalloc
 import wave
 
 import numpy as np
@@ -10,10 +9,9 @@ import pytest
 
 from seqserve.audio import subtitles
 from seqserve.audio.decoding import Recording
-from seqserve.audio.windows import cut
 from seqserve.contracts.speech import Segment
 from seqserve.errors import InvalidRequest, TooLarge
-from tests.support.whisper import encoded, sound
+from tests.support.whisper import encoded, tones
 
 
 def decoded(data, limit=600):
@@ -48,8 +46,8 @@ def likeness(found, wanted):
     ],
 )
 def test_every_format_gives_the_same_sound(format, codec, rate, layout):
-    samples, recording = decoded(encoded(sound(1.5, rate=rate), format, codec, rate, layout))
-    assert likeness(samples, sound(1.5)) == pytest.approx(1, abs=0.1)
+    samples, recording = decoded(encoded(tones(1.5, rate=rate), format, codec, rate, layout))
+    assert likeness(samples, tones(1.5)) == pytest.approx(1, abs=0.1)
     assert recording.duration == pytest.approx(1.5, abs=0.06)
     assert not recording.warnings
 
@@ -61,7 +59,7 @@ def test_channels_are_averaged_exactly(channels):
 
 
 def test_joined_files_may_differ_in_rate_and_channels():
-    parts = [encoded(sound(1, rate=r), "adts", "aac", r, layout) for r, layout in [(44100, "stereo"), (16000, "mono")]]
+    parts = [encoded(tones(1, rate=r), "adts", "aac", r, layout) for r, layout in [(44100, "stereo"), (16000, "mono")]]
     assert decoded(b"".join(parts))[1].duration == pytest.approx(2, abs=0.2)
 
 
@@ -69,7 +67,7 @@ def test_joined_files_may_differ_in_rate_and_channels():
     "data",
     [
         b"RIFF\xff\xff\xff\xffWAVEfmt ",
-        encoded(sound(), "ipod", "aac")[:3000],
+        encoded(tones(), "ipod", "aac")[:3000],
         encoded(np.full(1000, np.nan, np.float32)),
     ],
     ids=["header", "half an m4a", "not numbers"],
@@ -81,7 +79,7 @@ def test_a_broken_file_is_refused(data):
 
 @pytest.mark.parametrize("kind", [("flac", "flac"), ("wav", "pcm_s16le"), ("mp3", "libmp3lame"), ("webm", "libopus")])
 def test_a_file_that_was_cut_short_gives_what_it_has_and_a_warning(kind):
-    data = encoded(sound(6), *kind)
+    data = encoded(tones(6), *kind)
     _, recording = decoded(data[: len(data) // 2])
     assert 2 < recording.duration < 4
     assert "cut short" in recording.warnings[-1]
@@ -97,7 +95,7 @@ def test_a_file_that_was_cut_short_gives_what_it_has_and_a_warning(kind):
     ],
 )
 def test_a_file_that_an_upload_names_is_not_opened(script, tmp_path, monkeypatch):
-    (path := tmp_path / "private.mp3").write_bytes(encoded(sound(), "mp3", "libmp3lame"))
+    (path := tmp_path / "private.mp3").write_bytes(encoded(tones(), "mp3", "libmp3lame"))
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InvalidRequest, match="not a sound file"):
         decoded(script.format(path).encode())
@@ -115,30 +113,6 @@ def test_a_rate_that_would_stretch_a_few_bytes_over_hours_is_refused():
     data[24:32] = struct.pack("<II", 1, 2)
     with pytest.raises(InvalidRequest, match="sample rate is 1 Hz"):
         decoded(bytes(data))
-
-
-def test_windows_meet_in_pauses_and_hold_every_sample_once():
-    random = np.random.default_rng(0)
-    words = [(random.normal(0, 0.1, random.integers(3000, 40000)), random.normal(0, 1e-3, 3200)) for _ in range(120)]
-    samples = np.concatenate([part for pair in words for part in pair], dtype=np.float32)
-    windows = list(filter(None, cut(np.array_split(samples, 999), 1500, 320)))
-    assert np.array_equal(np.concatenate([each.samples for each in windows]), samples)
-    assert [each.start * 320 for each in windows[1:]] == np.cumsum([len(each.samples) for each in windows])[
-        :-1
-    ].tolist()
-    assert all(20 * 16000 <= len(each.samples) <= 30 * 16000 for each in windows[:-1])
-    assert all(np.abs(samples[each.start * 320 - 500 : each.start * 320 + 500]).max() < 0.01 for each in windows[1:])
-
-
-def test_a_long_recording_is_never_in_memory_whole():
-    data = wav(bytes([128]) * 4000 * 600, rate=4000, width=1)  # 38 MB as samples
-    tracemalloc.start()
-    try:
-        count = sum(len(each.samples) for each in cut(Recording(data, 16000, 3600).read(), 1500, 320) if each)
-        assert tracemalloc.get_traced_memory()[1] < 15e6
-    finally:
-        tracemalloc.stop()
-    assert count == 600 * 16000
 
 
 def test_subtitles_keep_what_was_said_as_text():

@@ -9,7 +9,7 @@ from seqserve.audio.decoding import Recording
 from seqserve.errors import InvalidRequest, TooLarge
 from tests.speech.test_audio import decoded, likeness, wav
 from tests.support.media import Track, muxed
-from tests.support.whisper import encoded, sound
+from tests.support.whisper import encoded, tones
 
 HUM = (0.3 * np.sin(np.arange(32000) / 7)).astype(np.float32)  # two seconds
 
@@ -52,14 +52,14 @@ def test_a_hole_counts_towards_the_limit_before_anything_is_decoded():
 
 @pytest.mark.parametrize("signs", [(1, -1), (-1, 1), (0, 1, -1), (1, -0.8)])
 def test_channels_do_not_cancel(signs):
-    samples = decoded(wav(pcm(np.outer(sound(3), signs)), channels=len(signs)))[0]
-    assert np.abs(samples) == pytest.approx(np.abs(sound(3)) * np.abs(signs).mean(), abs=1e-3)
+    samples = decoded(wav(pcm(np.outer(tones(3), signs)), channels=len(signs)))[0]
+    assert np.abs(samples) == pytest.approx(np.abs(tones(3)) * np.abs(signs).mean(), abs=1e-3)
 
 
 def test_the_default_track_is_read_and_the_others_are_named():
-    data = muxed("matroska", [Track({0: HUM}, title="Commentary"), Track({0: sound(2)}, is_default=True)])
+    data = muxed("matroska", [Track({0: HUM}, title="Commentary"), Track({0: tones(2)}, is_default=True)])
     samples, recording = decoded(data)
-    assert samples == pytest.approx(sound(2), abs=1e-3)
+    assert samples == pytest.approx(tones(2), abs=1e-3)
     assert recording.warnings == [
         "The file has 2 sound tracks: 0 (Commentary), 1. Track 1 was read; `track` chooses another."
     ]
@@ -71,9 +71,9 @@ def test_the_default_track_is_read_and_the_others_are_named():
 
 @pytest.mark.parametrize("stated", [0, 8000, 8002])
 def test_a_wav_is_read_beyond_a_header_that_says_too_little(stated):
-    data = bytearray(wav(pcm(sound(3))))
+    data = bytearray(wav(pcm(tones(3))))
     data[4:8], data[40:44] = struct.pack("<I", stated + 36), struct.pack("<I", stated)
-    assert decoded(bytes(data))[0] == pytest.approx(sound(3), abs=1e-3)
+    assert decoded(bytes(data))[0] == pytest.approx(tones(3), abs=1e-3)
 
 
 def test_wav_files_end_to_end_are_all_read():
@@ -91,7 +91,7 @@ def test_tags_after_a_wav_are_not_sound(tag):
     "kind", [("aiff", "pcm_s16be"), ("ipod", "aac"), ("w64", "pcm_s16le"), ("ogg", "libopus"), ("webm", "libopus")]
 )
 def test_other_files_end_to_end_are_read_or_named(kind):
-    recording = decoded(encoded(HUM, *kind) + encoded(sound(3), *kind))[1]
+    recording = decoded(encoded(HUM, *kind) + encoded(tones(3), *kind))[1]
     assert recording.duration > 4.9 or "the rest was not read" in recording.warnings[0]
 
 
@@ -103,8 +103,8 @@ def test_other_files_end_to_end_are_read_or_named(kind):
     ],
 )
 def test_what_ffmpeg_reads_from_bytes_is_taken(format, codec):
-    samples, recording = decoded(muxed(format, [Track({0: sound(3)}, codec)]))
-    assert likeness(np.pad(samples, (600, 0)), sound(3)) == pytest.approx(1, abs=0.15) and not recording.warnings
+    samples, recording = decoded(muxed(format, [Track({0: tones(3)}, codec)]))
+    assert likeness(np.pad(samples, (600, 0)), tones(3)) == pytest.approx(1, abs=0.15) and not recording.warnings
 
 
 def test_gsm_in_wav_is_taken():

@@ -1,5 +1,7 @@
 """Whisper in the engines, against transformers, on tiny checkpoints of each shape."""
 
+import copy
+import json
 from functools import cache
 
 import numpy as np
@@ -8,13 +10,17 @@ import torch
 
 from seqserve.audio.features import log_mel
 from seqserve.contracts.messages import PLACEHOLDER, GenerateJob, ScoreJob, Search
-from seqserve.contracts.whisper import NO_SPEECH, SPEECH_START, TIMESTAMPS
+from seqserve.contracts.speech import TranscribeRequest
+from seqserve.contracts.whisper import LANGUAGE_CONFIDENCE, NO_SPEECH, SPEECH_START, TIMESTAMPS
+from seqserve.export import export_checkpoint
 from seqserve.store.manifest import Audio, Manifest
+from seqserve.tasks.transcribe.passes import Whisper
+from seqserve.text.tokenizers import Tokenizer
 from tests.support import static
 from tests.support.engine import answers, engine
-from tests.support.whisper import KINDS, exported, reference, sound
+from tests.support.whisper import KINDS, exported, reference, tones
 
-SOUNDS = [sound(seconds, seed) for seed, seconds in enumerate([2, 0.4, 1.3, 1.9, 1])]
+SOUNDS = [tones(seconds, seed) for seed, seconds in enumerate([2, 0.4, 1.3, 1.9, 1])]
 CAP = 16
 
 
@@ -98,6 +104,67 @@ def test_each_job_in_a_batch_gets_only_the_processors_that_it_asks_for(place):
     assert (found[2].code, found[2].message) == ("invalid_request", "This model has no processor 'grammar'.")
 
 
+ENGINES = pytest.mark.parametrize(
+    "start", [engine, lambda folder: static.engine(folder, "cpu")], ids=["dynamic", "static"]
+)
+
+
+@ENGINES
+def test_an_output_goes_on_from_the_timestamps_in_its_prefix(start):
+    manifest, wanted = Manifest.read(exported()), expected("whisper", True, 1)[0]
+    source = log_mel(SOUNDS[0], manifest.audio, manifest.max_source_tokens)
+    jobs = [
+        GenerateJob(count, source, Search(CAP + 2 - count), prefix=wanted[:count], processors=[TIMESTAMPS])
+        for count in range(2, len(wanted) - 1)
+    ]
+    assert [each.hypotheses[0].tokens for each in answers(start(exported()), jobs).values()] == [wanted] * len(jobs)
+
+
+@ENGINES
+def test_the_confidence_in_a_language_is_its_share_among_the_languages(start):
+    manifest, model = Manifest.read(exported()), reference()[0]
+    with torch.no_grad():
+        logits = model(
+            their_features("whisper")[:1], decoder_input_ids=torch.tensor([[manifest.generation.start]])
+        ).logits
+    wanted = logits[0, 0, list(model.generation_config.lang_to_id.values())].softmax(0).max()
+    source = log_mel(SOUNDS[0], manifest.audio, manifest.max_source_tokens)
+    job = GenerateJob(0, source, Search(1), processors=[LANGUAGE_CONFIDENCE])
+    assert answers(start(exported()), [job])[0].outputs == {
+        LANGUAGE_CONFIDENCE: [pytest.approx(float(wanted), abs=2e-3)]
+    }
+
+
+@pytest.fixture(scope="module")
+def with_added_word(tmp_path_factory):
+    """A checkpoint that writes a new word wherever the usual one writes a certain token. Also returns both ids."""
+    folder, (model, processor) = tmp_path_factory.mktemp("added"), copy.deepcopy(reference())
+    old = expected("whisper", True, 1)[0][3]
+    processor.tokenizer.add_tokens(["Zorblax"])
+    table = model.resize_token_embeddings(len(processor.tokenizer), mean_resizing=False).weight.data
+    table[-1] = table[old]
+    model.generation_config.suppress_tokens += [old]
+    model.save_pretrained(folder / "checkpoint")
+    processor.save_pretrained(folder / "checkpoint")
+    return export_checkpoint(folder / "checkpoint", folder / "store").folder, old, len(table) - 1
+
+
+@ENGINES
+def test_a_word_that_was_added_to_the_vocabulary_is_no_timestamp(start, with_added_word):
+    folder, old, new = with_added_word
+    wanted = [[new if token == old else token for token in each] for each in expected("whisper", True, 1)]
+    assert [each.hypotheses[0].tokens for each in generated(start(folder), folder, True, 1)] == wanted
+
+
+def test_an_added_word_is_in_the_text_and_may_be_in_the_prompt_of_an_older_export_too(with_added_word):
+    folder = with_added_word[0]
+    stored = json.loads((folder / "manifest.json").read_text())
+    del stored["generation"]["speech"]["timestamps"]
+    manifest = Manifest.model_validate(stored)
+    whisper = Whisper(TranscribeRequest(file=b"", prompt="Zorblax"), manifest, Tokenizer(folder, manifest), Search())
+    assert whisper.text([manifest.generation.speech.no_timestamps + 101, *whisper.prompt]) == " Zorblax"
+
+
 @cache
 def no_speech(kind):
     model, processor = reference(kind)
@@ -134,7 +201,7 @@ def test_lower_precisions_stay_near_transformers(format, precision, tolerance):
 def test_features_equal_transformers(mels, seconds):
     from transformers import WhisperFeatureExtractor
 
-    samples = sound(seconds) + np.random.default_rng(0).normal(0, 0.01, round(seconds * 16000)).astype(np.float32)
+    samples = tones(seconds) + np.random.default_rng(0).normal(0, 0.01, round(seconds * 16000)).astype(np.float32)
     ours = log_mel(samples, Audio(mels=mels, sample_rate=16000, frame=400, hop=160), 1500)
     theirs = WhisperFeatureExtractor(mels)(samples, sampling_rate=16000).input_features[0]
     assert np.abs(np.frombuffer(ours.tensors["features"].data, np.float32).reshape(mels, -1) - theirs).max() < 1e-3

@@ -1,14 +1,16 @@
 """The real whisper-tiny on recorded speech, where SEQSERVE_TEST_DATA has some."""
 
 import re
+import subprocess
 import wave
 from difflib import SequenceMatcher
 
 import numpy as np
 import pytest
 
+from seqserve.audio.decoding import Recording
 from tests.support.server import serve
-from tests.support.whisper import encoded, exported, reference
+from tests.support.whisper import encoded, exported, music, noise, reference
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +25,11 @@ def clips(shared_data):
 @pytest.fixture(scope="module")
 def transcribe(shared_data):
     with serve(exported("whisper-tiny").parents[1]) as server:
-        yield lambda file: server.http.post("/v1/transcribe", files={"file": file}).raise_for_status().json()
+        yield (
+            lambda file, **fields: (
+                server.http.post("/v1/transcribe", files={"file": file}, data=fields).raise_for_status().json()
+            )
+        )
 
 
 def test_the_tokens_are_those_of_transformers(transcribe, clips):
@@ -47,6 +53,57 @@ def test_no_word_is_lost_or_doubled_where_windows_meet(transcribe, clips):
     assert reply["duration"] > 60 and not reply["warnings"]
 
 
-@pytest.mark.parametrize("level", [0.001, 0.01])
-def test_the_noise_of_a_room_gives_no_text(transcribe, level):
-    assert transcribe(encoded(np.random.default_rng(0).normal(0, level, 80000).astype(np.float32)))["text"] == ""
+def words(text):
+    return re.findall(r"\w+", text.lower().replace("mr.", "mister"))
+
+
+def spoken(*parts):
+    return encoded(np.concatenate(parts, dtype=np.float32))
+
+
+@pytest.mark.parametrize("prompt", ["", "The ship is called Quillfeather."])
+def test_noise_and_music_give_no_text(transcribe, prompt):
+    reply = transcribe(spoken(noise(6, -58), music(8, seed=2), noise(6, -38)), prompt=prompt)
+    assert (reply["text"], reply["language"], reply["warnings"]) == ("", None, [])
+
+
+def test_speech_after_long_noise_has_its_language_its_time_and_its_last_word(transcribe, clips):
+    reply = transcribe(spoken(noise(41, -52), clips[1][0]))
+    assert (reply["language"], words(reply["text"])) == ("en", words(clips[1][1]))
+    assert reply["segments"][0]["start"] == pytest.approx(41.1, abs=0.3)
+
+
+def test_quiet_speech_is_heard_beside_loud_speech_and_under_noise(transcribe, clips):
+    [(loud, first), (quiet, second)] = clips[2], clips[1]
+    found = words(transcribe(spoken(loud, np.zeros(32000), quiet / 1800))["text"])
+    assert found == words(f"{first} {second}")
+    covered = spoken(loud + noise(6, -28)[: len(loud)])
+    assert transcribe(covered)["text"] == transcribe(covered, vad=False)["text"] != ""
+
+
+@pytest.mark.parametrize("prompt", ["He was not an ill-disposed young man.", "Unless to be rather cold-hearted"])
+def test_a_prompt_deletes_nothing_that_it_names(transcribe, clips, prompt):
+    said = sorted(clips[1:3], key=lambda clip: words(clip[1])[0] != words(prompt)[0])
+    reply = transcribe(spoken(*(samples for samples, _ in said)), prompt=prompt)
+    assert (words(reply["text"]), reply["warnings"]) == (words(" ".join(text for _, text in said)), [])
+
+
+@pytest.mark.deployment
+def test_each_language_is_written_as_itself(transcribe, clips):
+    text = (
+        "Buenos días, señoras y señores. Hoy vamos a hablar de la historia de nuestra ciudad. "
+        "Los niños juegan en el parque, y sus padres toman café. Muchas gracias por su atención."
+    )
+    wav = subprocess.run(
+        ["espeak-ng", "-v", "es", "-s", "150", "--stdout", text], capture_output=True, check=True
+    ).stdout
+    spanish = np.concatenate(list(Recording(wav, 16000, 60).read()))
+    file, change = spoken(spanish, *(clips[number][0] for number in (2, 1, 3, 0))), len(spanish) / 16000
+    segments = transcribe(file)["segments"]
+    assert {(each["language"], each["start"] + each["end"] < 2 * change) for each in segments} == {
+        ("es", True),
+        ("en", False),
+    }
+    found = words("".join(each["text"] for each in segments))
+    assert {"historia", "gracias", "unless", "selfish", "leisure"} <= set(found)
+    assert {each["language"] for each in transcribe(file, language="en")["segments"]} == {"en"}

@@ -5,6 +5,8 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+
 import seqserve
 from seqserve.audio import windows
 from seqserve.contracts.messages import Loaded, Verified
@@ -21,13 +23,13 @@ def test_a_short_recording_is_prepared_while_long_ones_queue(tmp_path, monkeypat
 
     def held_up(pieces, *sizes):
         pieces = list(pieces)
-        if sum(map(len, pieces)) > 16000:
+        if sum(each.steps for each in pieces if each) > 50:
             began.set()
             may_go_on.wait(60)
         yield from cut(pieces, *sizes)
 
     monkeypatch.setattr(windows, "cut", held_up)
-    long = encoded(sound(40, seed=1))
+    long = encoded(np.tile(sound(2, seed=1), 20))
     with seqserve.open(tmp_path) as models, ThreadPoolExecutor(6) as threads:
         waiting = [threads.submit(models.transcribe, long, max_new_tokens=2) for _ in range(6)]
         try:

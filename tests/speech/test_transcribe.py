@@ -12,7 +12,7 @@ from seqserve.v1 import inference_pb2 as pb
 from seqserve.v1.inference_pb2_grpc import InferenceStub
 from tests.support import checkpoints, warm, whisper
 from tests.support.server import serve, wait_for
-from tests.support.whisper import encoded, reference, sound
+from tests.support.whisper import encoded, reference, sound, tones
 
 SOUND = sound(1.9, seed=3)
 LONG = np.concatenate([part for seed in range(12) for part in (sound(1.4, seed), np.zeros(4800, np.float32))])
@@ -113,10 +113,19 @@ def test_the_command_writes_what_the_name_of_its_output_says(server, tmp_path):
     assert "--format" in warm.run(*remote, "-o", path).stderr
 
 
-def test_silence_gives_no_text_and_takes_no_worker(server):
-    reply = post(server, file=encoded(np.zeros(60 * 16000, np.float32), "flac", "flac")).json()
-    assert (reply["text"], reply["segments"], reply["language"], reply["duration"]) == ("", [], None, 60)
+@pytest.mark.parametrize(
+    ("samples", "fields"),
+    [(np.zeros(320000, np.float32), {"vad": False}), (whisper.noise(20, -45), {"prompt": "Hello!"})],
+    ids=["silence", "noise"],
+)
+def test_what_is_not_speech_gives_no_text_and_takes_no_worker(server, samples, fields):
+    reply = post(server, samples, **fields).json()
+    assert (reply["text"], reply["segments"], reply["language"], reply["duration"]) == ("", [], None, 20)
     assert reply["usage"] == {"input_tokens": 0, "output_tokens": 0}
+
+
+def test_without_the_detector_any_sound_is_decoded(server):
+    assert post(server, whisper.noise(1, -45), vad=False).json()["text"]
 
 
 @pytest.mark.parametrize(
@@ -149,9 +158,9 @@ def test_text_requests_pass_speech_models_by(server):
 
 
 def test_the_work_ends_when_the_caller_leaves(server):
-    file = encoded(np.tile(sound(2, rate=1000), 440), "wav", "pcm_u8", 1000)
+    file = encoded(np.tile(tones(2, rate=1000), 440), "wav", "pcm_u8", 1000)
     before = server.metric("requests_total", method="transcribe", code="cancelled")
-    fields = {"model": "whisper", "stream": True}
+    fields = {"model": "whisper", "stream": True, "vad": False}
     with server.http.stream("POST", "/v1/transcribe", files={"file": file}, data=fields) as response:
         next(response.iter_lines())
     wait_for(lambda: server.metric("requests_total", method="transcribe", code="cancelled") > before)

@@ -1,79 +1,179 @@
 """What is made of a window's outputs, with the model's answers scripted."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 
-from seqserve.audio.windows import Window
-from seqserve.contracts.messages import Generated, Hypothesis, Search
+from seqserve.audio.windows import Window, joined
+from seqserve.contracts.messages import PLACEHOLDER, Generated, Hypothesis, Search
 from seqserve.contracts.speech import TranscribeRequest
 from seqserve.store.manifest import Manifest
-from seqserve.tasks.transcribe.whisper import Transcriber, Transcript
+from seqserve.tasks.transcribe.language import Draft
+from seqserve.tasks.transcribe.passes import Whisper
+from seqserve.tasks.transcribe.transcriber import Transcriber, Transcript
 from seqserve.text.tokenizers import Tokenizer
-from tests.support.whisper import exported, sound
+from tests.support.whisper import exported
 
 LOOP = " again" * 20
-HISS = np.random.default_rng(0).normal(0, 0.01, 32000).astype(np.float32)
 
 
-def transcribe(samples, outputs, no_speech=0.0, log_prob=-0.2, cut=(), start=0):
-    """An output is text and seconds. The jobs numbered in `cut` reach their limit. Also returns the jobs."""
-    folder = exported()
-    manifest = Manifest.read(folder).model_copy(update={"max_source_tokens": 1500})
-    tokenizer, zero = Tokenizer(folder, manifest), manifest.generation.speech.no_timestamps + 1
-    transcriber = Transcriber(TranscribeRequest(file=b"", language="en"), manifest, tokenizer, Search())
-    found, jobs, answer = Transcript(), [], None
-    asking = transcriber.transcribe(Window(start, samples, 320), found)
-    for number, output in enumerate(outputs):
-        jobs.append(asking.send(answer))
-        parts = (tokenizer.encode(part) if isinstance(part, str) else [zero + round(part * 50)] for part in output)
-        tokens = [*jobs[-1].prefix, *(token for part in parts for token in part)]
-        best = Hypothesis(tokens, "length" if number in cut else "stop", log_probs=[log_prob] * len(tokens))
-        answer = Generated(0, [best], {"no_speech": [no_speech]})
+def speech(start, end, pauses=(), is_doubtful=False):
+    """The window between these seconds of a recording."""
+    times = np.arange(round(start * 50), round(end * 50))
+    samples = np.random.default_rng(0).normal(0, 0.1, (len(times), 320)).astype(np.float32)
+    for pause in pauses:
+        samples[np.abs(times - pause * 50) < 10] = 0
+    return Window(samples.ravel(), 320, times, np.ones(len(times), np.float32), is_doubtful)
+
+
+@cache
+def model():
+    manifest = Manifest.read(exported()).model_copy(update={"max_source_tokens": 1500, "max_target_tokens": 448})
+    manifest.generation.speech.timestamps = 1501
+    return manifest, Tokenizer(exported(), manifest)
+
+
+def transcriber(**fields):
+    request = TranscribeRequest(file=b"", **fields)
+    whisper = Whisper(request, *model(), Search())
+    return whisper, Transcriber(whisper, request)
+
+
+def play(asking, outputs, no_speech=0.0, log_prob=-0.2, cut=()):
+    """An output is text and seconds, after any (language, probability). The jobs in `cut` reach their limit."""
+    (manifest, tokenizer), jobs, answers, outputs = model(), [], None, [list(each) for each in outputs]
+    tokens = manifest.generation.speech
+    while outputs:
+        asked, answers = asking.send(answers), []
+        for job in asked:
+            output = outputs.pop(0)
+            code, probability = output.pop(0) if isinstance(output[0], tuple) else ("en", 1)
+            parts = (
+                tokenizer.encode(x) if isinstance(x, str) else [tokens.timestamp_ids[round(x * 50)]] for x in output
+            )
+            written = [tokens.languages[code] if token == PLACEHOLDER else token for token in job.prefix]
+            written += [token for part in parts for token in part]
+            best = Hypothesis(written, "length" if len(jobs) in cut else "stop", log_probs=[log_prob] * len(written))
+            answers.append(Generated(0, [best], {"no_speech": [no_speech], "language_confidence": [probability]}))
+            jobs.append(job)
     with pytest.raises(StopIteration):
-        asking.send(answer)
+        asking.send(answers)
+    return jobs
+
+
+def transcribe(window, outputs, prompt=None, **answers):
+    found = Transcript()
+    jobs = play(transcriber(prompt=prompt)[1].transcribe(window, "en", found), outputs, **answers)
     return [(each.start, each.end, each.text, *each.flags) for each in found.segments], found.warnings, jobs
 
 
 def test_times_count_from_the_start_of_the_recording_and_stay_within_it():
-    segments, warnings, _ = transcribe(sound(5), [[0, " One.", 2, 2.5, " Two.", 7]], start=1500)
+    segments, warnings, _ = transcribe(speech(30, 35), [[0, " One.", 2, 2.5, " Two.", 7]])
     assert (segments, warnings) == ([(30, 32, " One."), (32.5, 35, " Two.")], [])
 
 
+@pytest.mark.parametrize("meeting", [2.6, 3, 3.4])
+def test_a_timestamp_that_just_misses_a_join_is_not_moved_by_the_pause(meeting):
+    window = joined([speech(10, 13), speech(50, 54)])
+    [first, second] = transcribe(window, [[0, " One.", meeting, meeting, " Two.", 7]])[0]
+    assert first[:2] + second[:2] == pytest.approx((10, 13, 50, 54), abs=0.41)
+
+
+def test_a_segment_across_a_long_pause_is_decoded_again_on_each_side():
+    outputs = [[0, " One, two.", 7], [0, " One.", 3], [0, " Two.", 4]]
+    assert transcribe(joined([speech(10, 13), speech(50, 54)]), outputs)[0] == [(10, 13, " One."), (50, 54, " Two.")]
+
+
 @pytest.mark.parametrize(
-    ("ending", "cut"), [([], []), ([4], []), ([4, " Tw"], [0])], ids=["ends early", "opens a piece", "is cut"]
+    ("ending", "cut"),
+    [([], []), ([4], []), ([4, " Tw"], [0]), ([8, " Late.", 10], [])],
+    ids=["ends early", "opens a piece", "is cut", "skips speech"],
 )
 def test_where_an_output_stops_short_the_next_goes_on(ending, cut):
-    segments, warnings, _ = transcribe(sound(10), [[0, " One.", 4, *ending], [0, " Two.", 6]], cut=cut)
+    segments, warnings, _ = transcribe(speech(0, 10), [[0, " One.", 4, *ending], [0, " Two.", 6]], cut=cut)
     assert (segments, warnings) == ([(0, 4, " One."), (4, 10, " Two.")], [])
 
 
+def test_a_short_word_after_a_pause_is_not_left_out():
+    window = joined([speech(0, 4), speech(20, 20.8)])
+    assert transcribe(window, [[0, " One.", 4], [0, " Yes.", 0.8]])[0] == [(0, 4, " One."), (20, 20.8, " Yes.")]
+
+
 def test_a_window_has_a_limited_number_of_passes_and_then_a_warning():
-    segments, warnings, _ = transcribe(sound(20), [[0, " One.", 1]] * 4)
+    segments, warnings, _ = transcribe(speech(0, 20), [[0, " One.", 1]] * 4)
     assert segments[-1] == (3, 4, " One.", "length")
     assert warnings == ["The text from 00:00:03.000 to 00:00:20.000 is incomplete; check it."]
 
 
-def test_a_long_silence_before_the_speech_does_not_move_its_time():
-    samples = np.concatenate([np.zeros(12 * 16000, np.float32), sound(2)])
-    assert transcribe(samples, [[0.2, " One.", 2.2]])[0] == [(12, 14, " One.")]
-
-
 def test_a_window_that_repeats_itself_is_tried_again_in_halves():
-    samples = np.concatenate([sound(12), np.zeros(6400, np.float32), sound(12)])
-    segments, warnings, _ = transcribe(samples, [[0, LOOP], [0, " One.", 12], [0.1, " Two.", 12.1]], cut=[0])
+    outputs = [[0, LOOP], [0, " One.", 12], [0.1, " Two.", 12.1]]
+    segments, warnings, _ = transcribe(speech(0, 24.4, pauses=[12.2]), outputs, cut=[0])
     assert [each[2:] for each in segments] == [(" One.",), (" Two.",)] and not warnings
-    assert segments[1][0] == pytest.approx(12.4, abs=0.15)
+    assert segments[1][0] == pytest.approx(12.3, abs=0.15)
 
 
 def test_a_short_one_is_sampled_and_flagged_if_that_does_not_help():
-    assert transcribe(sound(3), [[0, LOOP, 3], [0, " One.", 3]])[:2] == ([(0, 3, " One.")], [])
-    segments, warnings, jobs = transcribe(sound(3), [[0, LOOP, 3]] * 2)
+    assert transcribe(speech(0, 3), [[0, LOOP, 3], [0, " One.", 3]])[:2] == ([(0, 3, " One.")], [])
+    segments, warnings, jobs = transcribe(speech(0, 3), [[0, LOOP, 3]] * 2)
     assert segments == [(0, 3, LOOP, "repetition")] and "repeats itself" in warnings[0]
     assert [job.search.do_sample for job in jobs] == [False, True]
 
 
-def test_words_heard_in_noise_are_dropped_and_a_doubtful_drop_is_told():
-    assert transcribe(HISS, [[0, " you", 2]], no_speech=0.9)[:2] == ([], [])
-    assert transcribe(sound(2), [[0, " you", 2]], no_speech=0.9)[0] == [(0, 2, " you")]
-    segments, warnings, _ = transcribe(sound(2), [[0, " you", 2]], no_speech=0.9, log_prob=-1.5)
-    assert (segments, warnings) == ([], ["No speech was found in the sound from 00:00:00.000 to 00:00:02.000."])
+def test_words_are_dropped_where_both_the_detector_and_the_model_doubt_them():
+    sure, doubtful, output = speech(0, 2), speech(0, 2, is_doubtful=True), [[0, " you", 2]]
+    assert transcribe(doubtful, output, no_speech=0.9)[:2] == ([], [])
+    assert transcribe(doubtful, output)[0] == transcribe(sure, output, no_speech=0.9)[0] == [(0, 2, " you")]
+    segments, warnings, _ = transcribe(sure, output, no_speech=0.9, log_prob=-1.5)
+    assert (segments, warnings) == (
+        [],
+        ["The model found no words in what may be speech from 00:00:00.000 to 00:00:02.000."],
+    )
+
+
+PLAIN = [0, " Anna Lint came home.", 3, 3, " Then Anna Lint slept well.", 6]
+
+
+def test_a_prompt_gives_its_spelling():
+    outputs = [PLAIN, [0, " Ana Lindt came home.", 3, 3, " Then Ana Lindt slept well.", 6]]
+    assert transcribe(speech(0, 6), outputs, "Ana Lindt")[0][0] == (0, 3, " Ana Lindt came home.")
+
+
+def test_an_opening_that_a_prompt_skipped_is_begun_for_the_model():
+    rest = [" came home.", 3, 3, " Then Anna Lindt slept well.", 6]
+    segments, warnings, _ = transcribe(speech(0, 6), [PLAIN, [0, *rest], [" Lindt", *rest]], "Anna Lindt")
+    assert (segments[0], warnings) == ((0, 3, " Anna Lindt came home."), [])
+
+
+def test_later_speech_that_a_prompt_skipped_is_decoded_again():
+    skipping, second = (
+        [0, " Anna Lindt came home.", 3, 3, " Then slept well.", 6],
+        [0, " Then Anna Lindt slept well.", 3],
+    )
+    segments = transcribe(speech(0, 6), [PLAIN, skipping, second, second], "Anna Lindt, Anna Lint")[0]
+    assert segments == [(0, 3, " Anna Lindt came home."), (3, 6, " Then Anna Lindt slept well.")]
+
+
+def test_a_prompt_that_keeps_costing_words_is_set_aside_with_a_warning():
+    segments, warnings, _ = transcribe(speech(0, 6), [PLAIN, [0, " Well.", 6], [" well.", 6], [" well.", 6]], "Anna")
+    assert "".join(each[2] for each in segments) == PLAIN[1] + PLAIN[4] and "prompt was not used" in warnings[0]
+
+
+def languages(draft):
+    return [(round(each.start), each.language, each.text) for each in draft.transcript.segments]
+
+
+def test_a_change_of_language_is_found_within_the_window_before_one_in_another():
+    draft = Draft(*transcriber(), speech(0, 16, pauses=[4, 8, 12]))
+    play(draft.write(None), [[("de", 0.99), 0, " Eins, zwei.", 16]])
+    play(draft.revise("de", "de"), [])
+    phrases = [[("de", 0.97)], [("ru", 0.4)], [("en", 0.99)], [("en", 0.98)]]
+    play(draft.revise("de", "en"), [*phrases, [0, " Eins.", 8], [0, " Two.", 8]])
+    assert (languages(draft), draft.last_language) == ([(0, "de", " Eins."), (8, "en", " Two.")], "en")
+
+
+def test_a_word_or_two_keep_the_language_around_them():
+    draft = Draft(*transcriber(), speech(40, 41))
+    play(draft.write(None), [[("ko", 0.95), 0, " Ya.", 1]])
+    play(draft.revise("de", None), [[0, " Ja.", 1]])
+    assert languages(draft) == [(40, "de", " Ja.")]

@@ -57,11 +57,47 @@ def reference(kind="whisper"):
 
 
 def sound(seconds=1.5, seed=0, rate=RATE):
-    """Gliding tones that come in syllables, as speech does."""
+    """What the speech detector takes for a voice: vowels of three gliding formants, with a hiss between them."""
+    random, time, syllable = np.random.default_rng(seed), np.arange(round(seconds * rate)) / rate, 0.16
+
+    def glide(low, high):
+        starts = np.arange(0, seconds + 1, syllable)
+        return np.interp(time, starts, random.uniform(low, high, len(starts)))
+
+    pitch, formants = glide(88, 132), [glide(300, 750), glide(900, 2200), glide(2400, 3000)]
+    phase, swell = 2 * np.pi * np.cumsum(pitch) / rate, np.sin(np.pi * time / syllable) ** 2
+    vowels = sum(
+        np.sin(harmonic * phase)
+        * sum(1 / n / (1 + ((harmonic * pitch - f) / 160) ** 2) for n, f in enumerate(formants, 1))
+        for harmonic in range(1, 21)
+    )
+    voice = vowels * swell + 0.1 * np.diff(random.normal(size=len(time) + 1)) * (1 - swell) ** 4
+    return (0.5 * voice / np.abs(voice).max()).astype(np.float32)
+
+
+def tones(seconds=1.5, seed=0, rate=RATE):
+    """Gliding tones that swell and fade."""
     random, time = np.random.default_rng(seed), np.arange(round(seconds * rate)) / rate
     pitches, glides = random.uniform(100, 3000, (2, 3, 1))
-    tones = np.sin(2 * np.pi * pitches * time + glides / 20 * np.sin(5 * time)).mean(0)
-    return (0.5 * tones * np.sin(random.uniform(8, 14) * time) ** 2).astype(np.float32)
+    chord = np.sin(2 * np.pi * pitches * time + glides / 20 * np.sin(5 * time)).mean(0)
+    return (0.5 * chord * np.sin(random.uniform(8, 14) * time) ** 2).astype(np.float32)
+
+
+def noise(seconds, decibels, seed=0):
+    """The rumble of a fan, at this level below full scale."""
+    spectrum = np.fft.rfft(np.random.default_rng(seed).normal(size=round(seconds * RATE)))
+    samples = np.fft.irfft(spectrum / np.maximum(np.arange(len(spectrum)) / seconds, 80) ** 0.6)
+    return (samples / samples.std() * 10 ** (decibels / 20)).astype(np.float32)
+
+
+def music(seconds, seed=0):
+    """Plucked notes, of 0.4 seconds each."""
+    time, pitches = (
+        np.arange(6400) / RATE,
+        220 * 2 ** (np.random.default_rng(seed).integers(0, 14, int(seconds / 0.4)) / 12),
+    )
+    notes = [sum(np.sin(2 * np.pi * pitch * n * time) / n for n in (1, 2, 3)) * np.exp(-3 * time) for pitch in pitches]
+    return 0.15 * np.concatenate(notes, dtype=np.float32)
 
 
 def encoded(samples, format="wav", codec="pcm_f32le", rate=RATE, layout="mono"):

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 from seqserve.contracts.speech import Segment
 
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"  # scripts
+
 _SRT_MARKUP = re.compile(r"<(?=[/\w])|\{(?=\\)|--(?=>)")
 
 

@@ -1,83 +1,123 @@
-"""A recording as windows that fit the encoder. They meet in pauses, so no word is in two and all decode at once."""
+"""A recording's speech as windows that fit the encoder. They meet in pauses, so all can be decoded at once."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
+from seqserve.audio.detector import Probabilities
 from seqserve.audio.features import Samples
 
-_SILENCE_POWER = 1e-7  # a power, 70 dB below full scale
+STEPS_PER_SECOND = 50
+
+_LIKELY_SPEECH = 0.7
 _PAUSE_STEPS = 15  # the length of the quiet that a cut looks for
-_LEAD_STEPS = 10  # the silence kept before the first sound of a window that opens with much of it
-_STEPS_PER_SECOND = 50
-_CHUNKS_PER_SLICE = 500
+_PAUSE_LEVEL = 0.1  # of the usual one; what is below it is as good a pause as any
 
 
 @dataclass(frozen=True)
 class Window:
-    """Time is counted in steps, each of which is one position of the encoder and one timestamp."""
+    """Stretches of a recording, joined without the long pauses between them.
 
-    start: int  # in the recording
+    Time is counted in steps, each of which is one position of the encoder and one timestamp.
+    """
+
     samples: Samples
     step: int  # in samples
+    times: NDArray[np.int64]  # [steps]: the place of each in the recording
+    speech: Probabilities  # [steps]
+    is_doubtful: bool = False  # the detector was not sure of any of it
 
     @property
     def steps(self) -> int:
-        return -(-len(self.samples) // self.step)
+        return len(self.times)
 
-    def after(self, steps: int) -> "Window":
-        return Window(self.start + steps, self.samples[steps * self.step :], self.step)
+    @property
+    def joins(self) -> list[int]:
+        """The steps before which a pause was left out."""
+        return [int(each) + 1 for each in np.flatnonzero(np.diff(self.times) > 1)]
 
-    def halves(self) -> tuple["Window", "Window"]:
-        middle = self.pause(self.steps // 3, 2 * self.steps // 3)
-        return Window(self.start, self.samples[: middle * self.step], self.step), self.after(middle)
+    def part(self, first: int, last: int | None = None) -> "Window":
+        samples = self.samples[first * self.step : None if last is None else last * self.step]
+        return replace(self, samples=samples, times=self.times[first:last], speech=self.speech[first:last])
 
-    def powers(self) -> NDArray[np.float32]:
-        """The signal's power in each whole step, without any DC offset."""
-        whole = self.samples[: len(self.samples) // self.step * self.step]
-        return np.asarray(whole.reshape(-1, self.step).var(1))
+    def spoken(self, first: int = 0, last: int | None = None) -> int:
+        """How many of these steps are speech."""
+        return int((self.speech[first:last] > _LIKELY_SPEECH).sum())
 
-    def sounding(self, latest_start: int) -> "Window | None":
-        """The window without leading silence past `latest_start`, the model's last first timestamp; None if silent."""
-        loud = np.flatnonzero(self.powers() > _SILENCE_POWER)
-        if not len(loud):
-            return None
-        return self.after(int(loud[0]) - _LEAD_STEPS) if loud[0] > max(latest_start, _LEAD_STEPS) else self
+    def stretches(self, first: int, last: int) -> list[tuple[int, int]]:
+        """These steps, parted at the joins."""
+        return list(pairwise([first, *(join for join in self.joins if first < join < last), last]))
 
-    def is_steady(self) -> bool:
-        """Whether its loudness hardly changes, as that of a hum or of a quiet room."""
-        low, high = np.percentile(self.powers(), [10, 98])
-        return bool(high < 10 * max(low, _SILENCE_POWER))
+    def trimmed(self, first: int, last: int, slack: tuple[int, int]) -> tuple[int, int]:
+        """These steps without an edge that only just crosses a join, which would move it by the whole pause.
 
-    def goes_on_after(self, steps: int) -> bool:
-        """Whether a second or more of the rest is about as loud as what came before."""
-        before, rest = np.split(self.powers(), [steps])
-        return int((rest > np.percentile(before, 75) / 10).sum()) >= _STEPS_PER_SECOND
+        `slack` is how many steps of speech the start and the end may cross it by.
+        """
+        spans, wholes = self.stretches(first, last), self.stretches(0, self.steps)
+
+        def is_overshoot(span: tuple[int, int], most: int) -> bool:
+            whole = next((each for each in wholes if each[1] >= span[1]), span)
+            return self.spoken(*span) < min(most, self.spoken(*whole) / 2)
+
+        kept = spans[is_overshoot(spans[0], slack[0]) : len(spans) - is_overshoot(spans[-1], slack[1])]
+        return (kept[0][0], kept[-1][1]) if kept else self.main_stretch(first, last)
+
+    def main_stretch(self, first: int, last: int) -> tuple[int, int]:
+        """The part of these steps between two joins that has the most speech."""
+        return max(self.stretches(first, last), key=lambda span: (self.spoken(*span), span[1] - span[0]))
+
+    def place(self, first: int, last: int) -> tuple[int, int]:
+        """Where these steps start and end in the recording, in samples."""
+        end = int(self.times[-1]) * self.step + (len(self.samples) - 1) % self.step + 1
+        start = int(self.times[first]) * self.step if first < self.steps else end
+        return start, min(int(self.times[min(last, self.steps) - 1] + 1) * self.step, end) if last > first else start
 
     def pause(self, first: int, last: int) -> int:
-        """The middle of the quietest stretch between two steps; of equal ones, the latest."""
-        levels = np.sqrt(np.maximum(self.powers()[first:last], _SILENCE_POWER))
-        weights = np.hanning(min(_PAUSE_STEPS, len(levels)) + 2)[1:-1]
-        loudness = np.convolve(levels, weights, "valid")
-        return first + len(loudness) - 1 - int(loudness[::-1].argmin()) + len(weights) // 2
+        """The middle of the quietest moment between two steps, or a join."""
+        return first + int(self._loudness(first, last).argmin())
+
+    def latest_pause(self, first: int, last: int) -> int:
+        """Likewise for the last moment that is as quiet as a pause, so that the sound before it is long."""
+        loudness = self._loudness(first, last)
+        latest = int(np.flatnonzero(loudness <= max(loudness.min(), _PAUSE_LEVEL * np.median(loudness)))[-1])
+        return first + latest - int(loudness[latest::-1][:_PAUSE_STEPS].argmin())
+
+    def _loudness(self, first: int, last: int) -> NDArray[np.float64]:
+        """Around each of these steps. What lies beyond them counts as loud, so that a cut has quiet on both sides."""
+        levels = self.samples[first * self.step : last * self.step].reshape(-1, self.step).std(1).astype(np.float64)
+        weights = np.hanning(_PAUSE_STEPS + 2)[1:-1]
+        loudness = np.convolve(np.pad(levels, _PAUSE_STEPS // 2, "maximum"), weights, "valid")
+        loudness[[join - first for join in self.joins if first <= join < last]] = -1
+        return loudness
 
 
-def cut(pieces: Iterable[Samples], steps: int, step: int) -> Iterator[Window | None]:
-    """Windows of at most `steps`. None comes now and then, so that the work between two items is bounded."""
-    held, count, start = list[Samples](), 0, 0
-    for number, piece in enumerate(pieces, 1):
-        if len(piece):
-            held.append(piece)
-            count += len(piece)
-        while count > steps * step:
-            samples = np.concatenate(held)
-            end = Window(start, samples[: steps * step], step).pause(2 * steps // 3, steps)
-            samples, held = samples[: end * step].copy(), [samples[end * step :].copy()]  # a view would keep it all
-            yield Window(start, samples, step)
-            count, start = count - end * step, start + end
-        if number % _CHUNKS_PER_SLICE == 0:
+def joined(parts: list[Window]) -> Window:
+    """A copy, which keeps no larger array alive."""
+    samples, times, speech = (
+        np.concatenate([getattr(part, name) for part in parts]) for name in ("samples", "times", "speech")
+    )
+    return replace(parts[0], samples=samples, times=times, speech=speech)
+
+
+def cut(stretches: Iterable[Window | None], steps: int) -> Iterator[Window | None]:
+    """Windows of at most `steps`. Doubtful stretches get their own, to be judged apart. Each None is passed on."""
+    held = list[Window]()
+    for stretch in stretches:
+        if not stretch:
             yield None
-    if count:
-        yield Window(start, np.concatenate(held), step)
+            continue
+        if held and held[0].is_doubtful != stretch.is_doubtful:
+            yield joined(held)
+            held = []
+        held.append(stretch)
+        while sum(each.steps for each in held) > steps:
+            whole = joined(held)
+            end = whole.latest_pause(2 * steps // 3, steps)
+            window, held = joined([whole.part(0, end)]), [joined([whole.part(end)])]
+            del whole
+            yield window
+    if held:
+        yield joined(held)

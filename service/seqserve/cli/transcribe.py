@@ -35,6 +35,7 @@ def command(
     task: Annotated[Literal["transcribe", "translate"] | None, typer.Option(help="translate writes English.")] = None,
     prompt: Annotated[str | None, typer.Option(help="Text whose names and style the model follows.")] = None,
     track: Annotated[int | None, typer.Option(min=0, help="A sound track, from 0. By default a player's.")] = None,
+    vad: Annotated[bool, typer.Option(help="Decode only what a detector takes for speech.")] = True,
     model: Annotated[str | None, typer.Option(help="Needed only where there are several speech models.")] = None,
     num_beams: Annotated[int | None, typer.Option(min=1, help="5 is better and slower than 1.")] = None,
     model_store: Annotated[
@@ -56,7 +57,7 @@ def command(
     if output and not output.parent.is_dir():
         raise InvalidRequest(f"Cannot write {output}: create the folder {output.parent} first.")
     fields = TranscribeFields(
-        language=language, task=task, prompt=prompt, track=track, model=model, num_beams=num_beams
+        language=language, task=task, prompt=prompt, track=track, vad=vad, model=model, num_beams=num_beams
     )
     prints_as_it_goes = format == Format.txt and not output
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)

@@ -153,6 +153,7 @@ class TranscribeFields(ModelFields, total=False):
     timestamps: bool
     prompt: str | None
     track: int | None
+    vad: bool
 
 
 class PredictFields(ModelFields, total=False):

@@ -19,16 +19,22 @@ class TranscribeRequest(DecodingRequest):
     timestamps: bool = Field(True, description="If false, a segment is a whole window of up to 30 seconds.")
     prompt: str | None = Field(None, max_length=20_000, description="Text whose names and style the model follows.")
     track: int | None = Field(None, ge=0, description="A sound track, counted from 0. By default a player's choice.")
+    vad: bool = Field(True, description="Decode only what a speech detector takes for speech. Turn it off for songs.")
 
 
 class Segment(BaseModel):
     start: float = Field(description="In seconds, as `end` is.")
     end: float
     text: str = Field(description="With any space before it, so that the segments add up to the whole text.")
-    token_ids: list[int] = Field(description="With the timestamp tokens, which count from the start of its window.")
+    token_ids: list[int] = Field(description="With the timestamp tokens, which count the time within its window.")
     flags: list[Literal["repetition", "length"]] = Field(
         default_factory=list, description="Why it should be checked; `warnings` says more."
     )
+    language: str | None = Field(None, description="What is spoken in it, in BCP 47.")
+    window_start: float = Field(0, description="Where the window that it was decoded in starts, in seconds.")
+    avg_logprob: float = Field(0, description="The mean log-probability of its tokens.")
+    no_speech_prob: float = Field(0, description="The model's probability that its window holds no speech.")
+    temperature: float = Field(0, description="At which it was sampled, or 0.")
 
 
 class SegmentDelta(Segment, Delta):
@@ -37,7 +43,7 @@ class SegmentDelta(Segment, Delta):
 
 class TranscribeReply(Reply):
     text: str
-    language: str | None = Field(description="Stated or detected, in BCP 47; null if there is no speech to tell by.")
+    language: str | None = Field(description="Stated, or else the most spoken, in BCP 47; null without speech.")
     duration: float = Field(description="Of the recording, in seconds.")
     segments: list[Segment]
     warnings: list[str] = Field(default_factory=list)

@@ -1,5 +1,6 @@
 """Whisper, with its English-only and distilled relatives."""
 
+import re
 from typing import ClassVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from seqserve.families.vocabulary import Vocabulary, from_json, language_ids
 from seqserve.families.weights import Tensors
 from seqserve.store.manifest import Audio, Manifest, Speech
 
+_TIMESTAMP = re.compile(r"<\|[\d.]+\|>")
 _MULTILINGUAL_SIZE = 51865  # the English-only vocabulary is one token smaller
 
 
@@ -77,6 +79,9 @@ class Whisper(bart.Bart):
         no_timestamps = stated.get("no_timestamps_token_id") or named["<|notimestamps|>"]
         if not max([*languages.values(), *tasks.values(), no_timestamps + 1]) < self.target_size():
             raise ModelError("The vocabulary has no timestamp tokens, or the generation config is another model's.")
+        # A tokenizer that lacks the timestamps gives a new word the id of the first.
+        added = (token for name, token in named.items() if token > no_timestamps and not _TIMESTAMP.fullmatch(name))
+        timestamps_end = min(*added, self.target_size(), no_timestamps + self.length_limits()[0] + 2)
         return Speech(
             languages=languages,
             tasks=tasks,
@@ -85,5 +90,6 @@ class Whisper(bart.Bart):
             previous=stated.get("prev_sot_token_id") or named["<|startofprev|>"],
             no_speech=no_timestamps - 1,
             no_timestamps=no_timestamps,
+            timestamps=timestamps_end - no_timestamps - 1,
             latest_first_timestamp=stated.get("max_initial_timestamp_index"),
         )

@@ -5,7 +5,7 @@ import re
 from pathlib import Path, PurePosixPath
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from seqserve.contracts import whisper
 from seqserve.contracts.options import DecodingOptions
@@ -166,8 +166,13 @@ class Speech(_Part):
     task: str = "transcribe"
     previous: int  # opens a prompt
     no_speech: int
-    no_timestamps: int  # every later token is a timestamp, each one source position after the last
+    no_timestamps: int  # the timestamps follow it, each one source position after the last
+    timestamps: int | None = None  # how many; later tokens were added to the vocabulary, and are text
     latest_first_timestamp: int | None = None  # in source positions
+
+    @property
+    def timestamp_ids(self) -> range:
+        return range(self.no_timestamps + 1, self.no_timestamps + 1 + (self.timestamps or 0))
 
 
 class Generation(_Part):
@@ -186,7 +191,7 @@ class Generation(_Part):
     @property
     def processors(self) -> list[str]:
         """The logits processors that a job may ask for, in the order in which they apply."""
-        return [whisper.SPEECH_START, whisper.TIMESTAMPS] if self.speech else []
+        return [whisper.SPEECH_START, whisper.TIMESTAMPS, whisper.LANGUAGE_CONFIDENCE] if self.speech else []
 
 
 class Summarization(_Part):
@@ -232,6 +237,13 @@ class Manifest(_Part):
         own = self.tokenizer
         names = [own.file, own.target_file, own.vocabulary, own.target_vocabulary, self.checksums]
         return {*filter(None, names), *static, *(name for form in self.graphs for name in form.files)}
+
+    @model_validator(mode="after")
+    def _count_timestamps(self) -> "Manifest":
+        """By default there is one for each source position and one for the end, if the vocabulary has room."""
+        if (speech := self.generation.speech) and speech.timestamps is None:
+            speech.timestamps = min(self.max_source_tokens + 1, self.vocabulary_size - speech.no_timestamps - 1)
+        return self
 
     @property
     def source_tensors(self) -> list[SourceTensor]:

@@ -1937,6 +1937,7 @@ class TranscribeRequest(_message.Message):
     NUM_RETURN_SEQUENCES_FIELD_NUMBER: _builtins.int
     TARGET_PREFIX_FIELD_NUMBER: _builtins.int
     TRACK_FIELD_NUMBER: _builtins.int
+    VAD_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     version: _builtins.str
     timeout: _builtins.float
@@ -1971,6 +1972,8 @@ class TranscribeRequest(_message.Message):
     """Text that the output begins with."""
     track: _builtins.int
     """A sound track, counted from 0. By default a player's choice."""
+    vad: _builtins.bool
+    """Decode only what a speech detector takes for speech. Turn it off for songs."""
     def __init__(
         self,
         *,
@@ -1999,10 +2002,11 @@ class TranscribeRequest(_message.Message):
         num_return_sequences: _builtins.int | None = ...,
         target_prefix: _builtins.str = ...,
         track: _builtins.int | None = ...,
+        vad: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample", "_early_stopping", b"_early_stopping", "_length_penalty", b"_length_penalty", "_max_new_tokens", b"_max_new_tokens", "_min_new_tokens", b"_min_new_tokens", "_no_repeat_ngram_size", b"_no_repeat_ngram_size", "_num_beams", b"_num_beams", "_num_return_sequences", b"_num_return_sequences", "_repetition_penalty", b"_repetition_penalty", "_seed", b"_seed", "_temperature", b"_temperature", "_timeout", b"_timeout", "_timestamps", b"_timestamps", "_top_k", b"_top_k", "_top_p", b"_top_p", "_track", b"_track", "do_sample", b"do_sample", "early_stopping", b"early_stopping", "length_penalty", b"length_penalty", "max_new_tokens", b"max_new_tokens", "min_new_tokens", b"min_new_tokens", "no_repeat_ngram_size", b"no_repeat_ngram_size", "num_beams", b"num_beams", "num_return_sequences", b"num_return_sequences", "repetition_penalty", b"repetition_penalty", "seed", b"seed", "temperature", b"temperature", "timeout", b"timeout", "timestamps", b"timestamps", "top_k", b"top_k", "top_p", b"top_p", "track", b"track"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample", "_early_stopping", b"_early_stopping", "_length_penalty", b"_length_penalty", "_max_new_tokens", b"_max_new_tokens", "_min_new_tokens", b"_min_new_tokens", "_no_repeat_ngram_size", b"_no_repeat_ngram_size", "_num_beams", b"_num_beams", "_num_return_sequences", b"_num_return_sequences", "_repetition_penalty", b"_repetition_penalty", "_seed", b"_seed", "_temperature", b"_temperature", "_timeout", b"_timeout", "_timestamps", b"_timestamps", "_top_k", b"_top_k", "_top_p", b"_top_p", "_track", b"_track", "_vad", b"_vad", "do_sample", b"do_sample", "early_stopping", b"early_stopping", "length_penalty", b"length_penalty", "max_new_tokens", b"max_new_tokens", "min_new_tokens", b"min_new_tokens", "no_repeat_ngram_size", b"no_repeat_ngram_size", "num_beams", b"num_beams", "num_return_sequences", b"num_return_sequences", "repetition_penalty", b"repetition_penalty", "seed", b"seed", "temperature", b"temperature", "timeout", b"timeout", "timestamps", b"timestamps", "top_k", b"top_k", "top_p", b"top_p", "track", b"track", "vad", b"vad"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample", "_early_stopping", b"_early_stopping", "_length_penalty", b"_length_penalty", "_max_new_tokens", b"_max_new_tokens", "_min_new_tokens", b"_min_new_tokens", "_no_repeat_ngram_size", b"_no_repeat_ngram_size", "_num_beams", b"_num_beams", "_num_return_sequences", b"_num_return_sequences", "_repetition_penalty", b"_repetition_penalty", "_seed", b"_seed", "_temperature", b"_temperature", "_timeout", b"_timeout", "_timestamps", b"_timestamps", "_top_k", b"_top_k", "_top_p", b"_top_p", "_track", b"_track", "do_sample", b"do_sample", "early_stopping", b"early_stopping", "file", b"file", "language", b"language", "length_penalty", b"length_penalty", "max_new_tokens", b"max_new_tokens", "min_new_tokens", b"min_new_tokens", "model", b"model", "never_stop_early", b"never_stop_early", "no_repeat_ngram_size", b"no_repeat_ngram_size", "num_beams", b"num_beams", "num_return_sequences", b"num_return_sequences", "priority", b"priority", "prompt", b"prompt", "repetition_penalty", b"repetition_penalty", "seed", b"seed", "target_prefix", b"target_prefix", "task", b"task", "temperature", b"temperature", "timeout", b"timeout", "timestamps", b"timestamps", "top_k", b"top_k", "top_p", b"top_p", "track", b"track", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample", "_early_stopping", b"_early_stopping", "_length_penalty", b"_length_penalty", "_max_new_tokens", b"_max_new_tokens", "_min_new_tokens", b"_min_new_tokens", "_no_repeat_ngram_size", b"_no_repeat_ngram_size", "_num_beams", b"_num_beams", "_num_return_sequences", b"_num_return_sequences", "_repetition_penalty", b"_repetition_penalty", "_seed", b"_seed", "_temperature", b"_temperature", "_timeout", b"_timeout", "_timestamps", b"_timestamps", "_top_k", b"_top_k", "_top_p", b"_top_p", "_track", b"_track", "_vad", b"_vad", "do_sample", b"do_sample", "early_stopping", b"early_stopping", "file", b"file", "language", b"language", "length_penalty", b"length_penalty", "max_new_tokens", b"max_new_tokens", "min_new_tokens", b"min_new_tokens", "model", b"model", "never_stop_early", b"never_stop_early", "no_repeat_ngram_size", b"no_repeat_ngram_size", "num_beams", b"num_beams", "num_return_sequences", b"num_return_sequences", "priority", b"priority", "prompt", b"prompt", "repetition_penalty", b"repetition_penalty", "seed", b"seed", "target_prefix", b"target_prefix", "task", b"task", "temperature", b"temperature", "timeout", b"timeout", "timestamps", b"timestamps", "top_k", b"top_k", "top_p", b"top_p", "track", b"track", "vad", b"vad", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__do_sample: _TypeAlias = _typing.Literal["do_sample"]  # noqa: Y015
     _WhichOneofArgType__do_sample: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample"]  # noqa: Y015
@@ -2036,6 +2040,8 @@ class TranscribeRequest(_message.Message):
     _WhichOneofArgType__top_p: _TypeAlias = _typing.Literal["_top_p", b"_top_p"]  # noqa: Y015
     _WhichOneofReturnType__track: _TypeAlias = _typing.Literal["track"]  # noqa: Y015
     _WhichOneofArgType__track: _TypeAlias = _typing.Literal["_track", b"_track"]  # noqa: Y015
+    _WhichOneofReturnType__vad: _TypeAlias = _typing.Literal["vad"]  # noqa: Y015
+    _WhichOneofArgType__vad: _TypeAlias = _typing.Literal["_vad", b"_vad"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__do_sample) -> _WhichOneofReturnType__do_sample | None: ...
     @_typing.overload
@@ -2068,6 +2074,8 @@ class TranscribeRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__top_p) -> _WhichOneofReturnType__top_p | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__track) -> _WhichOneofReturnType__track | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__vad) -> _WhichOneofReturnType__vad | None: ...
 
 Global___TranscribeRequest: _TypeAlias = TranscribeRequest  # noqa: Y015
 
@@ -2081,12 +2089,27 @@ class Segment(_message.Message):
     TOKEN_IDS_FIELD_NUMBER: _builtins.int
     FLAGS_FIELD_NUMBER: _builtins.int
     INDEX_FIELD_NUMBER: _builtins.int
+    LANGUAGE_FIELD_NUMBER: _builtins.int
+    WINDOW_START_FIELD_NUMBER: _builtins.int
+    AVG_LOGPROB_FIELD_NUMBER: _builtins.int
+    NO_SPEECH_PROB_FIELD_NUMBER: _builtins.int
+    TEMPERATURE_FIELD_NUMBER: _builtins.int
     start: _builtins.float
     """In seconds."""
     end: _builtins.float
     text: _builtins.str
     index: _builtins.int
     """Of the result that a delta belongs to, and so always 0."""
+    language: _builtins.str
+    """What is spoken in it, in BCP 47."""
+    window_start: _builtins.float
+    """Where the window that it was decoded in starts, in seconds."""
+    avg_logprob: _builtins.float
+    """The mean log-probability of its tokens."""
+    no_speech_prob: _builtins.float
+    """The model's probability that its window holds no speech."""
+    temperature: _builtins.float
+    """At which it was sampled, or 0."""
     @_builtins.property
     def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
@@ -2102,10 +2125,15 @@ class Segment(_message.Message):
         token_ids: _abc.Iterable[_builtins.int] | None = ...,
         flags: _abc.Iterable[_builtins.str] | None = ...,
         index: _builtins.int = ...,
+        language: _builtins.str = ...,
+        window_start: _builtins.float = ...,
+        avg_logprob: _builtins.float = ...,
+        no_speech_prob: _builtins.float = ...,
+        temperature: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "flags", b"flags", "index", b"index", "start", b"start", "text", b"text", "token_ids", b"token_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["avg_logprob", b"avg_logprob", "end", b"end", "flags", b"flags", "index", b"index", "language", b"language", "no_speech_prob", b"no_speech_prob", "start", b"start", "temperature", b"temperature", "text", b"text", "token_ids", b"token_ids", "window_start", b"window_start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,12 +1,13 @@
 """`transcribe`: a recording is decoded a few windows ahead of its answers, and its segments come out in order."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import AsyncIterator, Iterator
 from itertools import islice
 
-from seqserve.audio import windows
+from seqserve.audio import stretches, windows
 from seqserve.audio.decoding import Recording
-from seqserve.contracts.messages import Generated, GenerateJob, Loaded
+from seqserve.audio.detector import SpeechDetector, any_sound
+from seqserve.contracts.messages import Answer, Job, Loaded, Tokens
 from seqserve.contracts.speech import Segment, SegmentDelta, TranscribeReply, TranscribeRequest
 from seqserve.errors import InvalidRequest
 from seqserve.inference.call import MAX_INTERACTIVE_SEGMENTS, Call, Size
@@ -14,7 +15,9 @@ from seqserve.inference.decoding import Decoding
 from seqserve.inference.model import GeneratingModel
 from seqserve.inference.run import Run
 from seqserve.tasks.task import TEXT_EXPANSION, Task
-from seqserve.tasks.transcribe.whisper import Pass, Transcriber, Transcript
+from seqserve.tasks.transcribe import language
+from seqserve.tasks.transcribe.passes import Pass, Whisper
+from seqserve.tasks.transcribe.transcriber import Transcriber
 from seqserve.text import languages
 
 _ONE_WINDOW, _MANY_WINDOWS = Size(MAX_INTERACTIVE_SEGMENTS), Size(MAX_INTERACTIVE_SEGMENTS + 1)
@@ -28,23 +31,27 @@ _open: set["_Window"] = set()  # of all requests
 
 
 def window_limit(loaded: Loaded | None, frontends: int) -> int:
-    """How many windows a front end prepares ahead, for all requests together. A request may always have one."""
+    """How many windows a front end prepares ahead, for all requests together. A request may always have two."""
     rows = loaded.capacity * max(loaded.devices, 1) if loaded else 0
     return max(int(rows * _WINDOWS_PER_ROW) // frontends, _MIN_OPEN_WINDOWS)
 
 
 class _Window:
-    def __init__(self, transcriber: Transcriber, window: windows.Window) -> None:
-        self.transcript = Transcript()
-        self.is_done = False
-        self._pass: Pass = transcriber.transcribe(window, self.transcript)
+    """A window on its way. It is written, then revised once its neighbours' languages are known, and then final."""
 
-    def advance(self, answer: Generated | None) -> GenerateJob | None:
+    def __init__(self, draft: language.Draft, stated: str | None) -> None:
+        self.draft, self.is_revised = draft, bool(stated)
+        self.running: Pass[None] | None = draft.write(stated)
+        self.answers: dict[int, Answer | None] = {}  # to the jobs that it waits for, by id
+
+    def advance(self) -> list[Job]:
+        assert self.running
+        answers, self.answers = list(filter(None, self.answers.values())), {}
         try:
-            return self._pass.send(answer) if answer else next(self._pass)
+            return self.running.send(answers) if answers else next(self.running)
         except StopIteration:
-            self.is_done = True
-            return None
+            self.running = None
+            return []
 
 
 async def start(request: TranscribeRequest, call: Call) -> AsyncIterator[SegmentDelta | TranscribeReply]:
@@ -66,12 +73,17 @@ class _Transcription:
             raise InvalidRequest(f"Version {model.version} of {model.name!r} takes text, not sound.")
         self._call, self._run, self._model, self._streams = call, run, model, request.stream
         search = Decoding(request, model, call.settings.max_beams).search
-        self._transcriber = Transcriber(request, model.manifest, model.tokenizer, search)
+        self._whisper = Whisper(request, model.manifest, model.tokenizer, search)
+        self._transcriber = Transcriber(self._whisper, request)
+        self._stated = language.stated(self._whisper.speech, request.language)
+        self._spoken: str | None = None  # the language in which the last final window ended
         self._recording = Recording(request.file, audio.sample_rate, call.settings.max_audio_seconds, request.track)
+        step = audio.hop * audio.FRAMES_PER_POSITION
+        detect = SpeechDetector(audio.sample_rate, step) if request.vad else any_sound(step)
         self._unread: Iterator[windows.Window | None] = windows.cut(
-            self._recording.read(), model.manifest.max_source_tokens, self._transcriber.step
+            stretches.find(self._recording.read(), detect, step), self._whisper.steps
         )
-        self._window_seconds = model.manifest.max_source_tokens * self._transcriber.step / audio.sample_rate
+        self._window_seconds = self._whisper.steps * step / audio.sample_rate
         self._ahead_in_all = window_limit(run.version.loaded, call.settings.frontends or 1)
         ahead = 2 * self._ahead_in_all // 3
         self._ahead = max(ahead - len(request.file) // _WINDOW_BYTES, ahead // 4)
@@ -92,51 +104,66 @@ class _Transcription:
         segments, warnings = list[Segment](), list[str]()
         try:
             while await self._feed():
-                while self._windows and self._windows[0].is_done:
+                while self._windows and self._windows[0].is_revised and not self._windows[0].running:
                     _open.discard(window := self._windows.popleft())
-                    warnings += window.transcript.warnings
-                    for segment in window.transcript.segments:
+                    self._spoken = window.draft.last_language or self._spoken
+                    warnings += window.draft.transcript.warnings
+                    for segment in window.draft.transcript.segments:
                         segment.text = segment.text if segments else segment.text.lstrip()
                         segments.append(segment)
                         if self._streams:
                             yield SegmentDelta(index=0, **segment.__dict__)
         finally:
             _open.difference_update(self._windows)
-        language = self._transcriber.language
         yield TranscribeReply(
             model=self._model.name,
             version=self._model.version,
             text="".join(segment.text for segment in segments),
-            language=language and languages.parse(language).tag,
+            language=languages.parse(self._stated).tag if self._stated else _main_language(segments),
             duration=round(self._recording.duration, 3),
             segments=segments,
-            warnings=[*self._recording.warnings, *self._transcriber.warnings, *warnings],
+            warnings=[*self._recording.warnings, *self._whisper.warnings, *warnings],
             usage=self._call.tokens.usage(),
         )
 
     async def _feed(self) -> bool:
-        """Start a window if there is room, or else take an answer. False once nothing is left."""
+        """Revise the first window, start one if there is room, or else take an answer. False once nothing is left."""
         has_room = len(self._windows) < self._ahead and len(_open) < self._ahead_in_all
-        if ((has_room and self._transcriber.language) or not self._windows) and await self.read_ahead():
+        first, second = [*islice(self._windows, 2), None, None][:2]
+        if first and not first.running and not (second.running if second else await self.read_ahead()):
+            first.running = first.draft.revise(self._spoken, second.draft.sure_language if second else None)
+            first.is_revised = True
+            await self._advance(first)
+        elif (has_room or not self._jobs) and await self.read_ahead():
             assert self._next
-            window, self._next = _Window(self._transcriber, self._next), None
-            self._windows.append(window)
+            draft, self._next = language.Draft(self._whisper, self._transcriber, self._next), None
+            self._windows.append(window := _Window(draft, self._stated))
             _open.add(window)
-            await self._advance(window, None)
-        elif self._jobs:
-            answer = await anext(self._run.answers())
-            await self._advance(self._jobs.pop(answer.id), answer)
+            await self._advance(window)
+        elif self._jobs and not isinstance(answer := await self._run.next_event(), Tokens):
+            window = self._jobs.pop(answer.id)
+            window.answers[answer.id] = answer
+            if all(window.answers.values()):
+                await self._advance(window)
         return bool(self._windows)
 
-    async def _advance(self, window: _Window, answer: Generated | None) -> None:
-        if job := await self._call.compute(window.advance, answer):
-            self._run.submit([job])
-            self._jobs[job.id] = window
+    async def _advance(self, window: _Window) -> None:
+        if jobs := await self._call.compute(window.advance):
+            self._run.submit(jobs)
+            window.answers = dict.fromkeys(job.id for job in jobs)
+            self._jobs |= dict.fromkeys(window.answers, window)
 
     def _read(self) -> list[windows.Window | None]:
         items = list(islice(self._unread, 1))
         self._call.audio_seconds = self._recording.duration
         return items
+
+
+def _main_language(segments: list[Segment]) -> str | None:
+    seconds = Counter[str | None]()
+    for segment in segments:
+        seconds[segment.language] += round(segment.end - segment.start)
+    return max(seconds, key=seconds.__getitem__, default=None)
 
 
 TRANSCRIBE = Task(

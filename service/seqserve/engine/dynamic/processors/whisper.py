@@ -2,8 +2,9 @@
 
 import math
 from functools import partial
+from itertools import dropwhile
 
-from seqserve.contracts.whisper import NO_SPEECH
+from seqserve.contracts.whisper import LANGUAGE_CONFIDENCE, NO_SPEECH
 from seqserve.engine.dynamic.processors.base import LogitsProcessor, Reader, Rule
 from seqserve.runtimes.arrays import ArrayOps
 from seqserve.runtimes.graph import Array
@@ -24,33 +25,53 @@ class SpeechStart(LogitsProcessor):
         return languages[int(logits[languages].argmax())] if languages else None
 
 
+class LanguageConfidence(LogitsProcessor):
+    """Reads the likeliest language's share of all languages' probability, from the same logits."""
+
+    def reader(self, history: list[int]) -> Reader | None:
+        return self._read if not self.outputs and history[-1] == self.generation.start else None
+
+    def _read(self, logits: Array, arrays: ArrayOps) -> None:
+        assert self.generation.speech
+        among = logits[list(self.generation.speech.languages.values()) or [0]]
+        self.outputs[LANGUAGE_CONFIDENCE] = [math.exp(float(among.max()) - _log_total(among, arrays))]
+
+
 class Timestamps(LogitsProcessor):
     """Each piece of text stands between two timestamps, and time never runs backwards."""
 
+    def reader(self, history: list[int]) -> None:
+        self._history = history
+
     def rule(self, generated: list[int]) -> Rule:
-        return partial(_restrict_timestamps, generated, self.generation)
+        assert self.generation.speech
+        stamps, prefix = self.generation.speech.timestamp_ids, self._history[: len(self._history) - len(generated)]
+        opening = dropwhile(lambda token: token not in stamps, prefix)
+        return partial(_restrict_timestamps, [*opening, *generated], self.generation)
 
 
 def _restrict_timestamps(generated: list[int], generation: Generation, logits: Array, arrays: ArrayOps) -> None:
     speech, end = generation.speech, generation.ends[0]
     assert speech
-    zero = speech.no_timestamps + 1
+    stamps = speech.timestamp_ids
+    zero, added = stamps.start, stamps.stop  # the first timestamp, and the first word after the last
     logits[speech.no_timestamps] = -math.inf
     if not generated:
-        logits[:zero] = -math.inf
+        logits[:zero] = logits[added:] = -math.inf
         if speech.latest_first_timestamp is not None:
             logits[zero + speech.latest_first_timestamp + 1 :] = -math.inf
         return
-    latest = max(generated)
-    if generated[-1] < zero:  # within a piece, which takes some time
+    latest = next((token for token in reversed(generated) if token in stamps), zero - 1)
+    if generated[-1] not in stamps:  # within a piece, which takes some time
         logits[zero : latest + 1] = -math.inf
-    elif len(generated) == 1 or generated[-2] >= zero:  # a piece has just opened
-        logits[zero:] = -math.inf
+    elif len(generated) == 1 or generated[-2] in stamps:  # a piece has just opened
+        logits[zero:added] = -math.inf
         return
     else:  # a piece has just closed: the next one opens, or the output ends
-        logits[:end] = logits[zero:latest] = -math.inf
-    if _log_total(logits[zero:], arrays) > float(logits[:zero].max()):
-        logits[:zero] = -math.inf
+        logits[:end] = logits[zero:latest] = logits[added:] = -math.inf
+    best_text = max(float(each.max()) for each in (logits[:zero], logits[added:]) if len(each))
+    if _log_total(logits[zero:added], arrays) > best_text:
+        logits[:zero] = logits[added:] = -math.inf
 
 
 def _log_total(logits: Array, arrays: ArrayOps) -> float:

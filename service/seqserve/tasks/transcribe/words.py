@@ -1,0 +1,44 @@
+"""An output's tokens as words."""
+
+from typing import NamedTuple
+
+import regex
+
+from seqserve.audio.subtitles import UNSPACED
+from seqserve.tasks.transcribe.passes import Whisper
+
+_MAX_CHARACTER_TOKENS = 4  # a character has up to four bytes
+_OPENS_WORD = regex.compile(rf"\s|[\p{{Ps}}\p{{Pi}}]*(?!\p{{M}}){UNSPACED}|\p{{Ps}}")
+_ENDS_UNSPACED = regex.compile(rf"{UNSPACED}\p{{P}}*\Z")
+_ONLY_OPENS = regex.compile(r"\s*[\p{Ps}\p{Pi}\"'¿¡-]*")
+
+
+class Span(NamedTuple):
+    """A word, with any space before it and the punctuation around it."""
+
+    text: str
+    first: int  # among the tokens
+    last: int  # one past its own
+
+
+def split(whisper: Whisper, tokens: list[int], first: int = 0, last: int | None = None) -> list[Span]:
+    """In a script without spaces, a word is a token, or the tokens of one character."""
+    words, last = list[Span](), len(tokens) if last is None else last
+    while first < last:
+        end = first + 1
+        if whisper.is_text(tokens[first]):
+            longest = min(first + _MAX_CHARACTER_TOKENS, last)
+            while (text := whisper.text(tokens[first:end])).endswith("\ufffd") and end < longest:
+                end += 1
+            if words and words[-1].last == first and _continues(words[-1].text, text):
+                words[-1] = Span(words[-1].text + text, words[-1].first, end)
+            else:
+                words.append(Span(text, first, end))
+        first = end
+    return words
+
+
+def _continues(word: str, text: str) -> bool:
+    if _ONLY_OPENS.fullmatch(word) or text.strip() in ("!", "?", ":", ";", "»"):  # French sets these after a space
+        return True
+    return not (_OPENS_WORD.match(text) or (_ENDS_UNSPACED.search(word) and text[:1].isalnum()))

@@ -92,7 +92,9 @@ class Draft:
         """Each phrase's guess, unless its language has too little support, or is far clearer where it is spoken."""
         known = dict.fromkeys(filter(None, (before, after)), 1.0)  # with its best probability
         for code in {guess.language for _, _, guess in self._phrases} - set(known):
-            found = [(last - first, guess.probability) for first, last, guess in self._phrases if guess.language == code]
+            found = [
+                (last - first, guess.probability) for first, last, guess in self._phrases if guess.language == code
+            ]
             evidence, best = sum(steps * each for steps, each in found), max(each for _, each in found)
             if best >= _PLAUSIBLE and (evidence >= _MIN_EVIDENCE_STEPS or code == self.sure_language):
                 known[code] = best

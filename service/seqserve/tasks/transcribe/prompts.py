@@ -13,6 +13,7 @@ from seqserve.tasks.transcribe import words
 from seqserve.tasks.transcribe.passes import Output, Pass, Whisper
 
 _MAX_ATTEMPTS = 3
+_MIN_LIKENESS = 0.3  # the share of words that two outputs have in common
 _SLACK_STEPS = 15  # between two outputs' timestamps for one pause
 _MIN_SKIPPED_LETTERS = 10  # a smaller difference may be the prompt's own spelling, or its way with fillers
 
@@ -49,7 +50,10 @@ def _first_skip(whisper: Whisper, plain: Output, output: Output) -> _Skip | None
     heard, written = words.split(whisper, plain.tokens), words.split(whisper, output.tokens)
     before, after = ([_letters(word.text) for word in each] for each in (heard, written))
     named = {_letters(word.text) for word in words.split(whisper, whisper.prompt)}
-    for change, first, last, start, end in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
+    matcher = SequenceMatcher(None, before, after, autojunk=False)
+    if matcher.ratio() < _MIN_LIKENESS and 2 * len(output.tokens) > len(plain.tokens):
+        return None  # written another way throughout, as in another script, so the words cannot be compared
+    for change, first, last, start, end in matcher.get_opcodes():
         missing, instead = len("".join(before[first:last])), len("".join(after[start:end]))
         is_long = missing - instead >= _MIN_SKIPPED_LETTERS and missing > 2 * instead
         if is_long or (change == "delete" and missing and (not first or named.issuperset(before[first:last]))):

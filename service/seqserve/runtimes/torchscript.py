@@ -13,6 +13,7 @@ from seqserve.contracts.messages import GpuShare, TensorSpec
 from seqserve.errors import ModelError
 from seqserve.runtimes.graph import Array, failure
 from seqserve.runtimes.options import RuntimeOptions
+from seqserve.runtimes.torch_packing import pack_linears
 
 _SWITCHES = {
     "disabled": set[str](),
@@ -62,13 +63,15 @@ def load_module(path: Path, options: RuntimeOptions) -> Any:
     return module
 
 
-def optimized(module: Any, on: set[str]) -> Any:
-    """`inference` folds and rewrites a frozen graph's operators, so it needs `freeze`."""
+def optimized(module: Any, on: set[str], packs: bool = False) -> Any:
+    """`inference` folds and rewrites a frozen graph's operators, so it needs `freeze`. With `packs`, the products too."""
     if "freeze" not in on:
         return module
     with warnings.catch_warnings(action="ignore"):
         module.training = False  # a module that was saved frozen lacks it
         frozen = torch.jit.freeze(module, optimize_numerics="inference" in on)
+        if packs and "inference" in on:
+            pack_linears(frozen.graph)
         return torch.jit.optimize_for_inference(frozen) if "inference" in on else frozen
 
 
@@ -99,7 +102,7 @@ class TorchScriptGraph:
 
     def __init__(self, path: Path, options: RuntimeOptions) -> None:
         self._switches = switches(options)
-        self._module = optimized(load_module(path, options), self._switches)
+        self._module = optimized(load_module(path, options), self._switches, packs=True)
         self.device = options.torch_device
         self.providers = [options.provider]
         self.inputs = [TensorSpec(each.name, "", None) for each in self._module.forward.schema.arguments[1:]]

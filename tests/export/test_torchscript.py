@@ -54,3 +54,16 @@ def test_the_jit_has_settled_before_the_first_request():
     warm.add(GenerateJob(0, list(range(5, 45)), Search(num_beams=7)))
     assert warm.step().batch_size == 7
     assert not still_profiling()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+def test_large_products_run_packed_and_equal_eager_torch(tmp_path):
+    torch.manual_seed(0)
+    layers = [torch.nn.Linear(256, 300), torch.nn.ReLU(), torch.nn.Linear(300, 200, bias=False), torch.nn.Linear(200, 3)]
+    module = torch.nn.Sequential(*layers).eval()
+    torch.jit.script(module).save(tmp_path / "step.pt")
+    graph = open_graph(tmp_path / "step.pt", RuntimeOptions("torchscript"))
+    assert len(graph._module.graph.findAllNodes("mkldnn::_linear_pointwise")) == 2
+    for x in (torch.randn(1, 256), torch.randn(70, 256), torch.randn(3, 5, 256), torch.randn(256, 9).T):
+        np.testing.assert_allclose(graph.run({"x": x.numpy()})[0], module(x).detach().numpy(), atol=1e-5)

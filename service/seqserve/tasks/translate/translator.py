@@ -194,7 +194,10 @@ class Translator:
     def _ask(self, step: _Step) -> None:
         asks = step.segment.asks
         step.outputs = [None] * len(asks)
-        self._backlogs[0] += [_Ask(step, at, text, isinstance(text, Beams)) for at, text in enumerate(asks)][::-1]
+        new = [_Ask(step, at, text, isinstance(text, Beams)) for at, text in enumerate(asks)][::-1]
+        # Beam searches step apart from greedy ones, so they go last and together, unless a stream waits for them.
+        place = 0 if new and new[0].wants_beams and not self._request.stream else len(self._backlogs[0])
+        self._backlogs[0][place:place] = new
 
     def _receive(self, answer: Generated) -> None:
         ask = self._waiting.pop(answer.id)

@@ -33,7 +33,8 @@ import sys
 sys.modules.update(torch=None, transformers=None)
 import ctranslate2, tokenizers
 tokenizer = tokenizers.Tokenizer.from_file(sys.argv[2])
-[result] = ctranslate2.Translator(sys.argv[1]).translate_batch([tokenizer.encode(sys.argv[3] + input()).tokens], beam_size=1)
+source = tokenizer.encode(sys.argv[3] + input()).tokens
+[result] = ctranslate2.Translator(sys.argv[1]).translate_batch([source], beam_size=1)
 print(tokenizer.decode([tokenizer.token_to_id(token) for token in result.hypotheses[0]]), flush=True)
 """
 

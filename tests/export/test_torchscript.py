@@ -60,7 +60,12 @@ def test_the_jit_has_settled_before_the_first_request():
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 def test_large_products_run_packed_and_equal_eager_torch(tmp_path):
     torch.manual_seed(0)
-    layers = [torch.nn.Linear(256, 300), torch.nn.ReLU(), torch.nn.Linear(300, 200, bias=False), torch.nn.Linear(200, 3)]
+    layers = [
+        torch.nn.Linear(256, 300),
+        torch.nn.ReLU(),
+        torch.nn.Linear(300, 200, bias=False),
+        torch.nn.Linear(200, 3),
+    ]
     module = torch.nn.Sequential(*layers).eval()
     torch.jit.script(module).save(tmp_path / "step.pt")
     graph = open_graph(tmp_path / "step.pt", RuntimeOptions("torchscript"))

@@ -64,7 +64,7 @@ def load_module(path: Path, options: RuntimeOptions) -> Any:
 
 
 def optimized(module: Any, on: set[str], packs: bool = False) -> Any:
-    """`inference` folds and rewrites a frozen graph's operators, so it needs `freeze`. With `packs`, the products too."""
+    """`inference` folds and rewrites a frozen graph's operators, so it needs `freeze`. `packs` adds to it."""
     if "freeze" not in on:
         return module
     with warnings.catch_warnings(action="ignore"):

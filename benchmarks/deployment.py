@@ -27,7 +27,8 @@ TENANTS = {  # their terms
     "docs": "weight: 1",
     GREEDY: f"requests_per_minute: {QUOTA}",
 }
-KEYS = {name: secrets.token_hex(16) for name in TENANTS}
+HEAVY = "heavy"  # sends the heavy requests, whose floods would crowd out other clients of their own tenant and address
+KEYS = {name: secrets.token_hex(16) for name in (*TENANTS, HEAVY)}
 
 
 class Deployment:
@@ -47,7 +48,7 @@ class Deployment:
     def start(self, host: str) -> None:
         replica = self._balancer.replica(host, self._store, *_FLAGS, "--tenants", str(self._tenants))
         self._replicas[host] = self._stacks[host].enter_context(replica)
-        self._replicas[host].http.headers["authorization"] = f"Bearer {KEYS['docs']}"
+        self._replicas[host].http.headers["authorization"] = f"Bearer {KEYS[HEAVY]}"
         self._balancer.wait_for_traffic(self._replicas[host])
 
     def close(self) -> None:
@@ -146,8 +147,9 @@ class Deployment:
 
     def _write_tenants(self) -> None:
         hashed = {name: hashlib.sha256(key.encode()).hexdigest() for name, key in KEYS.items()}
-        keys = {name: f"sha256:{hashed[name]}, spare-{secrets.token_hex(16)}" for name in TENANTS}
-        self._tenants.write_text("".join(f"{name}: {{keys: [{keys[name]}], {TENANTS[name]}}}\n" for name in TENANTS))
+        keys = {name: f"sha256:{hashed[name]}, spare-{secrets.token_hex(16)}" for name in KEYS}
+        lines = (f"{name}: {{keys: [{keys[name]}], {TENANTS.get(name, '')}}}\n" for name in KEYS)
+        self._tenants.write_text("".join(lines))
 
     def _share(self, traffic: dict[int, int]) -> None:
         (self._store / MAIN / "model.yaml").write_text(f"load: eager\ntraffic: {traffic}\n")

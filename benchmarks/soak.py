@@ -24,7 +24,7 @@ from pathlib import Path
 
 from benchmarks import harness, heavy, senders
 from benchmarks.balancer import HOSTS, Balancer, balance
-from benchmarks.deployment import FLEET, GREEDY, KEYS, MAIN, QUOTA, TENANTS, Deployment
+from benchmarks.deployment import FLEET, GREEDY, HEAVY, KEYS, MAIN, QUOTA, TENANTS, Deployment
 from benchmarks.traffic import WAYS, Client, Question, Tally, traffic
 from seqserve.export import versions
 
@@ -153,7 +153,7 @@ def main() -> None:
     answers = [undisturbed(store, questions) for store in stores]
     exports = [versions.latest(*store.iterdir()) for store in stores]
     requests = heavy.requests(MAIN)
-    senders.HEADERS["authorization"] = f"Bearer {KEYS['docs']}"
+    senders.HEADERS["authorization"] = f"Bearer {KEYS[HEAVY]}"
     clients = dict.fromkeys(TENANTS, max(args.clients // 2, 1)) | {GREEDY: len(WAYS)}
 
     def answers_of(version: str) -> dict[Question, str]:

@@ -18,7 +18,6 @@ from seqserve.v1.inference_pb2_grpc import InferenceStub
 
 WAYS = ("http", "http_stream", "grpc", "grpc_stream")
 TIMEOUT = 120
-_ADDRESS = "192.0.2.9"  # tells these clients from others on the same machine
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,9 @@ class Client:
     """One kept-alive connection for each protocol, and no retries. Each way gives the version and its text."""
 
     def __init__(self, url: str, grpc_address: str, key: str = "ordinary") -> None:
-        self._headers = [("authorization", f"Bearer {key}"), ("x-forwarded-for", _ADDRESS)]
+        self._headers = [
+            ("authorization", f"Bearer {key}")
+        ]  # on a server with no keys, it tells these clients from others
         self._http = httpx.Client(base_url=url, headers=self._headers, timeout=TIMEOUT, trust_env=False)
         options = [("grpc.enable_http_proxy", 0), ("grpc.enable_retries", 0), ("grpc.use_local_subchannel_pool", 1)]
         self._channel = grpc.insecure_channel(grpc_address, options)

@@ -45,6 +45,7 @@ def server(tmp_path_factory):
     _add_graph(store, "add", _ADD)
     _add_graph(store, "echo", _echo())
     _add_graph(store, "negate", "negate (float[rows, n, 3] x) => (float[rows, n, 3] y) { y = Neg(x) }")
+    _add_graph(store, "positive", "positive (float[n] x) => (bool[n] y) <float zero = {0}> { y = Greater(x, zero) }")
     (store / "broken" / "1").mkdir(parents=True)
     (store / "broken" / "model.yaml").write_text("wokers: 2")
     reaching = checkpoints.add_model(store, "nllb", "reaching") / "manifest.json"

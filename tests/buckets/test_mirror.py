@@ -7,7 +7,7 @@ import pytest
 from obstore.store import MemoryStore
 
 import seqserve
-from seqserve.buckets import client, layout, outlines
+from seqserve.buckets import client, layout, outlines, publishing
 from seqserve.buckets.mirror import Mirror
 from seqserve.contracts.addresses import Address, locate
 from seqserve.errors import ExportError, InvalidRequest, Unavailable
@@ -102,6 +102,16 @@ def test_settings_and_removals_reach_the_mirror(bucket, tmp_path):
     bucket.delete(["m/2/model.onnx", "m/model.yaml"])
     model = mirror.scan({}, lambda _: None)["m"]
     assert (list(model.versions), model.config.probes) == ([1], None)
+    mirror.close()
+
+
+def test_a_model_keeps_its_time_of_arrival_when_its_first_version_goes(bucket, tmp_path):
+    for name in ("old", "new", "old"):
+        publishing.write(locate(ADDRESS), name, lambda folder: (folder / "model.onnx").write_bytes(b"x"), None)
+    bucket.delete(["old/1/model.onnx", "old/1/SHA256SUMS"])
+    mirror = Mirror(locate(ADDRESS), tmp_path, 1 << 30)
+    models = mirror.scan({}, lambda _: None)
+    assert (list(models["old"].versions), models["old"].arrived < models["new"].arrived) == ([2], True)
     mirror.close()
 
 

@@ -28,6 +28,11 @@ class Hub(BaseHTTPRequestHandler):
         match = listing or re.fullmatch(r"/team/tiny/resolve/([\w-]+)/(.+)", self.path)
         if self.server.down:
             return self.answer(400, b"closed")
+        if self.server.refusals and (self.command, self.path) not in self.server.refused:
+            self.server.refused.add((self.command, self.path))
+            return self.answer(self.server.refusals.pop(), b"", {"Retry-After": "0"})
+        if self.headers["Authorization"] == "Bearer expired":
+            return self.answer(401, b"", {"X-Error-Message": "Invalid credentials in Authorization header"})
         if not match or self.headers["Authorization"] != f"Bearer {TOKEN}":
             return self.answer(401, b"", {"X-Error-Code": "RepoNotFound"})
         commit = COMMITS.get(match[1] or "main", match[1])
@@ -68,6 +73,7 @@ def hub(tmp_path):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.export, server.fetched, server.down = export, set(), False
+        server.refusals, server.refused = [], set()
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
@@ -75,6 +81,7 @@ def hub(tmp_path):
 
 def test_a_hub_id_is_fetched_by_revision_and_comes_from_the_cache_when_the_hub_is_down(hub, tmp_path):
     model = tmp_path / "model_store" / "tiny"
+    hub.refusals = [503, 429]  # for the first two requests
     assert hub.export().stdout.startswith("Wrote")
     assert "pytorch_model.bin" not in hub.fetched
     assert hub.export("--revision", "older").stdout.startswith("Wrote")
@@ -100,6 +107,7 @@ def test_another_architecture_is_refused_before_its_weights_are_fetched(hub):
 
 def test_each_failure_to_fetch_names_its_fix(hub):
     assert "set HF_TOKEN" in hub.export(token="").stderr
+    assert "set HF_TOKEN" in hub.export(token="expired").stderr
     assert "has no revision newer" in hub.export("--revision", "newer").stderr
     hub.down = True
     assert "check the network" in hub.export().stderr

@@ -207,7 +207,7 @@ def test_an_output_that_is_no_tensor_is_left_out_with_a_warning(tmp_path):
     graph = "(float[n] x) => (float[n] y, seq(float[n]) s) { y = Neg(x)\n s = SequenceConstruct(x) }"
     engine, loaded = started(onnx_model(tmp_path, graph))
     assert predict(engine, {"x": np.ones(1, np.float32)})[0] == [{"y": -1}]
-    assert "'s' has the type seq" in loaded.warnings[0]
+    assert "'s' has the type seq(tensor(float)), which" in loaded.warnings[0]
 
 
 def test_declared_shapes_are_what_clients_see(tmp_path):

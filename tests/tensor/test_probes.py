@@ -3,11 +3,15 @@
 import warnings
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from torch import nn
 
+from seqserve.contracts.messages import PredictJob
+from seqserve.contracts.tensors import from_array
 from seqserve.errors import ModelError
+from tests.support.engine import reports
 from tests.tensor.models import exported_model, predict, script_model, started, version_folder
 
 
@@ -104,3 +108,59 @@ def test_another_file_under_that_name_is_refused(tmp_path):
     torch.save({}, version_folder(tmp_path, {}) / "model.pt2")
     with pytest.raises(ModelError, match=r"torch\.export\.save"):
         started(tmp_path / "1")
+
+
+class Folded(nn.Module):
+    """Its trace has no padding, since the example's length needed none."""
+
+    def forward(self, x):
+        if extra := int(x.shape[1]) % 4:
+            x = torch.cat([x, x[:, -1:].expand(-1, 4 - extra)], 1)
+        return x.sum(1)
+
+
+@pytest.mark.parametrize("format", ["onnx", "torchscript"])
+def test_known_outputs_at_a_second_length_show_a_wrong_trace(tmp_path, format):
+    def save(**lengths):
+        inputs = {case: torch.rand(3, length) + 1 for case, length in lengths.items()}
+        sides = {"x": lambda x: x.numpy(), "output_0": lambda x: Folded()(x).double().numpy()}
+        arrays = {f"{case}/{name}": side(x) for case, x in inputs.items() for name, side in sides.items()}
+        np.savez(tmp_path / "known.npz", **arrays)
+
+    example, axes = torch.zeros(2, 96), {"x": [0, 1], "output_0": [0]}
+    if format == "onnx":
+        folder = exported_model(tmp_path, Folded(), (example,), axes, probes="known.npz")
+    else:
+        folder = script_model(tmp_path, Folded(), trace=example, probes="known.npz")
+    save(a=96, b=8)
+    assert "gives the known outputs" in started(folder)[1].verified.reason
+    save(a=96, b=107)
+    with pytest.raises(ModelError, match=r"For x \[3, 107\] it does not give the known outputs"):
+        started(folder)
+    np.savez(tmp_path / "known.npz", x=np.ones((2, 4)), result=np.ones(2))
+    with pytest.raises(ModelError, match="'result', which is neither an input nor an output"):
+        started(folder)
+
+
+@pytest.mark.parametrize(("format", "swallowed"), [("onnx", ["history"]), ("torchscript", [])])
+def test_nan_that_no_output_shows_is_reported_to_its_own_request(tmp_path, format, swallowed):
+    engine, _ = started(saved(tmp_path, Forecaster(0.0, 1.0), format))
+    histories = np.float32([[[1, 2, 3]], [[1, np.nan, 3]]])
+    [step] = reports(engine, [PredictJob(n, {"history": from_array(each)}) for n, each in enumerate(histories)])
+    assert [answer.swallowed for answer in step.answers] == [[], swallowed]
+
+
+@pytest.mark.parametrize(("kind", "labels"), [("int64", "int64s = [7, 2, 5]"), ("string", 'strings = ["c", "a", "b"]')])
+def test_a_classifiers_zipmap_gives_its_probabilities_in_the_order_of_its_classes(tmp_path, kind, labels):
+    graph = f"""<ir_version: 10, opset_import: ["" : 18, "ai.onnx.ml" : 1]>
+    g (float[n, 3] x) => (seq(map({kind}, float)) probabilities) {{
+        scores = Softmax(x)
+        probabilities = ai.onnx.ml.ZipMap<classlabels_{labels}>(scores)
+    }}"""
+    onnx.save(onnx.parser.parse_model(graph), (folder := version_folder(tmp_path, {})) / "model.onnx")
+    engine, loaded = started(folder)
+    results, batches = predict(engine, *({"x": np.log(np.float32([each]))} for each in ([1, 2, 7], [5, 4, 1])))
+    np.testing.assert_allclose(
+        [each["probabilities"] for each in results], [[[0.1, 0.2, 0.7]], [[0.5, 0.4, 0.1]]], 1e-5
+    )
+    assert (batches, loaded.warnings, loaded.outputs[0].shape) == ([2], [], [-1, 3])

@@ -1,9 +1,13 @@
 """`source` and `target` choose the model."""
 
 import json
+import shutil
+import time
 
 import pytest
 
+import seqserve
+from seqserve.store import arrival
 from tests.support.checkpoints import add_model
 from tests.support.server import serve
 
@@ -29,8 +33,8 @@ def translate(tmp_path_factory):
 @pytest.mark.parametrize(
     ("fields", "model"),
     [
-        ({"source": "en-GB", "target": "DE-de"}, "marian"),  # it has the fewest pairs
-        ({"source": "en", "target": "fr"}, "nllb"),  # t5 has fewer, and a lower priority
+        ({"source": "en-GB", "target": "DE-de"}, "marian"),  # it came first
+        ({"source": "en", "target": "fr"}, "nllb"),  # t5 has a lower priority
         ({"source": "en", "target": "it"}, "t5"),
         ({"source": "eng_Latn", "target": "zho_Hant"}, "nllb"),
         ({"source": "en", "target": "de", "model": "nllb"}, "nllb"),
@@ -92,3 +96,19 @@ def test_a_pivot_streams_every_segment_in_order_beside_texts_that_need_none(tran
     for index, translation in enumerate(result["translations"]):
         assert "".join(delta["text"] for delta in deltas if delta["index"] == index) == translation["text"]
     assert result["translations"][0]["text"].count("{a}") == 3
+
+
+def test_a_newcomer_takes_a_pair_only_by_priority_whatever_its_name_and_pairs(tmp_path):
+    def winner():
+        with seqserve.open(tmp_path, load="on_demand") as models:
+            return models.translate("Hello!", source="en", target="de", max_new_tokens=1, checks="off").model
+
+    first = add_model(tmp_path, "t5")
+    time.sleep(0.02)  # a tick of the file system's clock
+    add_model(tmp_path, "marian", "acme")
+    if arrival._birth_time(first):  # its place then outlasts its first version
+        add_model(tmp_path, "t5", version=2)
+        shutil.rmtree(first)
+    assert winner() == "t5"
+    (tmp_path / "acme/model.yaml").write_text("priority: 1")
+    assert winner() == "acme"

@@ -10,7 +10,7 @@ import pytest
 import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoTokenizer
+from transformers import AddedToken, AutoTokenizer
 
 from seqserve.errors import InvalidRequest
 from seqserve.families.checkpoint import describe
@@ -146,3 +146,27 @@ def _t5_small():
     folder = t5_small("float32")
     manifest = Manifest.read(folder)
     return Tokenizer(folder, manifest), tokenizers.Tokenizer.from_file(str(folder / manifest.tokenizer.file))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_added_tokens_have_the_ids_of_transformers_and_special_ones_are_not_printed(tmp_path, family):
+    folder = shutil.copytree(checkpoint(family), tmp_path / "copy")
+    theirs = AutoTokenizer.from_pretrained(folder / "reference")
+    theirs.add_tokens(["Acme", "New York", AddedToken("<l>", lstrip=True), AddedToken("<r>", rstrip=True)])
+    theirs.add_special_tokens({"sep_token": "<sep>"})
+    theirs.add_tokens(["<tag>"], special_tokens=True)
+    theirs.save_pretrained(folder)
+    theirs, config = AutoTokenizer.from_pretrained(folder), json.loads((folder / "config.json").read_text())
+    config["vocab_size"] += 6
+    (folder / "config.json").write_text(json.dumps(config))
+    ours = Tokenizer(folder, describe(folder))
+    for text in ("Hello <sep> house Acme is<sep>dog", "the AcmeAcme  dog <tag> ", "New York <l> a <r> dog<r>s"):
+        assert ours.encode(text) == (ids := theirs(text, add_special_tokens=False).input_ids)
+        assert ours.decode(ids).strip() == theirs.decode(ids, skip_special_tokens=True).strip()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_what_a_vocabulary_cannot_spell_is_named(family):
+    ours, text = tokenizer(family), "a house <unk> for Łukasz in 東京."
+    expected = [] if family in ("bart", "byt5") else ["Ł", "東京"]  # those two read bytes
+    assert ours.unreadable(text, ours.source(text)) == expected

@@ -53,7 +53,7 @@ class InferReply:
     model: str
     version: str
     outputs: dict[str, Tensor]
-    parameters: Mapping[str, str]  # `finish_reason`, of a generating model's last reply
+    parameters: Mapping[str, str]  # any `warnings`, and the `finish_reason` of a generating model's last reply
     is_final: bool = True
 
 
@@ -183,7 +183,7 @@ async def infer(exchange: Exchange, request: InferRequest) -> InferReply:
     request.inputs.clear()  # or they would be held while the reply is sent
     _check_outputs(request, reply.outputs)
     outputs = {name: reply.outputs[name] for name in request.outputs} or reply.outputs
-    return InferReply(reply.model, reply.version, outputs, {})
+    return InferReply(reply.model, reply.version, outputs, _warnings(reply.warnings))
 
 
 async def infer_stream(exchange: Exchange, request: InferRequest) -> AsyncGenerator[InferReply, None]:
@@ -200,7 +200,7 @@ async def infer_stream(exchange: Exchange, request: InferRequest) -> AsyncGenera
             if isinstance(event, Delta):
                 yield InferReply(model.name, version, _text_output([event.text], shape), {}, is_final=False)
             elif isinstance(event, GenerateReply):
-                ending = {"finish_reason": event.outputs[0].finish_reason}
+                ending = {"finish_reason": event.outputs[0].finish_reason} | _warnings(event.outputs[0].warnings)
                 yield InferReply(model.name, version, _text_output([""], shape), ending)
 
 
@@ -276,7 +276,16 @@ def _generated(request: InferRequest, reply: GenerateReply) -> InferReply:
     shape = request.inputs[TEXT_INPUT.name].shape if len(sequences) == count else [count, len(sequences) // count]
     is_cut = any(sequence.finish_reason == "length" for sequence in sequences)
     outputs = _text_output([sequence.text for sequence in sequences], shape)
-    return InferReply(reply.model, reply.version, outputs, {"finish_reason": "length" if is_cut else "stop"})
+    warnings = [
+        f"Input {n}: " * (count > 1) + each for n, output in enumerate(reply.outputs) for each in output.warnings
+    ]
+    ending = {"finish_reason": "length" if is_cut else "stop"} | _warnings(warnings)
+    return InferReply(reply.model, reply.version, outputs, ending)
+
+
+def _warnings(warnings: list[str]) -> dict[str, str]:
+    """A line for each, since the protocol's parameters cannot be lists."""
+    return {"warnings": "\n".join(warnings)} if warnings else {}
 
 
 def _text_output(texts: list[str], shape: list[int]) -> dict[str, Tensor]:

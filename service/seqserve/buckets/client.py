@@ -44,6 +44,7 @@ class Object(NamedTuple):
     key: str  # below the address's prefix
     size: int
     etag: str  # changes with its content
+    modified: float = 0  # in seconds since 1970
 
 
 class Bucket:
@@ -58,7 +59,11 @@ class Bucket:
     def objects(self, folder: str | None = None) -> list[Object]:
         with self._explained("listed"):
             pages = self._listings.list(folder, chunk_size=1000)
-            return [Object(each["path"], each["size"], each["e_tag"] or "") for page in pages for each in page]
+            return [
+                Object(each["path"], each["size"], each["e_tag"] or "", each["last_modified"].timestamp())
+                for page in pages
+                for each in page
+            ]
 
     def read(self, item: Object) -> Iterator[bytes]:
         """The object as it was listed, in parts. It is an error if it has been replaced since."""

@@ -9,6 +9,9 @@ from seqserve.buckets.client import Object
 
 Files = dict[str, Object]  # by their paths in a folder
 
+# A model's first export leaves this empty object. Its time stands for that of a folder, which buckets do not have.
+ARRIVAL = ".arrived"
+
 _MAX_NAME_BYTES = 200  # file systems allow 255, and the mirror adds to a version's name
 _MAX_DEPTH = 10
 
@@ -21,7 +24,7 @@ class ListedModel:
 
 def group(objects: Iterable[Object]) -> dict[str, ListedModel]:
     """Hidden names are left out, as in a folder, and so are the objects with which consoles mark folders."""
-    usable = [each for each in objects if _is_plain(each.key)]
+    usable = [each for each in objects if _is_plain(each.key.removesuffix(f"/{ARRIVAL}"))]
     folders = {str(parent) for each in usable for parent in PurePosixPath(each.key).parents}
     models: defaultdict[str, ListedModel] = defaultdict(ListedModel)
     for each in usable:
@@ -31,7 +34,7 @@ def group(objects: Iterable[Object]) -> dict[str, ListedModel]:
             continue
         if not (first.isascii() and first.isdigit()):
             models[name].files[path] = each
-        elif rest:
+        elif rest and not rest.endswith(ARRIVAL):
             models[name].versions[first][rest] = each
     return dict(models)
 

@@ -64,7 +64,9 @@ class Mirror:
                 if version := self._outlines.versions.get((name, outline.folder.name)):
                     found[number] = _as_stored(outline, version)
                     listed[found[number].folder] = version
-            models[name] = replace(model, versions=found, warnings=model.warnings + [_STALE] * (not self.is_reachable))
+            arrived = self._outlines.arrived(name, (model.versions[number].folder.name for number in found))
+            warnings = model.warnings + [_STALE] * (not self.is_reachable)
+            models[name] = replace(model, versions=found, warnings=warnings, arrived=arrived)
         self._listed = listed
         return models
 

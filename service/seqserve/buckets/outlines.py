@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -61,6 +61,11 @@ class Outlines:
                 faults.append(str(error))
         if faults:
             raise BucketError(faults[0])
+
+    def arrived(self, name: str, numbers: Iterable[str]) -> float:
+        """The time of the oldest object among the model's own and those of these versions."""
+        folders = [self._beside.get(name, {}), *(self.versions[name, number].files for number in numbers)]
+        return min((item.modified for files in folders for item in files.values()), default=0)
 
     def _list(self) -> dict[str, layout.ListedModel]:
         try:

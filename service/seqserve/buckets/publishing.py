@@ -67,6 +67,7 @@ def _upload(bucket: Bucket, name: str, folder: Path) -> int:
     try:
         for path in checksums.parse(sums):
             bucket.upload(f"{name}/{number}/{path}", folder / path)
+        bucket.create(f"{name}/{layout.ARRIVAL}", b"")
     except BaseException:
         with suppress(BucketError):  # what is left stays incomplete, and is never served
             written = bucket.objects(f"{name}/{number}")

@@ -44,6 +44,7 @@ class Prediction:
     model: str
     version: str
     outputs: dict[str, np.ndarray]
+    warnings: list[str]
 
 
 class Models:
@@ -107,7 +108,7 @@ class Models:
         arrays = {name: _array(name, values) for name, values in inputs.items()}
         reply = self._transport.predict(_request(schema.PredictRequest, fields, inputs=arrays))
         outputs = {name: tensors.to_array(tensor).copy() for name, tensor in reply.outputs.items()}
-        return Prediction(reply.model, reply.version, outputs)
+        return Prediction(reply.model, reply.version, outputs, reply.warnings)
 
     @overload
     def stream(

@@ -73,7 +73,9 @@ class Remote:
             for each in reply["outputs"]:
                 start, end = end, end + each["parameters"]["binary_data_size"]
                 outputs[each["name"]] = Tensor(each["datatype"], each["shape"], content[start:end])
-            return PredictReply(model=reply["model_name"], version=reply["model_version"], outputs=outputs)
+            about = {"model": reply["model_name"], "version": reply["model_version"]}
+            warnings = reply.get("parameters", {}).get("warnings", "").splitlines()
+            return PredictReply(**about, outputs=outputs, warnings=warnings)
 
     def glossaries(self, verb: str, given: NewGlossary | str | None, reply: type[Reply]) -> Reply:
         path = "/v1/glossaries" + (f"/{quote(given, safe='')}" if isinstance(given, str) else "")

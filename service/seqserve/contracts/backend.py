@@ -28,6 +28,7 @@ class VersionSnapshot(Struct):
     loaded: Loaded | None = None  # what its workers found, when it was last in memory
     load_id: int = 0  # tells one stay in memory from another; 0 while it is not there
     warnings: list[str] = []
+    arrived: float = 0  # when its model came into the store
     evaluation: dict[str, float] = {}  # its scores on the model's examples
     held_back: str | None = None  # why the gate gives it no traffic
 

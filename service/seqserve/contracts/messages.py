@@ -196,6 +196,7 @@ class Scored(Struct, tag=True, array_like=True):
 class Predicted(Struct, tag=True, array_like=True):
     id: int
     outputs: dict[str, Tensor]
+    swallowed: list[str] = []  # the inputs that hold NaN, where no output does
 
 
 class Failed(Struct, tag=True, array_like=True):

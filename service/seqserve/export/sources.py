@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from seqserve.errors import ExportError, SeqserveError
+from seqserve.export import hub
 from seqserve.families import checkpoint, layouts, lora, optimum
 from seqserve.families.ctranslate2 import files as ctranslate2
 from seqserve.families.files import FILES, listing
@@ -100,17 +101,20 @@ def _download(repository: str, revision: str | None, cache_dir: Path | None) -> 
     from huggingface_hub import hf_hub_download, model_info
     from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 
+    def download(name: str, at: str | None) -> Path:
+        return Path(hub.retried(lambda: hf_hub_download(repository, name, revision=at, cache_dir=cache_dir)))
+
     def get(name: str) -> Path:
-        return Path(hf_hub_download(repository, name, revision=folder.name, cache_dir=cache_dir))
+        return download(name, folder.name)
 
     try:
-        info = model_info(repository, revision=revision, timeout=30)
+        info = hub.retried(lambda: model_info(repository, revision=revision, timeout=30))
         names = {file.rfilename for file in info.siblings or ()}
         first = lora.CONFIG if lora.CONFIG in names else "config.json"
         if first not in names:
             raise ExportError(f"{repository} has no config.json; name a model that transformers can load.")
         # By the revision's name, so that the cache learns its commit and can answer when the hub does not.
-        folder = Path(hf_hub_download(repository, first, revision=revision, cache_dir=cache_dir)).parent
+        folder = download(first, revision).parent
         for name in _needed(names, get):
             get(name)
     except GatedRepoError as error:
@@ -124,13 +128,14 @@ def _download(repository: str, revision: str | None, cache_dir: Path | None) -> 
     except SeqserveError:
         raise
     except Exception as error:  # the hub's client has changed HTTP libraries, and with them its exceptions
-        return _cached(repository, revision, cache_dir, " ".join(str(error).split()).rstrip("."))
+        return _cached(repository, revision, cache_dir, error)
     return Source(folder, {"hub": repository, "commit": folder.name})
 
 
-def _cached(repository: str, revision: str | None, cache_dir: Path | None, reason: str) -> Source:
+def _cached(repository: str, revision: str | None, cache_dir: Path | None, error: Exception) -> Source:
     from huggingface_hub import try_to_load_from_cache
 
+    reason = " ".join(str(error).split()).rstrip(".")
     for first in (lora.CONFIG, "config.json"):
         config = try_to_load_from_cache(repository, first, cache_dir=cache_dir, revision=revision)
         if not isinstance(config, str):
@@ -140,6 +145,6 @@ def _cached(repository: str, revision: str | None, cache_dir: Path | None, reaso
             # Weights are fetched last, so a copy that has them is whole.
             names = listing(folder)
             if names.issuperset(_needed(names, folder.joinpath)):
-                warning = f"The hub did not answer ({reason}), so the cached copy of {repository} is used."
+                warning = f"The hub failed ({reason}), so the cached copy of {repository} is used; {hub.advice(error)}."
                 return Source(folder, {"hub": repository, "commit": folder.name}, (warning,))
-    raise ExportError(f"{repository} cannot be fetched ({reason}); check the network, or name a checkpoint folder.")
+    raise ExportError(f"{repository} cannot be fetched ({reason}); {hub.advice(error)}, or name a checkpoint folder.")

@@ -10,7 +10,7 @@ import onnx
 from onnx import external_data_helper
 
 from seqserve.contracts.tensors import Arrays
-from seqserve.engine.tensor import samples
+from seqserve.engine.tensor import probes_file
 from seqserve.engine.tensor.signature import Declared
 from seqserve.engine.tensor.trials import Case, FixedSize, Trials
 from seqserve.errors import ExportError, ModelError
@@ -130,7 +130,8 @@ def _compare(exact_file: Path, rounded_file: Path, model_folder: Path) -> str:
     )
     try:
         if settings.probes:
-            cases = trials.cases(exact, [samples.read(model_folder / settings.probes, exact.inputs)])
+            given = probes_file.read(model_folder / settings.probes, exact.inputs)
+            cases = trials.cases(exact, [each.inputs for each in given])
         else:
             cases = trials.generated(exact)
             cases += Trials(settings.probe_timeout).cases(exact, _shuffled(cases))

@@ -51,7 +51,8 @@ def describe(folder: Path, any_family: bool = False) -> Manifest:
 
 
 def warnings(folder: Path) -> list[str]:
-    return unsupported(_open(folder, any_family=True).generation_config)
+    family = _open(folder, any_family=True)
+    return unsupported(family.generation_config, family.generation_settings)
 
 
 def read(folder: Path, readers: Readers | None = None) -> Transformer:

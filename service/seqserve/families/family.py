@@ -1,10 +1,13 @@
 """What is common to checkpoints. A family overrides what its own do differently."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
+from seqserve.contracts.lookup import listed
 from seqserve.errors import ExportError, ModelError
+from seqserve.families import added_tokens
 from seqserve.families.files import Json, read_json
 from seqserve.families.generation import check_tokens, read_generation, read_summarization
 from seqserve.families.transformer import Activation, Transformer
@@ -37,12 +40,11 @@ class Family:
     """
 
     defaults: ClassVar[Json] = {}  # what transformers assumes where config.json is silent
+    generation_settings: ClassVar[Sequence[str]] = ()  # of generation_config.json, which only this family has
 
     def __init__(self, folder: Path, config: Json) -> None:
         self.folder, self.config = folder, config
-        self.tokenizer_config = read_json(folder / "special_tokens_map.json") | read_json(
-            folder / "tokenizer_config.json"
-        )
+        self.tokenizer_config = added_tokens.settings_of(folder)
         self.generation_config = read_json(folder / "generation_config.json") or config
 
     def transformer(self, tensors: Tensors) -> Transformer:
@@ -54,16 +56,20 @@ class Family:
         generation = read_generation(self.generation_config, self.config, target_limit)
         tokenizer, named = self.vocabulary(generation.ends[0])
         tokenizer.clean_up = bool(self.tokenizer_config.get("clean_up_tokenization_spaces"))
+        if tokenizer.kind in ("sentencepiece", "bytes"):
+            added = [token for token in added_tokens.read(self.folder) if token.id < self.config["vocab_size"]]
+            added_tokens.apply(added, tokenizer)
+            # With M2M100, transformers may give an added token a language's id, which then means that token.
+            taken = {token.id: token.content for token in added}
+            named = {name: index for name, index in named.items() if taken.get(index, name) == name}
+            named |= {token.content: token.id for token in added}
         tokens = self.language_tokens(named)
         if tokens and tokens.source:  # a saved template holds whichever language was last used
             tokenizer.before, tokenizer.after = [], [generation.ends[0]]
             tokenizer.special = sorted({*tokenizer.special, *tokens.ids.values()})
             tokens.default = self.tokenizer_config.get("src_lang")
-        if tokenizer.kind == "sentencepiece":
-            added = read_json(self.folder / "added_tokens.json")
-            tokenizer.added |= {token: index for token, index in added.items() if index < self.config["vocab_size"]}
-            special = [str(token) for token in self.tokenizer_config.get("additional_special_tokens", [])]
-            tokenizer.special += [tokenizer.added[token] for token in special if token in tokenizer.added]
+        if tokens:
+            self._check_embeddings(tokens)
         check_tokens(generation, self.target_size())
         return Manifest(
             family=self.config["model_type"],
@@ -79,6 +85,14 @@ class Family:
             language_tokens=tokens,
             summarization=read_summarization(self.config, target_limit),
         )
+
+    def _check_embeddings(self, tokens: LanguageTokens) -> None:
+        size = self.config["vocab_size"] if tokens.target == "source" else self.target_size()
+        if beyond := [code for code, token in tokens.ids.items() if token >= size]:
+            raise ModelError(
+                f"The model has {size} embeddings, and none for the tokens of the languages {listed(beyond)}; save "
+                "the tokenizer that it was trained with, or call `resize_token_embeddings`."
+            )
 
     def has(self, *names: str) -> bool:
         return all((self.folder / name).is_file() for name in names)

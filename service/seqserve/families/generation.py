@@ -1,5 +1,6 @@
 """What a checkpoint says about decoding."""
 
+from collections.abc import Collection
 from itertools import chain
 
 from seqserve.contracts.options import DecodingOptions
@@ -20,15 +21,41 @@ _UNSUPPORTED: Json = {
     "min_p": 0,
     "epsilon_cutoff": 0,
     "eta_cutoff": 0,
+    "top_h": None,
+    "diversity_penalty": 0,
+    "constraints": None,
+    "dola_layers": None,
+    "guidance_scale": 1,
+    "watermarking_config": None,
+    "stop_strings": None,
+    "max_time": None,
+    "token_healing": False,
+    "forced_decoder_ids": None,
+    "assistant_ensemble_weight": None,
 }
+_APPLIED = """min_length max_length bos_token_id eos_token_id decoder_start_token_id forced_bos_token_id
+    forced_eos_token_id bad_words_ids suppress_tokens begin_suppress_tokens renormalize_logits"""
+# These say how transformers computes, or what it returns besides the tokens.
+_HARMLESS = """transformers_version pad_token_id use_cache cache_implementation cache_config max_cache_len
+    return_legacy_cache compile_config disable_compile continuous_batching_config prefill_chunk_size low_memory
+    remove_invalid_values output_attentions output_hidden_states output_scores output_logits return_dict_in_generate
+    use_mtp speculation_type is_assistant num_assistant_tokens num_assistant_tokens_schedule assistant_early_exit
+    assistant_confidence_threshold assistant_lookbehind target_lookbehind prompt_lookup_num_tokens
+    max_matching_ngram_size"""
 
 
-def unsupported(stated: Json) -> list[str]:
-    """A sentence for each generation setting of the checkpoint that seqserve does not apply."""
+def unsupported(stated: Json, applied: Collection[str] = ()) -> list[str]:
+    """A sentence for each setting that is neither applied nor known to be harmless, and so for any that is new.
+
+    `applied` has those that the family reads itself.
+    """
+    known = {*DecodingOptions.model_fields, *_APPLIED.split(), *_HARMLESS.split(), *applied}
+    is_model_config = "model_type" in stated  # where there is no generation_config.json; its other keys are sizes
     return [
         f"The checkpoint sets {name}, which seqserve does not apply; its outputs may differ from transformers'."
-        for name, off in _UNSUPPORTED.items()
-        if stated.get(name, off) != off
+        for name, value in stated.items()
+        if name not in known and not name.startswith("_") and (name in _UNSUPPORTED or not is_model_config)
+        if value not in (_UNSUPPORTED.get(name), [], {})
     ]
 
 

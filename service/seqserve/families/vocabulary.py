@@ -8,7 +8,7 @@ from sentencepiece import SentencePieceProcessor
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors
 
 from seqserve.errors import ModelError
-from seqserve.families.files import read_json
+from seqserve.families import added_tokens
 from seqserve.store.manifest import TokenizerFiles
 
 FAIRSEQ = "sentencepiece.bpe.model"
@@ -29,14 +29,15 @@ def read_tokenizer(folder: Path) -> Tokenizer:
 
 
 def _byte_level(folder: Path) -> Tokenizer:
-    settings, added = read_json(folder / "tokenizer_config.json"), read_json(folder / "added_tokens.json")
+    settings, added = added_tokens.settings_of(folder), added_tokens.read(folder)
     tokenizer = Tokenizer(models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt")))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=settings.get("add_prefix_space", False))
     tokenizer.decoder = decoders.ByteLevel()
-    if is_bart := "<|startoftranscript|>" not in added:
+    if is_bart := all(token.content != "<|startoftranscript|>" for token in added):
         tokenizer.add_special_tokens(["<s>", "<pad>", "</s>", "<unk>", AddedToken("<mask>", lstrip=True)])
-    tokenizer.add_tokens(sorted(added, key=added.__getitem__))
-    tokenizer.add_special_tokens([token for token in added if token in settings.get("additional_special_tokens", [])])
+    tokenizer.add_tokens(
+        [AddedToken(each.content, special=each.is_special, **dict.fromkeys(each.rules, True)) for each in added]
+    )
     if is_bart:
         end, start = ((token, tokenizer.get_vocab()[token]) for token in ("</s>", "<s>"))
         tokenizer.post_processor = processors.RobertaProcessing(end, start)

@@ -14,10 +14,13 @@ from seqserve.families.weights import Tensors
 from seqserve.store.manifest import Audio, Manifest, Speech
 
 _TIMESTAMP = re.compile(r"<\|[\d.]+\|>")
+_GENERATION_SETTINGS = """is_multilingual lang_to_id task_to_id language task forced_decoder_ids no_timestamps_token_id
+    prev_sot_token_id max_initial_timestamp_index return_timestamps alignment_heads"""
 _MULTILINGUAL_SIZE = 51865  # the English-only vocabulary is one token smaller
 
 
 class Whisper(bart.Bart):
+    generation_settings = _GENERATION_SETTINGS.split()
     defaults: ClassVar[Json] = {"activation_function": "gelu", "max_source_positions": 1500, "num_mel_bins": 80}
     pre_norm = True
     embedding_norm = False

@@ -22,7 +22,7 @@ class Listing:
     kind: Kind = "tensor"
 
     def __init__(self, snapshot: VersionSnapshot) -> None:
-        self.name, self.version = snapshot.model, snapshot.version
+        self.name, self.version, self.arrived = snapshot.model, snapshot.version, snapshot.arrived
         self.config = ModelConfig.model_validate(snapshot.config)
 
 

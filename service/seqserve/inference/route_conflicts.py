@@ -1,4 +1,4 @@
-"""Where only their names decide which of several models translates a pair, the log says so."""
+"""Where no `priority` decides which of several models translates a pair, the log says so."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,7 @@ class RouteConflicts:
         """Each tie once."""
         equals: defaultdict[object, list[GeneratingListing]] = defaultdict(list)
         for model in sorted(models, key=rank):
-            equals[rank(model)[:-1]].append(model)
+            equals[model.config.priority].append(model)
         before, self._seen = self._seen, [group for group in equals.values() if group[1:]]
         for group in self._seen:
             for names, table in _shared_pairs(group).items() if group not in before else ():

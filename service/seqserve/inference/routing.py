@@ -22,9 +22,9 @@ class Direction(NamedTuple):
     via: str | None = None
 
 
-def rank(model: GeneratingListing) -> tuple[int, int, str]:
-    """Of the models that serve a pair, the lowest wins."""
-    return -model.config.priority, len(model.pairs), model.name
+def rank(model: GeneratingListing) -> tuple[int, float, int, str]:
+    """Of the models that serve a pair, the lowest wins. So a newcomer takes a pair only by its priority."""
+    return -model.config.priority, model.arrived, len(model.pairs), model.name
 
 
 class Router:

@@ -86,7 +86,9 @@ def start(model: Path | bytes, options: RuntimeOptions) -> tuple[ort.InferenceSe
 
 def spec_of(argument: ort.NodeArg, optional: bool = False) -> TensorSpec:
     optional |= argument.type.startswith("optional(")
-    element = argument.type.removeprefix("optional(").removeprefix("tensor(").rstrip(")")
+    element = argument.type
+    for wrapper in ("optional(", "tensor("):
+        element = element[len(wrapper) : -1] if element.startswith(wrapper) else element
     shape = [size if isinstance(size, int) and size >= 0 else -1 for size in argument.shape]
     return TensorSpec(argument.name, _DATATYPES.get(element, element.upper()), shape, optional)
 

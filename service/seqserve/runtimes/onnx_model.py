@@ -12,6 +12,7 @@ import onnxruntime as ort
 
 from seqserve.contracts.tensors import DTYPES, Arrays
 from seqserve.errors import ModelError
+from seqserve.runtimes import zipmap
 from seqserve.runtimes.native import WEIGHTS, Kernels
 from seqserve.runtimes.native.image import Image
 from seqserve.runtimes.onnx import plain_errors, spec_of, start
@@ -39,6 +40,11 @@ class OnnxModel:
         inputs = [spec_of(argument) for argument in self._session.get_inputs() if argument.name != WEIGHTS]
         inputs += [spec_of(argument, optional=True) for argument in self._session.get_overridable_initializers()]
         outputs = [spec_of(argument) for argument in self._session.get_outputs()]
+        has_maps = any(spec.datatype.startswith("SEQ(MAP(") for spec in outputs)
+        self._classes = zipmap.classes(self._graph()) if has_maps else {}
+        for spec in outputs:
+            if spec.name in self._classes:
+                spec.datatype, spec.shape = "FP32", [-1, len(self._classes[spec.name])]
         self.inputs = [spec for spec in inputs if spec.datatype in DTYPES]
         self.outputs = [spec for spec in outputs if spec.datatype in DTYPES]
         self.warnings = []
@@ -100,6 +106,8 @@ class OnnxModel:
                     }
                 arrays = self._session.run(self._names, inputs, options)
         outputs = {name: array for name, array in zip(self._names, arrays, strict=True) if array is not None}
+        for name, classes in self._classes.items():
+            outputs[name] = zipmap.to_array(outputs[name], classes)
         if self._has_arena and sum(array.nbytes for array in outputs.values()) > _LARGE_OUTPUT_BYTES:
             outputs, arrays = {name: array.copy() for name, array in outputs.items()}, []  # out of the arena
             self._shrink_arena(inputs)

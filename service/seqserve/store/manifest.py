@@ -26,6 +26,7 @@ def _inside_folder(name: str) -> str:
 
 File = Annotated[str, AfterValidator(_inside_folder)]
 Runtime = Literal["onnx", "torchscript"]
+TokenRule = Literal["lstrip", "rstrip", "single_word"]  # as for an `AddedToken` of transformers
 Precision = Literal["float32", "int8", "float16"]
 
 
@@ -108,6 +109,7 @@ class TokenizerFiles(_Part):
     target_vocabulary: File | None = None
     id_offset: int = 0  # added to SentencePiece's own ids, or to a byte
     added: dict[str, int] = {}  # tokens besides SentencePiece's own, or besides the bytes
+    added_rules: dict[str, list[TokenRule]] = {}
     unknown: int | None = None  # a word list without one refuses other words
     special: list[int] = []  # ids that are left out of decoded text
     before: list[int] = []  # ids put before and after every source text

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seqserve.errors import ModelError
-from seqserve.store import config, examples, raw_checkpoints
+from seqserve.store import arrival, config, examples, raw_checkpoints
 from seqserve.store.config import ModelConfig
 from seqserve.store.manifest import FILE_NAME, STATIC_MODULE, Manifest, Runtime
 
@@ -67,6 +67,7 @@ class StoredModel:
     warnings: list[str] = field(default_factory=list)
     error: str | None = None  # why no version can be loaded
     examples: StoredExamples | None = None
+    arrived: float = 0  # when it came into the store, in seconds since 1970
 
     @property
     def is_pinned(self) -> bool:
@@ -136,12 +137,14 @@ def _read(folder: Path, known: StoredModel | None, describe: Describe) -> Stored
     elif absent := sorted({*_pinned(settings), *settings.traffic} - versions.keys()):
         note = f"Its settings pin the versions {absent}, which are not in the store; it has {sorted(versions)}."
         warnings, fault = [*warnings, note], None if versions.keys() & (_pinned(settings) or versions) else note
+    found = None
     if any(entry.name == examples.FILE_NAME for entry in entries):
         found = _examples(folder / examples.FILE_NAME, known.examples if known else None)
-        return StoredModel(name, versions, settings, warnings, fault or found.error, found)
-    if "gate" in settings.model_fields_set:
+        fault = fault or found.error
+    elif "gate" in settings.model_fields_set:
         warnings = [*warnings, f"`gate` does nothing, since there is no {examples.FILE_NAME} beside model.yaml."]
-    return StoredModel(name, versions, settings, warnings, fault)
+    arrived = (known and known.arrived) or arrival.of(folder, (each.folder for each in versions.values()))
+    return StoredModel(name, versions, settings, warnings, fault, found, arrived)
 
 
 def _examples(path: Path, known: StoredExamples | None) -> StoredExamples:

@@ -120,6 +120,7 @@ class Entry:
             config=self.stored.config.model_dump(mode="json") | {"load": load},
             manifest=version.manifest,
             loaded=known.loaded if known else None,
+            arrived=self.stored.arrived,
         )
 
     def _judged(self, number: int) -> VersionSnapshot:

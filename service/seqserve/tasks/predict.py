@@ -22,7 +22,11 @@ async def run(request: PredictRequest, call: Call) -> PredictReply:
     run.submit([PredictJob(0, await call.compute(tensors.conform, request.inputs, specs, max_rows))])
     answer = await run.next_event()
     assert isinstance(answer, Predicted)
-    return PredictReply(model=version.model, version=version.version, outputs=answer.outputs)
+    warnings = [
+        f"The input {name!r} holds NaN and no output does: the model swallows NaN, so its outputs may mean nothing."
+        for name in answer.swallowed
+    ]
+    return PredictReply(model=version.model, version=version.version, outputs=answer.outputs, warnings=warnings)
 
 
 def _bytes(value: object) -> int:

@@ -3,6 +3,8 @@
 import re
 import unicodedata
 from collections import Counter
+from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 
 from seqserve.errors import InvalidRequest, ModelError, TooLarge
@@ -11,6 +13,8 @@ from seqserve.text import vocabularies
 from seqserve.text.language_tokens import TypedLanguages
 from seqserve.text.languages import RAW, Pair
 from seqserve.text.marked import UNKNOWN
+
+MAX_UNREADABLE = 10
 
 # transformers' `clean_up_tokenization_spaces`, in its order.
 _CLEAN_UP = [(" " + end, end.strip()) for end in (".", "?", "!", ",", "' ", "n't", "'m", "'s", "'ve", "'re")]
@@ -43,7 +47,10 @@ class Tokenizer:
         except Exception as error:  # the tokenizers library raises nothing narrower
             raise ModelError(f"The tokenizer cannot be read ({error}); export or copy the model again.") from error
         if manifest.family in _SPLIT_AT_WHITE_SPACE and isinstance(self._source, vocabularies.TokenizerJson):
-            self._source.split_at_white_space()
+            # mBART-50 keeps the space before an added word as a token of its own.
+            is_mbart50 = manifest.language_tokens and manifest.language_tokens.target == "forced"
+            if not (is_mbart50 and self._source.has_added_words):
+                self._source.split_at_white_space()
         language_ids = manifest.language_tokens.ids.values() if manifest.language_tokens else ()
         self._special = frozenset([*files.special, *manifest.generation.ends, *language_ids])
         is_bpe = isinstance(self._target, vocabularies.TokenizerJson) and self._target.is_bpe
@@ -86,6 +93,30 @@ class Tokenizer:
         """Everything that the encoder is given: task prefix, language tokens and end token included."""
         self._require_known(self._source, pair.prefix + text)
         return [*pair.before, *self._files.before, *self.encode(pair.prefix + text), *self._files.after, *pair.after]
+
+    def unreadable(self, text: str, tokens: list[int], is_target: bool = False) -> list[str]:
+        """The first few parts of a text that became the unknown token among its `tokens`."""
+        encode = self.encode_target if is_target else self.encode
+        unknown = self._unknown_target if is_target else self._unknown_source
+        if unknown is None or unknown not in tokens:
+            return []
+        found: dict[str, None] = {}
+        for word in dict.fromkeys(vocabularies.split_words(text) if self.is_word_list else text.split()):
+            if unknown in encode(word) and not any(spelling in word for spelling in _UNKNOWN_SPELLINGS):
+                lost = {each for each in ({} if self.is_word_list else set(word)) if unknown in encode(each)}
+                runs = ["".join(run) for is_lost, run in groupby(word, lost.__contains__) if is_lost]
+                found |= dict.fromkeys(runs or [word])
+                if len(found) > MAX_UNREADABLE:
+                    break
+        return list(found)
+
+    @cached_property
+    def _unknown_source(self) -> int | None:
+        return self._files.unknown if self._files.unknown is not None else _spelt_unknown(self._source)
+
+    @cached_property
+    def _unknown_target(self) -> int | None:
+        return self._unknown if self._unknown is not None else _spelt_unknown(self._target)
 
     def foreign(self, source: list[int]) -> int | None:
         """The first id that is not in the source's vocabulary."""
@@ -176,6 +207,11 @@ class Tokenizer:
             for spaced, joined in _CLEAN_UP:
                 text = text.replace(spaced, joined)
         return text
+
+
+def _spelt_unknown(side: vocabularies.Vocabulary) -> int | None:
+    tokens = (token for spelling in _UNKNOWN_SPELLINGS for token in side.encode(spelling))
+    return next((token for token in tokens if side.piece(token) in _UNKNOWN_SPELLINGS), None)
 
 
 def _normalized_size(text: str) -> int:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache, partial
 from itertools import chain, groupby
 from pathlib import Path
@@ -47,6 +47,10 @@ class TokenizerJson:
         self._tokenizer.no_padding()
         self._word: Callable[[str], list[int]] | None = None
         self.is_bpe = isinstance(self._tokenizer.model, tokenizers.models.BPE)
+
+    @property
+    def has_added_words(self) -> bool:
+        return any(each.normalized and not each.special for each in self._tokenizer.get_added_tokens_decoder().values())
 
     def split_at_white_space(self) -> None:
         """Have white space only part words, as in SentencePiece. Many files make a token of a space at the end."""
@@ -93,8 +97,8 @@ class SentencePiece:
                 self._ids |= {"<s>": 0, "<pad>": 1, "</s>": 2}
         self._ids |= files.added
         self._pieces = {token: piece for piece, token in self._ids.items()}
-        self._whole = {self._pieces[token] for token in files.special if token in self._pieces} | set(files.added)
-        self._splitter = _splitter(self._whole)
+        self._special = {self._pieces[token] for token in files.special if token in self._pieces}
+        self._splitter = _Splitter(self._special | set(files.added), files.added_rules)
 
     def encode(self, text: str) -> list[int]:
         pieces: list[str] = []
@@ -104,9 +108,12 @@ class SentencePiece:
 
     def decode(self, ids: list[int], skip_special: bool = True) -> str:
         text = ""
-        for is_whole, group in groupby(filter(None, map(self._pieces.get, ids)), self._whole.__contains__):
+        for is_special, group in groupby(filter(None, map(self._pieces.get, ids)), self._special.__contains__):
             run = list(group)
-            text += "".join(run) if is_whole else " " * run[0].startswith("▁") + self._model.decode_pieces(run)
+            if is_special:
+                text += "".join(run)
+            else:
+                text += " " * run[0].startswith("▁") + self._model.decode_pieces(run).removeprefix("▁")
         # Marian's vocabulary holds both sides' pieces, and SentencePiece leaves those of the other side as they are.
         return text.replace("▁", " ").strip()
 
@@ -142,15 +149,12 @@ class Bytes:
         self._offset, self._added = files.id_offset, files.added
         self._spellings = {byte + self._offset: bytes([byte]) for byte in range(256)}
         self._spellings |= {token: spelling.encode() for spelling, token in files.added.items()}
-        self._splitter = _splitter(set(files.added))
+        own = (spelling for spelling, token in files.added.items() if token < self._offset)  # </s> and its like
+        self._splitter = _Splitter(set(files.added), dict.fromkeys(own, ("lstrip", "rstrip")) | files.added_rules)
 
     def encode(self, text: str) -> list[int]:
-        parts = self._splitter.split(text)  # texts, with an added token between each two
-        for place in range(1, len(parts), 2):
-            if self._added[parts[place]] < self._offset:  # </s> and its like take the white space around them
-                parts[place - 1], parts[place + 1] = parts[place - 1].rstrip(), parts[place + 1].lstrip()
         ids: list[int] = []
-        for place, part in enumerate(parts):
+        for place, part in enumerate(self._splitter.split(text)):
             ids += [self._added[part]] if place % 2 else [byte + self._offset for byte in part.encode()]
         return ids
 
@@ -166,8 +170,25 @@ def _encode(tokenizer: "tokenizers.Tokenizer", text: str) -> list[int]:
     return ids
 
 
-def _splitter(tokens: set[str]) -> regex.Pattern[str]:
-    return regex.compile(r"(\L<tokens>)" if tokens else r"((?!))", tokens=tokens, ignore_unused=True)
+class _Splitter:
+    """Finds the tokens that are read whole, wherever they stand."""
+
+    def __init__(self, tokens: set[str], rules: Mapping[str, Collection[str]]) -> None:
+        self._rules = rules
+        words = {token for token in tokens if "single_word" in rules.get(token, ())}
+        choices = [r"(?<![^ ])\L<words>(?![^ ])"] * bool(words) + [r"\L<others>"] * bool(tokens - words)
+        pattern = "|".join(choices) or "(?!)"
+        self._pattern = regex.compile(f"({pattern})", words=words, others=tokens - words, ignore_unused=True)
+
+    def split(self, text: str) -> list[str]:
+        """Texts, with such a token between each two."""
+        parts: list[str] = self._pattern.split(text)
+        for place in range(1, len(parts), 2):
+            if "lstrip" in (rules := self._rules.get(parts[place], ())):
+                parts[place - 1] = parts[place - 1].rstrip()
+            if "rstrip" in rules:
+                parts[place + 1] = parts[place + 1].lstrip()
+        return parts
 
 
 def split_words(text: str) -> list[str]:

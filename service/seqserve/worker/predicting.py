@@ -7,7 +7,7 @@ from pathlib import Path
 from seqserve.contracts.messages import Batching, Load, Loaded, TensorSpec, Verified
 from seqserve.contracts.tensors import ANY, DATATYPES
 from seqserve.engine.protocol import Engine
-from seqserve.engine.tensor import samples
+from seqserve.engine.tensor import probes_file
 from seqserve.engine.tensor.batcher import TensorEngine
 from seqserve.engine.tensor.signature import Declared
 from seqserve.engine.tensor.trials import Case, FixedSize, Trials
@@ -111,6 +111,10 @@ class TensorLoader:
         trials = self._trials = Trials(self._config.probe_timeout)
         try:
             model, name = self._lowest(options)
+            if self._sample:
+                given = probes_file.read(self._sample, model.inputs)
+                probes_file.check(model, trials, given, self._sample.name)
+                name += ", which gives the known outputs" * any(each.known for each in given)
             cases = self._cases(model)
             if cases and trials.disagreement(model, cases):
                 return _Reference(fault="Two runs differ: the graph is random.")
@@ -141,7 +145,7 @@ class TensorLoader:
 
     def _cases(self, model: TensorModel) -> list[Case]:
         if self._sample:
-            return self._trials.given(model, samples.read(self._sample, model.inputs))
+            return self._trials.given(model, [each.inputs for each in probes_file.read(self._sample, model.inputs)])
         return self._trials.generated(model)
 
     def _too_slow(self) -> str:

@@ -88,7 +88,7 @@ async def _file(reply: TranslateFileReply, kind: type[Message], exchange: GrpcEx
 
 @_reply.register
 async def _tensors(reply: PredictReply, kind: type[Message], exchange: GrpcExchange) -> Outgoing:
-    pieces = [pb.PredictReply(model=reply.model, version=reply.version).SerializeToString()]
+    pieces = [pb.PredictReply(model=reply.model, version=reply.version, warnings=reply.warnings).SerializeToString()]
     for name, tensor in reply.outputs.items():
         about = pb.Tensor(datatype=tensor.datatype, shape=tensor.shape).SerializeToString()
         value = field(_OutputEntry, "value", about, *field(pb.Tensor, "data", tensor.data))

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from seqserve.api.http import tensor_json
 from seqserve.api.http.downloads import download
-from seqserve.api.http.endpoint import Events, HttpExchange, Response, event, to_json
+from seqserve.api.http.endpoint import Events, Headers, HttpExchange, Response, event, to_json
 from seqserve.contracts.files import TranslateFileReply
 from seqserve.contracts.schema import PredictReply
 
@@ -34,7 +34,8 @@ async def _tensors(reply: PredictReply, exchange: HttpExchange) -> Response:
 
 def _tensors_json(reply: PredictReply, max_values: int) -> bytes:
     outputs = tensor_json.encode(reply.outputs, max_values)
-    return to_json({"model": reply.model, "version": reply.version, "outputs": outputs})
+    warnings = {"warnings": reply.warnings} if reply.warnings else {}
+    return to_json({"model": reply.model, "version": reply.version, "outputs": outputs} | warnings)
 
 
 @response_of.register
@@ -44,8 +45,12 @@ async def _file(reply: TranslateFileReply, exchange: HttpExchange) -> Response:
     if "application/json" in exchange.headers.get("accept", "").lower():
         return Response(await exchange.compute(len(reply.content), b"".join, _pieces(to_json, reply)), headers=flagged)
     response = download(reply.name, reply.content, reply.media_type)
-    warnings = tuple((b"x-seqserve-warning", each.encode("unicode_escape")) for each in reply.warnings)
-    return response._replace(headers=response.headers + flagged + warnings)
+    return response._replace(headers=response.headers + flagged + warning_headers(reply.warnings))
+
+
+def warning_headers(warnings: list[str]) -> Headers:
+    """For a reply whose body has no place for them."""
+    return tuple((b"x-seqserve-warning", each.encode("unicode_escape")) for each in warnings)
 
 
 @events_of.register

@@ -4,8 +4,10 @@ import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from seqserve.contracts.messages import Answer, Batching, Failed, Job, Predicted, PredictJob, Report
-from seqserve.contracts.tensors import ANY, Arrays, from_array, to_array
+from seqserve.contracts.tensors import ANY, DATATYPES, FLOATS, Arrays, from_array, to_array
 from seqserve.engine.limit import RowLimit
 from seqserve.engine.tensor import rows
 from seqserve.errors import InvalidRequest
@@ -112,12 +114,17 @@ class TensorEngine:
     def _run(self, batch: list[_Request]) -> list[Answer]:
         first = batch[0]
         if len(batch) == 1 or not first.batching:
-            return [_answer(first.id, self._model.run(first.inputs))]
+            return [_answer(first.id, self._model.run(first.inputs), _with_nan(first.inputs))]
         padding = self._padding if first.batching.padded else None
-        outputs = self._model.run(rows.join([request.inputs for request in batch], first.names, padding))
-        parts = rows.split(outputs, [request.rows for request in batch], first.batching.axes)
+        joined = rows.join([request.inputs for request in batch], first.names, padding)
+        parts = rows.split(self._model.run(joined), [request.rows for request in batch], first.batching.axes)
+        has_nan = _with_nan(joined)  # one look at the batch spares one at each request
         return [
-            _answer(request.id, rows.cut(part, request.inputs, padding) if padding else part)
+            _answer(
+                request.id,
+                rows.cut(part, request.inputs, padding) if padding else part,
+                has_nan and _with_nan(request.inputs),
+            )
             for request, part in zip(batch, parts, strict=True)
         ]
 
@@ -143,9 +150,15 @@ class TensorEngine:
         return [Failed(request.id, "invalid_request", message)]
 
 
-def _answer(job_id: int, outputs: Arrays) -> Answer:
+def _with_nan(arrays: Arrays) -> list[str]:
+    return [name for name, array in arrays.items() if DATATYPES[array.dtype] in FLOATS and np.isnan(array).any()]
+
+
+def _answer(job_id: int, outputs: Arrays, with_nan: list[str]) -> Answer:
+    """`with_nan` names the inputs that hold NaN. ONNX Runtime's LSTM, for one, turns it into plausible numbers."""
     if sum(array.nbytes for array in outputs.values()) > _MAX_ANSWER_BYTES:
         return Failed(
             job_id, "too_large", f"The outputs exceed {_MAX_ANSWER_BYTES >> 20} MiB; send fewer or shorter rows."
         )
-    return Predicted(job_id, {name: from_array(array) for name, array in outputs.items()})
+    swallowed = [] if with_nan and _with_nan(outputs) else with_nan
+    return Predicted(job_id, {name: from_array(array) for name, array in outputs.items()}, swallowed)

@@ -1,16 +1,13 @@
-"""Inputs to probe a tensor model with: made from its signature, or read from the operator's file."""
+"""Inputs to probe a tensor model with, made from its signature."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, product
-from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 
 from seqserve.contracts.messages import TensorSpec
-from seqserve.contracts.tensors import ANY, DTYPES, FLOATS, Arrays, conform, from_array, from_values, to_array
-from seqserve.errors import InvalidRequest, ModelError
+from seqserve.contracts.tensors import ANY, DTYPES, FLOATS, Arrays
 
 # The size of a variable first axis, and of any other variable axis. Later pairs are for models that refuse earlier
 # ones: those whose axes must be equal, long enough for a convolution, or 1.
@@ -76,27 +73,6 @@ def magnified(inputs: Arrays, factor: float) -> Arrays:
         name: array * array.dtype.type(factor) if array.ndim and array.dtype in (np.float32, np.float64) else array
         for name, array in inputs.items()
     }
-
-
-def read(path: Path, specs: Sequence[TensorSpec]) -> Arrays:
-    """One request's inputs from an .npz file, in the signature's datatypes. Raises ModelError."""
-    datatypes = {spec.name: spec.datatype for spec in specs}
-    try:
-        with np.load(path) as file:
-            arrays = {name: file[name] for name in file.files}
-    except (OSError, ValueError, TypeError, EOFError, BadZipFile) as error:
-        fix = "write it with numpy.savez, with an array for each input"
-        raise ModelError(f"The probes file {path.name} cannot be read ({error}); {fix}.") from error
-    try:
-        tensors = {
-            name: from_array(array.astype(np.float32) if array.dtype == float else array)
-            if datatypes.get(name, ANY) == ANY
-            else from_values(name, array.ravel().tolist(), datatypes[name], array.shape)
-            for name, array in arrays.items()
-        }
-        return {name: to_array(tensor) for name, tensor in conform(tensors, specs).items()}
-    except InvalidRequest as error:
-        raise ModelError(f"The probes file {path.name} does not fit the model. {error}") from error
 
 
 def _guesses(spec: TensorSpec, shapes: list[list[int]]) -> list[TensorSpec]:

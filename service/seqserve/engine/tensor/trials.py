@@ -77,9 +77,11 @@ class Trials:
             raise FixedSize(faults[0])
         return cases
 
-    def given(self, model: TensorModel, inputs: Arrays) -> list[Case]:
-        """Cases from the operator's sample. Raises FixedSize."""
-        cases = self._with_first_row(model, self.cases(model, [inputs]))
+    def given(self, model: TensorModel, inputs: list[Arrays]) -> list[Case]:
+        """Cases from the operator's samples, or none if one of those does not run. Raises FixedSize."""
+        if len(cases := self.cases(model, inputs)) < len(inputs):
+            return []
+        cases = self._with_first_row(model, cases)
         if cases and (fault := self._fixed_size(model, model.inputs, cases, [lambda size: 2 * size, *_OTHER_SIZES])):
             raise FixedSize(fault)
         return cases

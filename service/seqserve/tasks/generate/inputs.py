@@ -10,12 +10,18 @@ from seqserve.errors import InvalidRequest, TooLarge
 from seqserve.inference import sizes, slices
 from seqserve.inference.call import Call, Size
 from seqserve.inference.model import GeneratingModel
+from seqserve.text import unreadable
 from seqserve.text.languages import RAW, Pair
 
 
 class Source(NamedTuple):
     tokens: list[int]
     pair: Pair
+    warnings: list[str]
+
+
+class Target(NamedTuple):
+    tokens: list[int]
     warnings: list[str]
 
 
@@ -41,35 +47,36 @@ async def sources(request: RawRequest, model: GeneratingModel, call: Call, trunc
         if isinstance(given, str):
             text, pair = tokenizer.languages.read(head := tokenizer.head(given), asked)
             tokens = tokenizer.source(text, pair)
-            excess = _excess(tokens, limit, given, head)
+            excess, warnings = _excess(tokens, limit, given, head), unreadable.warnings(tokenizer, text, tokens[:limit])
         else:
-            tokens, pair, excess = given, asked, _excess(given, limit)
+            tokens, pair, excess, warnings = given, asked, _excess(given, limit), []
             if (wrong := tokenizer.foreign(tokens[:limit])) is not None:
                 raise InvalidRequest(f"Input {index} holds the id {wrong}, which is not in this model's vocabulary.")
         if not tokens:
             raise InvalidRequest(f"Input {index} has no tokens, and this model needs at least one.")
         if not excess:
-            return Source(tokens, pair, [])
+            return Source(tokens, pair, warnings)
         if not truncate:
             raise TooLarge(
                 f"Input {index} has {excess} and the model takes at most {limit} tokens; shorten it, set truncate on "
                 "generate, or use translate, which splits long texts."
             )
         tokens = truncated(tokens, [*model.manifest.tokenizer.after, *pair.after], limit)
-        return Source(tokens, pair, [f"The input has {excess}, and was truncated to its first {len(tokens)} tokens."])
+        cut = f"The input has {excess}, and was truncated to its first {len(tokens)} tokens."
+        return Source(tokens, pair, [cut, *warnings])
 
     given: Sequence[str | list[int]] = request.input_ids or request.inputs
     return await slices.collect(call, starmap(prepare, enumerate(given)))
 
 
-async def targets(texts: list[str], model: GeneratingModel, call: Call, pair: Pair) -> list[list[int]]:
+async def targets(texts: list[str], model: GeneratingModel, call: Call, pair: Pair) -> list[Target]:
     limit = model.manifest.max_target_tokens
 
-    def prepare(index: int, text: str) -> list[int]:
+    def prepare(index: int, text: str) -> Target:
         tokens = model.tokenizer.target(head := model.tokenizer.head(text), pair)
         if excess := _excess(tokens, limit, text, head):
             raise TooLarge(f"Target {index} has {excess} and the model takes at most {limit} tokens; shorten it.")
-        return tokens
+        return Target(tokens, unreadable.warnings(model.tokenizer, text, tokens, is_target=True))
 
     return await slices.collect(call, starmap(prepare, enumerate(texts)))
 

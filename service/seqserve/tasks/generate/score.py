@@ -20,7 +20,8 @@ async def run(request: ScoreRequest, call: Call) -> ScoreReply:
     run, model = await call.lease_generating()
     sources = await inputs.sources(request, model, call)
     pair = sources[0].pair  # the inputs' pairs differ only on the source's side
-    targets = await inputs.targets(request.targets, model, call, pair)
+    given = await inputs.targets(request.targets, model, call, pair)
+    targets = [each.tokens for each in given]
     rows = call.settings.max_beams if count == 1 else 1  # the most that a job may have
     jobs = [
         ScoreJob(0, sources[first % count].tokens, targets[first], pair.start, targets[first + 1 : first + rows])
@@ -30,7 +31,10 @@ async def run(request: ScoreRequest, call: Call) -> ScoreReply:
     found = {answer.id: answer.log_probs async for answer in run.events() if isinstance(answer, Scored)}
     values = chain.from_iterable(found[job.id] for job in jobs)
     by_target = (list(islice(values, len(target))) for target in targets)
-    scores = [Score(log_prob=math.fsum(each), token_log_probs=each) for each in by_target]
+    scores = [
+        Score(log_prob=math.fsum(each), token_log_probs=each, warnings=sources[n % count].warnings + given[n].warnings)
+        for n, each in enumerate(by_target)
+    ]
     return ScoreReply(model=model.name, version=model.version, scores=scores)
 
 

@@ -12,6 +12,7 @@ from seqserve.inference.run import Run
 from seqserve.tasks.generate import inputs
 from seqserve.tasks.generate.outputs import Writer
 from seqserve.tasks.task import Task
+from seqserve.text import unreadable
 
 
 async def start(request: GenerateRequest, call: Call) -> AsyncIterator[Delta | GenerateReply]:
@@ -54,7 +55,8 @@ async def _events(
     ends_early: bool,
 ) -> AsyncIterator[Delta | GenerateReply]:
     places = {job.id: index for index, job in enumerate(jobs)}
-    writers = [Writer(request, model, job, source.warnings) for job, source in zip(jobs, sources, strict=True)]
+    of_prefix = unreadable.warnings(model.tokenizer, request.target_prefix or "", jobs[0].prefix, is_target=True)
+    writers = [Writer(request, model, job, each.warnings + of_prefix) for job, each in zip(jobs, sources, strict=True)]
     outputs: dict[int, Output] = {}
     while run.is_waiting:
         event = await run.next_event()

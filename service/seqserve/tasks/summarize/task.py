@@ -17,6 +17,7 @@ from seqserve.store.manifest import Summarization
 from seqserve.tasks.generate.inputs import truncated
 from seqserve.tasks.summarize import numbers, parts
 from seqserve.tasks.task import Task
+from seqserve.text import unreadable
 from seqserve.text.languages import RAW, Pair
 
 _MIN_PART_TOKENS = 16
@@ -93,6 +94,9 @@ class _Summarizer:
             # Some models write what takes more tokens to read again. Their summaries get shorter with each round.
             most = max(room // _SHRINK >> max(text.passes - _rounds_expected(text), 0), 1)
             text.jobs = [self._part_job(tokenizer.source(piece, pair), pair, most) for piece in pieces]
+        if not text.source:
+            tokens = [token for job in text.jobs if isinstance(job.source, list) for token in job.source]
+            text.warnings += unreadable.warnings(tokenizer, "\n".join(pieces), tokens)
         text.source = text.source or pieces
 
     def accept(self, text: _Text, answers: dict[int, Generated]) -> None:

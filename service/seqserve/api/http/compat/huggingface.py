@@ -230,7 +230,8 @@ async def _events(exchange: HttpExchange, request: GenerateRequest, own: _Own, s
                 details = _details(request, output) | {"input_length": each.usage.input_tokens}
                 text = request.inputs[0] * own.return_full_text + output.text
                 final = {"generated_text": text, "details": details if own.details else None}
-                yield event(None, {"index": sent + 1, "token": last} | final)
+                warnings = {"warnings": output.warnings} if output.warnings else {}
+                yield event(None, {"index": sent + 1, "token": last} | final | warnings)
 
 
 async def _transcribe(exchange: HttpExchange, model: GeneratingListing) -> Response:

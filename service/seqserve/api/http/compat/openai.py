@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from seqserve.api.http.compat.foreign import supported
 from seqserve.api.http.endpoint import STATUSES, Dialect, Events, HttpExchange, Response, Route, event, to_json
+from seqserve.api.http.replies import warning_headers
 from seqserve.audio import subtitles
 from seqserve.contracts.schema import Alternative, Delta, GenerateReply, GenerateRequest, ModelInfo
 from seqserve.contracts.speech import TranscribeReply, TranscribeRequest
@@ -20,6 +21,7 @@ from seqserve.text import languages
 Json = dict[str, Any]
 
 _BASE = "/openai/v1"
+_MAX_WARNING_HEADERS = 10  # proxies limit the size of a reply's headers
 _DONE = b"data: [DONE]\n\n"
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _ERROR_CODES = {"unauthenticated": "invalid_api_key", "not_found": "model_not_found"}
@@ -188,7 +190,9 @@ class _Completion:
                     yield event(None, chunk(self._choice(each.index * self._options.n, each.text, None)))
                 elif isinstance(each, GenerateReply):
                     for index, ended in enumerate(self._sequences(each)):  # only an input's first has been streamed
-                        yield event(None, chunk(self._choice(index, ended.text * bool(index % self._options.n), ended)))
+                        last = chunk(self._choice(index, ended.text * bool(index % self._options.n), ended))
+                        warnings = each.outputs[index // self._options.n].warnings
+                        yield event(None, last | ({"warnings": warnings} if warnings else {}))
                     if self._counts:
                         yield event(None, chunk() | _summary(each))
         yield _DONE
@@ -244,7 +248,8 @@ async def _transcribe(exchange: HttpExchange, task: str) -> Response | Events:
     reply = await exchange.run(exchange.inference.transcribe, request)
     write, media_type = _FORMATS[request.response_format]
     content = await exchange.compute(4 * len(reply.text), write, reply, task)
-    return Response(content, 200, media_type, ((b"x-seqserve-flagged", b"%d" % len(reply.warnings)),))
+    flagged = ((b"x-seqserve-flagged", b"%d" % len(reply.warnings)),)
+    return Response(content, 200, media_type, flagged + warning_headers(reply.warnings[:_MAX_WARNING_HEADERS]))
 
 
 async def _transcript_events(exchange: HttpExchange, request: TranscribeRequest) -> Events:

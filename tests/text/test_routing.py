@@ -7,7 +7,7 @@ import time
 import pytest
 
 import seqserve
-from seqserve.store import arrival
+from seqserve.store import arrival, registry
 from tests.support.checkpoints import add_model
 from tests.support.server import serve
 
@@ -112,3 +112,14 @@ def test_a_newcomer_takes_a_pair_only_by_priority_whatever_its_name_and_pairs(tm
     assert winner() == "t5"
     (tmp_path / "acme/model.yaml").write_text("priority: 1")
     assert winner() == "acme"
+
+
+def test_exports_of_earlier_releases_came_together_so_their_pairs_still_rank_them(tmp_path):
+    for name in ("first", "second", "newcomer"):
+        version = add_model(tmp_path, "t5", name)
+        if name != "newcomer":
+            (version / "SHA256SUMS").unlink()
+        time.sleep(0.02)
+    models = registry.scan(tmp_path)
+    assert models["first"].arrived == models["second"].arrived < models["newcomer"].arrived
+    assert registry.scan(tmp_path, models) == models

@@ -4,12 +4,12 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from seqserve.errors import ModelError
-from seqserve.store import arrival, config, examples, raw_checkpoints
+from seqserve.store import arrival, checksums, config, examples, raw_checkpoints
 from seqserve.store.config import ModelConfig
 from seqserve.store.manifest import FILE_NAME, STATIC_MODULE, Manifest, Runtime
 
@@ -90,7 +90,21 @@ def scan(
     """A version that is as in `known` is not read again. Raises OSError where the store itself cannot be listed."""
     names = (entry.name for entry in _entries(store) if entry.name.isprintable() and entry.name != "lost+found")
     models = (_read(store / name, known.get(name) if known else None, describe) for name in names)
-    return {model.name: model for model in models if model}
+    return with_shared_arrival({model.name: model for model in models if model})
+
+
+def with_shared_arrival(models: dict[str, StoredModel]) -> dict[str, StoredModel]:
+    """Models that have a version without checksums count as having come together, when the first of them did.
+
+    Exports of earlier releases are such. Those ranked models by their pairs alone, and an upgrade must move no request.
+    """
+    earlier = [model for model in models.values() if any(map(_lacks_checksums, model.versions.values()))]
+    first = min((model.arrived for model in earlier), default=0)
+    return models | {model.name: replace(model, arrived=first) for model in earlier}
+
+
+def _lacks_checksums(version: StoredVersion) -> bool:
+    return bool(version.manifest) and not any(file.path.endswith(checksums.FILE_NAME) for file in version.files)
 
 
 def named_files(folder: Path) -> list[str]:

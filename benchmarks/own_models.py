@@ -162,7 +162,7 @@ def lstm(arguments: argparse.Namespace) -> list[list[str]]:
         for beams, count in ((1, arguments.lines), (4, arguments.lines // 4)):
             rows = sources(count)
             sides = {"seqserve": partial(generate, server, "lstm", rows, beams)}
-            for batch, loops in ((64, harness.cores()), (128, harness.cores()), (256, harness.cores()), (256, 1)):
+            for batch, loops in ((32, harness.cores()), (64, harness.cores()), (128, harness.cores()), (128, 1)):
                 name = f"PyTorch, {loops} x {batch} rows"
                 sides[name] = partial(pytorch_loop, modules, rows, beams, batch // beams, loops)
             table += compared(f"LSTM, {beams} beams", count, sides, arguments.runs)

@@ -31,6 +31,7 @@ def recurrent(layer, gates, directions=1):
 
 GRAPHS = {
     "a perceptron": (PERCEPTRON, PERCEPTRON_SHAPES),
+    "weights that are inputs too": (PERCEPTRON.replace(" x)", " x, float[70, 9] C)", 1), PERCEPTRON_SHAPES),
     "an old opset": (PERCEPTRON, PERCEPTRON_SHAPES, 9),
     "a new opset": (PERCEPTRON, PERCEPTRON_SHAPES, 21),
     "Gemm's options": (

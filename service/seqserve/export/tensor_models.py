@@ -124,6 +124,7 @@ def _compare(exact_file: Path, rounded_file: Path, model_folder: Path) -> str:
     """On the inputs that a worker would probe the model with."""
     settings, _ = config.read(model_folder)
     exact, rounded = (Declared(_open(file), settings) for file in (exact_file, rounded_file))
+    exact.inputs = rounded.inputs  # without the weights that the file also listed as inputs
     trials, advice = (
         Trials(settings.probe_timeout),
         f"name a file of real inputs as `probes` in {model_folder / config.FILE_NAME}",

@@ -44,7 +44,7 @@ def quantize(graphs: Mapping[Path, Path], weights_file: Path, padded: bool = Fal
         weights = WeightsFile(file, lambda: None)
         for source, target in graphs.items():
             model = _modernized(onnx.load(source, "protobuf"))
-            editor = Editor(weights, _opset(model))
+            editor = Editor(weights, _opset(model), recurrent.single_steps(model))
             _Pass(editor, rewrites, _raw_values(model.graph), rounded).run(
                 model.graph, Constants(model.graph, editor.opset)
             )

@@ -66,9 +66,10 @@ class Constants:
 
 
 class Editor(Builder):
-    def __init__(self, weights: WeightsFile, opset: int) -> None:
+    def __init__(self, weights: WeightsFile, opset: int, single_steps: set[str]) -> None:
         super().__init__(weights, opset)
         self.opset = opset
+        self.single_steps = single_steps  # the sequences whose length is always one
         self.frozen: set[str] = set()  # the graph's initializers that went into rounded weights
         self.min_inputs = 1  # a product of fewer stays in float32
         self.products = 0

@@ -1,10 +1,11 @@
-"""ONNX's LSTM, GRU and RNN as int8 products: one for all inputs at once, and one for each step inside a `Scan`."""
+"""ONNX's LSTM, GRU and RNN as int8 products: one for all inputs at once, and one in each step of a `Scan`."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, helper, shape_inference
 
 from seqserve.export.int8.editor import Constants, Editor
 from seqserve.export.int8.products import Floats, product
@@ -61,6 +62,17 @@ CELLS = {
 }
 
 
+def single_steps(model: ModelProto) -> set[str]:
+    """The inputs of recurrent layers that are known to have a length of one."""
+    inputs = {node.input[0] for node in model.graph.node if node.op_type in CELLS}
+    found = set()
+    with suppress(Exception):  # such as for a model of over 2 GB. A loop is right at any length
+        for value in shape_inference.infer_shapes(model).graph.value_info if inputs else ():
+            if value.name in inputs and [size.dim_value for size in value.type.tensor_type.shape.dim[:1]] == [1]:
+                found.add(value.name)
+    return found
+
+
 def layer(editor: Editor, node: NodeProto, constants: Constants) -> list[str] | None:
     """Peepholes, clipping and rare activations, none of which PyTorch writes, leave a layer in float32."""
     op, kind, settings = editor.op, CELLS[node.op_type], attributes(node)
@@ -87,7 +99,7 @@ def layer(editor: Editor, node: NodeProto, constants: Constants) -> list[str] | 
         cell = _Cell(recurrent[index].T, biases[index, gates:], own, bool(settings.get("linear_before_reset")))
         zeros = op("Expand", 0.0, op("Concat", sequence.rows, [hidden], axis=0))
         states = [op("Gather", each, index) if each else zeros for each in first_states[: kind.states]]
-        last, every = _scan(editor, kind, cell, inputs, states)
+        last, every = (_single_step if x in editor.single_steps else _scan)(editor, kind, cell, inputs, states)
         if lengths:
             last = [sequence.last(each, hidden) for each in every]
         y = sequence.masked(sequence.reverse(every[0]) if backwards else every[0])
@@ -96,6 +108,12 @@ def layer(editor: Editor, node: NodeProto, constants: Constants) -> list[str] | 
         op("Concat", *parts, axis=int(place == 0)) if directions > 1 else parts[0]
         for place, parts in enumerate(zip(*results, strict=True))
     ]
+
+
+def _single_step(editor: Editor, kind: _Kind, cell: _Cell, inputs: str, first: list[str]) -> tuple[list[str], list[str]]:
+    """As `_scan`, without the cost of a loop, for a decoder's layer."""
+    after = kind.step(editor, cell, editor.op("Squeeze", inputs, [0]), first)
+    return after, [editor.op("Unsqueeze", each, [0]) for each in after]
 
 
 def _scan(editor: Editor, kind: _Kind, cell: _Cell, inputs: str, first: list[str]) -> tuple[list[str], list[str]]:

@@ -17,6 +17,7 @@ class _Product(NamedTuple):
     weights: str
     scales: str
     bias: str = ""
+    residual: str = ""
 
 
 def rewrite(file: Path, kernels: Kernels, packer: Packer, ranks: bool = False) -> bytes:
@@ -58,12 +59,12 @@ class _Rewriter:
         for node in graph.node:
             for inner in onnx_graphs.subgraphs(node):
                 self.replace_products(inner)
-            if product := _rounded_product(node, ours) or self._with_bias(node, products):
+            if product := _rounded_product(node, ours) or self._with_bias(node, products) or _with_residual(node, products):
                 products[node.output[0]] = product
         # The steps within a product become unused, and must not be packed.
         for node in graph.node:
             if product := products.get(node.output[0]):
-                node.CopyFrom(helper.make_node("Linear", [product.x, WEIGHTS], node.output, domain=DOMAIN))
+                node.CopyFrom(helper.make_node("Linear", [product.x, WEIGHTS, "", "", "", product.residual], node.output, domain=DOMAIN))
         onnx_graphs.prune_nodes(graph)
         for node in graph.node:
             if product := products.get(node.output[0]):
@@ -79,6 +80,13 @@ class _Rewriter:
 
     def _pack(self, weights: str, scales: str, bias: str) -> dict[str, Any]:
         return self._packer.add(self._arrays[weights], False, self._arrays[scales][0], self._arrays[bias])
+
+
+def _with_residual(node: NodeProto, products: dict[str, _Product]) -> _Product | None:
+    """Only in a recurrent cell, where both terms are known to have one shape."""
+    if node.op_type == "Add" and node.name.startswith(INT8_PREFIX) and (product := products.get(node.input[1])):
+        return product._replace(residual=node.input[0])
+    return None
 
 
 def _rounded_product(node: NodeProto, ours: dict[str, NodeProto]) -> _Product | None:

@@ -110,7 +110,9 @@ def layer(editor: Editor, node: NodeProto, constants: Constants) -> list[str] | 
     ]
 
 
-def _single_step(editor: Editor, kind: _Kind, cell: _Cell, inputs: str, first: list[str]) -> tuple[list[str], list[str]]:
+def _single_step(
+    editor: Editor, kind: _Kind, cell: _Cell, inputs: str, first: list[str]
+) -> tuple[list[str], list[str]]:
     """As `_scan`, without the cost of a loop, for a decoder's layer."""
     after = kind.step(editor, cell, editor.op("Squeeze", inputs, [0]), first)
     return after, [editor.op("Unsqueeze", each, [0]) for each in after]

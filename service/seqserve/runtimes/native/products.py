@@ -59,12 +59,20 @@ class _Rewriter:
         for node in graph.node:
             for inner in onnx_graphs.subgraphs(node):
                 self.replace_products(inner)
-            if product := _rounded_product(node, ours) or self._with_bias(node, products) or _with_residual(node, products):
+            if (
+                product := _rounded_product(node, ours)
+                or self._with_bias(node, products)
+                or _with_residual(node, products)
+            ):
                 products[node.output[0]] = product
         # The steps within a product become unused, and must not be packed.
         for node in graph.node:
             if product := products.get(node.output[0]):
-                node.CopyFrom(helper.make_node("Linear", [product.x, WEIGHTS, "", "", "", product.residual], node.output, domain=DOMAIN))
+                node.CopyFrom(
+                    helper.make_node(
+                        "Linear", [product.x, WEIGHTS, "", "", "", product.residual], node.output, domain=DOMAIN
+                    )
+                )
         onnx_graphs.prune_nodes(graph)
         for node in graph.node:
             if product := products.get(node.output[0]):

@@ -1,7 +1,8 @@
 """Transcription: seqserve through HTTP with default settings, beside faster-whisper in process at its best ones.
 
 Both sides get the same checkpoint, WAV files, precision, cores, language and beams, and write timestamps. One set
-is the clips as they are. The other is long recordings, each the clips end to end in a shuffled order.
+is the clips as they are. Another is long recordings, each the clips end to end in a shuffled order. In the third,
+each of those clips is followed by as long a pause, of faint noise.
 """
 
 import argparse
@@ -16,10 +17,13 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from benchmarks import harness
 
 HEADER = ["Set", "Transcriber", "Times real time", "WER %", "Ratio", "Settings"]
 _RATE = 16000
+_SETS = ["clips", "long", "pauses"]
 
 
 class Clip(NamedTuple):
@@ -52,6 +56,11 @@ def joined(clips: list[Clip], seconds: float, seed: int) -> Clip:
     return Clip(b"".join(each.frames for each in chosen), " ".join(each.text for each in chosen))
 
 
+def with_pause(clip: Clip) -> Clip:
+    noise = np.random.default_rng(0).normal(0, 30, len(clip.frames) // 2)  # 60 dB below full scale
+    return Clip(clip.frames + noise.astype("<i2").tobytes(), clip.text)
+
+
 def word_error_rate(texts: list[str], clips: list[Clip]) -> float:
     def words(text: str) -> list[str]:
         return re.findall(r"[\w']+", text.lower().replace("mr.", "mister"))
@@ -76,17 +85,18 @@ def timed(transcribe, callers: int, clips: list[Clip]) -> tuple[float, list[str]
 
 
 def with_seqserve(server, args, file: bytes) -> str:
-    fields = {"language": args.language, "num_beams": args.beams}
+    fields = {"language": args.language, "num_beams": args.beams, "words": args.words}
     return server.http.post("/v1/transcribe", data=fields, files={"file": file}).raise_for_status().json()["text"]
 
 
 def faster_whisper_settings(args) -> dict[str, partial]:
-    """Each way to use all the cores. The batched pipeline cuts at pauses, as seqserve does."""
+    """Each way to use all the cores. All use its speech detector, and the batched pipeline cuts at pauses."""
     from faster_whisper import BatchedInferencePipeline, WhisperModel
     from huggingface_hub import hf_hub_download
 
     def transcribe(model, options: dict, file: bytes) -> str:
         shared = {"language": args.language, "beam_size": args.beams, "without_timestamps": False}
+        shared |= {"word_timestamps": args.words}
         return "".join(each.text for each in model.transcribe(io.BytesIO(file), **shared, **options)[0])
 
     folder, cores, settings = harness.converted(args.model), harness.cores(), {}
@@ -98,7 +108,7 @@ def faster_whisper_settings(args) -> dict[str, partial]:
             str(folder), compute_type=args.precision, num_workers=workers, cpu_threads=cores // workers
         )
         for name, way in {
-            "sequential": partial(transcribe, model, {"condition_on_previous_text": False}),
+            "sequential": partial(transcribe, model, {"condition_on_previous_text": False, "vad_filter": True}),
             "batches of 8": partial(transcribe, BatchedInferencePipeline(model), {"batch_size": 8}),
         }.items():
             settings[f"{workers} x {cores // workers} threads, {name}"] = partial(timed, way, workers)
@@ -129,13 +139,20 @@ def main() -> None:
     parser.add_argument("--precision", default="int8")
     parser.add_argument("--language", default="en")
     parser.add_argument("--beams", type=int, default=1)
-    parser.add_argument("--sets", nargs="+", choices=["clips", "long"], default=["clips", "long"])
-    parser.add_argument("--seconds", type=float, default=140, help="of each long recording; there is one a core")
+    parser.add_argument("--sets", nargs="+", choices=_SETS, default=_SETS)
+    parser.add_argument("--words", action="store_true", help="both sides also time each word")
+    parser.add_argument(
+        "--seconds", type=float, default=140, help="of speech in each long recording; there is one a core"
+    )
     parser.add_argument("--runs", type=int, default=3, help="alternating runs; the median is reported")
     args = parser.parse_args()
     clips, cores = read_clips(args.transcripts), harness.cores()
-    long, shorter = ([joined(clips, args.seconds / part, seed) for seed in range(cores)] for part in (1, 2))
-    sets = {"clips": (clips * cores, clips[:1] * 2 * cores), "long": (long, shorter)}  # each with a sample for tuning
+    sets = {"clips": [clips * cores, clips[:1] * 2 * cores]}  # each with a sample for tuning
+    for name, parts, seconds in (
+        ("long", clips, args.seconds),
+        ("pauses", [*map(with_pause, clips)], 2 * args.seconds),
+    ):
+        sets[name] = [[joined(parts, seconds / share, seed) for seed in range(cores)] for share in (1, 3)]
     settings = faster_whisper_settings(args)
     with harness.serving(harness.exported(args.model, args.precision)) as server:
         ours = partial(timed, partial(with_seqserve, server, args), 8 * cores)

@@ -7,6 +7,7 @@ import openai
 import pytest
 from huggingface_hub import InferenceClient
 from huggingface_hub.errors import HfHubHTTPError, ValidationError
+from openai.types.audio import TranscriptionVerbose, TranslationVerbose
 
 from tests.support import checkpoints, whisper
 from tests.support.server import serve
@@ -123,17 +124,26 @@ def test_openai_gets_its_own_errors(server, listening):
 
 def test_openai_turns_an_mp3_into_subtitles_while_translations_run(listening, mp3):
     audio, expected = client(listening).audio, native(listening, mp3)
+    timed = native(listening, mp3, words=True, cues=True)
     asked = {"model": "whisper-1", "file": ("talk.mp3", mp3)}
     with ThreadPoolExecutor(1) as pool:
         beside = pool.submit(listening.http.post, "/v1/translate", json={"text": checkpoints.SENTENCES, "target": "de"})
         srt = audio.transcriptions.create(**asked, response_format="srt")
     assert len(beside.result().json()["translations"]) == len(checkpoints.SENTENCES)
     cues = re.findall(r"^\d+\n00:00:(\d\d),(\d{3}) --> ", srt, re.MULTILINE)
-    assert [float(".".join(cue)) for cue in cues] == [each["start"] for each in expected["segments"]] != []
+    assert [float(".".join(cue)) for cue in cues] == [each["start"] for each in timed["cues"]] != []
     assert audio.transcriptions.create(**asked, response_format="vtt").startswith("WEBVTT\n")
     assert audio.transcriptions.create(**asked, temperature=0).text == expected["text"].strip()
     verbose = audio.transcriptions.create(**asked, response_format="verbose_json", timestamp_granularities=["segment"])
     assert [(each.end, each.text) for each in verbose.segments] == [(s["end"], s["text"]) for s in expected["segments"]]
+    words = [(word["text"].strip(), word["end"]) for each in timed["segments"] for word in each["words"]]
+    both = {"response_format": "verbose_json", "timestamp_granularities": ["word", "segment"]}
+    found = TranscriptionVerbose.model_validate_json(
+        audio.transcriptions.with_raw_response.create(**asked, **both).text
+    )
+    assert [(each.word, each.end) for each in found.words] == words != [] and found.segments[0].avg_logprob < 0
+    translated = audio.translations.with_raw_response.create(**asked, response_format="verbose_json")
+    assert TranslationVerbose.model_validate_json(translated.text).segments
     *deltas, done = audio.transcriptions.create(**asked, stream=True)
     assert "".join(each.delta for each in deltas).strip() == done.text == verbose.text
     assert audio.translations.create(**asked).text == native(listening, mp3, task="translate")["text"].strip()
@@ -177,3 +187,8 @@ def test_the_hub_client_recognises_speech(listening, mp3):
     chunks = hub(listening, "whisper").automatic_speech_recognition(mp3, extra_body=options).chunks
     expected = native(listening, mp3, language="de")["segments"]
     assert [(each.text, *each.timestamp) for each in chunks] == [(s["text"], s["start"], s["end"]) for s in expected]
+    chunks = (
+        hub(listening, "whisper").automatic_speech_recognition(mp3, extra_body={"return_timestamps": "word"}).chunks
+    )
+    words = [word for each in native(listening, mp3, words=True)["segments"] for word in each["words"]]
+    assert [(each.text, *each.timestamp) for each in chunks] == [(w["text"], w["start"], w["end"]) for w in words]

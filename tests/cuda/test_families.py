@@ -6,12 +6,16 @@ import onnx
 import onnxruntime
 import pytest
 
+from seqserve.contracts.messages import Aligned, AlignJob
+from seqserve.engine.sources import synthetic
 from seqserve.errors import ModelError
 from seqserve.runtimes.onnx import start
 from seqserve.runtimes.options import RuntimeOptions
+from seqserve.store.manifest import Manifest
 from tests.cuda.card import ARCHITECTURES, Card
 from tests.cuda.support import FORMATS, exported, load, process
 from tests.support import checkpoints, whisper
+from tests.support.engine import answers
 
 pytestmark = pytest.mark.cuda
 
@@ -47,6 +51,18 @@ def test_it_records_with_no_node_on_the_cpu_and_nothing_that_a_capture_forbids(c
     counts, faults = call(loading, exported(family, format, precision))
     assert faults == []
     assert counts.captures and counts.replays
+
+
+def aligning(folder):
+    job = AlignJob(0, synthetic([0] * 100, Manifest.read(folder)), [1, 2, 3, 4], 1, 80)
+    return answers(load(folder, memory="64MiB"), [job])[0], Card.current().faults()
+
+
+def test_whisper_aligns_words_beside_its_recordings(call):
+    """The ONNX graph takes a shape from a value, so it cannot run on this device."""
+    answer, faults = call(aligning, exported("whisper", "torchscript", "float16"))
+    assert faults == []
+    assert isinstance(answer, Aligned) or "NaN" in answer.message  # the device computes nothing
 
 
 def opening(operator):

@@ -1,4 +1,4 @@
-"""Sound files to samples, and segments to subtitles."""
+"""Sound files to samples."""
 
 import io
 import struct
@@ -7,9 +7,7 @@ import wave
 import numpy as np
 import pytest
 
-from seqserve.audio import subtitles
 from seqserve.audio.decoding import Recording
-from seqserve.contracts.speech import Segment
 from seqserve.errors import InvalidRequest, TooLarge
 from tests.support.whisper import encoded, tones
 
@@ -113,18 +111,3 @@ def test_a_rate_that_would_stretch_a_few_bytes_over_hours_is_refused():
     data[24:32] = struct.pack("<II", 1, 2)
     with pytest.raises(InvalidRequest, match="sample rate is 1 Hz"):
         decoded(bytes(data))
-
-
-def test_subtitles_keep_what_was_said_as_text():
-    segments = [
-        Segment(start=0, end=59.9996, text=" Tom & Jerry.", token_ids=[]),
-        Segment(start=3661.5, end=3662.04, text=" a <b>\n\n1 --> 2", token_ids=[]),
-    ]
-    assert subtitles.srt(segments) == (
-        "1\n00:00:00,000 --> 00:01:00,000\nTom & Jerry.\n\n"
-        "2\n01:01:01,500 --> 01:01:02,040\na <\u2060b> 1 --\u2060> 2\n\n"
-    )
-    assert subtitles.vtt(segments) == (
-        "WEBVTT\n\n00:00:00.000 --> 00:01:00.000\nTom &amp; Jerry.\n\n"
-        "01:01:01.500 --> 01:01:02.040\na &lt;b&gt; 1 --&gt; 2\n\n"
-    )

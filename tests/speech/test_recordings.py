@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from seqserve.audio.decoding import Recording
+from tests.support.media import Track, muxed
 from tests.support.server import serve
 from tests.support.whisper import encoded, exported, music, noise, reference
 
@@ -86,6 +87,37 @@ def test_a_prompt_deletes_nothing_that_it_names(transcribe, clips, prompt):
     said = sorted(clips[1:3], key=lambda clip: words(clip[1])[0] != words(prompt)[0])
     reply = transcribe(spoken(*(samples for samples, _ in said)), prompt=prompt)
     assert (words(reply["text"]), reply["warnings"]) == (words(" ".join(text for _, text in said)), [])
+
+
+def test_words_have_the_times_of_transformers(transcribe, clips):
+    from transformers import pipeline
+
+    model, processor = reference("whisper-tiny")
+    parts = {"tokenizer": processor.tokenizer, "feature_extractor": processor.feature_extractor}
+    recognise = pipeline("automatic-speech-recognition", model, **parts)
+    samples = np.concatenate([clips[2][0], clips[1][0]])
+    wanted = recognise(samples, return_timestamps="word", generate_kwargs={"language": "en", "num_beams": 1})["chunks"]
+    found = [word for each in transcribe(encoded(samples), words=True)["segments"] for word in each["words"]]
+    assert [word["text"].strip() for word in found] == [each["text"].strip() for each in wanted]
+    errors = np.abs(np.array([(word["start"], word["end"]) for word in found]) - [each["timestamp"] for each in wanted])
+    assert (errors.max(1) <= 0.1).mean() >= 0.9
+    assert 0.6 < np.mean([word["probability"] for word in found]) < 1
+
+
+def test_a_video_that_opens_with_music_gets_subtitles_in_step(transcribe, clips):
+    """Its sound starts late too, and has a hole. A clip's first and last words are about 0.25 s from its edges."""
+    [(first, _), (second, _)] = clips[0], clips[3]
+    sounds = {2: np.concatenate([music(8, seed=5), first]), 23: np.concatenate([second, music(4, seed=6)])}
+    cues = transcribe(muxed("matroska", [Track(sounds, "aac")], video_seconds=34), cues=True)["cues"]
+    before, after = ([each for each in cues if (each["start"] > 20) == is_late] for is_late in (False, True))
+    edges = [before[0]["start"], before[-1]["end"], after[0]["start"], after[-1]["end"]]
+    assert edges == pytest.approx([10.2, 16.9, 23.2, 28.8], abs=0.6)
+    assert (words(before[0]["text"])[0], words(before[-1]["text"])[-1], words(after[-1]["text"])[-1]) == (
+        "and",
+        "them",
+        "was",
+    )
+    assert all(len(lines := each["text"].split("\n")) <= 2 and max(map(len, lines)) <= 42 for each in cues)
 
 
 @pytest.mark.deployment

@@ -23,6 +23,10 @@ def server(tmp_path_factory):
     store = tmp_path_factory.mktemp("store")
     whisper.add_model(store)
     whisper.add_model(store, "whisper.en")
+    whisper.add_model(store, name="static")
+    (store / "static" / "model.yaml").write_text("engine: static\nworkers: 1\n")
+    older = json.loads((path := store / "whisper.en" / "1" / "manifest.json").read_text())
+    path.write_text(json.dumps({name: value for name, value in older.items() if name != "alignment"}))
     checkpoints.add_model(store, "t5")
     with serve(store, "--max-audio-seconds", "900", "--max-audio-bytes", "2MiB", "--workers", "3") as running:
         yield running
@@ -73,6 +77,26 @@ def test_a_long_recording_streams_the_segments_of_its_reply_in_order(server):
     assert [json.loads(data) for _, data in events] == [*(each | {"index": 0} for each in reply["segments"]), reply]
 
 
+def test_both_engines_time_words_that_add_up_to_the_same_segments(server):
+    plain, timed, static = (
+        post(server, **each).json() for each in ({}, {"words": True}, {"words": True, "model": "static"})
+    )
+    assert [each["words"] for each in plain["segments"]] == [[]] * len(timed["segments"])
+    assert ["".join(word["text"] for word in each["words"]) for each in timed["segments"]] == [
+        each["text"] for each in plain["segments"]
+    ]
+    ours, others = (
+        [time for each in reply["segments"] for word in each["words"] for time in (word["start"], word["end"])]
+        for reply in (timed, static)
+    )
+    assert ours == others == sorted(ours) and 0 <= ours[0] < ours[-1] <= 1.9
+
+
+def test_an_older_export_still_gives_subtitles(server):
+    reply = post(server, model="whisper.en", cues=True).json()
+    assert reply["cues"][0]["start"] == reply["segments"][0]["start"]
+
+
 def test_grpc_answers_as_http_does(server):
     wanted = post(server, LONG, language="de").json()
     request = pb.TranscribeRequest(model="whisper", file=encoded(LONG), language="de-AT")
@@ -106,7 +130,7 @@ def test_the_command_writes_what_the_name_of_its_output_says(server, tmp_path):
     assert (
         (tmp_path / "talk.SRT")
         .read_text()
-        .startswith(f"1\n00:00:0{wanted['segments'][0]['start']:.3f}".replace(".", ","))
+        .startswith(f"1\n00:00:0{post(server, cues=True).json()['cues'][0]['start']:.3f}".replace(".", ","))
     )
     warm.run("transcribe", path, "--model-store", tmp_path / "store", "-o", tmp_path / "talk.json")
     assert json.loads((tmp_path / "talk.json").read_text()) == wanted
@@ -138,6 +162,7 @@ def test_without_the_detector_any_sound_is_decoded(server):
         ({"language": "tlh"}, 400, "does not know the language 'tlh'"),
         ({"model": "whisper.en", "language": "de"}, 400, "it has en"),
         ({"model": "whisper.en", "task": "translate"}, 400, "cannot translate"),
+        ({"model": "whisper.en", "words": True}, 400, "seqserve export --force"),
         ({"prompt": "<|de|>"}, 400, "own tokens"),
         ({"target_prefix": "a"}, 400, "target_prefix"),
         ({"model": "t5"}, 400, "takes text, not sound"),

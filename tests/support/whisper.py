@@ -141,6 +141,7 @@ def _save(kind, folder):
         no_timestamps_token_id=ids["notimestamps"],
         prev_sot_token_id=ids["startofprev"],
         max_initial_timestamp_index=10,
+        alignment_heads=[[0, 1], [1, 0], [1, 1]],  # of which the distilled one lacks the last two
         is_multilingual=kind != "whisper.en",
     )
     if kind != "whisper.en":

@@ -335,6 +335,7 @@ def test_a_recording_gives_segments_and_the_subtitles_of_the_server(page, server
             headers={"Authorization": f"Bearer {KEY}"},
         )
         assert page.download(f"{recording.stem}.{format}").read_text() == expected.text
+    assert page.download("talk.txt").read_text().count("\n") == len(segments)
 
 
 def test_the_reference_needs_no_internet_and_sends_requests(page, server):

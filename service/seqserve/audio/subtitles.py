@@ -1,24 +1,22 @@
-"""Segments as SRT and WebVTT. What was said stays text: it opens no tag, cue or timing line."""
+"""Cues as SRT and WebVTT. What was said stays text: it opens no tag, cue or timing line."""
 
 import html
 import re
 from collections.abc import Iterable
 
-from seqserve.contracts.speech import Segment
-
-UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"  # scripts
+from seqserve.contracts.speech import Cue
 
 _SRT_MARKUP = re.compile(r"<(?=[/\w])|\{(?=\\)|--(?=>)")
 
 
-def srt(segments: Iterable[Segment]) -> str:
+def srt(cues: Iterable[Cue]) -> str:
     """SRT has no escapes, so a word joiner, which has no width, breaks up what would be markup."""
-    cues = (_cue(each, ",", _SRT_MARKUP.sub("\\g<0>\u2060", each.text)) for each in segments)
-    return "".join(f"{number}\n{cue}" for number, cue in enumerate(cues, 1))
+    blocks = (_block(each, ",", _SRT_MARKUP.sub("\\g<0>\u2060", each.text)) for each in cues)
+    return "".join(f"{number}\n{block}" for number, block in enumerate(blocks, 1))
 
 
-def vtt(segments: Iterable[Segment]) -> str:
-    return "WEBVTT\n\n" + "".join(_cue(each, ".", html.escape(each.text, quote=False)) for each in segments)
+def vtt(cues: Iterable[Cue]) -> str:
+    return "WEBVTT\n\n" + "".join(_block(each, ".", html.escape(each.text, quote=False)) for each in cues)
 
 
 def clock(seconds: float, point: str = ".") -> str:
@@ -26,5 +24,5 @@ def clock(seconds: float, point: str = ".") -> str:
     return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds // 1000:02}{point}{milliseconds % 1000:03}"
 
 
-def _cue(segment: Segment, point: str, text: str) -> str:
-    return f"{clock(segment.start, point)} --> {clock(segment.end, point)}\n{' '.join(text.split())}\n\n"
+def _block(cue: Cue, point: str, text: str) -> str:
+    return f"{clock(cue.start, point)} --> {clock(cue.end, point)}\n{text}\n\n"

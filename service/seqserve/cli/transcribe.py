@@ -36,6 +36,7 @@ def command(
     prompt: Annotated[str | None, typer.Option(help="Text whose names and style the model follows.")] = None,
     track: Annotated[int | None, typer.Option(min=0, help="A sound track, from 0. By default a player's.")] = None,
     vad: Annotated[bool, typer.Option(help="Decode only what a detector takes for speech.")] = True,
+    words: Annotated[bool, typer.Option("--words", help="Give each word's times, in JSON.")] = False,
     model: Annotated[str | None, typer.Option(help="Needed only where there are several speech models.")] = None,
     num_beams: Annotated[int | None, typer.Option(min=1, help="5 is better and slower than 1.")] = None,
     model_store: Annotated[
@@ -59,6 +60,9 @@ def command(
     fields = TranscribeFields(
         language=language, task=task, prompt=prompt, track=track, vad=vad, model=model, num_beams=num_beams
     )
+    if words and format != Format.json:
+        raise InvalidRequest("--words needs JSON; end the output's name in .json, or give --format json.")
+    fields |= {"words": words, "cues": format in (Format.srt, Format.vtt)}
     prints_as_it_goes = format == Format.txt and not output
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     status = Console(stderr=True, quiet=prints_as_it_goes or not console.is_terminal).status("Transcribing")
@@ -92,9 +96,9 @@ def _formatted(reply: "TranscribeReply", format: Format) -> str:
         case Format.txt:
             return "".join(map(_line, reply.segments))
         case Format.srt:
-            return subtitles.srt(reply.segments)
+            return subtitles.srt(reply.cues)
         case Format.vtt:
-            return subtitles.vtt(reply.segments)
+            return subtitles.vtt(reply.cues)
         case Format.json:
             return reply.model_dump_json() + "\n"
 

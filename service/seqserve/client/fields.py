@@ -154,6 +154,8 @@ class TranscribeFields(ModelFields, total=False):
     prompt: str | None
     track: int | None
     vad: bool
+    words: bool
+    cues: bool
 
 
 class PredictFields(ModelFields, total=False):

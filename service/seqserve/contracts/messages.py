@@ -124,6 +124,21 @@ class ScoreJob(Struct, tag=True, array_like=True):
         return 1 + len(self.others)
 
 
+class AlignJob(Struct, tag=True, array_like=True):
+    """Find where in a source each token of a target lies. It needs `Manifest.alignment`."""
+
+    id: int
+    source: Source
+    tokens: list[int]  # the decoder's inputs, from its very first
+    first: int  # the earlier tokens are a prompt, and have no place
+    length: int  # the source's later positions are padding
+    context: RequestContext = DEFAULT_CONTEXT
+
+    @property
+    def rows(self) -> int:
+        return 1
+
+
 class PredictJob(Struct, tag=True, array_like=True):
     id: int
     inputs: dict[str, Tensor]
@@ -134,7 +149,7 @@ class PredictJob(Struct, tag=True, array_like=True):
         return 1
 
 
-Job = GenerateJob | ScoreJob | PredictJob
+Job = GenerateJob | ScoreJob | AlignJob | PredictJob
 
 
 class Work(Struct, tag=True, array_like=True):
@@ -193,6 +208,11 @@ class Scored(Struct, tag=True, array_like=True):
     log_probs: list[float]  # of each token of the job's targets, end to end
 
 
+class Aligned(Struct, tag=True, array_like=True):
+    id: int
+    ends: list[int]  # for each token from the job's `first` on, the source position at which it ends
+
+
 class Predicted(Struct, tag=True, array_like=True):
     id: int
     outputs: dict[str, Tensor]
@@ -205,7 +225,7 @@ class Failed(Struct, tag=True, array_like=True):
     message: str
 
 
-Answer = Generated | Scored | Predicted | Failed
+Answer = Generated | Scored | Aligned | Predicted | Failed
 
 
 class Report(Struct, tag=True, array_like=True):

@@ -20,6 +20,21 @@ class TranscribeRequest(DecodingRequest):
     prompt: str | None = Field(None, max_length=20_000, description="Text whose names and style the model follows.")
     track: int | None = Field(None, ge=0, description="A sound track, counted from 0. By default a player's choice.")
     vad: bool = Field(True, description="Decode only what a speech detector takes for speech. Turn it off for songs.")
+    words: bool = Field(False, description="Give each segment its `words`, with their times.")
+    cues: bool = Field(False, description="Give the reply its `cues`, for subtitles.")
+
+
+class Word(BaseModel):
+    text: str = Field(description="With any space before it and its punctuation, so the words add up to their segment.")
+    start: float = Field(description="In seconds, as `end` is.")
+    end: float
+    probability: float = Field(description="The mean of its tokens'.")
+
+
+class Cue(BaseModel):
+    start: float = Field(description="In seconds, as `end` is.")
+    end: float
+    text: str = Field(description="One or two lines, of up to 42 characters.")
 
 
 class Segment(BaseModel):
@@ -35,6 +50,7 @@ class Segment(BaseModel):
     avg_logprob: float = Field(0, description="The mean log-probability of its tokens.")
     no_speech_prob: float = Field(0, description="The model's probability that its window holds no speech.")
     temperature: float = Field(0, description="At which it was sampled, or 0.")
+    words: list[Word] = Field(default_factory=list, description="If they were asked for.")
 
 
 class SegmentDelta(Segment, Delta):
@@ -48,3 +64,4 @@ class TranscribeReply(Reply):
     segments: list[Segment]
     warnings: list[str] = Field(default_factory=list)
     usage: Usage = Field(description="A window counts as the encoder's 1,500 positions.")
+    cues: list[Cue] = Field(default_factory=list, description="If they were asked for.")

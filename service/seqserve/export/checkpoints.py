@@ -15,7 +15,7 @@ from seqserve.export import adapters, argos, originals, sources, versions
 from seqserve.export.originals import Original
 from seqserve.runtimes import open_graph
 from seqserve.runtimes.options import RuntimeOptions, require
-from seqserve.store.manifest import Precision, Runtime, TokenizerFiles
+from seqserve.store.manifest import ALIGNMENT_FILES, Precision, Runtime, TokenizerFiles
 from seqserve.text import vocabularies
 from seqserve.text.tokenizers import Tokenizer
 
@@ -117,4 +117,10 @@ def _write_graphs(original: Original, folder: Path, progress: Callable[[float], 
     model = original.transformer(folder)
     _check_size(folder, manifest.tokenizer, len(model.encoder.embedding) or manifest.vocabulary_size)
     manifest.states = model.states(manifest.precision)
+    if speech := manifest.generation.speech:
+        # A distilled checkpoint may still name the heads of its teacher.
+        sizes = len(model.decoder.layers), model.decoder.heads
+        if all(0 <= layer < sizes[0] and 0 <= head < sizes[1] for layer, head in speech.alignment_heads):
+            model.alignment_heads = speech.alignment_heads
+        manifest.alignment = ALIGNMENT_FILES[manifest.runtime] if model.alignment_heads else None
     manifest.graphs, manifest.static = emit(model, folder, manifest.precision, progress)

@@ -91,6 +91,7 @@ class Transformer:
     encoder: Stack
     decoder: Stack
     head: Linear  # any scale on the decoder's output is folded into its final norm
+    alignment_heads: list[tuple[int, int]] = field(default_factory=list)  # as in `manifest.Speech`
 
     @property
     def has_relative_positions(self) -> bool:
@@ -142,7 +143,12 @@ def encode(model: Transformer, ops: Operations[T]) -> list[T]:
 
 def step(model: Transformer, ops: Operations[T]) -> T:
     """The logits of each row's next token."""
-    return ops.linear(_run(model.decoder, ops), model.head)
+    return ops.linear(decode(model, ops), model.head)
+
+
+def decode(model: Transformer, ops: Operations[T]) -> T:
+    """The decoder's output, before the head."""
+    return _run(model.decoder, ops)
 
 
 def _run(stack: Stack, ops: Operations[T]) -> T:

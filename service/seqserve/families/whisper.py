@@ -95,4 +95,5 @@ class Whisper(bart.Bart):
             no_timestamps=no_timestamps,
             timestamps=timestamps_end - no_timestamps - 1,
             latest_first_timestamp=stated.get("max_initial_timestamp_index"),
+            alignment_heads=(self.config | stated).get("alignment_heads") or [],
         )

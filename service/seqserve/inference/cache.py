@@ -7,13 +7,13 @@ import msgspec
 
 from seqserve.contracts.backend import Backend, Frontend, Lease, LeaseRequest, Receiver, Snapshot, VersionSnapshot
 from seqserve.contracts.frames import fingerprint
-from seqserve.contracts.messages import Answer, Generated, GenerateJob, Job, PredictJob, Scored, Tokens
+from seqserve.contracts.messages import Aligned, Answer, Generated, GenerateJob, Job, PredictJob, Scored, Tokens
 from seqserve.errors import SeqserveError
 from seqserve.telemetry import metrics
 
 _ENTRY_BYTES = 256  # a key, its place in the table, and the header of its value
 
-_decode = msgspec.msgpack.Decoder(Generated | Scored).decode
+_decode = msgspec.msgpack.Decoder(Generated | Scored | Aligned).decode
 
 
 class ResultCache:
@@ -49,14 +49,14 @@ class ResultCache:
         metrics.CACHE_BYTES.set(self._held)
         return await self._backend.metrics()
 
-    def get(self, key: bytes) -> Generated | Scored | None:
+    def get(self, key: bytes) -> Generated | Scored | Aligned | None:
         if (encoded := self._results.get(key)) is None:
             return None
         self._results.move_to_end(key)
-        answer: Generated | Scored = _decode(encoded)
+        answer: Generated | Scored | Aligned = _decode(encoded)
         return answer
 
-    def put(self, key: bytes, answer: Generated | Scored) -> None:
+    def put(self, key: bytes, answer: Generated | Scored | Aligned) -> None:
         encoded = msgspec.msgpack.encode(answer)
         if key not in self._results and len(encoded) + _ENTRY_BYTES <= self._size:
             self._results[key] = encoded
@@ -109,7 +109,7 @@ class _CachingLease:
         self._receiver.started(step_seconds)
 
     def receive(self, event: Tokens | Answer) -> None:
-        if isinstance(event, Generated | Scored) and (key := self._keys.pop(event.id, None)):
+        if isinstance(event, Generated | Scored | Aligned) and (key := self._keys.pop(event.id, None)):
             self._cache.put(key, event)
         self._receiver.receive(event)
 

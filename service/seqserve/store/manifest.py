@@ -14,6 +14,7 @@ from seqserve.errors import ModelError
 FORMAT = 2  # `Manifest.read` is the only code that knows of formats; format 1 merely lacks optional fields
 FILE_NAME = "manifest.json"
 STATIC_MODULE = ".static.pt"  # ends the names of the static engine's TorchScript files
+ALIGNMENT_FILES = {"onnx": "align.onnx", "torchscript": "align.pt"}
 LOGIT_BLOCK = 128  # a static step gives a multiple of this many logits
 
 
@@ -171,6 +172,7 @@ class Speech(_Part):
     no_timestamps: int  # the timestamps follow it, each one source position after the last
     timestamps: int | None = None  # how many; later tokens were added to the vocabulary, and are text
     latest_first_timestamp: int | None = None  # in source positions
+    alignment_heads: list[tuple[int, int]] = []  # the layer and head of each cross-attention that follows the speech
 
     @property
     def timestamp_ids(self) -> range:
@@ -229,6 +231,8 @@ class Manifest(_Part):
     language_tokens: LanguageTokens | None = None
     summarization: Summarization | None = None
     audio: Audio | None = None  # only a speech model has this, and `generation.speech`
+    # align(features, lengths, tokens [target]) -> attention [alignment heads, target, source], for one source
+    alignment: File | None = None
     probes: list[Probe] = []
     checksums: File | None = None  # the file that lists all the others, with their digests
 

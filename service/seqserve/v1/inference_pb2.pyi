@@ -1938,6 +1938,8 @@ class TranscribeRequest(_message.Message):
     TARGET_PREFIX_FIELD_NUMBER: _builtins.int
     TRACK_FIELD_NUMBER: _builtins.int
     VAD_FIELD_NUMBER: _builtins.int
+    WORDS_FIELD_NUMBER: _builtins.int
+    CUES_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     version: _builtins.str
     timeout: _builtins.float
@@ -1974,6 +1976,10 @@ class TranscribeRequest(_message.Message):
     """A sound track, counted from 0. By default a player's choice."""
     vad: _builtins.bool
     """Decode only what a speech detector takes for speech. Turn it off for songs."""
+    words: _builtins.bool
+    """Give each segment its `words`, with their times."""
+    cues: _builtins.bool
+    """Give the reply its `cues`, for subtitles."""
     def __init__(
         self,
         *,
@@ -2003,10 +2009,12 @@ class TranscribeRequest(_message.Message):
         target_prefix: _builtins.str = ...,
         track: _builtins.int | None = ...,
         vad: _builtins.bool | None = ...,
+        words: _builtins.bool = ...,
+        cues: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample", "_early_stopping", b"_early_stopping", "_length_penalty", b"_length_penalty", "_max_new_tokens", b"_max_new_tokens", "_min_new_tokens", b"_min_new_tokens", "_no_repeat_ngram_size", b"_no_repeat_ngram_size", "_num_beams", b"_num_beams", "_num_return_sequences", b"_num_return_sequences", "_repetition_penalty", b"_repetition_penalty", "_seed", b"_seed", "_temperature", b"_temperature", "_timeout", b"_timeout", "_timestamps", b"_timestamps", "_top_k", b"_top_k", "_top_p", b"_top_p", "_track", b"_track", "_vad", b"_vad", "do_sample", b"do_sample", "early_stopping", b"early_stopping", "length_penalty", b"length_penalty", "max_new_tokens", b"max_new_tokens", "min_new_tokens", b"min_new_tokens", "no_repeat_ngram_size", b"no_repeat_ngram_size", "num_beams", b"num_beams", "num_return_sequences", b"num_return_sequences", "repetition_penalty", b"repetition_penalty", "seed", b"seed", "temperature", b"temperature", "timeout", b"timeout", "timestamps", b"timestamps", "top_k", b"top_k", "top_p", b"top_p", "track", b"track", "vad", b"vad"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample", "_early_stopping", b"_early_stopping", "_length_penalty", b"_length_penalty", "_max_new_tokens", b"_max_new_tokens", "_min_new_tokens", b"_min_new_tokens", "_no_repeat_ngram_size", b"_no_repeat_ngram_size", "_num_beams", b"_num_beams", "_num_return_sequences", b"_num_return_sequences", "_repetition_penalty", b"_repetition_penalty", "_seed", b"_seed", "_temperature", b"_temperature", "_timeout", b"_timeout", "_timestamps", b"_timestamps", "_top_k", b"_top_k", "_top_p", b"_top_p", "_track", b"_track", "_vad", b"_vad", "do_sample", b"do_sample", "early_stopping", b"early_stopping", "file", b"file", "language", b"language", "length_penalty", b"length_penalty", "max_new_tokens", b"max_new_tokens", "min_new_tokens", b"min_new_tokens", "model", b"model", "never_stop_early", b"never_stop_early", "no_repeat_ngram_size", b"no_repeat_ngram_size", "num_beams", b"num_beams", "num_return_sequences", b"num_return_sequences", "priority", b"priority", "prompt", b"prompt", "repetition_penalty", b"repetition_penalty", "seed", b"seed", "target_prefix", b"target_prefix", "task", b"task", "temperature", b"temperature", "timeout", b"timeout", "timestamps", b"timestamps", "top_k", b"top_k", "top_p", b"top_p", "track", b"track", "vad", b"vad", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample", "_early_stopping", b"_early_stopping", "_length_penalty", b"_length_penalty", "_max_new_tokens", b"_max_new_tokens", "_min_new_tokens", b"_min_new_tokens", "_no_repeat_ngram_size", b"_no_repeat_ngram_size", "_num_beams", b"_num_beams", "_num_return_sequences", b"_num_return_sequences", "_repetition_penalty", b"_repetition_penalty", "_seed", b"_seed", "_temperature", b"_temperature", "_timeout", b"_timeout", "_timestamps", b"_timestamps", "_top_k", b"_top_k", "_top_p", b"_top_p", "_track", b"_track", "_vad", b"_vad", "cues", b"cues", "do_sample", b"do_sample", "early_stopping", b"early_stopping", "file", b"file", "language", b"language", "length_penalty", b"length_penalty", "max_new_tokens", b"max_new_tokens", "min_new_tokens", b"min_new_tokens", "model", b"model", "never_stop_early", b"never_stop_early", "no_repeat_ngram_size", b"no_repeat_ngram_size", "num_beams", b"num_beams", "num_return_sequences", b"num_return_sequences", "priority", b"priority", "prompt", b"prompt", "repetition_penalty", b"repetition_penalty", "seed", b"seed", "target_prefix", b"target_prefix", "task", b"task", "temperature", b"temperature", "timeout", b"timeout", "timestamps", b"timestamps", "top_k", b"top_k", "top_p", b"top_p", "track", b"track", "vad", b"vad", "version", b"version", "words", b"words"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__do_sample: _TypeAlias = _typing.Literal["do_sample"]  # noqa: Y015
     _WhichOneofArgType__do_sample: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample"]  # noqa: Y015
@@ -2094,6 +2102,7 @@ class Segment(_message.Message):
     AVG_LOGPROB_FIELD_NUMBER: _builtins.int
     NO_SPEECH_PROB_FIELD_NUMBER: _builtins.int
     TEMPERATURE_FIELD_NUMBER: _builtins.int
+    WORDS_FIELD_NUMBER: _builtins.int
     start: _builtins.float
     """In seconds."""
     end: _builtins.float
@@ -2116,6 +2125,10 @@ class Segment(_message.Message):
     def flags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """"repetition" or "length"."""
 
+    @_builtins.property
+    def words(self) -> _containers.RepeatedCompositeFieldContainer[Global___Word]:
+        """If they were asked for."""
+
     def __init__(
         self,
         *,
@@ -2130,10 +2143,11 @@ class Segment(_message.Message):
         avg_logprob: _builtins.float = ...,
         no_speech_prob: _builtins.float = ...,
         temperature: _builtins.float = ...,
+        words: _abc.Iterable[Global___Word] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["avg_logprob", b"avg_logprob", "end", b"end", "flags", b"flags", "index", b"index", "language", b"language", "no_speech_prob", b"no_speech_prob", "start", b"start", "temperature", b"temperature", "text", b"text", "token_ids", b"token_ids", "window_start", b"window_start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["avg_logprob", b"avg_logprob", "end", b"end", "flags", b"flags", "index", b"index", "language", b"language", "no_speech_prob", b"no_speech_prob", "start", b"start", "temperature", b"temperature", "text", b"text", "token_ids", b"token_ids", "window_start", b"window_start", "words", b"words"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2151,6 +2165,7 @@ class TranscribeReply(_message.Message):
     SEGMENTS_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    CUES_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     version: _builtins.str
     text: _builtins.str
@@ -2163,6 +2178,10 @@ class TranscribeReply(_message.Message):
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def usage(self) -> Global___Usage: ...
+    @_builtins.property
+    def cues(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cue]:
+        """If they were asked for."""
+
     def __init__(
         self,
         *,
@@ -2174,10 +2193,11 @@ class TranscribeReply(_message.Message):
         segments: _abc.Iterable[Global___Segment] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         usage: Global___Usage | None = ...,
+        cues: _abc.Iterable[Global___Cue] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "language", b"language", "model", b"model", "segments", b"segments", "text", b"text", "usage", b"usage", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cues", b"cues", "duration", b"duration", "language", b"language", "model", b"model", "segments", b"segments", "text", b"text", "usage", b"usage", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2430,3 +2450,61 @@ class Summary(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Summary: _TypeAlias = Summary  # noqa: Y015
+
+@_typing.final
+class Word(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    PROBABILITY_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    """With any space before it and its punctuation, so the words add up to their segment."""
+    start: _builtins.float
+    """In seconds, as `end` is."""
+    end: _builtins.float
+    probability: _builtins.float
+    """The mean of its tokens'."""
+    def __init__(
+        self,
+        *,
+        text: _builtins.str = ...,
+        start: _builtins.float = ...,
+        end: _builtins.float = ...,
+        probability: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "probability", b"probability", "start", b"start", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Word: _TypeAlias = Word  # noqa: Y015
+
+@_typing.final
+class Cue(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    start: _builtins.float
+    """In seconds, as `end` is."""
+    end: _builtins.float
+    text: _builtins.str
+    """One or two lines, of up to 42 characters."""
+    def __init__(
+        self,
+        *,
+        start: _builtins.float = ...,
+        end: _builtins.float = ...,
+        text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "start", b"start", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Cue: _TypeAlias = Cue  # noqa: Y015

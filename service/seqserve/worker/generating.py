@@ -6,6 +6,7 @@ from pathlib import Path
 
 from seqserve.contracts.messages import Load, Loaded
 from seqserve.engine import probes
+from seqserve.engine.alignment import AligningEngine
 from seqserve.engine.dynamic.background_encoder import BackgroundEncoder
 from seqserve.engine.dynamic.continuous import ContinuousEngine
 from seqserve.engine.dynamic.decoder import GraphDecoder
@@ -63,7 +64,7 @@ class GeneratingLoader:
     def _static(self, recorded: bool, candidate: Candidate) -> tuple[Engine, Loaded]:
         manifest = self._with_probes(candidate.options)
         engine, in_use = static.start(self._request, self._config, manifest, candidate.options, recorded)
-        return engine, self._loaded(candidate, engine, in_use, "static")
+        return self._aligning(engine, candidate.options), self._loaded(candidate, engine, in_use, "static")
 
     def _dynamic(self, graphs: Graphs | None, candidate: Candidate) -> tuple[Engine, Loaded]:
         request, manifest, options = self._request, self._manifest, candidate.options
@@ -88,7 +89,17 @@ class GeneratingLoader:
         loaded = self._loaded(candidate, engine, decoder.providers, "dynamic")
         if self._wants_static(options) and (reason := static.ruled_out(manifest, options, self._config.engine)):
             loaded.warnings.append(f"The dynamic engine serves, since the static engine {reason}")
-        return engine, loaded
+        return self._aligning(engine, candidate.options), loaded
+
+    def _aligning(self, engine: Engine, options: RuntimeOptions) -> Engine:
+        if not self._manifest.alignment:
+            return engine
+        # No probe covers this graph, so torch does not rewrite it. On a CPU its memory is returned after each run.
+        level = "disabled" if options.runtime == "torchscript" else options.optimization
+        plain = replace(options, optimization=level, native=None, arena=options.on_cuda)
+        return AligningEngine(
+            engine, self._manifest, partial(open_graph, self._folder / self._manifest.alignment, plain)
+        )
 
     def _loaded(self, candidate: Candidate, engine: Engine, in_use: list[str], name: str) -> Loaded:
         manifest = self._manifest

@@ -5,7 +5,7 @@ import time
 from collections import deque
 
 from seqserve.admission.fair_queue import fair_order
-from seqserve.contracts.messages import Answer, Failed, GenerateJob, Job, PredictJob, Report, Tokens
+from seqserve.contracts.messages import AlignJob, Answer, Failed, GenerateJob, Job, PredictJob, Report, Tokens
 from seqserve.engine.dynamic.background_encoder import BackgroundEncoder
 from seqserve.engine.dynamic.batch import Batch
 from seqserve.engine.dynamic.pool import Decoder
@@ -78,7 +78,7 @@ class ContinuousEngine:
         return [each for each in self._batches if each.rows and not each.searchers[0].job.context.is_batch]
 
     def add(self, job: Job) -> None:
-        if isinstance(job, PredictJob) or not job.source or not positions_for(job):
+        if isinstance(job, AlignJob | PredictJob) or not job.source or not positions_for(job):
             self._answers.append(Failed(job.id, "invalid_request", "This model needs a source and a target length."))
         elif isinstance(job, GenerateJob) and (unknown := set(job.processors) - set(self._generation.processors)):
             self._answers.append(Failed(job.id, "invalid_request", f"This model has no processor {min(unknown)!r}."))

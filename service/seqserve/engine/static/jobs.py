@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from seqserve.contracts.messages import (
     PLACEHOLDER,
+    AlignJob,
     Answer,
     Generated,
     GenerateJob,
@@ -75,7 +76,7 @@ class Part:
 def plan(job: Job, model: StaticModel) -> JobProgress:
     """Raises InvalidRequest. An id or a position outside a table would break a GPU's context, so none gets there."""
     manifest = model.manifest
-    if isinstance(job, PredictJob) or not len(job.source) or not sources.fits(job.source, manifest):
+    if isinstance(job, AlignJob | PredictJob) or not len(job.source) or not sources.fits(job.source, manifest):
         raise InvalidRequest("This model needs a source and a target length.")
     generation = manifest.generation
     start = generation.start if job.start is None else job.start

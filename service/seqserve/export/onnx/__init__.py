@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Literal
 
 from seqserve.export.float16 import shrunk
+from seqserve.export.onnx.alignment import Alignment
 from seqserve.export.onnx.builder import WeightsFile
 from seqserve.export.onnx.encoder import FusedEncoder, StandardEncoder
 from seqserve.export.onnx.static import StaticEncoder, StaticStep
 from seqserve.export.onnx.step import BEAM_WIDTHS, FusedStep, StandardStep
 from seqserve.families.transformer import Transformer
-from seqserve.store.manifest import Graphs, Precision, StaticGraphs
+from seqserve.store.manifest import ALIGNMENT_FILES, Graphs, Precision, StaticGraphs
 
 _EMITTERS: dict[str, tuple[type[StandardEncoder], type[FusedStep | StandardStep]]] = {
     "fused": (FusedEncoder, FusedStep),
@@ -36,6 +37,9 @@ def emit(
         weights = WeightsFile(file, count)
         for graphs in forms:
             _emit(model, folder, weights, precision, graphs)
+        if model.alignment_heads:
+            aligning = Alignment(model, weights, precision).build()
+            (folder / ALIGNMENT_FILES["onnx"]).write_bytes(aligning.SerializeToString())
         has_static = with_static and precision != "int8" and not model.has_relative_positions
         static = _emit_static(model, folder, weights, precision) if has_static else None
     progress(1.0)

@@ -7,9 +7,9 @@ import torch
 
 from seqserve.errors import ExportError
 from seqserve.export.float16 import shrunk
-from seqserve.export.torchscript import standard, static
+from seqserve.export.torchscript import alignment, standard, static
 from seqserve.families.transformer import Transformer
-from seqserve.store.manifest import Graphs, Precision, StaticGraphs
+from seqserve.store.manifest import ALIGNMENT_FILES, Graphs, Precision, StaticGraphs
 
 
 def emit(
@@ -20,6 +20,8 @@ def emit(
         raise ExportError("This model has relative position representations, which need --format onnx.")
     dtype: torch.dtype = getattr(torch, precision)
     graphs = standard.emit(model, folder, dtype)
+    if model.alignment_heads:
+        alignment.emit(model, folder / ALIGNMENT_FILES["torchscript"], dtype)
     progress(0.5)
     fixed = static.emit(shrunk(model) if precision == "float16" else model, folder, dtype)
     progress(1.0)

@@ -13,7 +13,17 @@ from msgspec.structs import replace
 
 from seqserve.audio.features import log_mel
 from seqserve.audio.windows import Window
-from seqserve.contracts.messages import PLACEHOLDER, Answer, Generated, GenerateJob, Job, Search, Source
+from seqserve.contracts.messages import (
+    PLACEHOLDER,
+    Aligned,
+    AlignJob,
+    Answer,
+    Generated,
+    GenerateJob,
+    Job,
+    Search,
+    Source,
+)
 from seqserve.contracts.speech import TranscribeRequest
 from seqserve.contracts.whisper import LANGUAGE_CONFIDENCE, NO_SPEECH, SPEECH_START, TIMESTAMPS
 from seqserve.errors import InvalidRequest
@@ -24,6 +34,10 @@ T = TypeVar("T")
 Pass: TypeAlias = Generator[list[Job], list[Answer], T]
 
 _REPETITIVE = 2.4  # Whisper's own threshold, for how many times smaller zlib makes a text
+_NO_ALIGNMENT = (
+    "This export cannot time words; export the model again with `seqserve export --force`. "
+    "The checkpoint's generation_config.json must name its `alignment_heads`; a fine-tune takes its base model's."
+)
 
 
 class Guess(NamedTuple):
@@ -70,6 +84,9 @@ class Whisper:
         self._task = request.task or self.speech.task
         if self._task not in (self.speech.tasks or ["transcribe"]):
             raise InvalidRequest("This model knows only English, and cannot translate; use a multilingual one.")
+        if request.words and not manifest.alignment:
+            raise InvalidRequest(_NO_ALIGNMENT)
+        self.aligns = bool(manifest.alignment) and (request.words or request.cues)
         self.prompt = self._read_prompt((request.prompt or "").strip())
 
     def decode(
@@ -117,6 +134,13 @@ class Whisper:
             for each in windows
         ]
         return [self._guess(each.hypotheses[0].tokens[0], each) for each in answers if isinstance(each, Generated)]
+
+    def align(self, window: Window, output: Output) -> Pass[list[int]]:
+        """The step at which each of the output's tokens starts, and at which the last one ends."""
+        tokens, length = [*output.prefix, *output.tokens], max(len(window.samples) // window.step, 1)
+        [answer] = yield [AlignJob(0, self._source(window), tokens, len(output.prefix), length)]
+        assert isinstance(answer, Aligned)
+        return [0, *answer.ends]
 
     def is_text(self, token: int) -> bool:
         """Words that were added to the vocabulary come after the timestamps."""

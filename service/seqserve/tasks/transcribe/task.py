@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import AsyncIterator, Iterator
 from itertools import islice
 
-from seqserve.audio import stretches, windows
+from seqserve.audio import cues, stretches, windows
 from seqserve.audio.decoding import Recording
 from seqserve.audio.detector import SpeechDetector, any_sound
 from seqserve.contracts.messages import Answer, Job, Loaded, Tokens
@@ -74,6 +74,7 @@ class _Transcription:
         self._call, self._run, self._model, self._streams = call, run, model, request.stream
         search = Decoding(request, model, call.settings.max_beams).search
         self._whisper = Whisper(request, model.manifest, model.tokenizer, search)
+        self._wants_cues = request.cues
         self._transcriber = Transcriber(self._whisper, request)
         self._stated = language.stated(self._whisper.speech, request.language)
         self._spoken: str | None = None  # the language in which the last final window ended
@@ -109,21 +110,25 @@ class _Transcription:
                     self._spoken = window.draft.last_language or self._spoken
                     warnings += window.draft.transcript.warnings
                     for segment in window.draft.transcript.segments:
-                        segment.text = segment.text if segments else segment.text.lstrip()
+                        if not segments:
+                            _drop_leading_space(segment)
                         segments.append(segment)
                         if self._streams:
                             yield SegmentDelta(index=0, **segment.__dict__)
         finally:
             _open.difference_update(self._windows)
+        duration = round(self._recording.duration, 3)
+        subtitles = await self._call.compute(cues.cut, segments, duration) if self._wants_cues else []
         yield TranscribeReply(
             model=self._model.name,
             version=self._model.version,
             text="".join(segment.text for segment in segments),
             language=languages.parse(self._stated).tag if self._stated else _main_language(segments),
-            duration=round(self._recording.duration, 3),
+            duration=duration,
             segments=segments,
             warnings=[*self._recording.warnings, *self._whisper.warnings, *warnings],
             usage=self._call.tokens.usage(),
+            cues=subtitles,
         )
 
     async def _feed(self) -> bool:
@@ -157,6 +162,12 @@ class _Transcription:
         items = list(islice(self._unread, 1))
         self._call.audio_seconds = self._recording.duration
         return items
+
+
+def _drop_leading_space(segment: Segment) -> None:
+    segment.text = segment.text.lstrip()
+    for word in segment.words[:1]:
+        word.text = word.text.lstrip()
 
 
 def _main_language(segments: list[Segment]) -> str | None:

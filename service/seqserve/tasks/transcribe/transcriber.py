@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, field
 from itertools import pairwise
+from math import exp
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-import regex
-
+from seqserve.audio.cues import SENTENCE_END
 from seqserve.audio.subtitles import clock
 from seqserve.audio.windows import STEPS_PER_SECOND, Window
-from seqserve.contracts.speech import Segment, TranscribeRequest
+from seqserve.contracts.speech import Segment, TranscribeRequest, Word
+from seqserve.tasks.transcribe import words
 from seqserve.tasks.transcribe.passes import Guess, Output, Pass, Whisper
 from seqserve.tasks.transcribe.prompts import prompted
 from seqserve.text import languages
@@ -24,7 +25,7 @@ _RETRY_TEMPERATURE = 0.5
 _MIN_LEFT_STEPS, _MIN_SKIPPED_STEPS = STEPS_PER_SECOND, 2 * STEPS_PER_SECOND  # of speech, that is worth a pass
 _MAX_PAUSE_STEPS = 5 * STEPS_PER_SECOND  # within a segment
 _SLACK_STEPS, _SENTENCE_SLACK_STEPS = 8, 35  # of speech, by which a timestamp may miss a join
-_SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}\p{P}*\Z")
+_LAST_WORD_STEPS, _CHARACTER_STEPS = 35, 3  # the longest that a segment's last word lasts, and more for each character
 _FAULTS = {"repetition": "repeats itself, also at a second try", "length": "is incomplete"}
 
 Flag = Literal["repetition", "length"]
@@ -105,6 +106,7 @@ class Transcriber:
         faults: list[Flag] = ["repetition"] if output.repeats else []
         if not (goes_on and may_go_on):
             faults += ["length"] if output.is_cut or (goes_on and not has_open_text) else []
+        starts = (yield from self._whisper.align(window, output)) if self._whisper.aligns and pieces else None
         for piece in closed if goes_on and may_go_on else pieces:
             start, end = window.trimmed(piece.start, piece.end, self._slack(output, piece))
             pauses = [at for at in window.joins if window.times[at] - window.times[at - 1] > _MAX_PAUSE_STEPS]
@@ -112,7 +114,12 @@ class Transcriber:
             for first, last in pairwise([start, *cuts, end]) if cuts else ():
                 yield from self.transcribe(window.part(first, last), output.guess.language, into, may_split=False)
             if not cuts:
-                into.segments.append(self._segment(window, output, piece._replace(start=start, end=end), faults))
+                into.segments.append(
+                    segment := self._segment(window, output, piece._replace(start=start, end=end), faults)
+                )
+                if starts:
+                    segment.words = self._words(window, output, piece, starts)
+                    segment.start, segment.end = segment.words[0].start, segment.words[-1].end
         into.warnings += [f"The text {self._span(window)} {_FAULTS[fault]}; check it." for fault in faults]
         return reached if goes_on and may_go_on else None
 
@@ -124,7 +131,7 @@ class Transcriber:
     def _slack(self, output: Output, piece: _Piece) -> tuple[int, int]:
         """A timestamp at the end of a sentence most likely means the pause nearby, even half a second off."""
         before, until = (self._whisper.text(output.tokens[:at]) for at in (piece.first, piece.last))
-        start, end = (_SENTENCE_SLACK_STEPS if _SENTENCE_END.search(each) else _SLACK_STEPS for each in (before, until))
+        start, end = (_SENTENCE_SLACK_STEPS if SENTENCE_END.search(each) else _SLACK_STEPS for each in (before, until))
         return start, end
 
     def _pieces(self, window: Window, output: Output) -> list[_Piece]:
@@ -156,6 +163,17 @@ class Transcriber:
             no_speech_prob=round(output.no_speech, 4),
             temperature=output.temperature,
         )
+
+    def _words(self, window: Window, output: Output, piece: _Piece, starts: list[int]) -> list[Word]:
+        """No word spans a pause that was left out, or goes on far into music or noise that follows its segment."""
+        found = []
+        for text, first, last in words.split(self._whisper, output.tokens, piece.first, piece.last):
+            is_last = last >= piece.last - 1
+            latest = starts[first] + _LAST_WORD_STEPS + _CHARACTER_STEPS * len(text) if is_last else window.steps
+            start, end = self._seconds(window, *window.main_stretch(starts[first], min(starts[last], latest)))
+            probability = round(fmean(map(exp, output.log_probs[first:last])), 4)
+            found.append(Word(text=text, start=start, end=end, probability=probability))
+        return found
 
     def _seconds(self, window: Window, first: int, last: int) -> list[float]:
         return [round(sample / self._whisper.audio.sample_rate, 3) for sample in window.place(first, last)]

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import regex
 
-from seqserve.audio.subtitles import UNSPACED
+from seqserve.audio.cues import UNSPACED
 from seqserve.tasks.transcribe.passes import Whisper
 
 _MAX_CHARACTER_TOKENS = 4  # a character has up to four bytes
-_OPENS_WORD = regex.compile(rf"\s|[\p{{Ps}}\p{{Pi}}]*(?!\p{{M}}){UNSPACED}|\p{{Ps}}")
+_OPENS_WORD = regex.compile(rf"\s|[\p{{Ps}}\p{{Pi}}]*(?!\p{{M}}){UNSPACED}|[\p{{Ps}}-]")
 _ENDS_UNSPACED = regex.compile(rf"{UNSPACED}\p{{P}}*\Z")
 _ONLY_OPENS = regex.compile(r"\s*[\p{Ps}\p{Pi}\"'¿¡-]*")
 
@@ -22,7 +22,7 @@ class Span(NamedTuple):
 
 
 def split(whisper: Whisper, tokens: list[int], first: int = 0, last: int | None = None) -> list[Span]:
-    """In a script without spaces, a word is a token, or the tokens of one character."""
+    """In a script without spaces, a word is a token, or the tokens of one character. A hyphen begins a word."""
     words, last = list[Span](), len(tokens) if last is None else last
     while first < last:
         end = first + 1
@@ -30,10 +30,9 @@ def split(whisper: Whisper, tokens: list[int], first: int = 0, last: int | None 
             longest = min(first + _MAX_CHARACTER_TOKENS, last)
             while (text := whisper.text(tokens[first:end])).endswith("\ufffd") and end < longest:
                 end += 1
-            if words and words[-1].last == first and _continues(words[-1].text, text):
-                words[-1] = Span(words[-1].text + text, words[-1].first, end)
-            else:
-                words.append(Span(text, first, end))
+            words.append(Span(text, first, end))
+            while len(words) > 1 and words[-2].last == words[-1].first and _continues(words[-2].text, words[-1].text):
+                words[-2:] = [Span(words[-2].text + words[-1].text, words[-2].first, end)]
         first = end
     return words
 

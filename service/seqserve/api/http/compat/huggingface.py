@@ -65,7 +65,7 @@ class _Own(BaseModel):
     min_length: int | None = Field(None, ge=0)
     details: bool = False
     return_full_text: bool = False
-    return_timestamps: bool = False
+    return_timestamps: bool | Literal["word"] = False
 
     @property
     def truncates(self) -> bool:
@@ -243,10 +243,12 @@ async def _transcribe(exchange: HttpExchange, model: GeneratingListing) -> Respo
             raise InvalidRequest("Speech recognition takes one recording, and no 'stream'; see /v1/transcribe.")
         sound, parameters = await exchange.compute(len(sound), _from_base64, given.inputs), given.parameters
     own, options = _parameters(parameters, model)
+    options |= {"words": True} if own.return_timestamps == "word" else {}
     reply = await exchange.run(exchange.inference.transcribe, validate(TranscribeRequest, options | {"file": sound}))
     result: Json = {"text": reply.text} | ({"warnings": reply.warnings} if reply.warnings else {})
     if own.return_timestamps:
-        result["chunks"] = [{"text": each.text, "timestamp": [each.start, each.end]} for each in reply.segments]
+        chunks = [word for segment in reply.segments for word in segment.words] or reply.segments
+        result["chunks"] = [{"text": each.text, "timestamp": [each.start, each.end]} for each in chunks]
     return Response(to_json(result))
 
 

@@ -16,6 +16,7 @@ from seqserve.contracts.schema import Alternative, Delta, GenerateReply, Generat
 from seqserve.contracts.speech import TranscribeReply, TranscribeRequest
 from seqserve.contracts.validation import validate
 from seqserve.errors import InvalidRequest, SeqserveError, TooLarge
+from seqserve.tasks.transcribe.passes import compression_ratio
 from seqserve.text import languages
 
 Json = dict[str, Any]
@@ -39,7 +40,6 @@ _NEUTRAL: dict[str, tuple[object, ...]] = {
 _NEUTRAL_FOR_AUDIO: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("include", "keywords", "languages", "known_speaker_names", "known_speaker_references"), ()),
     "chunking_strategy": ("auto",),
-    "timestamp_granularities": ("segment",),
 }
 
 
@@ -81,6 +81,7 @@ class _Chat(BaseModel):
 
 class _Upload(TranscribeRequest):
     response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
+    timestamp_granularities: list[Literal["segment", "word"]] = Field(default_factory=list)
 
 
 async def list_models(exchange: HttpExchange) -> Response:
@@ -241,13 +242,18 @@ async def _transcribe(exchange: HttpExchange, task: str) -> Response | Events:
         request.model = None  # what programs written for OpenAI say
     if request.temperature and request.do_sample is None:
         request.do_sample = True
+    if "word" in request.timestamp_granularities:
+        if request.response_format != "verbose_json":
+            raise InvalidRequest("The timestamp_granularities 'word' needs the response_format verbose_json.")
+        request.words = True
+    request.cues = request.response_format in ("srt", "vtt")
     if request.stream:
         if request.response_format not in ("json", "text"):
             raise InvalidRequest("The option 'stream' needs the response_format json or text.")
         return _transcript_events(exchange, request)
     reply = await exchange.run(exchange.inference.transcribe, request)
     write, media_type = _FORMATS[request.response_format]
-    content = await exchange.compute(4 * len(reply.text), write, reply, task)
+    content = await exchange.compute(16 * len(reply.text), write, reply, task)
     flagged = ((b"x-seqserve-flagged", b"%d" % len(reply.warnings)),)
     return Response(content, 200, media_type, flagged + warning_headers(reply.warnings[:_MAX_WARNING_HEADERS]))
 
@@ -275,21 +281,27 @@ def _brief(reply: TranscribeReply) -> Json:
 
 def _verbose(reply: TranscribeReply, task: str) -> bytes:
     segments = [
-        {"id": number, "start": each.start, "end": each.end, "text": each.text, "tokens": each.token_ids}
+        each.model_dump(include={"start", "end", "text", "avg_logprob", "no_speech_prob", "temperature"})
+        | {"id": number, "seek": round(100 * each.window_start), "tokens": each.token_ids}
+        | {"compression_ratio": compression_ratio(each.text)}
         for number, each in enumerate(reply.segments)
     ]
+    words = [
+        {"word": word.text.strip(), "start": word.start, "end": word.end, "probability": word.probability}
+        for each in reply.segments
+        for word in each.words
+    ]
     language = "english" if task == "translate" else languages.name(reply.language or "und").lower()
-    return to_json(
-        _brief(reply) | {"task": task, "language": language, "duration": reply.duration, "segments": segments}
-    )
+    fields = {"task": task, "language": language, "duration": reply.duration, "segments": segments, "words": words}
+    return to_json(_brief(reply) | fields)
 
 
 _FORMATS: dict[str, tuple[Callable[[TranscribeReply, str], bytes], bytes]] = {
     "json": (lambda reply, _: to_json(_brief(reply)), b"application/json"),
     "verbose_json": (_verbose, b"application/json"),
     "text": (lambda reply, _: f"{reply.text.strip()}\n".encode(), b"text/plain; charset=utf-8"),
-    "srt": (lambda reply, _: subtitles.srt(reply.segments).encode(), b"text/plain; charset=utf-8"),
-    "vtt": (lambda reply, _: subtitles.vtt(reply.segments).encode(), b"text/vtt; charset=utf-8"),
+    "srt": (lambda reply, _: subtitles.srt(reply.cues).encode(), b"text/plain; charset=utf-8"),
+    "vtt": (lambda reply, _: subtitles.vtt(reply.cues).encode(), b"text/vtt; charset=utf-8"),
 }
 
 ROUTES = [

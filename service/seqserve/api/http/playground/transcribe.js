@@ -2,7 +2,7 @@
 import { element, field, languageName, ui } from "./dom.js";
 import { download, flagged } from "./results.js";
 import { form, stream } from "./server.js";
-import { clock, srt, vtt } from "./subtitles.js";
+import { clock, srt, txt, vtt } from "./subtitles.js";
 import { isRecording } from "./uploads.js";
 
 export const transcribe = {
@@ -11,7 +11,7 @@ export const transcribe = {
   fits: ({ kind }) => kind === "speech",
   drop: {
     prompt: "Drop a recording here, or choose one",
-    kinds: "WAV, MP3, FLAC, Ogg, M4A or WebM",
+    kinds: "WAV, MP3, FLAC, Ogg, M4A or a video",
     takes: isRecording,
   },
   shows: ["decoding"],
@@ -24,7 +24,7 @@ export const transcribe = {
 };
 
 async function run(fields, { signal, onText, uploads: [{ file }] }) {
-  const body = await form({ ...fields, stream: true }, file);
+  const body = await form({ ...fields, stream: true, cues: true }, file);
   const reply = await stream(transcribe.path, body, signal, (segment) => {
     const line = element("div", { className: "segment" }, flagged(segment.text, segment.flags));
     line.dataset.start = clock(segment.start).replace(/^00:|..$/g, "");
@@ -34,8 +34,9 @@ async function run(fields, { signal, onText, uploads: [{ file }] }) {
   const stem = file.name.replace(/\.[^.]*$/, "");
   if (reply.segments.length) {
     ui.downloads.append(
-      download("SRT", `${stem}.srt`, srt(reply.segments)),
-      download("WebVTT", `${stem}.vtt`, vtt(reply.segments)),
+      download("Text", `${stem}.txt`, txt(reply.segments)),
+      download("SRT", `${stem}.srt`, srt(reply.cues)),
+      download("WebVTT", `${stem}.vtt`, vtt(reply.cues)),
     );
   }
   const warnings = reply.segments.length || reply.warnings.length ? reply.warnings : ["No speech was found."];

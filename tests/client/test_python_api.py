@@ -142,7 +142,7 @@ def test_importing_the_package_imports_no_library():
     ("typed", "request_kind", "arguments"),
     [
         (fields.TranslateFields, schema.TranslateRequest, {"text", "target", "stream"}),
-        (fields.TranslateFileFields, files.TranslateFileRequest, {"file", "target", "existing", "stream"}),
+        (fields.TranslateFileFields, files.TranslateFileRequest, {"file", "target", "existing", "memory", "stream"}),
         (fields.GenerateFields, schema.GenerateRequest, {"input", "stream"}),
         (fields.TranscribeFields, speech.TranscribeRequest, {"file", "stream"}),
         (fields.ScoreFields, schema.ScoreRequest, {"input", "target"}),

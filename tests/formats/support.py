@@ -1,20 +1,25 @@
 """Files through their formats, with a function in the place of the model."""
 
 import io
+import re
 import zipfile
 
 import docx
 
-from seqserve.formats import FORMATS, Options, files
+from seqserve.formats import FORMATS, Options, files, tmx
+from seqserve.formats.memory import Memory
 from seqserve.text.marked import Marked
 
 HOSTILE = """ <&>"': #x, 5% \\ ]]>"""
+# What the text layer, which is not run here, keeps from a model.
+_SYNTAX = re.compile(r"\{\w+, \w+,|\w+ \{(?=#)|\{\{\w+:|\{\w+\}|<a [^<>]+>|</a>|https?://\S+|%\w")
 
 
 def shout(unit):
     """Capitals, with every mark and escape in its place."""
-    pairs = zip(unit.marked.text, unit.marked.written, strict=True)
-    return "".join(written.upper() if written == character else written for character, written in pairs)
+    kept = {at for found in _SYNTAX.finditer(unit.marked.text) for at in range(*found.span())}
+    pairs = enumerate(zip(unit.marked.text, unit.marked.written, strict=True))
+    return "".join(own.upper() if own == character and at not in kept else own for at, (character, own) in pairs)
 
 
 def saying(text):
@@ -22,17 +27,28 @@ def saying(text):
     return lambda unit: "".join(unit.syntax.write(text, Marked.of("")))
 
 
-def opened(name, data, existing=None, encoding=None, **options):
+def opened(name, data, existing=None, encoding=None, memory=None, **options):
     data, existing = (each.encode() if isinstance(each, str) else each for each in (data, existing))
-    file = files.File(FORMATS[files.identify(name, data)], Options(**{"target": "de"} | options), encoding)
-    list(file.read(data, existing))
+    format, options = files.identify(name, data), Options(**{"target": "de"} | options)
+    file = files.File(FORMATS[format], options, encoding)
+    list(file.read(data, existing, None if memory is None else Memory(tmx.load(memory), name, format, options.target)))
     return file
+
+
+def finished(name, data, model=shout, **options):
+    file = opened(name, data, **options)
+    list(file.write([model(unit) for unit in file.units], "en"))
+    return file
+
+
+def faults(file):
+    """The flags that reading the file back gave, by unit."""
+    return {each.name: flag for each in file.occurrences for flag, _ in each.faults}
 
 
 def translated(name, data, model=shout, **options):
     """Text for text, and bytes for bytes."""
-    file = opened(name, data, **options)
-    list(file.write([model(unit) for unit in file.units]))
+    file = finished(name, data, model, **options)
     return file.content.decode() if isinstance(data, str) else file.content
 
 

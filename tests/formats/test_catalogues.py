@@ -10,7 +10,7 @@ import pytest
 import yaml
 from lxml import etree
 
-from tests.formats.support import HOSTILE, asked, opened, saying, translated
+from tests.formats.support import HOSTILE, asked, finished, opened, saying, translated
 
 POT = r"""# A comment
 #, fuzzy
@@ -173,10 +173,14 @@ def test_settings_and_date_patterns_are_not_words():
     assert asked("a.json", json.dumps(["true", "rtl", "en-US", "userName", "MMM d, yyyy", "%b %Y", "No"])) == ["No"]
 
 
-def test_existing_values_are_kept_by_key_and_those_that_are_left_out_are_named():
+def test_existing_values_are_kept_by_key_and_those_that_the_source_lacks_are_named():
     source, existing = '{"a": {"b": "One", "c": "Two"}, "d": "Three"}', '{"d": "", "a": {"c": "Zwei"}, "e": "Vier"}'
-    assert json.loads(translated("a.json", source, existing=existing)) == {"a": {"b": "ONE", "c": "Zwei"}, "d": "THREE"}
-    assert "'e'" in opened("a.json", source, existing=existing).warnings[0]
+    assert json.loads(translated("a.json", source, existing=existing)) == {
+        "a": {"b": "ONE", "c": "Zwei"},
+        "d": "THREE",
+        "e": "Vier",
+    }
+    assert "'e'" in finished("a.json", source, existing=existing).warnings[0]
 
 
 RAILS = """# A comment
@@ -205,7 +209,7 @@ en:
 
 def test_yaml_keeps_comments_anchors_and_styles_and_follows_rails():
     expected = RAILS.replace("en:", "ro:").replace("    other:", '    few: "%{count} files"\n    other:')
-    for words in ("The name", "It''s \"late\"", "One file", "{count} files", "First line", "second line", "again"):
+    for words in ("The name", "It''s \"late\"", "One file", ' files"', "First line", "second line", "again"):
         expected = expected.replace(words, words.upper())
     assert translated("en.yml", RAILS, target="ro") == expected.replace("Folded\n    words", "FOLDED WORDS")
     assert asked("en.yml", RAILS, existing=translated("en.yml", RAILS)) == []
@@ -215,7 +219,7 @@ def test_yaml_keeps_comments_anchors_and_styles_and_follows_rails():
     "said", [HOSTILE.strip(), "No", "1.5", "a: b", "a, b", "- a", "*a", "a\n\n b\nc", " a", "a\u2028b"]
 )
 def test_whatever_a_model_writes_is_a_string_in_yaml_and_json(said):
-    content = yaml.safe_load(translated("en.yml", RAILS, saying(said), target="no"))["no"]
+    content = yaml.safe_load(translated("en.yml", RAILS.replace("%{count}", "Many"), saying(said), target="no"))["no"]
     assert content["copy"] == {"name": said, True: True}
     assert [content["order"][1], content["files"]["other"], content["poem"], content["prose"]] == [
         said,
@@ -245,7 +249,9 @@ def test_android_strings_keep_their_escapes_references_and_untranslatable_parts(
     result = translated("strings.xml", resources(strings))
     assert r"""DON\'T SAY \"NO\".\nASK <xliff:g id="n">Anna %s</xliff:g> <b>NOW</b>""" in result
     assert translated("strings.xml", resources(strings), saying("x"), existing=result) == result
-    said = translated("a.xml", resources('<string name="a">Up %d</string>'), saying("""@ l'a "b" 5% & <"""))
+    said = translated(
+        "a.xml", resources('<string name="a">Up %d</string>'), lambda unit: saying("""@ l'a "b" 5% & <""")(unit) + "%d"
+    )
     assert r"""\@ l\'a \"b\" 5%% &amp; &lt;""" in said
 
 

@@ -43,9 +43,9 @@ def test_a_file_beyond_one_request_keeps_its_order_and_shows_progress(server, tm
     file = tmp_path / "notes.txt"
     file.write_text(f"The dog is old.\n{gap * 1100}The house is big.\n")
     terminal, stderr = pty.openpty()
-    done = run(server, "translate", file, "-t", "de", "-o", file, stderr=stderr)
+    done = run(server, "translate", file, "-t", "de", "-o", tmp_path / "de.txt", stderr=stderr)
     assert done.returncode == 0
-    assert file.read_text() == f"Der Hund ist alt.\n{gap * 1100}Das Haus ist groß.\n"
+    assert (tmp_path / "de.txt").read_text() == f"Der Hund ist alt.\n{gap * 1100}Das Haus ist groß.\n"
     assert b"100%" in os.read(terminal, 1 << 16)
     os.close(terminal), os.close(stderr)
 

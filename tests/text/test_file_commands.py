@@ -32,6 +32,32 @@ def test_many_files_and_targets_and_only_what_is_missing(server, tmp_path, monke
     assert written["de/a.md"] == "Von Hand" and written["fr/a.md"].startswith("# La villa")
 
 
+def test_a_folder_is_kept_up_to_date_with_a_memory(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (docs := tmp_path / "docs" / "guide").mkdir(parents=True)
+    (docs / "a.md").write_text(f"{HOUSE}\n\nYes.\n")
+    (docs / "b.json").write_text(json.dumps({"a": HOUSE, "b": "No."}))
+    (docs / "logo.png").write_bytes(b"\x89PNG")
+
+    def run():
+        flags = ["-t", "de", "-o", "docs/{target}", "--memory", "de.tmx", "--exclude", "b", "--fail-on-flags"]
+        return warm.run("translate", "docs", *flags, SEQSERVE_URL=server.url)
+
+    assert (done := run()).returncode == 0 and "skipped: docs/guide/b.json → de: b: 'No.'" in done.stderr
+    page, catalogue = sorted((tmp_path / "docs" / "de" / "guide").iterdir())
+    page.write_text(page.read_text().replace("Ja.", "Jawohl.") + "\n# Von Hand\n")
+    catalogue.write_text(catalogue.read_text().replace("Haus", "Haus 7"))
+    (docs / "a.md").write_text(f"No.\n\n{HOUSE}\n\nYes.\n")
+    assert (
+        (done := run()).returncode == 1
+        and "a [number]" in done.stderr
+        and "1 translated into docs/de/guide/a.md" in done.stderr
+    )
+    assert page.read_text().startswith(f"Nein.\n\n{HAUS}\n\nJawohl.") and "Haus 7" in catalogue.read_text()
+    assert "Von Hand" in "".join(each.read_text() for each in page.parent.glob("a.md*"))
+    assert not (tmp_path / "docs" / "de" / "de").exists()
+
+
 def test_a_store_needs_no_server(tmp_path):
     (table := tmp_path / "a.csv").write_text(f"id;text\nThe dog;{HOUSE}\n")
     store = t5_small("int8").parents[1]
@@ -62,6 +88,7 @@ def test_python_takes_a_path_bytes_or_an_open_file(server, tmp_path):
         (["a.po"], ["de", "fr"], "b.po", "Two translations"),
         (["a/b.md", "c/b.md"], ["de"], "{target}/{name}", "Two translations"),
         (["en.json", "de.json"], ["de"], "{stem}{suffix}", "overwrite the input"),
+        (["a.po"], ["de"], "./a.po", "overwrite the input"),
         (["a.po"], ["de"], "{lang}.po", "knows only"),
         (["a.po"], ["de"], ".", "is a folder"),
     ],

@@ -189,10 +189,6 @@ def test_escaped_tags_of_an_android_string_are_an_element(pipeline):
     assert "une &lt;b>histoire&lt;/b> annuelle" in pipeline.translate(page, model.__getitem__, format="android")
 
 
-def test_elements_that_touch_are_read_as_separate_words(pipeline):
-    assert pipeline.asked("Choose <b>File</b><b>Open</b> now", format="html")[0] == "Choose File Open now"
-
-
 def _calls(pipeline, page):
     profile = cProfile.Profile()
     assert profile.runcall(html, pipeline, page, str.upper).lower() == page

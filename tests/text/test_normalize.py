@@ -27,7 +27,7 @@ CASES = [  # a text, the model as a table, and the result
     ("Ask \u2068Anna Lee\u2069 today", {"Ask X1 today": "Frag heute X1"}, "Frag heute \u2068Anna Lee\u2069"),
     ("See <0>this</0> now", {"See this now": "Sieh jetzt dies", "this": "dies"}, "Sieh jetzt <0>dies</0>"),
     ("A [b]red[/b] car", {"A red car": "Une voiture rouge", "red": "rouge"}, "Une voiture [b]rouge[/b]"),
-    ("<i>one</i><i>two</i>", {"X1 one X2 two X3": "X1 eins X2 zwei X3"}, "<i>eins</i><i>zwei</i>"),
+    ("<i>one</i><i>two</i>", {"one": "eins", "two": "zwei"}, "<i>eins</i><i>zwei</i>"),
     ("For example::\n", {"For example:": "Zum Beispiel:"}, "Zum Beispiel::\n"),
     (
         "1. Run:\n   ~~~~\n   the end\n   ~~~~\nStop",

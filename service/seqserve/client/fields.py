@@ -72,6 +72,10 @@ class TranslateFileFields(ModelFields, total=False):
     name: str
     format: str | None
     columns: str | None
+    document: str
+    include: list[str]
+    exclude: list[str]
+    protect: list[str]
     encoding: str | None
 
 

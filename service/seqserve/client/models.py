@@ -64,6 +64,7 @@ class Models:
         target: str,
         *,
         existing: File | None = None,
+        memory: File | None = None,
         progress: Callable[[int, int], object] | None = None,
         **fields: Unpack[TranslateFileFields],
     ) -> TranslateFileReply:
@@ -73,6 +74,7 @@ class Models:
         """
         path = file if isinstance(file, str | os.PathLike) else getattr(file, "name", "")
         given = {"name": Path(str(path)).name, **fields, "existing": None if existing is None else _content(existing)}
+        given["memory"] = None if memory is None else _content(memory)
         request = _request(TranslateFileRequest, given, file=_content(file), target=target)
         if not progress:
             return self._transport.call(Tasks.translate_file, request)

@@ -14,7 +14,16 @@ _TokenIds = Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(fail_fa
 _Phrase = Annotated[str, Field(min_length=1, max_length=100)]
 FinishReason = Literal["stop", "length"]
 Flag = Literal[
-    "number", "currency", "unit", "unknown_token", "untranslated", "language", "placeholder", "glossary", "length"
+    "number",
+    "currency",
+    "unit",
+    "unknown_token",
+    "untranslated",
+    "language",
+    "placeholder",
+    "glossary",
+    "length",
+    "markup",
 ]
 LoadState = Literal["loading", "ready", "idle", "failed", "unloaded"]
 

@@ -1,6 +1,24 @@
 """File formats: each turns bytes into units of marked text, and back."""
 
-from seqserve.formats import android, csv, docx, html, json, markdown, plain, po, strings, subtitles, xliff, xml, yaml
+from seqserve.formats import (
+    android,
+    csv,
+    docx,
+    html,
+    json,
+    markdown,
+    plain,
+    po,
+    properties,
+    qt,
+    resx,
+    strings,
+    subtitles,
+    xcstrings,
+    xliff,
+    xml,
+    yaml,
+)
 from seqserve.formats.base import Format, Options
 
 __all__ = ["FORMATS", "Format", "Options"]
@@ -16,6 +34,10 @@ FORMATS: dict[str, Format] = {
     "yaml": yaml.FORMAT,
     "android": android.FORMAT,
     "strings": strings.FORMAT,
+    "xcstrings": xcstrings.FORMAT,
+    "properties": properties.FORMAT,
+    "resx": resx.FORMAT,
+    "ts": qt.FORMAT,
     "srt": subtitles.SRT,
     "vtt": subtitles.VTT,
     "csv": csv.FORMAT,

@@ -1,11 +1,12 @@
 """Android's string resources: strings, arrays, and plurals with the quantities that the target language needs."""
 
 from collections.abc import Iterator
+from functools import partial
 from sys import intern
 
 import regex
 
-from seqserve.formats import markup, messages
+from seqserve.formats import markup, messages, selection
 from seqserve.formats.base import Entry, Format, Key, Options, Parts, indentation
 from seqserve.formats.markup import Element, Tree
 from seqserve.text.marked import POINT, SPAN, Marked
@@ -71,9 +72,20 @@ def _string(tree: Tree, element: Element, key: Key) -> Parts:
     syntax = messages.syntax(is_printf, _ESCAPES | (markup.CDATA_ESCAPES if data else markup.ESCAPES))
     unescaped = _UNESCAPED_IN_CDATA if data else _UNESCAPED
     marked = _unescaped(messages.mark(marked, is_printf))
-    yield tree.text[element.opened : start]
-    yield Entry(marked, syntax, key, lambda text: unescaped.sub(r"\\\g<0>", text), tree.text[start:end])
-    yield tree.text[end : element.closed]
+    before, after, inner = tree.text[element.opened : start], tree.text[end : element.closed], tree.inner(element)
+    is_in_array = len(key) > 1 and isinstance(key[-1], int)
+    # Such an array holds what a list of choices stores, and its twin what the list shows.
+    is_value = is_in_array and (str(key[0]).lower().endswith(("values", "keys", "codes")) or selection.is_token(inner))
+    stays = selection.IDENTIFIER * (is_value and " " not in inner)
+    yield Entry(
+        marked, syntax, key, lambda text: before + unescaped.sub(r"\\\g<0>", text) + after, inner, inner, stays=stays
+    )
+
+
+def _name(tree: Tree, element: Element, index: int) -> Key:
+    attributes = tree.attributes(element)
+    key = tuple(attributes[name] for name in ("name", "product", "quantity") if name in attributes)
+    return ("plurals", *key) if element.name == "plurals" else key or (index,)
 
 
 def _role(element: Element) -> str | None:
@@ -97,4 +109,5 @@ def _unescaped(marked: Marked) -> Marked:
     return Marked.join([*parts, marked[done:]]) if parts else marked
 
 
-FORMAT = Format(read, (), "application/xml", "resources", "keys", markup.declared)
+_MEMBERS = partial(markup.members, name=_name, parents=("resources", "plurals", "string-array"))
+FORMAT = Format(read, (), "application/xml", "resources", "keys", markup.declared, has_messages=True, members=_MEMBERS)

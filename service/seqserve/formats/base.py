@@ -1,6 +1,6 @@
 """The types and limits that all formats share."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -13,6 +13,7 @@ from seqserve.text.units import Syntax, Unit
 MAX_UNIT_CHARS = 1_000_000  # characters
 MAX_MARKS = 20_000  # inline elements and the like, in one unit
 NEWLINE = regex.compile(r"\r\n?|\n")
+_WORD = regex.compile(r"(\p{L})\p{M}*+(?!\1)\p{L}|\p{Lo}")  # a date's pattern, such as MMM d, yyyy, has none
 
 Key = tuple[str | int, ...]
 Parts = Iterator[str | Unit]
@@ -30,10 +31,14 @@ class Options:
     non_splitting_tags: Sequence[str] = ()
     outline_detection: bool = True
     attributes: bool = False
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    protect: Sequence[str] = ()
 
     is_file: bool = False
     earlier: str | None = None  # the text of an existing translation, for a format that merges it
     warnings: list[str] = field(default_factory=list)  # about the whole file; a reader adds to them
+    dropped: list[str] = field(default_factory=list)  # people's translations that have no place in the result
 
     @classmethod
     def of(cls, request: object) -> "Options":
@@ -48,6 +53,30 @@ class Entry(Unit):
     key: Key = ()
     finish: Callable[[str], str] = str  # from the translation to what stands in the file
     unchanged: str | None = None  # what stands there instead, if the translation is the same as the source
+    verbatim: str | None = None  # how it stands in any file of the format, where `finish` depends on this file
+    path: Key = ()  # what patterns of keys are matched against, if it has no `key`
+    stays: str = ""  # why it is probably not for people, and is translated only if `include` names it
+    warning: str = ""  # what to check in its translation
+    held: str | None = None  # its translation, which the format writes itself: the entry is only checked
+
+
+class Left(str):
+    """A part that stays because its syntax is unknown. Any prose in it is reported as skipped."""
+
+
+@dataclass(slots=True)
+class Member:
+    """A named piece of a catalogue, such as a key with its value, which can be copied into another catalogue."""
+
+    name: Key
+    start: int
+    end: int
+    # Only `text` is matched by key, and a `setting` is taken from the existing file. Nothing `fixed` is copied.
+    kind: Literal["text", "setting", "fixed", "mapping", "list"] = "text"
+    value: str = ""  # of a text; or the header of a table, whose rows fit only under the same one
+    children: "list[Member]" = field(default_factory=list)
+    inside: tuple[int, int] | None = None  # the range of its children with their comments, if they can have any
+    separator: str = ""  # between its children, before the white space
 
 
 class Opened(NamedTuple):
@@ -71,6 +100,11 @@ class Format:
     declared: Callable[[bytes], str | None] = lambda data: None  # the encoding that a file names
     writes_utf8: bool = False  # whatever the input's encoding, because `read` writes a UTF-8 declaration
     unpack: Callable[[bytes], Opened] | None = None  # for a file that is not text
+    has_messages: bool = False  # a program fills its strings in, so `$1` and `a|b` are syntax
+    # All of a file that its translation must leave alone, as its parser sees it. By default, the keys.
+    outline: Callable[[str, Options], Iterable[object]] | None = None
+    # For carrying over what only an existing translation has. It yields as `read` does, and returns the top.
+    members: Callable[[str, Options], Generator[str, None, Member]] | None = None
 
 
 class Escaping(Syntax):
@@ -81,6 +115,14 @@ class Escaping(Syntax):
 
     def write(self, text: str, source: Marked) -> Sequence[str]:
         return [self.escapes.get(*both) for both in zip(text, super().write(text, source), strict=True)]
+
+
+def name_of(key: Key) -> str:
+    return ".".join(str(each)[:200] for each in key)[:400]
+
+
+def has_words(unit: Unit) -> bool:
+    return bool(_WORD.search(unit.marked.text))
 
 
 def line_of(text: str, position: int) -> int:

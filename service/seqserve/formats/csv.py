@@ -1,6 +1,6 @@
 """Tables as text. The named columns are translated; the separator is the one with which the header has those names."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import cache, partial
 from itertools import islice
 from sys import intern
@@ -10,7 +10,7 @@ import regex
 
 from seqserve.errors import InvalidRequest
 from seqserve.formats import messages
-from seqserve.formats.base import Entry, Format, Options, Parts, broken, limit, line_of
+from seqserve.formats.base import Entry, Format, Member, Options, Parts, broken, limit, line_of
 from seqserve.text.marked import Marked
 
 _SEPARATORS = ",;\t|"
@@ -27,9 +27,13 @@ class _Cell(NamedTuple):
 
 def read(text: str, options: Options) -> Parts:
     limit(max(text.count("\n"), text.count("\r"), text.count('""')), 500_000, "lines or doubled quotes")
-    separator, header, columns = _header(text, [name for name in (options.columns or "").split(",") if name.strip()])
-    # An existing translation's rows are known by the first column that is not translated.
-    identifier = next((index for index, cell in enumerate(header) if cell.text and index not in columns), None)
+    separator, header, columns, identifier = _layout(text, options)
+    if options.earlier:
+        own = {_name(cell.text) for cell in header}
+        if added := [cell.text for cell in _layout(options.earlier, options)[1] if _name(cell.text) not in {*own, ""}]:
+            raise InvalidRequest(
+                f"The existing translation's column {added[0][:40]!r} would be lost; add it to the source."
+            )
     done = 0
     for row in _rows(text, separator if header[1:] else "\n", header[-1].end):
         if any(cell.text.strip() for cell in row[len(header) :]):
@@ -46,6 +50,30 @@ def read(text: str, options: Options) -> Parts:
                 done = cell.end
         yield ""
     yield text[done:]
+
+
+def _layout(text: str, options: Options) -> tuple[str, list[_Cell], dict[int, str], int | None]:
+    """As `_header`, and the first column that is not translated, by which a row is known."""
+    separator, header, columns = _header(text, [name for name in (options.columns or "").split(",") if name.strip()])
+    others = (index for index, cell in enumerate(header) if cell.text and index not in columns)
+    return separator, header, columns, next(others, None)
+
+
+def _members(text: str, options: Options) -> Generator[str, None, Member]:
+    """The rows, without comments."""
+    separator, header, _, identifier = _layout(text, options)
+    table = Member((), header[0].start, len(text), "mapping", value=text[header[0].start : header[-1].end])
+    for row in _rows(text, separator, header[-1].end) if identifier is not None else ():
+        if identifier is not None and identifier < len(row) and row[identifier].text:
+            table.children.append(Member((row[identifier].text,), row[0].start, row[-1].end))
+        yield ""
+    return table
+
+
+def _outline(text: str, options: Options) -> Iterator[object]:
+    separator, header, columns, _ = _layout(text, options)
+    for row in _rows(text, separator if header[1:] else "\n", header[-1].end):
+        yield len(row), *(cell.text for index, cell in enumerate(row) if index not in columns)
 
 
 def _header(text: str, names: list[str]) -> tuple[str, list[_Cell], dict[int, str]]:
@@ -109,4 +137,4 @@ def _written(separator: str, is_quoted: bool, text: str) -> str:
     return text
 
 
-FORMAT = Format(read, (".csv", ".tsv"), "text/csv", existing="keys")
+FORMAT = Format(read, (".csv", ".tsv"), "text/csv", existing="keys", outline=_outline, members=_members)

@@ -5,6 +5,7 @@ Runs in another style than most of the paragraph are inline elements. Whatever e
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from hashlib import blake2b
 from typing import NamedTuple
 
 import regex
@@ -16,8 +17,8 @@ from seqserve.text.marked import CLOSE, OPEN, SPAN, Marked
 _INVISIBLE = regex.compile(
     r"""<\w++:(?:lang|noProof|spacing|kern|webHidden)\b[^<>]*+>|</?\w++:rPr\s*+/?>|<\w++:rFonts \w++:hint="\w++"/>"""
 )
-_NUMBERED = regex.compile("\0(.)")
-_FIRST_CODE_POINT = 0xF0000  # a private character stands for each item while its paragraph is translated
+_CODE = regex.compile("\0([^\0\1]*+)\1")  # stands for an item while its paragraph is translated
+_SESSION = regex.compile(r' \w++:rsid\w*+="\w++"')  # Word renews these as it saves
 
 
 class Item(NamedTuple):
@@ -34,7 +35,7 @@ class Runs:
 
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
-        self._items: list[Item] = []  # an OPEN's style is that of the text inside it
+        self._items: dict[str, Item] = {}  # by code; an OPEN's style is that of the text inside it
         self._base = ""
 
     def mark(self, items: list[Item]) -> Marked:
@@ -46,11 +47,11 @@ class Runs:
             is_styled = not item.character or item.character in "-\xad"
             differs = is_styled and _looks(item.style) != _looks(opened[-1][0])
             if opened[-1][1] and (differs or item.character in (OPEN, CLOSE, messages.BREAK)):
-                parts.append(self._number(Item(CLOSE, "")))
+                parts.append(self._coded(Item(CLOSE, "")))
                 opened.pop()
                 differs = is_styled and _looks(item.style) != _looks(opened[-1][0])
             if differs:
-                parts.append(self._number(Item(OPEN, "", item.style)))
+                parts.append(self._coded(Item(OPEN, "", item.style)))
                 opened.append((item.style or "", True))
             if item.character == OPEN:
                 style = next((each.style for each in items[index : index + 20] if not each.character), None)
@@ -58,18 +59,24 @@ class Runs:
                 opened.append((item.style or "", False))
             elif item.character == CLOSE:
                 opened.pop()
-            parts.append(self._number(item) if item.character else markup.prose(item.xml))
-        parts += [self._number(Item(CLOSE, ""))] * opened[-1][1]
+            parts.append(self._coded(item) if item.character else markup.prose(item.xml))
+        parts += [self._coded(Item(CLOSE, ""))] * opened[-1][1]
         return Marked.join(parts)
 
     def write(self, text: str) -> str:
         written, styles = [], [self._base]
-        for index, piece in enumerate(_NUMBERED.split(text)):
+        has_tags: list[bool] = []  # for each open element
+        for index, piece in enumerate(_CODE.split(text)):
             if index % 2 == 0:
                 tag = f"{self._prefix}t"
                 written.append(piece and self._run(styles[-1], f'<{tag} xml:space="preserve">{piece}</{tag}>'))
                 continue
-            item = self._items[ord(piece) - _FIRST_CODE_POINT]
+            if not (item := self._items.get(piece) or self._added(piece)):
+                continue
+            if item.character == OPEN:
+                has_tags.append(bool(item.xml))
+            elif item.character == CLOSE and not (has_tags and has_tags.pop()):
+                item = Item(CLOSE, "")
             if item.character == OPEN:
                 styles.append(item.style or "")
             elif item.character == CLOSE and styles[1:]:
@@ -103,9 +110,20 @@ class Runs:
             else:
                 yield Item(SPAN, "".join(map(self._xml, field)))
 
-    def _number(self, item: Item) -> Marked:
-        self._items.append(item)
-        return Marked(item.character, ["\0" + chr(_FIRST_CODE_POINT + len(self._items) - 1)])
+    def _coded(self, item: Item) -> Marked:
+        """A code tells what the item is and not where, so that it is the same in a translation that is read back."""
+        kind, content = {OPEN: "O", CLOSE: "C"}.get(item.character, "X"), _SESSION.sub("", item.xml)
+        code = kind + blake2b(content.encode(), digest_size=5).hexdigest()
+        if not item.xml and item.character in (OPEN, CLOSE):
+            code = "S" + _looks(item.style) if item.character == OPEN else "/"
+        if self._items.setdefault(code, item) != item and kind != "C" and item.xml:  # a twin in another style
+            self._items[code := f"{code}.{len(self._items)}"] = item
+        return Marked(item.character, [f"\0{code}\1"])
+
+    def _added(self, code: str) -> Item | None:
+        """What a person put into a translation. Only a style can be had without the rest of their file."""
+        style = f"<{self._prefix}rPr>{code[1:]}</{self._prefix}rPr>" if code[:1] == "S" else self._base
+        return Item(OPEN, "", style) if code[:1] in ("S", "O") else Item(CLOSE, "") if code[:1] in ("/", "C") else None
 
     def _xml(self, item: Item) -> str:
         tag = f"{self._prefix}t"

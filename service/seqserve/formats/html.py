@@ -6,7 +6,7 @@ HTML5's rules for tokens, and builds no tree.
 
 import codecs
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from html import escape, unescape
 from typing import NamedTuple
 
@@ -229,6 +229,10 @@ def _decode(text: str) -> Marked:
     return Marked.join([*parts, Marked.of(text[done:])]) if parts else Marked.of(text)
 
 
+def _outline(html: str, options: Options) -> Iterator[object]:
+    return ((tag["name"], tag["end"]) for tag in _MARKUP.finditer(html))
+
+
 def _declared(page: bytes) -> str | None:
     """The declared charset. As in a browser, an unknown name is ignored and Latin-1 means Windows-1252."""
     found = _CHARSET.search(page[:2048])
@@ -239,4 +243,4 @@ def _declared(page: bytes) -> str | None:
     return "cp1252" if name in ("ascii", "iso8859-1") else name
 
 
-FORMAT = Format(read, (".html", ".htm", ".xhtml"), "text/html", declared=_declared)
+FORMAT = Format(read, (".html", ".htm", ".xhtml"), "text/html", declared=_declared, outline=_outline)

@@ -8,6 +8,7 @@ from html import unescape
 import regex
 from markdown_it.common.utils import normalizeReference
 
+from seqserve.formats import markdown_blocks
 from seqserve.formats.base import MAX_MARKS, limit
 from seqserve.text.marked import CLOSE, OPEN, POINT, SPAN, Marked
 from seqserve.text.units import Syntax
@@ -18,18 +19,27 @@ _TOKEN = regex.compile(
     r"|\{[{%][^{}]{0,1000}+[%}]?\}|<[a-zA-Z][\w+.-]{0,63}+[:@][^\s<>]{1,2000}+>"
     r"|(?<![\w(\[<\"'=])https?://[^\s<>\[\]`]{1,2000}(?<![.,;:!?*_~)])"
     r"|<(?P<code>code|kbd|samp|var)\b[^<>]{0,200}+>[^<]{0,500}+</(?P=code)>)"
-    r"|(?P<remark><!--(?:[^-]|-(?!->)){0,500}+-->)|(?P<tag></?(?P<name>[a-zA-Z][\w.-]{0,40}+)(?:\s[^<>]{0,2000}+)?/?>)"
+    r"|(?P<remark><!--(?:[^-]|-(?!->)){0,500}+-->)|(?P<tag></?(?P<name>[a-zA-Z][\w.-]{0,40}+)"
+    r"(?:\s(?:[^<>{]|(?P<braces>\{(?:[^{}]{1,500}+|(?&braces)){0,20}+\})){0,2000}+)?/?>)"
+    # A key, an icon or a component.
+    r"|(?P<span>\+\+[a-z][\w+-]{0,60}\+\+|(?<!\w):[a-z][\w-]{1,60}+(?::(?:\{[^{}]{0,200}+\})?|\{[^{}]{0,500}+\}))"
     r"|(?P<opening>!?\[)|(?P<closing>\])|(?P<run>\*++|_++|~~++)"
 )
 _TITLE = r"""(?:"[^"]{0,999}+"|'[^']{0,999}+'|\([^()]{0,999}+\))"""
-_ADDRESS = r"(?:<[^<>]*+>|(?:\{\{[^{}]{0,200}+\}\}|[^\s()\\{]++|\\.|\{|\([^\s()]*+\)){0,50}+)"
+_ADDRESS = (
+    r"(?:<[^<>]*+>|(?:\{\{[^{}]{0,200}+\}\}|[^\s()\\{]++|\\.|\{"
+    r"|(?P<nested>\((?:[^\s()]++|(?&nested))*+\))){0,50}+)"
+)
 _AFTER_LINK = regex.compile(
-    rf"(?:\( *+{_ADDRESS}(?: ++{_TITLE})? *+\)|\[(?P<label>[^\[\]]{{0,200}}+)\])(?:\{{[:.#][^{{}}]{{0,200}}+\}})?"
+    rf"(?:\( *+{_ADDRESS}(?: ++{_TITLE})? *+\)|\[(?P<label>[^\[\]]{{0,200}}+)\])"
+    rf"(?:\{{(?:[ :.#]|\w++=)[^{{}}]{{0,200}}+\}})?"
 )
 _PUNCTUATION = regex.compile(r"[\p{P}\p{S}]")
 _WORDS = regex.compile(
     r"(?:`[^`]*+`|[^`\[\]\\])*?(?<!\S)\p{L}{2,}+[,.]?(?!\S)[^\[\]\\]*+"
 )  # and not only code or a version
+_MAY_HAVE_MARKUP = regex.compile(r"[`*_~<\[]")
+_MAX_PARSED_CHARS = 20_000
 _VOID = {"br": "\u2029", "img": SPAN, "input": SPAN, "wbr": POINT}
 
 _Mark = tuple[int, int, str, str]  # a range, its character, and what is written for it if not the source
@@ -40,6 +50,16 @@ class _Markdown(Syntax):
         """A character that could begin markup is escaped, unless the source has it bare."""
         bare = {character for character, own in zip(source.text, source.written, strict=True) if character == own}
         return ["\\" + each if each in "\\`*_[]<|" and each not in bare else each for each in text]
+
+    def markup(self, written: str) -> Iterator[str]:
+        """Code, links and emphasis, as markdown-it reads them."""
+        is_worth_parsing = len(written) < _MAX_PARSED_CHARS and _MAY_HAVE_MARKUP.search(written)
+        pending = markdown_blocks.parser().parseInline(written) if is_worth_parsing else []
+        while pending:
+            pending += (token := pending.pop()).children or []
+            if token.type not in ("inline", "text", "text_special", "softbreak", "html_inline"):
+                code = " ".join(token.content.split()) * (token.type == "code_inline")
+                yield f"{token.type}{code}{token.attrs.get('href', '')}{token.attrs.get('src', '')}"
 
 
 SYNTAX = _Markdown()

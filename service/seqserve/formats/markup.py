@@ -3,7 +3,7 @@
 Expat checks the document, and is never shown its DTD: no entity is fetched or expanded, and each stays as written.
 """
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from dataclasses import dataclass
 from html import escape, unescape
 from sys import intern
@@ -12,7 +12,7 @@ from xml.parsers import expat
 import regex
 
 from seqserve.errors import InvalidRequest, TooLarge
-from seqserve.formats.base import MAX_MARKS, MAX_UNIT_CHARS, NEWLINE, Escaping, broken, limit
+from seqserve.formats.base import MAX_MARKS, MAX_UNIT_CHARS, NEWLINE, Escaping, Key, Member, Options, broken, limit
 from seqserve.text.marked import CLOSE, OPEN, POINT, SPAN, Marked
 
 ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
@@ -129,10 +129,10 @@ class Tree:
         return Marked.join([Marked(OPEN, [start_tag]), inner, Marked(CLOSE, [end_tag])])
 
 
-def parse(text: str, is_fragment: bool = False) -> Generator[str, None, Tree]:
+def parse(text: str, is_fragment: bool = False, most_tags: int = MAX_TAGS) -> Generator[str, None, Tree]:
     """Parse XML; call it with `yield from`. A fragment may have text, and any number of elements, at its top."""
-    limit(text.count("<"), MAX_TAGS, "XML tags")
-    limit(text.count("="), _MAX_ATTRIBUTES, "XML attributes")
+    limit(text.count("<"), most_tags, "XML tags")
+    limit(text.count("="), most_tags * _MAX_ATTRIBUTES // MAX_TAGS, "XML attributes")
     doctype, body = _prolog(text)
     yield from _check(text, doctype, body, is_fragment)
     stack = [Element("", body, body, len(text), len(text))]
@@ -153,6 +153,37 @@ def parse(text: str, is_fragment: bool = False) -> Generator[str, None, Tree]:
                 stack.append(element)
                 limit(len(stack) - 1, _MAX_DEPTH, "levels of elements")
     return Tree(text, stack[0])
+
+
+def outline(text: str, options: Options) -> Iterator[object]:
+    """Each element's name, with its parent's."""
+    pending = [(yield from parse(text)).top]
+    while pending:
+        pending += (parent := pending.pop()).children
+        yield from ((parent.tag, child.tag) for child in parent.children)
+
+
+def members(
+    text: str, options: Options, name: Callable[[Tree, Element, int], Key | None], parents: Collection[str]
+) -> Generator[str, None, Member]:
+    """`name` takes an element and its place, and gives None for one that is never copied. `parents` are entered."""
+    tree = yield from parse(text)
+    root = next(iter(tree.top.children))
+
+    def member(element: Element, index: int) -> Member:
+        key = name(tree, element, index) if element.tag and element is not root else ()
+        found = Member((element.name,) if key is None else key, element.start, element.end)
+        found.kind = "fixed" if key is None else "text"
+        if not element.tag or element.name in parents:
+            found.children = [member(child, at) for at, child in enumerate(element.children)]
+            is_list = any(child.name == (0,) for child in found.children)
+            found.kind, found.inside = (
+                "list" if is_list else "mapping",
+                (element.opened if element.tag else 0, element.closed),
+            )
+        return found
+
+    return member(tree.top, 0)
 
 
 def root_name(text: str) -> str:

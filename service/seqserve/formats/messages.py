@@ -83,6 +83,13 @@ def missing_categories(target: str, present: Collection[str], is_ordinal: bool =
 
 
 @lru_cache(maxsize=256)
+def is_one_only_for_1(target: str) -> bool:
+    """Whether a branch for exactly 1 does for the category `one`. Russian also uses that for 21."""
+    known = locale(target)
+    return not known or "one" not in map(known.plural_form, range(2, 102))
+
+
+@lru_cache(maxsize=256)
 def _categories(target: str, is_ordinal: bool) -> list[str]:
     if not target or not (known := locale(target)):
         return []

@@ -2,7 +2,7 @@
 
 import gettext
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import regex
@@ -24,6 +24,8 @@ _PRINTF_FLAG = regex.compile(r"(?:c|objc|python|php|perl|javascript|ruby|awk|lua
 _PLURAL_FORMS = regex.compile(r"nplurals\s*=\s*([1-9])\s*;\s*plural\s*=([^;]{1,400})")
 _CHARSET = regex.compile(rb'(?i)Content-Type:[^"]{0,40}charset=([\w.:-]{1,40})')
 _WORD = regex.compile(r"[^ \n]*+[ \n]|[^ \n]++")
+_REMARK = regex.compile(r"#\s+\S")  # a translator's
+_SINGULAR = "Its singular is also that of 0 or 21, and so was made from the plural, which has the number; check it."
 _LINE_CHARS = 77  # of a line's text, as gettext's tools wrap it
 
 
@@ -64,8 +66,9 @@ def read(text: str, options: Options) -> Parts:
     for message in _parse(options.earlier or ""):
         if message.fields:
             earlier[message.key] = message
+            obsolete += "".join(line for line in message.comments if line.startswith("#~"))
         else:
-            obsolete = "".join(message.comments)
+            obsolete += "".join(message.comments)
         yield ""
     catalogue = _Catalogue(options, newline_of(text), earlier.pop((False, "", "", ""), None))
     if not catalogue.speaks(catalogue.earlier_header):
@@ -75,14 +78,19 @@ def read(text: str, options: Options) -> Parts:
         if is_first:
             yield catalogue.header(message if message.is_header else None)
         if not message.fields:
-            yield "".join(message.comments) if "#~" not in obsolete else obsolete
+            yield (
+                "".join(message.comments)
+                if "#~" not in obsolete
+                else catalogue.newline * obsolete.startswith("#") + obsolete
+            )
         elif not (is_first and message.is_header):
             yield from catalogue.entry(message, earlier.pop(message.key, None))
         is_first = False
     for old in earlier.values():  # those that the source has lost become obsolete, as with msgmerge
         if any(old.texts):
             lines = filter(None, map(str.strip, old.source + old.target))
-            yield catalogue.newline + "".join(f"#~ {line}{catalogue.newline}" for line in lines)
+            remarks = "".join(line.rstrip() + catalogue.newline for line in old.comments if _REMARK.match(line))
+            yield catalogue.newline + remarks + "".join(f"#~ {line}{catalogue.newline}" for line in lines)
 
 
 class _Catalogue:
@@ -130,31 +138,37 @@ class _Catalogue:
         kept = old if old and any(old.texts) else None if self._is_foreign else message
         texts = [*(kept.texts if kept else []), *[""] * count][:count]
         is_whole = bool(kept and all(texts) and len(kept.texts) == count)
+        is_printf = any(map(_PRINTF_FLAG.fullmatch, message.flags))
+        entries = [self._entry(message, index, is_printf) for index in range(count)]
+        yield from (replace(entry, held=text) for entry, text in zip(entries, texts, strict=True) if text)
+        self._options.dropped += filter(None, kept.texts[count:] if kept else ())
         if is_whole and kept is message:
             yield "".join(message.comments + message.source + message.target)
             return
         if old:
             own = set(map(str.strip, message.comments))
-            remarks = [line for line in old.comments if regex.match(r"#\s+\S", line) and line.strip() not in own]
+            remarks = [line for line in old.comments if _REMARK.match(line) and line.strip() not in own]
             first = next((at for at, line in enumerate(message.comments) if line.strip()), len(message.comments))
             message.comments[first:first] = remarks
         yield "".join(self._flagged(message, not (kept and is_whole) or "fuzzy" in kept.flags) + message.source)
         if kept and is_whole:
             yield "".join(kept.target).rstrip("\r\n") + self.newline
             return
-        is_printf = any(map(_PRINTF_FLAG.fullmatch, message.flags))
-        for index, text in enumerate(texts):
-            write = partial(self._field, f"msgstr[{index}]" if is_plural else "msgstr")
-            if text:
-                yield write(text)
-                continue
-            marked = messages.mark(Marked.of(self._source(message, index)), is_printf)
-            key: Key = (*filter(None, [message["msgctxt"]]), message["msgid"], *([index] if is_plural else []))
-            yield Entry(marked, messages.syntax(is_printf), key, write)
+        yield from (entry.finish(text) if text else entry for entry, text in zip(entries, texts, strict=True))
+
+    def _entry(self, message: _Message, form: int, is_printf: bool) -> Entry:
+        is_plural, source = "msgid_plural" in message.fields, self._source(message, form)
+        key: Key = (*filter(None, [message["msgctxt"]]), message["msgid"], *([form] if is_plural else []))
+        write = partial(self._field, f"msgstr[{form}]" if is_plural else "msgstr")
+        is_singular = is_plural and 1 in self._numbers[form] and 2 not in self._numbers[form]
+        warning = _SINGULAR * (is_singular and source == message["msgid_plural"] != message["msgid"])
+        return Entry(
+            messages.mark(Marked.of(source), is_printf), messages.syntax(is_printf), key, write, warning=warning
+        )
 
     def _source(self, message: _Message, form: int) -> str:
         one, many = message["msgid"], message["msgid_plural"]
-        if self._is_keyed and all(message.texts):
+        if self._is_keyed and all(message.texts) and "fuzzy" not in message.flags:  # a fuzzy one is out of date
             one, many = message.texts[0], message.texts[-1]
         if "msgid_plural" not in message.fields:
             return one
@@ -213,6 +227,10 @@ def _parse(text: str) -> Iterator[_Message]:
     yield from [message, _Message()] if keyword else [message]
 
 
+def _outline(text: str, options: Options) -> Iterator[object]:
+    return ((message.key, len(message.texts)) for message in _parse(text))
+
+
 def _meaning(escape: "regex.Match[str]") -> str:
     code, octal, letter = escape.groups()
     return _MEANINGS.get(letter, escape[0]) if letter else chr(int(code, 16) if code else int(octal, 8))
@@ -234,4 +252,14 @@ def _declared(data: bytes) -> str | None:
     return found[1].decode() if found and found[1].upper() not in (b"CHARSET", b"ASCII") else None
 
 
-FORMAT = Format(read, (".po", ".pot"), "text/x-gettext-translation", None, "merges", _declared, writes_utf8=True)
+FORMAT = Format(
+    read,
+    (".po", ".pot"),
+    "text/x-gettext-translation",
+    None,
+    "merges",
+    _declared,
+    writes_utf8=True,
+    has_messages=True,
+    outline=_outline,
+)

@@ -1,11 +1,12 @@
 """Apple's .strings files: `"key" = "value";`, between comments."""
 
+from collections.abc import Generator
 from sys import intern
 
 import regex
 
 from seqserve.formats import messages
-from seqserve.formats.base import MAX_UNIT_CHARS, Entry, Format, Options, Parts, broken, limit, line_of
+from seqserve.formats.base import MAX_UNIT_CHARS, Entry, Format, Member, Options, Parts, broken, limit, line_of
 from seqserve.text.marked import Marked
 
 _SKIPPED = regex.compile(r"(?s)\s++|/\*.*?\*/|//[^\r\n]*+")
@@ -38,6 +39,16 @@ def read(text: str, options: Options) -> Parts:
         done = found.end()
 
 
+def _members(text: str, options: Options) -> Generator[str, None, Member]:
+    top, done = Member((), 0, len(text), "mapping", inside=(0, len(text))), 0
+    while found := _SKIPPED.match(text, done) or _PAIR.match(text, done):
+        if key := found.groupdict().get("key"):
+            top.children.append(Member((_unquoted(key),), *found.span()))
+        done = found.end()
+        yield ""
+    return top
+
+
 def _unquoted(written: str) -> str:
     text = _ESCAPE.sub(_meaning, written[1:-1] if written.startswith('"') else written)
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # an emoji is two escapes
@@ -52,4 +63,4 @@ def _quoted(text: str) -> str:
     return f'"{text.translate(_WRITTEN)}"'
 
 
-FORMAT = Format(read, (".strings",), existing="keys")
+FORMAT = Format(read, (".strings",), existing="keys", has_messages=True, members=_members)

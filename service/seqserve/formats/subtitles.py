@@ -19,8 +19,10 @@ _TIMING = regex.compile(rf"\s*+{_TIME}\s*+-->\s*+{_TIME}(?:\s.*)?")
 _LIKE_TIMING = regex.compile(r"-->|^\s*+\d++:\d\d[\d:,.]*+\s*+[-–—>]++\s*+\d++:\d\d")
 _NOT_CUE = regex.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)(?!\S)")
 _MARKUP = regex.compile(
-    r"(?P<point><\d[\d:.]{0,20}>|\{\\[^{}]{0,200}\}|<rt\b[^<>]{0,99}>[^<>]{0,200}</rt>)"
+    r"(?P<point>(?:</c>)?<\d[\d:.]{0,20}><c>|(?<=<\d[\d:.]{0,20}><c>[^<>]{0,99})</c>"  # live captions' timed words
+    r"|<\d[\d:.]{0,20}>|\{\\[^{}]{0,200}\}|<rt\b[^<>]{0,99}>[^<>]{0,200}</rt>)"
     r"|(?P<tag></?[a-zA-Z][^<>]{0,300}>)|&#?\w{1,30};"
+    r"|(?P<sound>\[(?=[A-Z]{2,40}\])|(?<=\[[A-Z]{2,40})\])"  # which elsewhere would be a placeholder
 )
 _LEADING = regex.compile(rf"[\s{POINT}{OPEN}♪♫]*+(?P<speaker>[-–—](?!\d)\s*+|>>\s*+)?")
 _TRAILING = regex.compile(rf"(?r)[\s{POINT}{CLOSE}♪♫]*+")
@@ -28,6 +30,28 @@ _ENDS = regex.compile(rf"(?r)(?:[\p{{Sentence_Terminal}}…\])♪♫][\"'”’�
 _ENDS_INSIDE = regex.compile(r"[.!?]\S{0,9} ")
 _NEW_SPEAKER = regex.compile(r"[\[(♪♫]|\p{Lu}[\p{Lu}\d .]{1,30}:")
 _CONTINUES = regex.compile(rf"[{OPEN}\"'“‘]*+(?:\p{{Ll}}|I\b)")
+
+_STYLE = regex.compile(r"\{\\[^{}]{0,200}\}")
+_WORD = regex.compile(r"\p{L}++")
+_OPENERS = {
+    "a",
+    "an",
+    "and",
+    "but",
+    "he",
+    "how",
+    "it",
+    "let",
+    "no",
+    "she",
+    "so",
+    "that",
+    "the",
+    "there",
+    "they",
+    "this",
+}
+_OPENERS |= {"we", "what", "when", "where", "who", "why", "yes", "you"}
 
 _MAX_LINES = 200_000
 _MAX_LINE_CHARS = 10_000
@@ -51,6 +75,8 @@ class _Line(NamedTuple):
     marked: Marked
     is_new: bool  # another speaker's, a sound's description, or a sentence that begins in mid-line
     is_fixed: bool  # it has marks that must stay in this cue
+    style: str  # the position or the look that is set before it
+    is_alone: bool  # it is a sound's description, or it rolls up from one cue into the next
 
 
 def read(text: str, options: Options, is_vtt: bool) -> Parts:
@@ -61,10 +87,13 @@ def read(text: str, options: Options, is_vtt: bool) -> Parts:
             lines += _divided(line, language)
         limit(len(lines), _MAX_LINES, "lines and sentences")
         yield ""
+    lines = _with_rolling(lines)
+    # A word that the file also has in small letters is no name, so with a capital it begins a sentence.
+    openers = _OPENERS | {word for line in lines for word in _WORD.findall(line.marked.text) if word.islower()}
     # Where sentences have no full stops, as in songs, only a small letter shows that one goes on.
     is_punctuated = 5 * sum(bool(_ENDS.match(line.marked.text)) for line in lines) > len(lines)
     done = 0
-    for group in _sentences(lines, is_punctuated):
+    for group in _sentences(lines, is_punctuated, openers):
         joined = Marked.join(part for line in group for part in (line.marked, Marked.of(" ")))[:-1]
         slots = [
             rewrapping.Slot(len(line.marked.text), text[before.end : line.start], line.cue is not before.cue)
@@ -125,7 +154,23 @@ def _line(cue: _Cue, start: int, written: str) -> _Line:
     is_new = bool(leading["speaker"] or regex.search(r"<v[ .]|[♪♫]", before) or _NEW_SPEAKER.match(words.text))
     tags = sum(map(words.text.count, OPEN + CLOSE))
     is_fixed = POINT in words.text or tags > 2 * len(rewrapping.elements(words.text))
-    return _Line(cue, start + len(before), start + len(before) + len(str(words)), words, is_new, is_fixed)
+    start, style = start + len(before), "".join(_STYLE.findall(before))
+    return _Line(cue, start, start + len(str(words)), words, is_new, is_fixed, style, before.endswith("["))
+
+
+def _with_rolling(lines: list[_Line]) -> list[_Line]:
+    """Live captions show a line again in the next cue. Translated alone, it is the same in both."""
+    latest: dict[str, int] = {}
+    for at, line in enumerate(lines):
+        words = " ".join(line.marked.text.replace(POINT, "").split())
+        first, latest[words] = latest.get(words), at
+        if (
+            first is not None
+            and line.cue is not lines[first].cue
+            and abs(line.cue.begins - lines[first].cue.ends) < 0.1
+        ):
+            lines[first], lines[at] = lines[first]._replace(is_alone=True), line._replace(is_alone=True)
+    return lines
 
 
 def _divided(line: _Line, language: str) -> Iterator[_Line]:
@@ -144,18 +189,18 @@ def _divided(line: _Line, language: str) -> Iterator[_Line]:
 
 
 def _character(found: "regex.Match[str]") -> str:
-    if found["tag"]:
-        return CLOSE if found[0].startswith("</") else OPEN
+    if found["tag"] or found["sound"]:
+        return CLOSE if found[0].startswith(("</", "]")) else OPEN
     meaning = POINT if found["point"] else markup.prose(found[0]).text
     return SPAN if meaning in "\r\n" else meaning
 
 
-def _sentences(lines: list[_Line], is_punctuated: bool) -> Iterator[list[_Line]]:
+def _sentences(lines: list[_Line], is_punctuated: bool, openers: set[str]) -> Iterator[list[_Line]]:
     group: list[_Line] = []
     size = 0
     for line in lines:
         is_full = len(group) == _MAX_GROUP_LINES or (size > _MAX_GROUP_CHARS and line.cue is not group[-1].cue)
-        if group and (is_full or not _continues(group, line, is_punctuated)):
+        if group and (is_full or not _continues(group, line, is_punctuated, openers)):
             yield group
             group, size = [], 0
         group.append(line)
@@ -164,10 +209,12 @@ def _sentences(lines: list[_Line], is_punctuated: bool) -> Iterator[list[_Line]]
         yield group
 
 
-def _continues(group: list[_Line], line: _Line, is_punctuated: bool) -> bool:
+def _continues(group: list[_Line], line: _Line, is_punctuated: bool, openers: set[str]) -> bool:
     last = group[-1]
     is_lower_case = bool(_CONTINUES.match(line.marked.text))
     is_abbreviated = regex.search(r"(?r)\b(?:Mrs?|Ms|Dr|St)\.\Z", last.marked.text)
+    if last.is_alone or line.is_alone or (line.style and line.style != group[0].style):
+        return False
     if line.is_new or (_ENDS.match(last.marked.text) and not is_abbreviated and not line.marked.text[0].islower()):
         return False
     if line.cue is last.cue and group[0].cue is last.cue:
@@ -178,8 +225,15 @@ def _continues(group: list[_Line], line: _Line, is_punctuated: bool) -> bool:
         return True
     is_near = line.cue.begins - last.cue.ends <= _MAX_PAUSE_S
     is_title = last.marked.text.isupper() and not line.marked.text.isupper()
-    return is_near and (is_lower_case or last.marked.text.endswith(",") or (is_punctuated and not is_title))
+    first = "".join(_WORD.findall(line.marked.text)[:1])
+    is_apart = is_title or group[0].style != line.style or (first.istitle() and first.lower() in openers)
+    return is_near and (is_lower_case or last.marked.text.endswith(",") or (is_punctuated and not is_apart))
 
 
-SRT = Format(partial(read, is_vtt=False), (".srt",), "application/x-subrip")
-VTT = Format(partial(read, is_vtt=True), (".vtt",), "text/vtt")
+def _outline(text: str, options: Options, is_vtt: bool) -> Iterator[object]:
+    """Every line that is not a cue's text: numbers, times and notes."""
+    return (not cue and line.strip() for cue, _, line in _cue_lines(text, is_vtt))
+
+
+SRT = Format(partial(read, is_vtt=False), (".srt",), "application/x-subrip", outline=partial(_outline, is_vtt=False))
+VTT = Format(partial(read, is_vtt=True), (".vtt",), "text/vtt", outline=partial(_outline, is_vtt=True))

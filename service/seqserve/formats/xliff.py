@@ -1,15 +1,20 @@
 """XLIFF 1.2 and 2: each source without a finished target gets one, with a state that asks for review."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from functools import partial
 from sys import intern
 from typing import NamedTuple
 
+from seqserve.errors import InvalidRequest
 from seqserve.formats import markup, messages
 from seqserve.formats.base import Entry, Format, Key, Options, Parts, indentation
 from seqserve.formats.markup import Element, Tree
 from seqserve.text.marked import CLOSE, OPEN, POINT, SPAN, Marked
 
 _UNFINISHED = ("new", "needs-translation", "initial")
+_REVIEWED = ("approved", "state", "subState")
+_PARENTS = ("xliff", "file", "header", "phase-group", "body", "group", "trans-unit", "unit", "notes")
 _CODES = {"bpt": OPEN, "bx": OPEN, "sc": OPEN, "ept": CLOSE, "ex": CLOSE, "ec": CLOSE, "sm": POINT, "em": POINT}
 _CODES |= {"ph": SPAN, "it": SPAN, "cp": SPAN}
 _NAMELESS = "\0"  # before a tag, lets <bpt> pair with <ept>; XML cannot hold it
@@ -27,17 +32,19 @@ class _Segment(NamedTuple):
         return self.holder.name == "segment"
 
 
+class _Reviewed(NamedTuple):
+    """A segment of the existing translation."""
+
+    source: str
+    target: str  # with its tags
+    held: str
+    attributes: dict[str, str]  # of its holder
+
+
 def read(text: str, options: Options) -> Parts:
     tree = yield from markup.parse(text)
-    earlier: dict[tuple[Key, str], tuple[str, str | None]] = {}
-    if options.earlier:
-        old = yield from markup.parse(options.earlier)
-        for each in _walk(old, old.root("xliff", "XLIFF")):
-            if isinstance(each, _Segment) and each.target and _is_finished(old, each, options.target):
-                state = old.attributes(each.holder).get("state")
-                earlier[each.key, old.inner(each.source)] = old.outer(each.target), state
-            yield ""
-    done, replaced = 0, 0
+    earlier = yield from _reviewed(options)
+    done, replaced, unlabelled = 0, 0, 0
     for each in _walk(tree, tree.root("xliff", "XLIFF")):
         if not isinstance(each, _Segment):
             element, attribute = each
@@ -45,23 +52,62 @@ def read(text: str, options: Options) -> Parts:
                 yield text[done : element.start] + tree.start_tag(element, {attribute: messages.tag(options.target)})
                 done = element.opened
             continue
-        if _is_finished(tree, each, options.target):
-            yield ""
+        olds, before = earlier.pop(each.key, []), each.holder.first("seg-source") or each.source
+        old = next((old for old in olds if old.source == tree.inner(each.source)), None)
+        earlier[each.key] = [other for other in olds if other is not old]
+        if each.target and not old and _is_finished(tree, each, options.target):
+            unlabelled += not each.language and "xml:lang" not in tree.attributes(each.target)
+            yield text[done : each.target.start]
+            yield replace(_entry(tree, each, before), held=_held(tree, each.target))
+            done = each.target.start
             continue
-        replaced += _is_finished(tree, each, None)
-        known, state = earlier.get((each.key, tree.inner(each.source)), (None, "translated"))
-        changes = {"state": state, "subState": None} if each.is_version_2 else {}
+        replaced += not old and _is_finished(tree, each, None)
+        changes: dict[str, str | None] = {"state": "translated", "subState": None} if each.is_version_2 else {}
+        changes |= {"approved": None} | ({"state": None, **old.attributes, **_own(tree, each)} if old else {})
         yield text[done : each.holder.start] + tree.start_tag(each.holder, changes)
-        before = each.holder.first("seg-source") or each.source
         if each.target:
             yield text[each.holder.opened : each.target.start]
         else:
             yield text[each.holder.opened : before.end] + indentation(text, each.source.start)
-        yield from [known] if known else _target(tree, each, before, options.target)
+        if old:
+            yield from (replace(_entry(tree, each, before), held=old.held), old.target)
+        else:
+            yield from _target(tree, each, before, options.target)
         done = (each.target or before).end
     yield text[done:]
+    options.dropped += (old.held for olds in earlier.values() for old in olds)
     if replaced:
         options.warnings.append(f"The file's targets were in another language, so {replaced} were replaced.")
+    if unlabelled:
+        options.warnings.append(
+            f"The file does not say the language of its targets, so {unlabelled} were kept as the target language's; "
+            "if they are in another, state its target-language to have them replaced."
+        )
+
+
+def _reviewed(options: Options) -> Generator[str, None, dict[Key, list[_Reviewed]]]:
+    """A target whose state says that it is unfinished counts too, unless it is a copy of the source."""
+    found: dict[Key, list[_Reviewed]] = {}
+    old = (yield from markup.parse(options.earlier)) if options.earlier else None
+    for each in _walk(old, old.root("xliff", "XLIFF")) if old else ():
+        if old and isinstance(each, _Segment) and each.target and (held := _held(old, each.target)).strip():
+            if each.language and not messages.is_same_language(options.target, each.language):
+                raise InvalidRequest("The existing translation names another language than the target.")
+            source = old.inner(each.source)
+            if _is_finished(old, each, options.target) or old.inner(each.target) != source:
+                reviewed = _Reviewed(source, old.outer(each.target), held, old.attributes(each.holder))
+                found.setdefault(each.key, []).append(reviewed)
+        yield ""
+    return found
+
+
+def _own(tree: Tree, segment: _Segment) -> dict[str, str]:
+    """The holder's attributes, but for those that a reviewer sets."""
+    return {name: value for name, value in tree.attributes(segment.holder).items() if name not in _REVIEWED}
+
+
+def _held(tree: Tree, target: Element) -> str:
+    return tree.text[slice(*(tree.cdata(target) or (target.opened, target.closed)))]
 
 
 def _walk(
@@ -110,15 +156,29 @@ def _target(tree: Tree, segment: _Segment, source: Element, language: str) -> Pa
         yield tree.start_tag(segment.target, changes).rstrip("/>") + ">"
     else:
         yield Tree(f"<{tag}>", tree.top).start_tag(Element(tag, 0, len(tag) + 2, 0, 0), changes)
-    keeps_lines = "preserve" in (stated.get("xml:space"), tree.attributes(segment.holder).get("xml:space"))
+    start, end = tree.cdata(source) or (source.opened, source.closed)
+    yield tree.text[source.opened : start]
+    yield _entry(tree, segment, source)
+    yield f"{tree.text[end : source.closed]}</{segment.target.tag if segment.target else tag}>"
+
+
+def _entry(tree: Tree, segment: _Segment, source: Element) -> Entry:
+    keeps_lines = any(tree.attributes(each).get("xml:space") == "preserve" for each in (segment.source, segment.holder))
     data = tree.cdata(source)
-    start, end = data or (source.opened, source.closed)
-    marked = Marked.of(tree.text[start:end]) if data else _content(tree, source, keeps_lines)
+    marked = Marked.of(tree.text[slice(*data)]) if data else _content(tree, source, keeps_lines)
     is_printf = messages.has_arguments(marked.text)
     syntax = messages.syntax(is_printf, markup.CDATA_ESCAPES if data else markup.ESCAPES)
-    yield tree.text[source.opened : start]
-    yield Entry(messages.mark(marked, is_printf), syntax, segment.key[1:], lambda text: text.replace(_NAMELESS, ""))
-    yield f"{tree.text[end : source.closed]}</{segment.target.tag if segment.target else tag}>"
+    return Entry(messages.mark(marked, is_printf), syntax, segment.key[1:], lambda text: text.replace(_NAMELESS, ""))
+
+
+def _name(tree: Tree, element: Element, index: int) -> Key | None:
+    """A note is known by its text. What the source's tools write is not copied."""
+    attributes = tree.attributes(element)
+    if element.name in ("note", "alt-trans", "phase"):
+        return element.name, " ".join(tree.inner(element).split()) or tree.outer(element)
+    if element.name in ("trans-unit", "unit", "group", "file"):
+        return element.name, attributes.get("original") or attributes.get("id") or attributes.get("resname", "")
+    return (element.name,) if element.name in (*_PARENTS, "source", "segment") else None
 
 
 def _content(tree: Tree, source: Element, keeps_lines: bool) -> Marked:
@@ -138,4 +198,14 @@ def _content(tree: Tree, source: Element, keeps_lines: bool) -> Marked:
     return Marked(marked.text, [_NAMELESS * (character in OPEN + CLOSE) + written for character, written in pairs])
 
 
-FORMAT = Format(read, (".xliff", ".xlf"), "application/xliff+xml", "xliff", "merges", markup.declared)
+FORMAT = Format(
+    read,
+    (".xliff", ".xlf"),
+    "application/xliff+xml",
+    "xliff",
+    "merges",
+    markup.declared,
+    has_messages=True,
+    outline=markup.outline,
+    members=partial(markup.members, name=_name, parents=_PARENTS),
+)

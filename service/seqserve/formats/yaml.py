@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+from collections.abc import Generator
 from dataclasses import dataclass
 from functools import partial
 from sys import intern
@@ -10,7 +11,7 @@ import regex
 import yaml
 
 from seqserve.formats import nested
-from seqserve.formats.base import NEWLINE, Format, Options, Parts, broken, limit, line_of, newline_of
+from seqserve.formats.base import NEWLINE, Format, Member, Options, Parts, broken, limit, line_of, newline_of
 from seqserve.formats.nested import Scalar, String
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -20,6 +21,7 @@ _STRING = "tag:yaml.org,2002:str"
 _PROPERTIES = regex.compile(r"(?:[&!]\S*+\s++(?:#[^\r\n]*+\s++)*+){0,2}")
 _BLOCK = regex.compile(r"([|>][^\r\n]*+)(?:[ ]*+[\r\n]++)*+( *+)")
 _UNPRINTABLE = regex.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_DASH = regex.compile(r"(?r)-\s+")
 _SYMBOL = regex.compile(r":[\w.]++")  # Ruby's, which Rails reads as a reference to another key
 
 
@@ -74,6 +76,41 @@ def read(text: str, options: Options) -> Parts:
     except yaml.reader.ReaderError as error:
         raise broken("YAML", line_of(text, max(0, text.find(chr(error.character)))), error.reason) from None
     yield from nested.parts(text, strings, roots, options)
+
+
+def _members(text: str, options: Options) -> Generator[str, None, Member]:
+    """Call it only with a text that `read` has taken."""
+    stack, key = [Member((), 0, len(text), "list")], None
+    for event in yaml.parse(text, _LOADER):
+        assert event.start_mark and event.end_mark
+        parent, start, end = stack[-1], event.start_mark.index, event.end_mark.index
+        if isinstance(event, yaml.ScalarEvent):
+            end = start + len(text[start:end].rstrip())
+        if isinstance(event, yaml.CollectionEndEvent):
+            # A block's own end lies past the comments that follow it.
+            stack.pop().end = end if parent.separator or not parent.children else parent.children[-1].end
+            parent.inside = parent.inside and (parent.inside[0], parent.end)
+        elif isinstance(event, yaml.NodeEvent) and parent.kind == "mapping" and key is None:
+            if isinstance(event, yaml.CollectionStartEvent):  # no catalogue has such a key
+                return Member((), 0, 0)
+            key = Member((getattr(event, "value", "*"),), start, end)
+        elif isinstance(event, yaml.NodeEvent):
+            dash = _DASH.match(text, max(0, start - 200), start)
+            member = key or Member((len(parent.children),), dash.start() if dash else start, end)
+            key_end, member.end, key = key.end if key else start, end, None
+            parent.children.append(member)
+            if isinstance(event, yaml.CollectionStartEvent):
+                member.kind = "mapping" if isinstance(event, yaml.MappingStartEvent) else "list"
+                member.inside, member.separator = (key_end, 0), "," * bool(event.flow_style)
+                stack.append(member)
+            elif isinstance(event, yaml.ScalarEvent) and _is_string(event):
+                member.value = event.value
+            else:  # an alias's anchor may be missing from another file
+                member.kind = "setting" if isinstance(event, yaml.ScalarEvent) and event.value else "fixed"
+        yield ""
+    top = next(iter(stack[0].children), stack[0])
+    top.inside = (0, len(text) if len(stack[0].children) == 1 else top.end)
+    return nested.named(top)
 
 
 def _is_string(event: yaml.ScalarEvent) -> bool:
@@ -132,4 +169,4 @@ def _block(written: str, newline: str, text: str) -> str:
     return newline.join([header, *(line and margin + line for line in lines)])
 
 
-FORMAT = Format(read, (".yaml", ".yml"), "application/yaml", existing="keys")
+FORMAT = Format(read, (".yaml", ".yml"), "application/yaml", existing="keys", has_messages=True, members=_members)

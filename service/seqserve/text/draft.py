@@ -12,7 +12,7 @@ from seqserve.text.marked import Marked
 from seqserve.text.segment import Style
 from seqserve.text.splitting.splitter import Splitter
 from seqserve.text.steps import Candidates, Steps
-from seqserve.text.units import Unit
+from seqserve.text.units import Translated, Unit
 
 
 @dataclass(slots=True)
@@ -46,6 +46,11 @@ class Draft:
         for unit in parts:
             if isinstance(unit, str):
                 self.assembler.keep(unit)
+                yield None
+                continue
+            if isinstance(unit, Translated):
+                style = self.splitter.style(unit.syntax, self.pair, self.split, self.checker)
+                self.assembler.fill(self.assembler.reserve(""), segment.review(unit.marked, unit.translation, style))
                 yield None
                 continue
             if is_unread and unit.marked.text.strip():

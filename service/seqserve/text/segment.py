@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 
 import regex
 
@@ -38,11 +37,11 @@ _PROSE = regex.compile(r"\p{L}\P{L}*+\p{L}|\p{Lo}")
 _HAS_WORDS = regex.compile(rf"[{UNKNOWN}{MESSAGE}]|{_PROSE.pattern}")
 _SPAN = re.compile(f"[{SPANS}]+")
 _TAG = re.compile(f"[{OPEN}{CLOSE}]+")
-_TOUCHING = regex.compile(rf"\p{{Ll}}{CLOSE}++(?={OPEN}++\p{{Lu}})")
 NOT_READ = str.maketrans(SPANS, " " * len(SPANS), MARKS + ACCELERATOR)
 _WRAP = regex.compile(rf"(?<!\s)[^\S{LINE_BREAKS}]*+[{LINE_BREAKS}]\s*+")
 _TRIMMED = regex.compile(r"(?s)[^\s,;:.](?:.*\S)?")
 _FRAGMENT = regex.compile(r"(?s)[¿¡]?\w(?:.*[\w.!?])?")
+_MAX_REVIEWED_CHARS = 5000  # comparing numbers takes quadratic time
 
 
 class Fragment(Marked):
@@ -100,13 +99,23 @@ def translate(source: Marked, style: Style) -> Steps:
     return result._replace(faults=result.faults | faults) if faults else result
 
 
+def review(source: Marked, translation: str, style: Style) -> Candidates:
+    """The faults of a translation that was made elsewhere."""
+    checker = style.checker
+    if max(len(source.text), len(translation)) > _MAX_REVIEWED_CHARS:
+        return Candidates([translation])
+    text, output = (
+        single_spaced(style.protector.without_spans(each.text)) for each in (source, Marked.of(translation))
+    )
+    terms = checker.terms.find(text) if checker.terms else []
+    return Candidates([translation], frozenset(checker.review(text, output, terms).faults if text else ()))
+
+
 def _translate(given: Marked, style: Style) -> Steps:
     original, checker = str(given), style.checker
     source, put_accelerator = normalize.take_accelerator(style.syntax.prepare(given))
     if style.unwraps:
         source = Marked.join(_unwrapped(source))
-    if OPEN in source.text:
-        source = _apart(source)
     has_marks = placement.has_marks(source)
     elements = source.elements().items() if has_marks else ()
     inner = {start: style.protector.readable(source.text[start:end].translate(NOT_READ)) for start, end in elements}
@@ -139,6 +148,7 @@ def _translate(given: Marked, style: Style) -> Steps:
                 text, output, partial(similarities, masked), Repair(text, masked, checker)
             )
         results: list[str] = []
+        faults = output.faults
         for candidate in output.texts:
             candidate = sentences.as_piece(single_spaced(candidate), text, goes_on=isinstance(given, Fragment))
             if candidate == text:
@@ -148,16 +158,18 @@ def _translate(given: Marked, style: Style) -> Steps:
                 candidate = checker.target.upper(candidate)
             if candidate and (target := masked.restore(candidate, write, style.protector.unknown)):
                 target = put_accelerator(target)
-                placed = placement.place(source, target, phrases) if has_marks else str(target)
+                placed = placement.place(source, target, phrases) if has_marks else placement.Placed(str(target))
                 if placed is None and not results:
                     return (yield from _around(style.syntax.prepare(given), style, _TAG))
-                results.append(placed or results[0])
+                if placed and placed.is_doubtful and not results and checker.mode != "off":
+                    faults |= {Fault.PLACEMENT}
+                results.append(placed.text if placed else results[0])
             elif results:
                 results.append(results[0])
             else:
                 break
         if results:
-            return Candidates(results, output.faults)
+            return Candidates(results, faults)
     source = style.syntax.prepare(given)
     return (
         yield from _around(
@@ -175,12 +187,6 @@ def _attempts(source: Marked, style: Style) -> Iterator[placeholders.Masked]:
         yield from (placeholders.Masked(source, placeholder) for placeholder in style.placeholders)
 
 
-def _apart(source: Marked) -> Marked:
-    """Insert a space in <a>File</a><a>Open</a>, which a model would otherwise read as one word."""
-    edges = pairwise([0, *(found.end() for found in _TOUCHING.finditer(source.text)), len(source.text)])
-    return Marked.join(part for start, end in edges for part in (Marked.of(" " * bool(start)), source[start:end]))
-
-
 def _unwrapped(source: Marked) -> Iterator[Marked]:
     done = 0
     for wrap in _WRAP.finditer(source.text):
@@ -191,7 +197,7 @@ def _unwrapped(source: Marked) -> Iterator[Marked]:
 
 
 def _with_messages(source: Marked, style: Style, faults: set[Fault]) -> Generator[list[str], list[Candidates], Marked]:
-    """Translate each ICU message, and turn it into an ordinary protected span."""
+    """Translate each message with branches, and turn it into an ordinary protected span."""
     places = [at for at, character in enumerate(source.text) if character == MESSAGE]
     messages = [_together(style.split_message(Marked.of(source.written[at]), style), style) for at in places]
     written = list(source.written)

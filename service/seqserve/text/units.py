@@ -22,6 +22,10 @@ class Syntax:
         """Each character of a translation of `source`, escaped for the document."""
         return normalize.with_entities(text, source)
 
+    def markup(self, written: str) -> Iterable[str]:
+        """What a parser finds in a unit besides prose, tags and placeholders. A translation must have the same."""
+        return ()
+
 
 PLAIN = Syntax()
 
@@ -35,3 +39,10 @@ class Unit:
 
     def __str__(self) -> str:
         return str(self.marked)
+
+
+@dataclass(frozen=True, slots=True)
+class Translated(Unit):
+    """A unit that has a translation already, which is only to be checked."""
+
+    translation: str = ""

@@ -1608,6 +1608,11 @@ class TranslateFileRequest(_message.Message):
     SEED_FIELD_NUMBER: _builtins.int
     TARGET_PREFIX_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
+    MEMORY_FIELD_NUMBER: _builtins.int
+    DOCUMENT_FIELD_NUMBER: _builtins.int
+    INCLUDE_FIELD_NUMBER: _builtins.int
+    EXCLUDE_FIELD_NUMBER: _builtins.int
+    PROTECT_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     version: _builtins.str
     timeout: _builtins.float
@@ -1647,6 +1652,10 @@ class TranslateFileRequest(_message.Message):
     target_prefix: _builtins.str
     priority: _builtins.str
     """`interactive` work goes before `batch` work. By default it follows the request's size."""
+    memory: _builtins.bytes
+    """A translation memory in TMX; the reply has it updated."""
+    document: _builtins.str
+    """What `memory` calls this translation; by default, `name`."""
     @_builtins.property
     def glossary(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -1655,6 +1664,18 @@ class TranslateFileRequest(_message.Message):
     def splitting_tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def non_splitting_tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def include(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Patterns of keys, such as `menu.*`. Only these are translated."""
+
+    @_builtins.property
+    def exclude(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Patterns of keys that are not translated."""
+
+    @_builtins.property
+    def protect(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Regular expressions for text that must stay as it is."""
+
     def __init__(
         self,
         *,
@@ -1695,10 +1716,15 @@ class TranslateFileRequest(_message.Message):
         seed: _builtins.int | None = ...,
         target_prefix: _builtins.str | None = ...,
         priority: _builtins.str = ...,
+        memory: _builtins.bytes = ...,
+        document: _builtins.str = ...,
+        include: _abc.Iterable[_builtins.str] | None = ...,
+        exclude: _abc.Iterable[_builtins.str] | None = ...,
+        protect: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample", "_early_stopping", b"_early_stopping", "_file", b"_file", "_length_penalty", b"_length_penalty", "_max_new_tokens", b"_max_new_tokens", "_min_new_tokens", b"_min_new_tokens", "_no_repeat_ngram_size", b"_no_repeat_ngram_size", "_num_beams", b"_num_beams", "_num_return_sequences", b"_num_return_sequences", "_outline_detection", b"_outline_detection", "_pivot", b"_pivot", "_repetition_penalty", b"_repetition_penalty", "_seed", b"_seed", "_target_prefix", b"_target_prefix", "_temperature", b"_temperature", "_timeout", b"_timeout", "_top_k", b"_top_k", "_top_p", b"_top_p", "do_sample", b"do_sample", "early_stopping", b"early_stopping", "file", b"file", "length_penalty", b"length_penalty", "max_new_tokens", b"max_new_tokens", "min_new_tokens", b"min_new_tokens", "no_repeat_ngram_size", b"no_repeat_ngram_size", "num_beams", b"num_beams", "num_return_sequences", b"num_return_sequences", "outline_detection", b"outline_detection", "pivot", b"pivot", "repetition_penalty", b"repetition_penalty", "seed", b"seed", "target_prefix", b"target_prefix", "temperature", b"temperature", "timeout", b"timeout", "top_k", b"top_k", "top_p", b"top_p"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample", "_early_stopping", b"_early_stopping", "_file", b"_file", "_length_penalty", b"_length_penalty", "_max_new_tokens", b"_max_new_tokens", "_min_new_tokens", b"_min_new_tokens", "_no_repeat_ngram_size", b"_no_repeat_ngram_size", "_num_beams", b"_num_beams", "_num_return_sequences", b"_num_return_sequences", "_outline_detection", b"_outline_detection", "_pivot", b"_pivot", "_repetition_penalty", b"_repetition_penalty", "_seed", b"_seed", "_target_prefix", b"_target_prefix", "_temperature", b"_temperature", "_timeout", b"_timeout", "_top_k", b"_top_k", "_top_p", b"_top_p", "attributes", b"attributes", "checks", b"checks", "columns", b"columns", "do_sample", b"do_sample", "early_stopping", b"early_stopping", "encoding", b"encoding", "existing", b"existing", "file", b"file", "format", b"format", "glossary", b"glossary", "glossary_id", b"glossary_id", "ignore_tags", b"ignore_tags", "length_penalty", b"length_penalty", "max_new_tokens", b"max_new_tokens", "min_new_tokens", b"min_new_tokens", "model", b"model", "name", b"name", "never_stop_early", b"never_stop_early", "no_repeat_ngram_size", b"no_repeat_ngram_size", "non_splitting_tags", b"non_splitting_tags", "num_beams", b"num_beams", "num_return_sequences", b"num_return_sequences", "outline_detection", b"outline_detection", "pivot", b"pivot", "priority", b"priority", "repetition_penalty", b"repetition_penalty", "seed", b"seed", "source", b"source", "split", b"split", "splitting_tags", b"splitting_tags", "target", b"target", "target_prefix", b"target_prefix", "temperature", b"temperature", "timeout", b"timeout", "top_k", b"top_k", "top_p", b"top_p", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample", "_early_stopping", b"_early_stopping", "_file", b"_file", "_length_penalty", b"_length_penalty", "_max_new_tokens", b"_max_new_tokens", "_min_new_tokens", b"_min_new_tokens", "_no_repeat_ngram_size", b"_no_repeat_ngram_size", "_num_beams", b"_num_beams", "_num_return_sequences", b"_num_return_sequences", "_outline_detection", b"_outline_detection", "_pivot", b"_pivot", "_repetition_penalty", b"_repetition_penalty", "_seed", b"_seed", "_target_prefix", b"_target_prefix", "_temperature", b"_temperature", "_timeout", b"_timeout", "_top_k", b"_top_k", "_top_p", b"_top_p", "attributes", b"attributes", "checks", b"checks", "columns", b"columns", "do_sample", b"do_sample", "document", b"document", "early_stopping", b"early_stopping", "encoding", b"encoding", "exclude", b"exclude", "existing", b"existing", "file", b"file", "format", b"format", "glossary", b"glossary", "glossary_id", b"glossary_id", "ignore_tags", b"ignore_tags", "include", b"include", "length_penalty", b"length_penalty", "max_new_tokens", b"max_new_tokens", "memory", b"memory", "min_new_tokens", b"min_new_tokens", "model", b"model", "name", b"name", "never_stop_early", b"never_stop_early", "no_repeat_ngram_size", b"no_repeat_ngram_size", "non_splitting_tags", b"non_splitting_tags", "num_beams", b"num_beams", "num_return_sequences", b"num_return_sequences", "outline_detection", b"outline_detection", "pivot", b"pivot", "priority", b"priority", "protect", b"protect", "repetition_penalty", b"repetition_penalty", "seed", b"seed", "source", b"source", "split", b"split", "splitting_tags", b"splitting_tags", "target", b"target", "target_prefix", b"target_prefix", "temperature", b"temperature", "timeout", b"timeout", "top_k", b"top_k", "top_p", b"top_p", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__do_sample: _TypeAlias = _typing.Literal["do_sample"]  # noqa: Y015
     _WhichOneofArgType__do_sample: _TypeAlias = _typing.Literal["_do_sample", b"_do_sample"]  # noqa: Y015
@@ -1818,6 +1844,9 @@ class TranslateFileReply(_message.Message):
     WARNINGS_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     CHARACTERS_FIELD_NUMBER: _builtins.int
+    SKIPPED_FIELD_NUMBER: _builtins.int
+    DROPPED_FIELD_NUMBER: _builtins.int
+    MEMORY_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     version: _builtins.str
     name: _builtins.str
@@ -1827,6 +1856,8 @@ class TranslateFileReply(_message.Message):
     units: _builtins.int
     characters: _builtins.int
     """In the units, with each different one counted once."""
+    memory: _builtins.bytes
+    """The request's `memory`, updated, in base64."""
     @_builtins.property
     def flagged(self) -> _containers.RepeatedCompositeFieldContainer[Global___FlaggedUnit]: ...
     @_builtins.property
@@ -1835,6 +1866,14 @@ class TranslateFileReply(_message.Message):
 
     @_builtins.property
     def usage(self) -> Global___Usage: ...
+    @_builtins.property
+    def skipped(self) -> _containers.RepeatedCompositeFieldContainer[Global___SkippedUnit]:
+        """Text that may be for people, and was left as it is."""
+
+    @_builtins.property
+    def dropped(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What `existing` has that neither the result nor the memory holds."""
+
     def __init__(
         self,
         *,
@@ -1849,10 +1888,13 @@ class TranslateFileReply(_message.Message):
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         usage: Global___Usage | None = ...,
         characters: _builtins.int = ...,
+        skipped: _abc.Iterable[Global___SkippedUnit] | None = ...,
+        dropped: _abc.Iterable[_builtins.str] | None = ...,
+        memory: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["characters", b"characters", "content", b"content", "flagged", b"flagged", "media_type", b"media_type", "model", b"model", "name", b"name", "source", b"source", "units", b"units", "usage", b"usage", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["characters", b"characters", "content", b"content", "dropped", b"dropped", "flagged", b"flagged", "media_type", b"media_type", "memory", b"memory", "model", b"model", "name", b"name", "skipped", b"skipped", "source", b"source", "units", b"units", "usage", b"usage", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2508,3 +2550,30 @@ class Cue(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Cue: _TypeAlias = Cue  # noqa: Y015
+
+@_typing.final
+class SkippedUnit(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UNIT_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    unit: _builtins.str
+    """Its key, or its line or paragraph."""
+    text: _builtins.str
+    """Its first 200 characters."""
+    reason: _builtins.str
+    def __init__(
+        self,
+        *,
+        unit: _builtins.str = ...,
+        text: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "text", b"text", "unit", b"unit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SkippedUnit: _TypeAlias = SkippedUnit  # noqa: Y015

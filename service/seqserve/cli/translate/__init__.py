@@ -29,7 +29,9 @@ class Checks(StrEnum):
 
 def command(
     target: Annotated[str, typer.Option("--target", "--to", "-t", help="One or more languages, such as de or de,fr.")],
-    files: Annotated[list[Path] | None, typer.Argument(allow_dash=True, help="By default, standard input.")] = None,
+    files: Annotated[
+        list[Path] | None, typer.Argument(allow_dash=True, help="Files or folders. By default, standard input.")
+    ] = None,
     source: Annotated[str | None, typer.Option("--source", "--from", "-s", help="By default it is detected.")] = None,
     output: Annotated[
         str | None,
@@ -39,6 +41,14 @@ def command(
     keep_existing: Annotated[
         bool, typer.Option("--keep-existing", help="Translate only what the output lacks.")
     ] = False,
+    memory: Annotated[
+        Path | None,
+        typer.Option(dir_okay=False, help="A TMX file that remembers translations and people's corrections."),
+    ] = None,
+    include: Annotated[list[str] | None, typer.Option(help="Translate only these keys, such as 'menu.*'.")] = None,
+    exclude: Annotated[list[str] | None, typer.Option(help="Do not translate these keys.")] = None,
+    protect: Annotated[list[str] | None, typer.Option(help="A regular expression for text that must stay.")] = None,
+    fail_on_flags: Annotated[bool, typer.Option("--fail-on-flags", help="Exit with 1 if anything is flagged.")] = False,
     glossary: Annotated[str | None, typer.Option(help="A CSV or TSV file of terms, or a stored glossary's id.")] = None,
     columns: Annotated[str | None, typer.Option(help="The columns of a table to translate, with commas.")] = None,
     ignore_tags: Annotated[str | None, typer.Option(help="XML elements to leave alone, with commas.")] = None,
@@ -60,9 +70,11 @@ def command(
     if model_store:
         launch_early()  # the worker does its imports while this process does its own
     from seqserve.cli.translate import glossary_file, jobs, runner
+    from seqserve.cli.translate.memory_file import MemoryFile
 
     targets = list(dict.fromkeys(each.strip() for each in target.split(",") if each.strip())) or [target]
-    planned = jobs.plan(files or [jobs.STANDARD], targets, output, keep_existing)
+    read = [Path(each) for each in (memory, glossary) if each]
+    planned = jobs.plan(files or [jobs.STANDARD], targets, output, keep_existing, read)
     glossaries = {each: glossary and glossary_file.read(glossary, source, each) for each in targets}
     fields = {"source": source, "model": model, "num_beams": num_beams, "split": split.value}
     fields |= {"checks": checks and checks.value, "attributes": attributes or None}
@@ -73,6 +85,9 @@ def command(
         columns,
         encoding,
         keep_existing,
+        {name: given for name, given in {"include": include, "exclude": exclude, "protect": protect}.items() if given},
+        MemoryFile(memory) if memory else None,
+        fail_on_flags,
     )
     with seqserve.open(model_store, **_ALONE) if model_store else seqserve.connect(url, api_key) as models:
         if not runner.run(models, planned, options):

@@ -20,6 +20,7 @@ _MAX_SPELT_NUMBER = 10**12
 _ROMAN_UNITS = ("", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX")  # for centuries and kings
 # A model that invents a currency writes one of these. The names of others are also words: won, real, rand.
 _INVENTED = {f"{CURRENCY}-USD", f"{CURRENCY}-EUR"}
+_AMBIGUOUS = ("in", "'", "’", '"')  # after a number, these are more often not units
 _CONVERTED = {CURRENCY, "length", "mass", "volume", "area", "speed"}  # kinds whose words a model swaps
 
 
@@ -75,6 +76,18 @@ class Amounts:
         return None
 
     def _compare(self, given: Quantity, written: Quantity) -> None:
+        # A version or a time is copied as it is, but an amount takes the target's separators.
+        is_measured = _kinds(given.measures) & _CONVERTED and self._source[slice(*given.measure)] not in _AMBIGUOUS
+        is_amount = is_measured or len(given.parts) > 2
+        if (
+            is_amount
+            and not written.is_exact
+            and self._source[slice(*given.digits)] == self._target[slice(*written.digits)]
+        ):
+            spelt = quantities.spell(self._source, given, self._own, self._locale)
+            if spelt != self._target[slice(*written.digits)]:
+                self.faults.append(Fault.SEPARATORS)
+                self.edits.append(Edit(*written.digits, spelt))
         if given.is_negative and not _DASH.match(self._target, 0, written.digits[0]):
             self._lose(given, Fault.NUMBER)
         elif given.measures.isdisjoint(written.measures):

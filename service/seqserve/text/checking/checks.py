@@ -21,6 +21,7 @@ Mode = Literal["repair", "warn", "off"]
 
 _DIGIT = re.compile(r"\d")
 _PLACEHOLDER = re.compile(r"\bX\d+")
+_LONG_WORD = re.compile(r"[^\W\d]{4}")
 _MIN_MEASURED_CHARS = 30  # characters of English; shorter sentences differ too much between languages
 _MIN_LENGTH_RATIO = {True: 0.62, False: 0.5}  # of the source's size, by whether both are in Latin letters
 _MAX_LENGTH_RATIO = 2.2
@@ -125,6 +126,8 @@ class Checker:
             and written < size * _MIN_LENGTH_RATIO[self.source.is_latin and self.target.is_latin]
         ):
             yield Fault.SHORT
+        elif "X" in output and _LONG_WORD.search(text) and not WORD.search(_PLACEHOLDER.sub("", output)):
+            yield Fault.SHORT  # only the placeholder tokens are left
         elif written > size * _MAX_LENGTH_RATIO + _MIN_MEASURED_CHARS:
             yield Fault.LONG
 

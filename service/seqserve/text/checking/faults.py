@@ -22,6 +22,7 @@ class Fault(Enum):
     SHORT = "length", "The translation of {} is far shorter than its source; check it for a lost clause."
     LONG = "length", "The translation of {} is far longer than its source; check it for invented or repeated words."
     NUMBER = "number", "The translation of {} has lost, changed or added a number; check it against the source."
+    SEPARATORS = "number", "The translation of {} writes an amount with the source language's separators; change them."
     CURRENCY = "currency", "The translation of {} has lost, changed or added a currency; check it against the source."
     UNIT = "unit", "The translation of {} has another unit than its source; check it against the source."
     UNKNOWN_TOKEN = "unknown_token", "The translation of {} lacks a letter or word that the model cannot write; add it."
@@ -31,6 +32,7 @@ class Fault(Enum):
     ALREADY = "language", "The text of {} seems to be in the target language already, and was left as it is."
     FOREIGN = "language", "The text of {} does not seem to be in the source language; check its translation."
     ORDER = "placeholder", "The translation of {} has its unnumbered placeholders in another order; number them."
+    PLACEMENT = "markup", "The translation of {} may have a link or an emphasis on the wrong words; check its tags."
     TERM = "glossary", "The translation of {} lacks a term of the glossary; add it."
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and every segment looks faults up

@@ -96,6 +96,8 @@ class Locale:
             self._add_scales(each)
             self._add_units(each)
         self._add_currencies(data)
+        if code.language == "en":  # as feet and inches are typed
+            self.measures.update({"'": {"length-foot"}, "’": {"length-foot"}, '"': {"length-inch"}})
         phrases = (phrase.lower() for phrase in (*self.scales, *self.measures))
         self.beginnings = {each[: token.end()] for each in phrases for token in list(TOKEN.finditer(each))[:-1]}
         self._months = {number: name.lower() for number, name in data["months"]["format"]["wide"].items()}

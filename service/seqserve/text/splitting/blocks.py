@@ -1,4 +1,4 @@
-"""A long text in windows, so that no single step of splitting it takes long, and without its fenced code."""
+"""A long text in windows, so that no single step of splitting it takes long, and without its code."""
 
 from collections.abc import Callable, Iterator
 
@@ -10,12 +10,32 @@ WINDOW_CHARS = 8000  # characters
 
 # After any indentation, quotation marks and bullet.
 _FENCE = regex.compile(r"(?m)^[ \t>]*+(?:(?:[-*+]|\d{1,3}[.)])[ \t]++)?(`{3,}+|~{3,}+)([^\n]*+)")
+_SCRIPT = regex.compile(r"(?a)<((?i:script|style))(?:\s[^<>]{0,2000}+)?>")
+_SCRIPT_ENDS = {name: regex.compile(rf"(?i)</{name}\s{{0,9}}>") for name in ("script", "style")}
 _LINE_END = regex.compile(rf"(?r)[{LINE_BREAKS}]")
 _WORD_END = regex.compile(r"(?r)[\s。！？]")
 
 
 def without_code(marked: Marked) -> Iterator[str | Marked]:
-    """Fenced code as strings, between the rest. A fence that is never closed is ignored."""
+    """Fenced code and a page's scripts and styles as strings, between the rest. What is never closed is ignored."""
+    for part in _without_fences(marked):
+        yield from _without_scripts(part) if isinstance(part, Marked) and "</" in part.text else [part]
+
+
+def _without_scripts(marked: Marked) -> Iterator[str | Marked]:
+    done, unclosed = 0, set()
+    for tag in _SCRIPT.finditer(marked.text):
+        if tag.start() < done or (name := tag[1].lower()) in unclosed:
+            continue
+        if end := _SCRIPT_ENDS[name].search(marked.text, tag.end()):
+            yield from (marked[done : tag.start()], str(marked[tag.start() : end.end()]))
+            done = end.end()
+        else:
+            unclosed.add(name)
+    yield marked[done:] if done else marked
+
+
+def _without_fences(marked: Marked) -> Iterator[str | Marked]:
     done, opening = 0, None
     for fence in _FENCE.finditer(marked.text) if "```" in marked.text or "~~~" in marked.text else ():
         if opening is None:

@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping
 from itertools import islice
+from typing import NamedTuple
 
 import regex
 
@@ -21,6 +22,12 @@ _UNMARKED = str.maketrans("", "", MARKS)
 _MAX_TRIES = 3000  # candidate positions scored for all of a sentence's marks
 _MIN_TRIES = 27  # for one mark
 _BEAM_WIDTH = 12
+_SURE_SIMILARITY = 0.4  # the share of character trigrams that an element's words have in common with its own
+
+
+class Placed(NamedTuple):
+    text: str
+    is_doubtful: bool = False  # an element went to words that are like neither its text nor its text's translation
 
 
 class _NoWordsLeft(Exception):
@@ -33,15 +40,16 @@ def has_marks(source: Marked) -> bool:
     return any(str(source[found.start() : found.end()]) != " " for found in _LOOSE.finditer(source.text))
 
 
-def place(source: Marked, target: Marked, phrases: Mapping[int, str]) -> str | None:
+def place(source: Marked, target: Marked, phrases: Mapping[int, str]) -> Placed | None:
     """`target` with the marks of `source`, or None if it has no words left for one of the elements.
 
     `phrases` are elements' texts translated, by their start tags' positions.
     """
     try:
-        return _Placement(source, target, phrases).text()
+        text = (placement := _Placement(source, target, phrases)).text()
     except _NoWordsLeft:
         return None
+    return Placed(text, placement.is_doubtful)
 
 
 def similarities(source: Marked, target: Marked, phrases: Mapping[int, str]) -> list[float]:
@@ -62,6 +70,7 @@ class _Placement:
         self._inside_words = {at for start, end in self._words for at in range(start + 1, end)}
         self._tries = max(_MIN_TRIES, _MAX_TRIES // max(1, sum(map(source.text.count, OPEN + POINT + "\n"))))
         self.similarities: list[float] = []
+        self.is_doubtful = False
         self._written = list(target.written)
         self._inserted: defaultdict[int, list[str]] = defaultdict(list)  # before each position of the target
 
@@ -131,10 +140,12 @@ class _Placement:
     def _runs(self, elements: list[tuple[int, int]], free: range) -> dict[tuple[int, int], range]:
         """Words for each element, by a beam search for the best sum."""
         beams: list[tuple[float, int, tuple[range, ...]]] = [(0, 0, ())]  # a score, the words taken as bits, the runs
+        alike: list[dict[range, float]] = []
         for element in elements:
             phrase, least = self._phrases.get(element[0]), self._needs(*element)
             ranked = self._aligner.ranked(self._own(*element), phrase, free, least, self._tries)
             self.similarities += [match.similarity for match in ranked[:1]]
+            alike.append({match.run: match.similarity for match in ranked})
             options = [(score, (1 << run.stop) - (1 << run.start), run) for run, score, _ in ranked]
             longer = [
                 (total + score, taken | bits, (*runs, run))
@@ -143,7 +154,14 @@ class _Placement:
             ]
             if not (beams := sorted(longer, key=lambda beam: -beam[0])[:_BEAM_WIDTH]):
                 raise _NoWordsLeft
-        return dict(zip(elements, beams[0][2], strict=True))
+        chosen = beams[0][2]
+        # Where the translation has a word for each of the source's, the same places are evidence enough.
+        is_parallel = len(self._words) == len(self._aligner.source.ranges)
+        self.is_doubtful |= any(
+            run != free and own[run] < _SURE_SIMILARITY and not (is_parallel and run == self._own(*element))
+            for element, run, own in zip(elements, chosen, alike, strict=True)
+        )
+        return dict(zip(elements, chosen, strict=True))
 
     def _with_punctuation(
         self, bare: str, left: int, right: int, low: int, high: int, taken: set[int]

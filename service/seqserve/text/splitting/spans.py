@@ -146,6 +146,10 @@ class Protector:
             marked = marked.shrink(self._unknown_words(marked.text, doubtful))
         return marked
 
+    def without_spans(self, text: str) -> str:
+        """The text with a placeholder token for each span, whatever characters the model knows."""
+        return self._pattern.sub(lambda span: "" if span["point"] else " X1 ", text) if _may_have_span(text) else text
+
     def span_end(self, text: str, start: int, at: int) -> int:
         """The end of the span that `at` is inside, in a text that is marked from `start` on; or else `at`."""
         for match in self._pattern.finditer(text, start, at + _MAX_SPACED_SPAN_CHARS):

@@ -10,7 +10,7 @@ from seqserve.text.checking.lexicon import Lexicon
 from seqserve.text.languages import Pair, parse
 from seqserve.text.marked import MARKS, SPANS, UNKNOWN, Marked
 from seqserve.text.segment import Style
-from seqserve.text.splitting import blocks, icu, normalize, placeholders, sentences
+from seqserve.text.splitting import blocks, choices, labels, normalize, placeholders, sentences
 from seqserve.text.splitting.spans import Protector
 from seqserve.text.tokenizers import Tokenizer
 from seqserve.text.units import Syntax
@@ -38,7 +38,7 @@ class Splitter:
 
     def style(self, syntax: Syntax, pair: Pair, split: str, checker: Checker) -> Style:
         unwraps = syntax.has_lines and split == "paragraphs"
-        split_message = partial(self._message, pair=pair, split=split, depth=icu.MAX_DEPTH)
+        split_message = partial(self._message, pair=pair, split=split, depth=choices.MAX_DEPTH)
         return Style(self._protector(pair), syntax, unwraps, self._placeholders, checker, split_message)
 
     def split(self, marked: Marked, style: Style, pair: Pair, split: str = "sentences") -> Iterator[str | Marked]:
@@ -50,7 +50,7 @@ class Splitter:
             yield str(marked)
             return
         for block in blocks.without_code(marked):
-            yield from [block] if isinstance(block, str) else self._prose(block, style, pair, split, icu.MAX_DEPTH)
+            yield from [block] if isinstance(block, str) else self._prose(block, style, pair, split, choices.MAX_DEPTH)
 
     def is_foreign(self, text: str, pair: Pair) -> bool:
         """Whether most of the text's letters are unknown to the model."""
@@ -60,14 +60,14 @@ class Splitter:
         return self._protectors[parse(pair.source).script == "Latn"]
 
     def _message(self, message: Marked, style: Style, pair: Pair, split: str, depth: int) -> Iterator[str | Marked]:
-        for part in icu.branches(message):
+        for part in choices.branches(message):
             yield from [part] if isinstance(part, str) else self._prose(part, style, pair, split, depth - 1)
 
     def _prose(self, marked: Marked, style: Style, pair: Pair, split: str, depth: int) -> Iterator[str | Marked]:
-        """`depth` is how many more ICU messages may be inside each other."""
+        """`depth` is how many more messages may be inside each other."""
         room = max(self._max_source_tokens - self._overhead(pair) - 1, 1)
         limit = room if split == "none" else min(room, _MAX_SENTENCE_TOKENS * self._tokenizer.fineness)
-        for block, is_message in icu.blocks(marked) if depth and "{" in marked.text else [(marked, False)]:
+        for block, is_message in choices.blocks(marked) if depth and "{" in marked.text else [(marked, False)]:
             if is_message:
                 yield from self._message(block, style, pair, split, depth)
                 continue
@@ -90,10 +90,11 @@ class Splitter:
                 window = normalize.join_quotations(window)
             if last is not None and len(last.text) < blocks.WINDOW_CHARS:
                 window, last = Marked.join([last, window]), None
-            for start, end in _ranges(window.text, language, split, style.syntax.has_lines):
-                if last is not None:
-                    yield last
-                last = window[start:end]
+            for part in labels.apart(window, self.lexicon.pieces):
+                for start, end in _ranges(part.text, language, split, style.syntax.has_lines):
+                    if last is not None:
+                        yield last
+                    last = part[start:end]
         if last is not None:
             yield last
 

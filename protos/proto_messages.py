@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from schema_types import alternatives, camel_case, is_nullable
 
-from seqserve.contracts import glossaries, schema
+from seqserve.contracts import glossaries, jobs, schema
 
 SCALARS = {str: "string", datetime: "string", bytes: "bytes", bool: "bool", int: "int64", float: "double"}
 # The messages of the methods that are not tasks.
@@ -21,6 +21,9 @@ OTHER_MESSAGES: dict[str, type[BaseModel]] = {
     "NewGlossary": glossaries.NewGlossary,
     "Glossary": glossaries.Glossary,
     "GlossaryList": glossaries.GlossaryList,
+    "NewJob": jobs.NewJob,
+    "Job": jobs.Job,
+    "JobList": jobs.JobList,
 }
 ONLY_IN_SCHEMAS = {"stream"}  # a stream has a method of its own
 ONLY_IN_PROTO = {"never_stop_early", "glossary_id"}  # each is the second type of a schema's field

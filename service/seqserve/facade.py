@@ -14,7 +14,6 @@ from seqserve.admission.tenants import Tenants
 from seqserve.contracts import lookup
 from seqserve.contracts.backend import Backend, VersionLost
 from seqserve.contracts.context import DEFAULT_CONTEXT, RequestContext
-from seqserve.contracts.files import TranslateFileReply, TranslateFileRequest
 from seqserve.contracts.messages import Loaded
 from seqserve.contracts.schema import (
     ModelInfo,
@@ -30,6 +29,8 @@ from seqserve.inference.catalog import Catalog
 from seqserve.inference.glossaries import Glossaries
 from seqserve.inference.model import GeneratingListing, Listing
 from seqserve.jobs.documents import Documents
+from seqserve.jobs.runner import Host
+from seqserve.jobs.service import Jobs
 from seqserve.tasks.table import TASKS, Tasks
 from seqserve.tasks.task import Request, Result, Task
 from seqserve.telemetry import usage
@@ -53,7 +54,11 @@ class Inference(Tasks):
         self.tenants, self.controller, self.executor = tenants or Tenants(settings), Controller(settings), Executor()
         self.quotas = quotas or Buckets(self.tenants)
         self.glossaries = Glossaries(settings, self.executor, self.tenants)
-        self.documents = Documents(settings, self.controller, self._translate_document)
+        host = Host(
+            settings, self.controller, self.run, lambda: self.models().models, lambda: self.ready, self.tenants.context
+        )
+        self.jobs = Jobs(host)
+        self.documents = Documents(self.jobs)
         self._backend = backend
         self._catalog = Catalog(backend, settings, TASKS)
         self._calls = Calls(settings, backend, self._catalog, self.executor, self.tenants, self.quotas)
@@ -160,11 +165,6 @@ class Inference(Tasks):
     def abort(self) -> None:
         """Give every unfinished request its final answer."""
         self._calls.fail_all(Unavailable("The server is shutting down; send the request again."))
-
-    async def _translate_document(self, request: TranslateFileRequest, context: RequestContext) -> TranslateFileReply:
-        reply = await self.run(self.translate_file, request, context)
-        usage.of(context.tenant).deepl_characters += reply.characters
-        return reply
 
     def _catalog_of(self, context: RequestContext) -> Catalog:
         models = self.tenants.get(context.tenant).models

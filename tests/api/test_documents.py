@@ -1,19 +1,14 @@
 """Stored documents, through DeepL's real client and as LibreTranslate's clients send them."""
 
 import io
-import os
-import time
 
 import deepl
 import docx
 import httpx
 import pytest
 
-from seqserve.errors import NotFound, Overloaded, TooLarge
-from seqserve.store.documents import Document, DocumentFolder
-from tests.api.test_deepl import paused
 from tests.api.test_routes import HAUS, HOUSE
-from tests.support.server import serve, wait_for
+from tests.support.server import wait_for
 
 
 def client(server):
@@ -42,7 +37,7 @@ def test_deepl_translates_a_word_document_with_a_glossary(server, tmp_path):
     assert status.billed_characters == len(HOUSE) == translator.get_usage().character.count - before
 
 
-def test_a_deepl_document_needs_its_key_and_is_fetched_once(server):
+def test_a_deepl_document_needs_its_key_and_can_be_fetched_again_if_a_download_breaks_off(server):
     translator = client(server)
     handle = translator.translate_document_upload(HOUSE, filename="größe.txt", target_lang="DE")
     assert finished(translator, handle).done
@@ -54,8 +49,8 @@ def test_a_deepl_document_needs_its_key_and_is_fetched_once(server):
     assert server.http.get(f"/download_file/{handle.document_id}").status_code == 404
     response = translator.translate_document_download(handle)
     assert (response.text, "gr%C3%B6%C3%9Fe.txt" in response.headers["content-disposition"]) == (HAUS, True)
-    with pytest.raises(deepl.DeepLException, match="Not found"):
-        translator.translate_document_download(handle)
+    assert translator.translate_document_download(handle).text == HAUS
+    assert server.http.get(f"/v1/jobs/{handle.document_id}").status_code == 404
 
 
 @pytest.mark.parametrize(
@@ -91,37 +86,3 @@ def test_libretranslate_translates_a_file_and_gives_its_address(server):
     refused = upload("a.pdf")
     assert (refused.status_code, "no known format" in refused.json()["error"]) == (400, True)
     assert server.http.get("/download_file/..%2Fglossaries%2F.lock").status_code == 404
-
-
-def test_another_replica_finishes_a_document_whose_server_died_and_lets_it_expire(small_store, tmp_path, monkeypatch):
-    monkeypatch.setattr(deepl.http_client, "max_network_retries", 0)
-    shared = "--data-dir", str(tmp_path)
-    with serve(small_store, *shared) as first, serve(small_store, *shared, "--document-lifetime", "3") as second:
-        with paused(first):
-            handle = client(first).translate_document_upload("Hello there.", filename="a.txt", target_lang="DE")
-            with pytest.raises(deepl.DocumentNotReadyException):
-                client(second).translate_document_download(handle)
-            assert client(second).translate_document_get_status(handle).status.value == "translating"
-            assert second.metric("requests_total", method="translate_file") == 0
-            first.process.kill()
-        assert finished(client(second), handle).done
-        wait_for(lambda: not list(tmp_path.glob("documents/[!.]*")), "its files to go")
-        with pytest.raises(deepl.DeepLException, match="expired"):
-            client(second).translate_document_get_status(handle)
-
-
-def test_documents_count_against_the_limit_until_they_expire_or_are_deleted(tmp_path):
-    folder = DocumentFolder(tmp_path, most_bytes=100_000, lifetime=3600)
-    with pytest.raises(TooLarge, match="--max-stored-bytes"):
-        folder.create(Document(), "key", bytes(100_001))
-    first, second = (folder.create(Document(), "key", bytes(40_000)) for _ in range(2))
-    with pytest.raises(Overloaded, match="--max-stored-bytes"):
-        folder.create(Document(), "key", bytes(40_000))
-    with pytest.raises(Overloaded):
-        folder.update(first, Document(state="done"), bytes(60_000))
-    os.utime(tmp_path / f"{first}.json", (past := time.time() - 1, past))
-    with pytest.raises(NotFound):
-        folder.read(first, "key")
-    folder.delete(second)
-    third = folder.create(Document(), "key", bytes(90_000))
-    assert {path.stem for path in tmp_path.glob("[!.]*")} == {third}

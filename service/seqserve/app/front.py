@@ -61,7 +61,7 @@ class Front:
 
         addresses = await (listeners := Listeners(self.inference)).start()
         self._listeners = listeners
-        self._upkeep = [asyncio.create_task(each) for each in (self.inference.documents.maintain(), _trim_heap())]
+        self._upkeep = [asyncio.create_task(each) for each in (self.inference.jobs.runner.serve(), _trim_heap())]
         return addresses
 
     async def drain(self, hurry: asyncio.Event, is_server_stopping: bool = True) -> None:
@@ -74,7 +74,7 @@ class Front:
         await asyncio.wait([impatience], timeout=settings.pause_before_drain)
         stopping = asyncio.create_task(self._listeners.stop(settings.drain_timeout + _FINAL_ERRORS_S))
         await asyncio.wait([stopping, impatience], timeout=settings.drain_timeout, return_when=asyncio.FIRST_COMPLETED)
-        for task in self._upkeep:  # another process takes over the unfinished documents
+        for task in self._upkeep:  # another process takes over the unfinished jobs
             task.cancel()
         self.inference.abort()
         await stopping

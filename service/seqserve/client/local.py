@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from seqserve import errors
 from seqserve.app import exporting, wiring
+from seqserve.client.jobs import LocalJobs
 from seqserve.client.transport import Reply
 from seqserve.contracts.context import DEFAULT_CONTEXT
 from seqserve.contracts.glossaries import Deleted, GlossaryInfo, NewGlossary
@@ -91,6 +92,9 @@ class Local:
 
     def usage(self) -> TenantUsage:
         return _result(self._submit(lambda: self._inference.usage(DEFAULT_CONTEXT)))
+
+    def jobs(self) -> LocalJobs:
+        return LocalJobs(self._inference.jobs, lambda work: _result(self._submit(work)))
 
     def models(self) -> ModelList:
         async def describe() -> ModelList:

@@ -1,6 +1,7 @@
 """The methods that `seqserve.open` and `seqserve.connect` give."""
 
 import os
+import time
 import weakref
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import closing
@@ -25,18 +26,21 @@ from seqserve.client.transport import Transport
 from seqserve.contracts import schema, tensors
 from seqserve.contracts.files import Progress, TranslateFileReply, TranslateFileRequest
 from seqserve.contracts.glossaries import Deleted, Glossary, GlossaryInfo, GlossaryList, NewGlossary
+from seqserve.contracts.jobs import Job, JobList, NewJob
 from seqserve.contracts.schema import Delta, GenerateReply, ModelList, ScoreReply, TranslateReply
 from seqserve.contracts.speech import SegmentDelta, TranscribeReply
 from seqserve.contracts.summaries import SummarizeReply
 from seqserve.contracts.tenants import TenantUsage
 from seqserve.contracts.validation import validate
-from seqserve.errors import InvalidRequest, Unavailable
+from seqserve.errors import DeadlineExceeded, InvalidRequest, Unavailable
 from seqserve.tasks.table import TASKS, Tasks
 from seqserve.tasks.task import Result, Task
 
 Request = TypeVar("Request", bound=BaseModel)
 Texts = str | Sequence[str]
 File = str | os.PathLike[str] | bytes | IO[bytes]  # a path, the content, or an open file
+
+_JOB_POLL_INTERVAL_S = 0.25
 
 
 @dataclass(frozen=True)
@@ -163,6 +167,55 @@ class Models:
     def usage(self) -> TenantUsage:
         """What the key's tenant has used of the replica that answers; with `open`, what this process has."""
         return self._transport.usage()
+
+    def create_job(
+        self,
+        task: str,
+        file: File,
+        *,
+        options: Mapping[str, Any] | None = None,
+        column: str | None = None,
+        name: str | None = None,
+        encoding: str | None = None,
+    ) -> Job:
+        """Run a task in the background, on a file's rows or on the task's own file. `options` are the task's fields."""
+        path = file if isinstance(file, str | os.PathLike) else getattr(file, "name", "")
+        given = {"task": task, "file": _content(file), "name": name or Path(str(path)).name, "column": column}
+        plain = {field: _plain(value) for field, value in (options or {}).items()}
+        return self._transport.jobs().create(validate(NewJob, given | {"options": plain, "encoding": encoding}))
+
+    def jobs(self) -> JobList:
+        return self._transport.jobs().all()
+
+    def job(self, id: str) -> Job:
+        return self._transport.jobs().get(id)
+
+    def wait_for_job(self, id: str, timeout: float | None = None) -> Job:
+        """Until it is `done` or `failed`. After `timeout` seconds it raises DeadlineExceeded, and the job goes on."""
+        began = time.monotonic()
+        while (job := self.job(id)).state in ("queued", "running"):
+            if timeout is not None and time.monotonic() - began >= timeout:
+                raise DeadlineExceeded(
+                    f"The job is still {job.state} after {timeout:g} s, at {job.done} of {job.total}."
+                )
+            time.sleep(_JOB_POLL_INTERVAL_S)
+        return job
+
+    def job_result(self, id: str) -> bytes:
+        """The file of a job that is done."""
+        return self._transport.jobs().result(id)
+
+    def delete_job(self, id: str) -> Job:
+        """Cancel a job, and remove it with its result."""
+        return self._transport.jobs().delete(id)
+
+    def request(self, task: Task[Any, Any], request: schema.ModelRequest) -> schema.Reply:
+        """Any task of the table, for code that treats them all alike."""
+        if isinstance(request, schema.PredictRequest):
+            arrays = {name: _array(name, values) for name, values in request.inputs.items()}
+            return self._transport.predict(request.model_copy(update={"inputs": arrays}))
+        reply: schema.Reply = self._transport.call(task, request)
+        return reply
 
     def models(self) -> ModelList:
         """Every model of the store, whatever its state."""

@@ -9,6 +9,7 @@ from urllib.parse import quote
 import httpx
 from pydantic import BaseModel
 
+from seqserve.client.jobs import RemoteJobs
 from seqserve.client.transport import Reply
 from seqserve.contracts import tensors
 from seqserve.contracts.glossaries import GlossaryInfo, NewGlossary
@@ -91,6 +92,9 @@ class Remote:
     def usage(self) -> TenantUsage:
         with self._exchange("GET", "/v1/usage") as response:
             return TenantUsage.model_validate_json(response.read())
+
+    def jobs(self) -> RemoteJobs:
+        return RemoteJobs(self._exchange)
 
     def models(self) -> ModelList:
         with self._exchange("GET", "/v1/models") as response:

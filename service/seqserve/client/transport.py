@@ -5,6 +5,7 @@ from typing import Protocol, TypeVar
 
 from pydantic import BaseModel
 
+from seqserve.client.jobs import JobTransport
 from seqserve.contracts.glossaries import GlossaryInfo, NewGlossary
 from seqserve.contracts.schema import ModelList, PredictReply, PredictRequest
 from seqserve.contracts.tenants import TenantUsage
@@ -30,6 +31,7 @@ class Transport(Protocol):
     def assign_glossary(self, id: str, tenant: str) -> GlossaryInfo: ...
 
     def usage(self) -> TenantUsage: ...
+    def jobs(self) -> JobTransport: ...
 
     def models(self) -> ModelList: ...
 

@@ -39,11 +39,12 @@ class Settings(BaseSettings):
     model: CommaSeparated = Field([], description="[NAME=]SOURCE to export first if the store lacks it. Repeatable.")
     cache_dir: Path | None = Field(None, description="Where --model keeps downloads; by default the hub's cache.")
     data_dir: Path | None = Field(
-        None, description="The folder of stored glossaries and documents; by default ~/.local/share/seqserve."
+        None, description="The folder of glossaries, jobs and documents; by default ~/.local/share/seqserve."
     )
     document_lifetime: float = Field(
         3600, gt=0, le=1e9, description="Seconds for which a DeepL or LibreTranslate document waits to be fetched."
     )
+    job_lifetime: float = Field(86400, gt=0, le=1e9, description="Seconds for which a finished job is kept.")
     poll_interval: float = Field(2, ge=0, description="Seconds between looks at the store; 0 looks only at start-up.")
     grace_period: float = Field(10, ge=0, description="Seconds that a model serves on while its folder is away.")
     require: CommaSeparated = Field(["any"], description="The models that readiness needs: any, all, or names.")
@@ -76,7 +77,8 @@ class Settings(BaseSettings):
     max_file_bytes: ByteSize = Field(ByteSize(32 << 20), gt=0, description="The largest upload of a file to translate.")
     max_audio_bytes: ByteSize = Field(ByteSize(120 << 20), gt=0, description="The largest upload to transcribe.")
     max_audio_seconds: float = Field(4 * 3600, gt=0, description="The longest recording.")
-    max_stored_bytes: ByteSize = Field(ByteSize(1 << 30), gt=0, description="Disk space for all stored documents.")
+    max_stored_bytes: ByteSize = Field(ByteSize(1 << 30), gt=0, description="Disk space for all jobs and documents.")
+    max_job_bytes: ByteSize = Field(ByteSize(128 << 20), gt=0, description="The largest upload to /v1/jobs.")
     max_held_bytes: ByteSize = Field(ByteSize(1 << 30), gt=0, description="Bodies in memory before a 429.")
     max_connections: int = Field(
         8192, ge=2, description="Connections to each port of a front end, which takes half as many requests at once."

@@ -10,10 +10,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from seqserve.contracts import charsets
 from seqserve.contracts.validation import quote
 from seqserve.errors import InvalidRequest, TooLarge
 from seqserve.rows import jsonl, lines
-from seqserve.rows.table import MAX_COLUMNS, BrokenRow, Row, Table, folded
+from seqserve.rows.table import MAX_COLUMNS, BrokenRow, Row, Table, folded, opened
 
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"  # for a single column, whose commas belong to its text
@@ -33,6 +34,8 @@ class _Header(NamedTuple):
 class CsvTable(Table):
     """Every cell is a string. A row that ends early lacks its last columns."""
 
+    format = "csv"
+
     def __init__(self, path: Path, wanted: Sequence[str] = (), encoding: str | None = None) -> None:
         super().__init__()
         self._path, self._encoding = path, encoding
@@ -47,6 +50,12 @@ class CsvTable(Table):
     @property
     def columns(self) -> list[str]:
         return self._names
+
+    @property
+    def is_from_windows(self) -> bool:
+        """Whether it has a byte order mark, or was found to be in Windows-1252."""
+        with opened(self._path) as file:
+            return bool(self.notes or charsets.unicode_form(file.read(4)))
 
     def rows(self, columns: Collection[str] | None = None) -> Iterator[Row]:
         return (row for _, row in self.numbered_rows())

@@ -13,6 +13,8 @@ from seqserve.rows.table import BrokenRow, Row, Table
 
 
 class JsonlTable(Table):
+    format = "jsonl"
+
     def __init__(self, path: Path, encoding: str | None = None) -> None:
         super().__init__()
         self._path, self._encoding = path, encoding

@@ -26,6 +26,8 @@ def arrow() -> Any:
 
 
 class ParquetTable(Table):
+    format = "parquet"
+
     def __init__(self, path: Path) -> None:
         super().__init__()
         self._path = path

@@ -26,6 +26,8 @@ class BrokenRow(Row):
 class Table(ABC):
     """It holds no open file, and may be read again and again. Whatever reads raises InvalidRequest or TooLarge."""
 
+    format = ""  # of its file, as in `SUFFIXES`
+
     def __init__(self) -> None:
         self.notes: set[str] = set()  # what reading had to assume, which the user must be told
 

@@ -48,6 +48,9 @@ _CACHE_HITS = _counter("result_cache_hits_total", "Segments that the result cach
 _CACHE_MISSES = _counter("result_cache_misses_total", "Repeatable segments that the result cache lacked.")
 FRONTEND_RESTARTS = Counter("seqserve_frontend_restarts_total", "Front ends that died or hung.", registry=_registry)
 DEEPL_CHARACTERS = Counter("seqserve_deepl_characters_total", "The usage of DeepL's API.", registry=_registry)
+JOBS = Counter("seqserve_jobs_total", "Jobs and documents that ended.", ["task", "state"], registry=_registry)
+JOB_ROWS = Counter("seqserve_job_rows_total", "Rows of jobs: ok or failed.", ["task", "outcome"], registry=_registry)
+JOBS_RUNNING = Gauge("seqserve_jobs_running", "Jobs and documents that this replica works on.", registry=_registry)
 CACHE_BYTES = Gauge("seqserve_result_cache_bytes", "What the result cache holds.", registry=_registry)
 
 

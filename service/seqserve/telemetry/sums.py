@@ -11,7 +11,7 @@ from prometheus_client.samples import Sample
 Labels = tuple[tuple[str, str], ...]
 _Series = tuple[str, bool, str, Labels]  # its family, whether it only grows, and its own name and labels
 
-_ADDITIVE_GAUGES = ("process_resident_memory_bytes", "process_virtual_memory_bytes")
+_ADDITIVE_GAUGES = ("process_resident_memory_bytes", "process_virtual_memory_bytes", "seqserve_jobs_running")
 _decode = msgspec.msgpack.Decoder(list[tuple[_Series, float]]).decode
 
 

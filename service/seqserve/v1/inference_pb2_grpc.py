@@ -124,6 +124,31 @@ class InferenceStub:
                 request_serializer=seqserve_dot_v1_dot_inference__pb2.GetUsageRequest.SerializeToString,
                 response_deserializer=seqserve_dot_v1_dot_inference__pb2.TenantUsage.FromString,
                 _registered_method=True)
+        self.CreateJob = channel.unary_unary(
+                '/seqserve.v1.Inference/CreateJob',
+                request_serializer=seqserve_dot_v1_dot_inference__pb2.NewJob.SerializeToString,
+                response_deserializer=seqserve_dot_v1_dot_inference__pb2.Job.FromString,
+                _registered_method=True)
+        self.ListJobs = channel.unary_unary(
+                '/seqserve.v1.Inference/ListJobs',
+                request_serializer=seqserve_dot_v1_dot_inference__pb2.ListJobsRequest.SerializeToString,
+                response_deserializer=seqserve_dot_v1_dot_inference__pb2.JobList.FromString,
+                _registered_method=True)
+        self.GetJob = channel.unary_unary(
+                '/seqserve.v1.Inference/GetJob',
+                request_serializer=seqserve_dot_v1_dot_inference__pb2.JobId.SerializeToString,
+                response_deserializer=seqserve_dot_v1_dot_inference__pb2.Job.FromString,
+                _registered_method=True)
+        self.GetJobResult = channel.unary_stream(
+                '/seqserve.v1.Inference/GetJobResult',
+                request_serializer=seqserve_dot_v1_dot_inference__pb2.JobId.SerializeToString,
+                response_deserializer=seqserve_dot_v1_dot_inference__pb2.JobResult.FromString,
+                _registered_method=True)
+        self.DeleteJob = channel.unary_unary(
+                '/seqserve.v1.Inference/DeleteJob',
+                request_serializer=seqserve_dot_v1_dot_inference__pb2.JobId.SerializeToString,
+                response_deserializer=seqserve_dot_v1_dot_inference__pb2.Job.FromString,
+                _registered_method=True)
 
 
 class InferenceServicer:
@@ -246,6 +271,38 @@ class InferenceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CreateJob(self, request, context):
+        """Jobs: a task on many rows, or on a long file, in the background.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListJobs(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetJob(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetJobResult(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteJob(self, request, context):
+        """Cancels a job, and removes it with its result.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_InferenceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -338,6 +395,31 @@ def add_InferenceServicer_to_server(servicer, server):
                     servicer.GetUsage,
                     request_deserializer=seqserve_dot_v1_dot_inference__pb2.GetUsageRequest.FromString,
                     response_serializer=seqserve_dot_v1_dot_inference__pb2.TenantUsage.SerializeToString,
+            ),
+            'CreateJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateJob,
+                    request_deserializer=seqserve_dot_v1_dot_inference__pb2.NewJob.FromString,
+                    response_serializer=seqserve_dot_v1_dot_inference__pb2.Job.SerializeToString,
+            ),
+            'ListJobs': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListJobs,
+                    request_deserializer=seqserve_dot_v1_dot_inference__pb2.ListJobsRequest.FromString,
+                    response_serializer=seqserve_dot_v1_dot_inference__pb2.JobList.SerializeToString,
+            ),
+            'GetJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetJob,
+                    request_deserializer=seqserve_dot_v1_dot_inference__pb2.JobId.FromString,
+                    response_serializer=seqserve_dot_v1_dot_inference__pb2.Job.SerializeToString,
+            ),
+            'GetJobResult': grpc.unary_stream_rpc_method_handler(
+                    servicer.GetJobResult,
+                    request_deserializer=seqserve_dot_v1_dot_inference__pb2.JobId.FromString,
+                    response_serializer=seqserve_dot_v1_dot_inference__pb2.JobResult.SerializeToString,
+            ),
+            'DeleteJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteJob,
+                    request_deserializer=seqserve_dot_v1_dot_inference__pb2.JobId.FromString,
+                    response_serializer=seqserve_dot_v1_dot_inference__pb2.Job.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -826,6 +908,141 @@ class Inference:
             '/seqserve.v1.Inference/GetUsage',
             seqserve_dot_v1_dot_inference__pb2.GetUsageRequest.SerializeToString,
             seqserve_dot_v1_dot_inference__pb2.TenantUsage.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/seqserve.v1.Inference/CreateJob',
+            seqserve_dot_v1_dot_inference__pb2.NewJob.SerializeToString,
+            seqserve_dot_v1_dot_inference__pb2.Job.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListJobs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/seqserve.v1.Inference/ListJobs',
+            seqserve_dot_v1_dot_inference__pb2.ListJobsRequest.SerializeToString,
+            seqserve_dot_v1_dot_inference__pb2.JobList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/seqserve.v1.Inference/GetJob',
+            seqserve_dot_v1_dot_inference__pb2.JobId.SerializeToString,
+            seqserve_dot_v1_dot_inference__pb2.Job.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetJobResult(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/seqserve.v1.Inference/GetJobResult',
+            seqserve_dot_v1_dot_inference__pb2.JobId.SerializeToString,
+            seqserve_dot_v1_dot_inference__pb2.JobResult.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/seqserve.v1.Inference/DeleteJob',
+            seqserve_dot_v1_dot_inference__pb2.JobId.SerializeToString,
+            seqserve_dot_v1_dot_inference__pb2.Job.FromString,
             options,
             channel_credentials,
             insecure,

@@ -63,6 +63,13 @@ class InferenceStub:
     """Gives a glossary to a tenant. It needs an admin key."""
     GetUsage: _grpc.UnaryUnaryMultiCallable[_inference_pb2.GetUsageRequest, _inference_pb2.TenantUsage]
     """What the caller's tenant has used of this replica since that started."""
+    CreateJob: _grpc.UnaryUnaryMultiCallable[_inference_pb2.NewJob, _inference_pb2.Job]
+    """Jobs: a task on many rows, or on a long file, in the background."""
+    ListJobs: _grpc.UnaryUnaryMultiCallable[_inference_pb2.ListJobsRequest, _inference_pb2.JobList]
+    GetJob: _grpc.UnaryUnaryMultiCallable[_inference_pb2.JobId, _inference_pb2.Job]
+    GetJobResult: _grpc.UnaryStreamMultiCallable[_inference_pb2.JobId, _inference_pb2.JobResult]
+    DeleteJob: _grpc.UnaryUnaryMultiCallable[_inference_pb2.JobId, _inference_pb2.Job]
+    """Cancels a job, and removes it with its result."""
 
 @_typing.type_check_only
 class InferenceAsyncStub(InferenceStub):
@@ -94,6 +101,13 @@ class InferenceAsyncStub(InferenceStub):
     """Gives a glossary to a tenant. It needs an admin key."""
     GetUsage: _aio.UnaryUnaryMultiCallable[_inference_pb2.GetUsageRequest, _inference_pb2.TenantUsage]  # type: ignore[assignment]
     """What the caller's tenant has used of this replica since that started."""
+    CreateJob: _aio.UnaryUnaryMultiCallable[_inference_pb2.NewJob, _inference_pb2.Job]  # type: ignore[assignment]
+    """Jobs: a task on many rows, or on a long file, in the background."""
+    ListJobs: _aio.UnaryUnaryMultiCallable[_inference_pb2.ListJobsRequest, _inference_pb2.JobList]  # type: ignore[assignment]
+    GetJob: _aio.UnaryUnaryMultiCallable[_inference_pb2.JobId, _inference_pb2.Job]  # type: ignore[assignment]
+    GetJobResult: _aio.UnaryStreamMultiCallable[_inference_pb2.JobId, _inference_pb2.JobResult]  # type: ignore[assignment]
+    DeleteJob: _aio.UnaryUnaryMultiCallable[_inference_pb2.JobId, _inference_pb2.Job]  # type: ignore[assignment]
+    """Cancels a job, and removes it with its result."""
 
 class InferenceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -230,5 +244,42 @@ class InferenceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_inference_pb2.TenantUsage, _abc.Awaitable[_inference_pb2.TenantUsage]]:
         """What the caller's tenant has used of this replica since that started."""
+
+    @_abc_1.abstractmethod
+    def CreateJob(
+        self,
+        request: _inference_pb2.NewJob,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inference_pb2.Job, _abc.Awaitable[_inference_pb2.Job]]:
+        """Jobs: a task on many rows, or on a long file, in the background."""
+
+    @_abc_1.abstractmethod
+    def ListJobs(
+        self,
+        request: _inference_pb2.ListJobsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inference_pb2.JobList, _abc.Awaitable[_inference_pb2.JobList]]: ...
+
+    @_abc_1.abstractmethod
+    def GetJob(
+        self,
+        request: _inference_pb2.JobId,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inference_pb2.Job, _abc.Awaitable[_inference_pb2.Job]]: ...
+
+    @_abc_1.abstractmethod
+    def GetJobResult(
+        self,
+        request: _inference_pb2.JobId,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_inference_pb2.JobResult], _abc.AsyncIterator[_inference_pb2.JobResult]]: ...
+
+    @_abc_1.abstractmethod
+    def DeleteJob(
+        self,
+        request: _inference_pb2.JobId,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inference_pb2.Job, _abc.Awaitable[_inference_pb2.Job]]:
+        """Cancels a job, and removes it with its result."""
 
 def add_InferenceServicer_to_server(servicer: InferenceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -51,11 +51,12 @@ class Method:
     method: str | None = None  # the task's name; its limit and cost apply
     streams: bool = False
     is_probe: bool = False  # logged only at the level debug
+    limit: Callable[[Settings], int] = text_limit  # the largest message, unless it is a task's
 
     def largest_message(self, settings: Settings) -> int:
         if self.access == "open":
             return SMALL_BODY_BYTES
-        return min((TASKS[self.method].body_limit if self.method else text_limit)(settings), largest_message(settings))
+        return min((TASKS[self.method].body_limit if self.method else self.limit)(settings), largest_message(settings))
 
     @cached_property
     def cost(self) -> Callable[[int], int]:

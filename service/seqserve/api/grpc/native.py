@@ -2,7 +2,7 @@
 
 from google.protobuf.message import Message
 
-from seqserve.api.grpc import glossaries, tasks
+from seqserve.api.grpc import glossaries, jobs, tasks
 from seqserve.api.grpc.endpoint import GrpcExchange, Method
 from seqserve.v1 import inference_pb2 as pb
 
@@ -19,4 +19,10 @@ async def get_usage(exchange: GrpcExchange) -> Message:
     return pb.TenantUsage(**tasks.fields_of(await exchange.inference.usage(exchange.context)))
 
 
-METHODS = {**tasks.METHODS, "ListModels": Method(list_models), "GetUsage": Method(get_usage), **glossaries.METHODS}
+METHODS = {
+    **tasks.METHODS,
+    "ListModels": Method(list_models),
+    "GetUsage": Method(get_usage),
+    **glossaries.METHODS,
+    **jobs.METHODS,
+}

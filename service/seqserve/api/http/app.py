@@ -8,7 +8,7 @@ from starlette import routing
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from seqserve.api.http import glossaries, native, openapi, tasks
+from seqserve.api.http import glossaries, jobs, native, openapi, tasks
 from seqserve.api.http.endpoint import Endpoint, HttpExchange, Response, Route
 from seqserve.api.http.origins import Origins
 from seqserve.api.http.transport.connection import Request
@@ -16,7 +16,7 @@ from seqserve.contracts.validation import quote
 from seqserve.errors import NotFound
 from seqserve.facade import Inference
 
-OWN_ROUTES = [*tasks.ROUTES, *native.ROUTES, *glossaries.ROUTES]  # those of the OpenAPI document
+OWN_ROUTES = [*tasks.ROUTES, *native.ROUTES, *glossaries.ROUTES, *jobs.ROUTES]  # those of the OpenAPI document
 PROTOCOLS = [  # other people's, each a module of this package
     "compat.open_inference",
     "compat.libretranslate",

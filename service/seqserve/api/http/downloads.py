@@ -1,8 +1,9 @@
 """A file as a reply."""
 
+from collections.abc import AsyncGenerator
 from urllib.parse import quote
 
-from seqserve.api.http.endpoint import Response
+from seqserve.api.http.endpoint import Response, Stream
 
 
 def download(name: str, content: bytes, media_type: str) -> Response:
@@ -14,3 +15,9 @@ def download(name: str, content: bytes, media_type: str) -> Response:
         (b"x-content-type-options", b"nosniff"),
     )
     return Response(content, content_type=media_type.encode(), headers=headers)
+
+
+def streamed(name: str, pieces: AsyncGenerator[bytes, None], media_type: str) -> Stream:
+    """The same, for a stored file."""
+    empty = download(name, b"", media_type)
+    return Stream(pieces, ((b"content-type", empty.content_type), (b"cache-control", b"no-store"), *empty.headers))

@@ -40,7 +40,7 @@ def document(routes: Sequence[Route]) -> dict[str, Any]:
     _, schemas = models_json_schema(models, ref_template="#/components/schemas/{model}")
     paths: dict[str, dict[str, Any]] = {}
     for route in routes:
-        if route.reply:
+        if route.reply or route.media_types:
             paths.setdefault(route.path, {})[route.verbs.lower()] = _operation(route, route.reply)
     return {
         "openapi": "3.1.0",
@@ -50,9 +50,9 @@ def document(routes: Sequence[Route]) -> dict[str, Any]:
     }
 
 
-def _operation(route: Route, reply: type[BaseModel]) -> dict[str, Any]:
+def _operation(route: Route, reply: type[BaseModel] | None) -> dict[str, Any]:
     codes = ["unavailable"] if route.is_probe else STATUSES
-    responses: dict[str, Any] = {"200": {"description": "Success", "content": _content(reply)}}
+    responses: dict[str, Any] = {"200": {"description": "Success", "content": _content(reply) if reply else {}}}
     responses |= {str(STATUSES[code]): {"description": code, "content": _content(Error)} for code in codes}
     responses["200"]["content"] |= {media_type: {} for media_type in route.media_types}
     name = route.handler.__name__

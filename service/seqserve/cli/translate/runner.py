@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from rich.console import Console
 from rich.progress import Progress
 
-from seqserve.cli.translate import jobs
+from seqserve.cli.translate import datasets, jobs
 from seqserve.cli.translate.jobs import Job
 from seqserve.cli.translate.memory_file import MemoryFile
 from seqserve.client.models import Models
@@ -80,6 +80,8 @@ class _Runner(NamedTuple):
 
     def translate(self, data: bytes) -> None:
         job, options = self.job, self.options
+        if not options.format:
+            datasets.refuse_rows(job.file, data)
         is_prose = job.file.suffix[1:].lower() in ("", "en", options.fields["source"])  # as a corpus is named
         format = identify(job.file.name, data, options.format or ("text" if is_prose else None))
         keeps = options.keeps_existing or options.memory

@@ -9,7 +9,7 @@ from seqserve.api.http import downloads
 from seqserve.api.http.endpoint import Stream
 from seqserve.contracts.files import TranslateFileRequest
 from seqserve.contracts.validation import validate
-from seqserve.store.documents import Document
+from seqserve.store.jobs import Status
 
 
 class Upload(BaseModel):
@@ -25,10 +25,9 @@ class Upload(BaseModel):
         return validate(TranslateFileRequest, own | fields | {"name": name[-1000:]})
 
 
-def findings(document: Document) -> dict[str, list[str]]:
+def findings(document: Status) -> dict[str, list[str]]:
     return {"warnings": document.warnings, "flags": document.flags} if document.warnings else {}
 
 
-def download(document: Document, pieces: AsyncGenerator[bytes, None]) -> Stream:
-    empty = downloads.download(document.name, b"", document.media_type)
-    return Stream(pieces, ((b"content-type", empty.content_type), (b"cache-control", b"no-store"), *empty.headers))
+def download(document: Status, pieces: AsyncGenerator[bytes, None]) -> Stream:
+    return downloads.streamed(document.result_name, pieces, document.media_type)

@@ -81,7 +81,7 @@ async def translate_file(exchange: HttpExchange) -> Response:
     source, target = (_OWN_CODES.get(code, code) for code in (given.source, given.target))
     request = given.request(exchange.file_name(), source=source, target=target)
     id, document = await exchange.inference.documents.translate(request, exchange.context)
-    name = quote(document.name[-200:], safe="", errors="replace")
+    name = quote(document.result_name[-200:], safe="", errors="replace")
     return Response(
         to_json({"translatedFileUrl": f"{_origin(exchange)}/download_file/{id}.{name}", **findings(document)})
     )
@@ -102,7 +102,7 @@ def _origin(exchange: HttpExchange) -> str:
 async def download_file(exchange: HttpExchange) -> Stream:
     """It takes no key, since it is a link for a browser: the id in it cannot be guessed."""
     documents, id = exchange.inference.documents, exchange.path["name"].partition(".")[0]
-    return download(await documents.status(id, ""), documents.content(id))
+    return download(await documents.linked(id), documents.content(id))
 
 
 async def detect(exchange: HttpExchange) -> Response:

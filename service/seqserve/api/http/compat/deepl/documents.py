@@ -1,4 +1,4 @@
-"""Documents: uploaded, asked after, and fetched once."""
+"""Documents: uploaded, asked after, and fetched."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -12,7 +12,9 @@ from seqserve.api.http.endpoint import HttpExchange, Response, Route, Stream, to
 from seqserve.contracts.validation import validate
 from seqserve.errors import InvalidRequest, Unavailable
 from seqserve.formats import FORMATS
-from seqserve.store.documents import Document
+from seqserve.store.jobs import Status
+
+_STATES = {"queued": "queued", "running": "translating", "done": "done", "failed": "error"}
 
 
 class _Upload(Upload, Options):
@@ -42,35 +44,34 @@ def _format(suffix: str) -> str:
 
 async def status(exchange: HttpExchange) -> Response:
     document = await _document(exchange)
-    reply: dict[str, object] = {"document_id": exchange.path["id"], "status": document.state}
+    reply: dict[str, object] = {"document_id": exchange.path["id"], "status": _STATES[document.state]}
     if document.state == "done":
         reply |= {"billed_characters": document.characters, **findings(document)}
-    elif document.state == "error":
+    elif document.state == "failed":
         reply |= {"error_message": document.error, "message": document.error}
     return Response(to_json(reply))
 
 
 async def result(exchange: HttpExchange) -> Stream:
     document, documents, id = await _document(exchange), exchange.inference.documents, exchange.path["id"]
-    if document.state == "error":
+    if document.state == "failed":
         raise InvalidRequest(f"The document could not be translated. {document.error}")
     if document.state != "done":
         raise Unavailable("The document is not translated yet; fetch it when its status is done.")
 
     async def pieces() -> AsyncGenerator[bytes, None]:
-        """A download that breaks off can be tried again."""
         async with aclosing(documents.content(id)) as content:
             async for piece in content:
                 yield piece
         if exchange.verb != "HEAD":
-            await documents.delete(id)
+            await documents.fetched(id)
 
     return download(document, pieces())
 
 
-async def _document(exchange: HttpExchange) -> Document:
+async def _document(exchange: HttpExchange) -> Status:
     key = validate(_Handle, exchange.fields).document_key
-    return await exchange.inference.documents.status(exchange.path["id"], key)
+    return await exchange.inference.documents.status(exchange.path["id"], key, exchange.context)
 
 
 ROUTES = [

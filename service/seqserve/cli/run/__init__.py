@@ -1,0 +1,49 @@
+"""`seqserve run`: any task over the rows of a dataset, here or against a server."""
+
+from typing import Annotated
+
+import typer
+
+from seqserve.cli import client
+from seqserve.errors import InvalidRequest
+
+
+def command(
+    task: Annotated[str, typer.Argument(help="Such as translate, generate, score, predict or transcribe.")],
+    inputs: Annotated[
+        list[str], typer.Argument(help="JSONL, CSV or Parquet files, a folder, or a pattern; - is standard input.")
+    ],
+    output: Annotated[
+        str, typer.Option("--output", "-o", help="NAME.jsonl, .csv, .tsv or .parquet, or FOLDER/ for Parquet files.")
+    ],
+    column: Annotated[str | None, typer.Option(help="The input's column. By default the task's own field.")] = None,
+    stated: Annotated[
+        list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="A field of the task, such as target=de.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="The same as --set model=NAME.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="If not UTF-8, UTF-16 or Windows-1252.")] = None,
+    restart: Annotated[bool, typer.Option("--restart", help="Discard what an earlier run has done.")] = False,
+    batch_size: Annotated[int, typer.Option(min=1, help="Rows in a request, of which four are in flight.")] = 128,
+    model_store: Annotated[str | None, typer.Option(help="Run this store's models here, with no server.")] = None,
+    url: client.Url = client.DEFAULT_URL,
+    api_key: client.ApiKey = None,
+) -> None:
+    """Run a task on each row of a dataset, or on each of many files. Run it again to go on where it stopped."""
+    from seqserve.cli.run import here, plan
+    from seqserve.cli.run.report import Report
+    from seqserve.jobs.row_task import option_value
+
+    options = {"model": model} if model else {}
+    for each in stated or ():
+        name, equals, value = each.partition("=")
+        if not equals:
+            raise InvalidRequest(f"--set takes FIELD=VALUE, such as target=de, not {each!r}.")
+        name = name.strip().replace("-", "_")
+        options[name] = option_value(task, name, value)
+    source = plan.Source(model_store, url, api_key)
+    with plan.planned(task, options, column, inputs, output, encoding, batch_size) as run:
+        report = Report()
+        here.run(run, source, restart, report)
+    report.summarize(output)
+    if report.failed and report.failed == report.done:
+        raise typer.Exit(1)

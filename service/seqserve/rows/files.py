@@ -1,0 +1,59 @@
+"""Several files as one table, and files as the inputs of rows."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+
+from seqserve.errors import InvalidRequest
+from seqserve.formats import encodings
+from seqserve.rows.table import BrokenRow, Row, Table
+
+FILE_COLUMN = "file"
+
+
+class FileList(Table):
+    """A row for each file, with its path."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        super().__init__()
+        self._paths = paths
+
+    def rows(self, columns: Collection[str] | None = None) -> Iterator[Row]:
+        return ({FILE_COLUMN: str(path)} for path in self._paths)
+
+
+class Concatenated(Table):
+    """The rows of one table after those of another. An error names its file."""
+
+    def __init__(self, parts: dict[Path, Table]) -> None:
+        super().__init__()
+        self.parts = parts
+
+    @property
+    def columns(self) -> list[str]:
+        return list({name: None for part in self.parts.values() for name in part.columns})
+
+    @property
+    def count(self) -> int:
+        return sum(part.count for part in self.parts.values())
+
+    def rows(self, columns: Collection[str] | None = None) -> Iterator[Row]:
+        for path, part in self.parts.items():
+            try:
+                for row in part.rows(columns):
+                    yield BrokenRow(row, f"{path}: {row.error}") if isinstance(row, BrokenRow) else row
+            except InvalidRequest as error:
+                raise InvalidRequest(f"{path}: {error}") from None
+            self.notes |= part.notes
+
+
+def reader(as_bytes: bool, encoding: str | None = None) -> Callable[[str], bytes | str]:
+    """A function from a path to that file's bytes or text. It raises InvalidRequest."""
+
+    def read(path: str) -> bytes | str:
+        try:
+            data = Path(path).read_bytes()
+        except (OSError, ValueError) as error:
+            raise InvalidRequest(f"Cannot read {path[:300]}: {getattr(error, 'strerror', None) or error}.") from None
+        return data if as_bytes else encodings.decode(data, encoding).text
+
+    return read

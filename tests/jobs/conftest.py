@@ -1,0 +1,39 @@
+"""One store for all of these tests, and one server with two tenants."""
+
+import pytest
+
+import seqserve
+from tests.serving.support import Faults, multiplier, put
+from tests.support import checkpoints, whisper
+from tests.support.server import serve
+
+
+@pytest.fixture(scope="package")
+def text_store(tmp_path_factory):
+    store = tmp_path_factory.mktemp("text")
+    checkpoints.add_model(store, "t5")
+    return store
+
+
+@pytest.fixture(scope="package")
+def faults(tmp_path_factory):
+    return Faults(tmp_path_factory.mktemp("faults"))
+
+
+@pytest.fixture(scope="package")
+def server(tmp_path_factory, faults):
+    store = tmp_path_factory.mktemp("all")
+    checkpoints.add_model(store, "t5")
+    whisper.add_model(store)
+    put(store, "triple", 1, multiplier(3))
+    with serve(store, "--max-characters", "20000", env={"SEQSERVE_API_KEYS": "ours,theirs", **faults.env}) as running:
+        running.http.headers["authorization"] = "Bearer ours"
+        yield running
+
+
+@pytest.fixture(scope="package")
+def models(server):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        with seqserve.connect(server.url, "ours") as connected:
+            yield connected

@@ -115,6 +115,13 @@ class _Completion:
         elif re.sub(r"\bu?int(32|64)\b", "int64", present) != type:
             raise OutOfStepError(f"{message}.{name} is `{present}`, and its schema needs `{type}`.")
 
+    def _numbers(self) -> str:
+        """Protobuf has no list inside a map, so a message holds it."""
+        if "Numbers" not in self.file.messages:
+            self.file.add_message("Numbers")
+            self.file.add_field("Numbers", "values", "repeated double", None)
+        return "Numbers"
+
     def _type(self, annotation: Any, present: str | None) -> str:
         """Completes the messages that it names, which `present` may know by other names. Raises TypeError."""
         kinds = [kind for kind in alternatives(annotation) if kind is not NoneType]
@@ -128,6 +135,8 @@ class _Completion:
             return self._type(type(arguments[0]), present)
         if origin in (list, dict):
             element = self._type(arguments[-1], present and present.removesuffix(">").split()[-1])
+            if origin is dict and element == "repeated double":
+                element = self._numbers()
             if " " in element:
                 raise TypeError
             return f"repeated {element}" if origin is list else f"map<{self._type(arguments[0], None)}, {element}>"

@@ -1,100 +1,190 @@
-"""examples/forecasting, run as its documentation says."""
+"""`forecast`, with a tiny Chronos-Bolt beside its own package, and with the LSTM of examples/forecasting."""
 
-import importlib.util
-import re
+import csv
+import io
+import json
 import subprocess
 import sys
-from pathlib import Path
+import warnings
 
+import grpc
 import numpy as np
+import onnx.parser
+import pandas as pd
 import pytest
+import torch
 
+import seqserve
+from examples.forecasting import train
+from seqserve.errors import ExportError, InvalidRequest, TooLarge
+from seqserve.export import export_checkpoint
+from seqserve.v1 import inference_pb2, inference_pb2_grpc
 from tests.support.server import serve
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "forecasting"
-NAN = np.nan
+LEVELS = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]
+WEEKS = pd.date_range("2024-01-06", periods=60, freq="W-SAT")
+# It gives back what it is given, so a test sees what reached the model.
+ECHO = '<ir_version: 9, opset_import: ["" : 18]> echo (float[n, 4, 1] x) => (float[n, 4, 1] y) { y = Identity(x) }'
+
+
+def walk(length, gaps=()):
+    values = 100 + np.random.default_rng(length).normal(size=length).cumsum()
+    values[list(gaps)] = np.nan
+    return values
+
+
+SERIES = [np.zeros(1), walk(7), walk(8), walk(37, [0, 5, 36]), walk(40, range(8, 27)), walk(200), np.zeros(9)]
 
 
 @pytest.fixture(scope="module")
-def series():
-    spec = importlib.util.spec_from_file_location("series", EXAMPLE / "series.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("forecasting")
+    rows = [f"{week:%d.%m.%Y};{2 * at},5\n" for at, week in enumerate(WEEKS) if at != 9]
+    (folder / "a.csv").write_text("".join(["date;level\n", *rows]))
+    return folder
 
 
-def run(script, *arguments):
-    done = subprocess.run([sys.executable, EXAMPLE / script, *map(str, arguments)], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+@pytest.fixture(scope="module")
+def pipeline(folder):
+    from chronos.chronos_bolt import ChronosBoltModelForForecasting, ChronosBoltPipeline
+    from transformers import T5Config
+
+    own = {"context_length": 60, "prediction_length": 6, "input_patch_size": 8, "input_patch_stride": 8}
+    own |= {"quantiles": LEVELS, "use_reg_token": True}
+    sizes = {"d_model": 64, "d_kv": 8, "num_heads": 3, "d_ff": 64, "num_layers": 2, "decoder_start_token_id": 0}
+    torch.manual_seed(0)
+    model = ChronosBoltModelForForecasting(T5Config(**sizes, chronos_config=own)).eval()
+    for name, weights in model.named_parameters():
+        if name.endswith(".bias") or "relative" in name:
+            torch.nn.init.normal_(weights, std=0.3)
+    model.save_pretrained(folder / "bolt")
+    return ChronosBoltPipeline(model)
 
 
-def errors(output):
-    """The forecast's, and that of repeating the last value."""
-    return [float(each) for each in re.search(r"forecasts: (\S+); repeating the last value: (\S+)", output).groups()]
+@pytest.fixture(scope="module")
+def server(folder, pipeline):
+    store = folder / "store"
+    export_checkpoint(folder / "bolt", store)
+    export_checkpoint(folder / "bolt", store, name="bolt-torchscript", format="torchscript")
+    export_checkpoint(folder / "bolt", store, name="bolt-int8", precision="int8")
+    sizes = ["--steps=3", "--horizon=2", "--hidden=2", "--updates=60"]
+    train.main([str(folder / "a.csv"), "level", f"--store={store}", *sizes])
+    for name, settings in {
+        "interpolating": "forecast: {context: 4, missing: interpolate}",
+        "strict": "forecast: {context: 4}",
+        "misdescribed": "forecast: {context: 5}",
+        "plain": "",
+    }.items():
+        (store / name / "1").mkdir(parents=True)
+        onnx.save(onnx.parser.parse_model(ECHO), store / name / "1/model.onnx")
+        (store / name / "model.yaml").write_text(settings)
+    with serve(store) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def models(server):
+    with seqserve.connect(server.url) as connected:
+        yield connected
+
+
+def expected(pipeline, series, horizon, levels):
+    with warnings.catch_warnings(action="ignore"):  # of the long horizon
+        return pipeline.predict_quantiles([torch.tensor(series)], horizon, levels)[0][0].T.numpy()
+
+
+@pytest.mark.parametrize("model", ["bolt", "bolt-torchscript"])
+@pytest.mark.parametrize(("horizon", "levels"), [(4, LEVELS), (20, LEVELS), (6, [0.25, 0.5, 0.85])])
+def test_chronos_gives_its_packages_quantiles(models, pipeline, model, horizon, levels):
+    for series, found in zip(
+        SERIES, models.forecast(SERIES, horizon, quantiles=levels, model=model).forecasts, strict=True
+    ):
+        tolerance = 1e-4 * np.ptp(list(found.quantiles.values()))
+        assert list(found.quantiles) == list(map(str, levels))
+        np.testing.assert_allclose(
+            list(found.quantiles.values()), expected(pipeline, series, horizon, levels), 0, tolerance
+        )
+        np.testing.assert_allclose(found.values, expected(pipeline, series, horizon, [0.5])[0], 0, tolerance)
+
+
+@pytest.mark.parametrize("model", ["bolt", "bolt-int8"])
+def test_an_answer_does_not_depend_on_its_batch(models, model):
+    together = models.forecast(SERIES, 10, model=model).forecasts
+    assert together == [models.forecast([series], 10, model=model).forecasts[0] for series in SERIES]
+
+
+def test_every_form_is_verified_and_exported_once(models, folder):
+    described = {each.name: each for each in models.models().models}
+    assert {name: each.warnings for name, each in described.items() if each.warnings or not each.max_batch_size} == {}
+    assert "forecast" in described["bolt"].tasks and described["plain"].tasks == ["predict"]
+    assert not export_checkpoint(
+        folder / "bolt", folder / "store", name="bolt-torchscript", format="torchscript"
+    ).written
+    exact, rounded = (models.forecast(SERIES[5:6], model=name).forecasts[0].values for name in ("bolt", "bolt-int8"))
+    assert rounded != exact and rounded == pytest.approx(exact, abs=0.01 * np.ptp(exact))
+
+
+def test_another_kind_of_chronos_is_refused_by_name(folder, pipeline, tmp_path):
+    config = json.loads((folder / "bolt/config.json").read_text()) | {"chronos_config": {"n_tokens": 4096}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "model.safetensors").symlink_to(folder / "bolt/model.safetensors")
+    with pytest.raises(ExportError, match="only Chronos-Bolt"):
+        export_checkpoint(tmp_path, tmp_path / "store", name="old")
+
+
+def test_a_gap_is_filled_with_a_warning_and_the_forecast_has_timestamps(server, models):
+    series = pd.Series([1, 2, 3, 5.0, 6], WEEKS[[0, 1, 2, 4, 5]])[::-1]
+    [found] = models.forecast([series], 6, model="interpolating").forecasts
+    assert found.values == [3, 4, 5, 6, 3, 4] and found.timestamps == list(WEEKS[6:12].strftime("%Y-%m-%d"))
+    assert "the first at 2024-01-27, were filled by interpolation" in found.warnings[1]
+    request = inference_pb2.ForecastRequest(model="bolt", series=[{"values": SERIES[3]}])
+    with grpc.insecure_channel(server.grpc_address, [("grpc.enable_http_proxy", 0)]) as channel:
+        [reply] = inference_pb2_grpc.InferenceStub(channel).Forecast(request).forecasts
+    nulls = [None if np.isnan(each) else each for each in SERIES[3]]
+    [same] = server.http.post("/v1/forecast", json={"model": "bolt", "series": [nulls]}).json()["forecasts"]
+    assert reply.quantiles["0.9"].values == same["quantiles"]["0.9"]
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("model", "series", "fields", "cause"),
     [
-        "week,sales\n1,1200.5\n2,\n3,-7\n",
-        'Sales\r\n\r\nweek,  SALES ,\r\n,EUR/m2\r\n1,"1,200.50",\r\n2,n/a,\r\n\r\n3,(7),\r\nTotal,1193.5,\r\n,,',
-        "sep=;\nweek;sales\n1;1.200,5 €\n2;#N/A\n3;−7\n",
-        "sales\tweek\r1\xa0200,5\t1\r-\t2\r-7\t3\rSource: the shop\r",
-        "date,sales\n2024-03-01,-7\n2024-02-01,NaN\n2024-01-01,1.2005e3\n",
-        "date;sales\n02.01.2024;-7\n01.01.2024;\n31.12.2023;1200,5\n",
-        "sales\n1200,5\n\n-7\n\n",
-        "week,sales\n0,\n1,1200.5\n2\nweek,sales\n3,-7\n4,\n",
+        ("strict", [[1, None, 3, 4]], {}, "Series 0 has gaps in 1 of its last 4 steps, the first at index 1"),
+        ("strict", [[1, 2, 3, 4], [None, 2, 3, 4]], {}, "Series 1 is too short: it has 3 steps, and 'strict' needs 4"),
+        ("strict", [[1, 2, 3, 4]], {"quantiles": [0.1]}, "no quantiles"),
+        ("strict", [[1, 2, 3, 1e300]], {}, "too large"),
+        ("misdescribed", [[1] * 5], {}, r"it takes x: FP32 \[-1, 4, 1\]"),
+        ("plain", [[1] * 4], {}, "not set up to forecast"),
+        ("bolt", [[None]], {}, "has no values"),
+        ("bolt", [[1, np.inf]], {}, "infinite"),
+        ("bolt", [1, 2, 3], {}, "each series is itself a list"),
+        ("bolt", [{"values": [1, 2], "timestamps": ["2024-01-01"]}], {}, "2 values and 1 timestamps"),
+        ("bolt", [[1]] * 99, {"horizon": 4096}, "ask for fewer"),
     ],
 )
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_column_is_read_as_people_save_it(tmp_path, series, text, encoding):
-    (tmp_path / "a.csv").write_bytes(text.encode(encoding))
-    np.testing.assert_array_equal(series.read_column(tmp_path / "a.csv", "sales"), [1200.5, NAN, -7])
+def test_a_refusal_names_its_cause(models, model, series, fields, cause):
+    with pytest.raises((InvalidRequest, TooLarge), match=cause):
+        models.forecast(series, model=model, **fields)
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("week;sales\n1;1.200\n2;900\n", "line 2 has '1.200', which is 1.2 or 1200; pass --decimal"),
-        ("week,sales\n1,12\n2,about 13\n", "line 3 has 'about 13'"),
-        ("week,sales\n1,12,5\n", "line 2 has more fields than the header"),
-        ("week,cost\n1,2\n", "no column 'sales'; the columns seem to be week, cost"),
-        ("sales,sales\n1,2\n", "several columns"),
-        ("week,sales\n", "has no values"),
-        ("", "is empty"),
-    ],
-)
-def test_an_unclear_file_is_refused_with_its_cause(tmp_path, series, text, message):
-    (tmp_path / "a.csv").write_text(text)
-    with pytest.raises(series.SeriesError, match=message):
-        series.read_column(tmp_path / "a.csv", "sales")
+@pytest.mark.parametrize("model", ["forecast", "forecast-torchscript"])
+def test_the_examples_lstm_is_given_a_filled_and_scaled_history(models, folder, model):
+    history = np.array([2, 2, 6])
+    module = torch.jit.load(folder / "store/forecast-torchscript/1/model.pt")
+    scaled = module(torch.tensor((history[None] - history.mean()) / history.std()).float())[0].detach().numpy()
+    [found] = models.forecast([[9, 2, None, 6]], model=model).forecasts
+    np.testing.assert_allclose(found.values, scaled * history.std() + history.mean(), atol=1e-5)
 
 
-def test_a_column_number_and_a_decimal_mark_settle_a_file_without_a_header(tmp_path, series):
-    (tmp_path / "a.csv").write_text("1;1.200\n2;900\n")
-    assert series.read_column(tmp_path / "a.csv", "2", decimal=",").tolist() == [1200, 900]
-
-
-def test_the_smallest_model_is_trained_served_in_both_formats_and_plotted(tmp_path):
-    import torch
-
-    (tmp_path / "a.csv").write_text("t,level\n" + "".join(f"{t},{'' if t == 9 else 2 * t}\n" for t in range(40)))
-    data, store = [tmp_path / "a.csv", "level", "--steps", 3, "--horizon", 2], tmp_path / "store"
-    trained = errors(run("train.py", *data, "--hidden", 2, "--updates", 60, "--store", store))
-    expected = torch.jit.load(store / "forecast-torchscript/1/model.pt")(torch.tensor([[2.0, 4, 6]]))["forecast"]
-    with serve(store) as server:
-        for name in ("forecast", "forecast-torchscript"):
-            reply = server.http.post("/v1/predict", json={"model": name, "inputs": {"history": [[2, 4, 6]]}}).json()
-            np.testing.assert_allclose(reply["outputs"]["forecast"], expected.detach(), atol=1e-5)
-            assert server.http.get(f"/v1/models/{name}").json()["warnings"] == []
-        served = errors(run("plot.py", *data, "--url", server.url, "--output", tmp_path / "a.png"))
-    assert expected.shape == (1, 2) and (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
-    assert served == pytest.approx(trained, abs=1e-3) and served[0] < served[1] == 3
-
-
-def test_it_beats_repeating_the_last_value_on_weekly_co2(tmp_path, shared_data):
-    model, last_value = errors(
-        run("train.py", shared_data / "data/co2_weekly.csv", "co2", "--updates", 100, "--store", tmp_path)
+def test_the_command_writes_a_table_a_plot_and_a_backtest_and_the_upload_agrees(server, models, folder):
+    flags = ["--model=forecast", f"--url={server.url}", "--backtest", "--season=1", f"--plot={folder / 'a.png'}"]
+    done = subprocess.run(
+        [sys.executable, "-m", "seqserve", "forecast", folder / "a.csv", *flags], capture_output=True, text=True
     )
-    assert model < 0.8 * last_value
+    assert "60 steps of 1 week, 1 of them missing" in done.stderr and "repeating the last value: 3\n" in done.stderr
+    rows = list(csv.DictReader(io.StringIO(done.stdout)))
+    assert [row["time"] for row in rows] == ["2025-03-01", "2025-03-08"]
+    assert [float(row["forecast"]) for row in rows] == pytest.approx([120.5, 122.5], abs=1)
+    assert (folder / "a.png").read_bytes().startswith(b"\x89PNG")
+    [uploaded] = models.forecast_file(folder / "a.csv", model="forecast").forecasts
+    assert uploaded.values == pytest.approx([float(row["forecast"]) for row in rows])
+    assert (uploaded.history.timestamps[-1], uploaded.history.values[-1]) == ("2025-02-22", 118.5)

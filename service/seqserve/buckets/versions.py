@@ -10,7 +10,7 @@ import msgspec
 from seqserve.buckets.client import Bucket, BucketError, Object
 from seqserve.buckets.layout import Files
 from seqserve.errors import ModelError
-from seqserve.store import checksums, manifest, registry
+from seqserve.store import checksums, export_record, manifest, registry
 from seqserve.store.manifest import Manifest
 
 INDEX = ".objects.json"  # in an outline: the `Listed` that it was made from
@@ -52,7 +52,9 @@ def outline(bucket: Bucket, files: Files, folder: Path) -> Listed:
             raise Incomplete(f"{manifest.FILE_NAME}, {', '.join(registry.BARE_FILES)} or an Optimum export")
         for name, item in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            is_read = name == manifest.FILE_NAME or (is_foreign and name.endswith(_DESCRIPTIVE))
+            is_read = name in (manifest.FILE_NAME, export_record.FILE_NAME) or (
+                is_foreign and name.endswith(_DESCRIPTIVE)
+            )
             (folder / name).write_bytes(read_whole(bucket, item) if is_read else b"")
         if manifest.FILE_NAME in files:
             _require(files, Manifest.read(folder).files)

@@ -162,5 +162,29 @@ class TranscribeFields(ModelFields, total=False):
     cues: bool
 
 
+class ForecastFields(ModelFields, total=False):
+    """See `ForecastRequest`."""
+
+    quantiles: list[float] | None
+    step: str | None
+    timezone: str | None
+    date_order: Literal["dmy", "mdy"] | None
+
+
+class ForecastFileFields(ModelFields, total=False):
+    """See `ForecastFileRequest`."""
+
+    horizon: int | None
+    quantiles: list[float] | None
+    step: str | None
+    timezone: str | None
+    date_order: Literal["dmy", "mdy"] | None
+    name: str
+    column: str | None
+    time: str | None
+    by: str | None
+    decimal: Literal[".", ","] | None
+
+
 class PredictFields(ModelFields, total=False):
     """See `PredictRequest`."""

@@ -3,7 +3,7 @@
 import os
 import time
 import weakref
-from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
+from seqserve.client import forecasting
 from seqserve.client.fields import (
+    ForecastFields,
+    ForecastFileFields,
     GenerateFields,
     ModelFields,
     ScoreFields,
@@ -25,6 +28,7 @@ from seqserve.client.fields import (
 from seqserve.client.transport import Transport
 from seqserve.contracts import schema, tensors
 from seqserve.contracts.files import Progress, TranslateFileReply, TranslateFileRequest
+from seqserve.contracts.forecasts import ForecastFileReply, ForecastReply
 from seqserve.contracts.glossaries import Deleted, Glossary, GlossaryInfo, GlossaryList, NewGlossary
 from seqserve.contracts.jobs import Job, JobList, NewJob
 from seqserve.contracts.schema import Delta, GenerateReply, ModelList, ScoreReply, TranslateReply
@@ -106,6 +110,16 @@ class Models:
     def transcribe(self, file: File, **fields: Unpack[TranscribeFields]) -> TranscribeReply:
         """Write down the speech in a sound file, or translate it into English."""
         return self._call(Tasks.transcribe, fields, file=_content(file))
+
+    def forecast(
+        self, series: Iterable[Any], horizon: int | None = None, **fields: Unpack[ForecastFields]
+    ) -> ForecastReply:
+        """Forecast each series: a list or an array, a pandas Series, or a dict of `values` and `timestamps`."""
+        return self._call(Tasks.forecast, fields, series=forecasting.plain(series), horizon=horizon)
+
+    def forecast_file(self, file: File, **fields: Unpack[ForecastFileFields]) -> ForecastFileReply:
+        """Forecast the series of a CSV or Parquet file."""
+        return self._call(Tasks.forecast_file, fields, file=_content(file))
 
     def predict(self, inputs: Mapping[str, ArrayLike], **fields: Unpack[ModelFields]) -> Prediction:
         """Run a tensor model. An array is converted to the model's datatype, if that can hold its values."""

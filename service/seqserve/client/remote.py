@@ -137,7 +137,7 @@ def _body(request: ModelRequest) -> dict[str, Any]:
     """JSON, or a form where the request has a file."""
     fields = {name: getattr(request, name) for name in request.model_fields_set}
     if not (files := {name: (name, value) for name, value in fields.items() if isinstance(value, bytes)}):
-        return {"content": json.dumps(fields), "headers": {"Content-Type": "application/json"}}
+        return {"content": json.dumps(fields, default=vars), "headers": {"Content-Type": "application/json"}}
     others = {name: value for name, value in fields.items() if name not in files and value is not None}
     return {
         "files": files,

@@ -11,8 +11,9 @@ from typing import get_args
 from seqserve.engine import probes
 from seqserve.engine.dynamic.decoder import GraphDecoder
 from seqserve.errors import ExportError, ModelError
-from seqserve.export import adapters, argos, originals, sources, versions
+from seqserve.export import adapters, argos, forecasters, originals, sources, versions
 from seqserve.export.originals import Original
+from seqserve.families import chronos
 from seqserve.runtimes import open_graph
 from seqserve.runtimes.options import RuntimeOptions, require
 from seqserve.store.manifest import ALIGNMENT_FILES, Precision, Runtime, TokenizerFiles
@@ -58,7 +59,7 @@ def export_checkpoint(
 
     def fill(folder: Path) -> None:
         nonlocal written
-        _convert(original, folder, progress)
+        convert(folder)
         written = True
 
     try:
@@ -69,11 +70,15 @@ def export_checkpoint(
             adapters.with_base(unpacked, None if base is None else str(base), cache_dir) as fetched,
         ):
             origin = fetched.identity | {"format": format, "precision": precision, "seqserve": version("seqserve")}
-            original = originals.read(fetched.folder)
-            manifest = original.manifest
-            manifest.runtime, manifest.precision, manifest.origin = format, precision, origin
+            convert: Callable[[Path], None]
+            if chronos.recognises(fetched.folder):  # it becomes a tensor model, with no manifest or tokenizer
+                convert, original = partial(forecasters.write, fetched.folder, format, precision, origin), None
+            else:
+                original = originals.read(fetched.folder)
+                manifest, convert = original.manifest, partial(_convert, original, progress=progress)
+                manifest.runtime, manifest.precision, manifest.origin = format, precision, origin
             folder = versions.write(Path(store), name, fill, None if force else origin)
-            return Exported(folder, written, [*fetched.warnings, *original.warnings()])
+            return Exported(folder, written, [*fetched.warnings, *(original.warnings() if original else ())])
     except ModelError as error:
         raise ExportError(str(error)) from error
 

@@ -13,6 +13,7 @@ from seqserve.errors import ExportError, InvalidRequest, ModelError
 from seqserve.store import checksums
 from seqserve.store.export_record import ExportRecord
 from seqserve.store.manifest import Manifest
+from seqserve.store.registry import BARE_FILES
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
 _STAGING = ".exporting"
@@ -78,7 +79,7 @@ def _origin(version: Path) -> dict[str, str] | None:
         manifest = Manifest.read(version)
     except ModelError:
         record = ExportRecord.read(version)
-        return record.origin if record and (version / "model.onnx").is_file() else None
+        return record.origin if record and any((version / name).is_file() for name in BARE_FILES) else None
     whole = all((version / name).is_file() for form in manifest.graphs for name in form.files)
     return manifest.origin if whole else None
 

@@ -136,7 +136,7 @@ class Operations(Protocol[T]):
 
 def encode(model: Transformer, ops: Operations[T]) -> list[T]:
     """The source states, in the order of `Transformer.states`, each as [tokens, heads * head_size]."""
-    memory = _run(model.encoder, ops)
+    memory = run(model.encoder, ops)
     blocks = [layer.cross_attention for layer in model.decoder.layers if layer.cross_attention]
     return [ops.linear(memory, part) for block in blocks for part in (block.key, block.value)]
 
@@ -148,10 +148,12 @@ def step(model: Transformer, ops: Operations[T]) -> T:
 
 def decode(model: Transformer, ops: Operations[T]) -> T:
     """The decoder's output, before the head."""
-    return _run(model.decoder, ops)
+    return run(model.decoder, ops)
 
 
-def _run(stack: Stack, ops: Operations[T]) -> T:
+def run(stack: Stack, ops: Operations[T]) -> T:
+    """One stack, from its embeddings to its final norm."""
+
     def enter(x: T, norm: Norm) -> T:
         return ops.norm(x, norm) if stack.pre_norm else x
 

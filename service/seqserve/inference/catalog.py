@@ -86,7 +86,7 @@ class Catalog:
     def find(self, name: str, version: str | None) -> Listing:
         """A version that takes requests. Raises Forbidden, NotFound or Unavailable."""
         self._check_allowed(name)
-        return self._listing(lookup.find(self.snapshot, name, version))
+        return self.listing(lookup.find(self.snapshot, name, version))
 
     def all_generating(self, version: str | None = None) -> Sequence[GeneratingListing]:
         """Every text model's default version, or the stated one, where it takes requests."""
@@ -115,7 +115,7 @@ class Catalog:
     def describe(self, name: str, version: str | None) -> ModelInfo:
         self._check_allowed(name)
         model, found = lookup.locate(self.snapshot, name, version)
-        listing = self._listing(found) if found and found.serves else None
+        listing = self.listing(found) if found and found.serves else None
         info = descriptions.describe(model, found, listing)
         info.tasks = self._tasks_of(listing) if listing else []
         return info
@@ -133,7 +133,7 @@ class Catalog:
         decoding.check_defaults(model, self._settings.max_beams)
         return model
 
-    def _listing(self, version: VersionSnapshot) -> Listing:
+    def listing(self, version: VersionSnapshot) -> Listing:
         if (listing := self._listings.get(key := (version.digest, bool(version.manifest)))) is None:
             listing = self._listings[key] = (GeneratingListing if version.manifest else Listing)(version)
         return listing
@@ -145,7 +145,7 @@ class Catalog:
     def _find_fitting(self, version: str | None, serves: bool) -> Sequence[Listing]:
         """Each model's stated or default version: those that take requests, or those that are loading or failed."""
         versions = (model.versions.get(version or model.default or "") for model in self._snapshot.models.values())
-        return [self._listing(each) for each in versions if each and each.serves == serves and each.state != "unloaded"]
+        return [self.listing(each) for each in versions if each and each.serves == serves and each.state != "unloaded"]
 
     def _choose(self, use: ModelUse, name: str | None, version: str | None) -> Listing:
         """Where no model of the kind fits, it gives one all the same, for the task to say what that lacks."""

@@ -8,6 +8,8 @@ from typing import Literal, Protocol
 from seqserve.contracts.backend import VersionSnapshot
 from seqserve.errors import ModelError
 from seqserve.store.config import ModelConfig
+from seqserve.store.export_record import ExportRecord
+from seqserve.store.forecasters import ForecastConfig
 from seqserve.store.manifest import Languages, Manifest
 from seqserve.text.languages import Pairs
 from seqserve.text.splitting.splitter import Splitter
@@ -24,6 +26,15 @@ class Listing:
     def __init__(self, snapshot: VersionSnapshot) -> None:
         self.name, self.version, self.arrived = snapshot.model, snapshot.version, snapshot.arrived
         self.config = ModelConfig.model_validate(snapshot.config)
+        self._folder = Path(snapshot.folder)
+
+    @cached_property
+    def forecast(self) -> ForecastConfig | None:
+        """How it forecasts, if it does: as its export says, with what `model.yaml` changes."""
+        record, stated = ExportRecord.read(self._folder), self.config.forecast
+        if not record or not record.forecast:
+            return stated
+        return record.forecast.model_copy(update=stated.model_dump(exclude_defaults=True) if stated else None)
 
 
 class ModelUse(Hashable, Protocol):

@@ -13,6 +13,7 @@ from seqserve.contracts.options import DecodingOptions
 from seqserve.contracts.tensors import DTYPES
 from seqserve.errors import ModelError
 from seqserve.store import pbtxt
+from seqserve.store.forecasters import ForecastConfig
 from seqserve.store.manifest import File
 
 FILE_NAME = "model.yaml"
@@ -113,6 +114,7 @@ class ModelConfig(_Part):
     outputs: list[TensorConfig] = []
     max_batch_size: int | None = Field(None, ge=0)  # where stated, also the most rows in a request; 0 never batches
     padding: Padding | None = None
+    forecast: ForecastConfig | None = None
 
 
 def read(folder: Path) -> tuple[ModelConfig, list[str]]:

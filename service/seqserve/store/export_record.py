@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from seqserve.store.forecasters import ForecastConfig
 from seqserve.store.manifest import Precision
 
 FILE_NAME = "export.json"
@@ -13,6 +14,7 @@ class ExportRecord(BaseModel):
     origin: dict[str, str]  # source and options, to tell whether exporting again would change anything
     precision: Precision
     report: str | None = None  # how far int8 is from float32
+    forecast: ForecastConfig | None = None  # of a checkpoint that forecasts
 
     def write(self, folder: Path) -> None:
         (folder / FILE_NAME).write_text(self.model_dump_json(indent=1, exclude_none=True) + "\n", encoding="utf-8")

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from seqserve.tasks.forecast.file import FORECAST_FILE
+from seqserve.tasks.forecast.task import FORECAST
 from seqserve.tasks.generate.score import SCORE
 from seqserve.tasks.generate.task import GENERATE
 from seqserve.tasks.predict import PREDICT
@@ -21,6 +23,8 @@ class Tasks:
     generate = GENERATE
     score = SCORE
     transcribe = TRANSCRIBE
+    forecast = FORECAST
+    forecast_file = FORECAST_FILE
     predict = PREDICT
 
 

@@ -149,6 +149,16 @@ class InferenceStub:
                 request_serializer=seqserve_dot_v1_dot_inference__pb2.JobId.SerializeToString,
                 response_deserializer=seqserve_dot_v1_dot_inference__pb2.Job.FromString,
                 _registered_method=True)
+        self.Forecast = channel.unary_unary(
+                '/seqserve.v1.Inference/Forecast',
+                request_serializer=seqserve_dot_v1_dot_inference__pb2.ForecastRequest.SerializeToString,
+                response_deserializer=seqserve_dot_v1_dot_inference__pb2.ForecastReply.FromString,
+                _registered_method=True)
+        self.ForecastFile = channel.unary_unary(
+                '/seqserve.v1.Inference/ForecastFile',
+                request_serializer=seqserve_dot_v1_dot_inference__pb2.ForecastFileRequest.SerializeToString,
+                response_deserializer=seqserve_dot_v1_dot_inference__pb2.ForecastFileReply.FromString,
+                _registered_method=True)
 
 
 class InferenceServicer:
@@ -303,6 +313,18 @@ class InferenceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Forecast(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ForecastFile(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_InferenceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -420,6 +442,16 @@ def add_InferenceServicer_to_server(servicer, server):
                     servicer.DeleteJob,
                     request_deserializer=seqserve_dot_v1_dot_inference__pb2.JobId.FromString,
                     response_serializer=seqserve_dot_v1_dot_inference__pb2.Job.SerializeToString,
+            ),
+            'Forecast': grpc.unary_unary_rpc_method_handler(
+                    servicer.Forecast,
+                    request_deserializer=seqserve_dot_v1_dot_inference__pb2.ForecastRequest.FromString,
+                    response_serializer=seqserve_dot_v1_dot_inference__pb2.ForecastReply.SerializeToString,
+            ),
+            'ForecastFile': grpc.unary_unary_rpc_method_handler(
+                    servicer.ForecastFile,
+                    request_deserializer=seqserve_dot_v1_dot_inference__pb2.ForecastFileRequest.FromString,
+                    response_serializer=seqserve_dot_v1_dot_inference__pb2.ForecastFileReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1043,6 +1075,60 @@ class Inference:
             '/seqserve.v1.Inference/DeleteJob',
             seqserve_dot_v1_dot_inference__pb2.JobId.SerializeToString,
             seqserve_dot_v1_dot_inference__pb2.Job.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Forecast(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/seqserve.v1.Inference/Forecast',
+            seqserve_dot_v1_dot_inference__pb2.ForecastRequest.SerializeToString,
+            seqserve_dot_v1_dot_inference__pb2.ForecastReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ForecastFile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/seqserve.v1.Inference/ForecastFile',
+            seqserve_dot_v1_dot_inference__pb2.ForecastFileRequest.SerializeToString,
+            seqserve_dot_v1_dot_inference__pb2.ForecastFileReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -70,6 +70,8 @@ class InferenceStub:
     GetJobResult: _grpc.UnaryStreamMultiCallable[_inference_pb2.JobId, _inference_pb2.JobResult]
     DeleteJob: _grpc.UnaryUnaryMultiCallable[_inference_pb2.JobId, _inference_pb2.Job]
     """Cancels a job, and removes it with its result."""
+    Forecast: _grpc.UnaryUnaryMultiCallable[_inference_pb2.ForecastRequest, _inference_pb2.ForecastReply]
+    ForecastFile: _grpc.UnaryUnaryMultiCallable[_inference_pb2.ForecastFileRequest, _inference_pb2.ForecastFileReply]
 
 @_typing.type_check_only
 class InferenceAsyncStub(InferenceStub):
@@ -108,6 +110,8 @@ class InferenceAsyncStub(InferenceStub):
     GetJobResult: _aio.UnaryStreamMultiCallable[_inference_pb2.JobId, _inference_pb2.JobResult]  # type: ignore[assignment]
     DeleteJob: _aio.UnaryUnaryMultiCallable[_inference_pb2.JobId, _inference_pb2.Job]  # type: ignore[assignment]
     """Cancels a job, and removes it with its result."""
+    Forecast: _aio.UnaryUnaryMultiCallable[_inference_pb2.ForecastRequest, _inference_pb2.ForecastReply]  # type: ignore[assignment]
+    ForecastFile: _aio.UnaryUnaryMultiCallable[_inference_pb2.ForecastFileRequest, _inference_pb2.ForecastFileReply]  # type: ignore[assignment]
 
 class InferenceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -281,5 +285,19 @@ class InferenceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_inference_pb2.Job, _abc.Awaitable[_inference_pb2.Job]]:
         """Cancels a job, and removes it with its result."""
+
+    @_abc_1.abstractmethod
+    def Forecast(
+        self,
+        request: _inference_pb2.ForecastRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inference_pb2.ForecastReply, _abc.Awaitable[_inference_pb2.ForecastReply]]: ...
+
+    @_abc_1.abstractmethod
+    def ForecastFile(
+        self,
+        request: _inference_pb2.ForecastFileRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inference_pb2.ForecastFileReply, _abc.Awaitable[_inference_pb2.ForecastFileReply]]: ...
 
 def add_InferenceServicer_to_server(servicer: InferenceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

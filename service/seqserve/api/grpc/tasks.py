@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from seqserve.api.grpc.endpoint import GrpcExchange, Method
 from seqserve.api.grpc.messages import Outgoing, field
 from seqserve.contracts.files import TranslateFileReply
+from seqserve.contracts.forecasts import ForecastFileReply, ForecastReply
 from seqserve.contracts.messages import Tensor
 from seqserve.contracts.schema import PredictReply
 from seqserve.contracts.validation import validate
@@ -84,6 +85,19 @@ async def _reply(reply: BaseModel, kind: type[Message], exchange: GrpcExchange) 
 @_reply.register
 async def _file(reply: TranslateFileReply, kind: type[Message], exchange: GrpcExchange) -> Outgoing:
     return await exchange.compute(len(reply.content), lambda: kind(**fields_of(reply)))
+
+
+@_reply.register
+async def _forecasts(reply: ForecastReply | ForecastFileReply, kind: type[Message], exchange: GrpcExchange) -> Outgoing:
+    def build() -> Message:
+        fields = fields_of(reply)
+        for each in fields["forecasts"]:
+            each["quantiles"] = {level: {"values": values} for level, values in each["quantiles"].items()}
+        return kind(**fields)
+
+    return await exchange.compute(
+        sum(8 * len(each.values) * (1 + len(each.quantiles)) for each in reply.forecasts), build
+    )
 
 
 @_reply.register

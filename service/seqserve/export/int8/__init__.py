@@ -3,7 +3,7 @@
 The result is standard ONNX. `runtimes/native/products.py` puts the native operators into it when a worker loads it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,10 +34,13 @@ class Rounded:
     recurrent_widths: list[int] = field(default_factory=list)  # of each recurrent layer
 
 
-def quantize(graphs: Mapping[Path, Path], weights_file: Path, padded: bool = False) -> Rounded:
+def quantize(
+    graphs: Mapping[Path, Path], weights_file: Path, padded: bool = False, kept: Container[str] = ()
+) -> Rounded:
     """Write each graph, in int8, to the path that it maps to. Large constants go into `weights_file`, beside them.
 
-    `padded` is for graphs that will be given rows of unequal lengths, whose padding must change no bit.
+    `padded` is for graphs that will be given rows of unequal lengths, whose padding must change no bit. The nodes
+    that are named in `kept` stay in float32.
     """
     rounded, rewrites = Rounded(), _REWRITES | (_SUMS if padded else {})
     with weights_file.open("wb") as file:
@@ -45,7 +48,7 @@ def quantize(graphs: Mapping[Path, Path], weights_file: Path, padded: bool = Fal
         for source, target in graphs.items():
             model = _modernized(onnx.load(source, "protobuf"))
             editor = Editor(weights, _opset(model), recurrent.single_steps(model))
-            _Pass(editor, rewrites, _raw_values(model.graph), rounded).run(
+            _Pass(editor, rewrites, _raw_values(model.graph), rounded, kept).run(
                 model.graph, Constants(model.graph, editor.opset)
             )
             _finish(model.graph, editor)
@@ -85,6 +88,7 @@ class _Pass:
     rewrites: dict[str, Rewrite]
     raw: set[str]
     rounded: Rounded
+    kept: Container[str]
 
     def run(self, graph: GraphProto, constants: Constants) -> None:
         editor, nodes = self.editor, list[NodeProto]()
@@ -94,7 +98,7 @@ class _Pass:
             rewrite = self.rewrites.get(node.op_type) if node.domain in ("", "ai.onnx") else None
             # A few raw features, such as an age beside an income, are cheap to multiply and easily lost in rounding.
             editor.min_inputs = _MIN_RAW_INPUTS if self.raw.intersection(node.input[:1]) else 1
-            if not rewrite or (results := rewrite(editor, node, constants)) is None:
+            if not rewrite or node.name in self.kept or (results := rewrite(editor, node, constants)) is None:
                 nodes.append(node)
                 continue
             nodes += editor.take_nodes(dict(zip(results, node.output, strict=False)))

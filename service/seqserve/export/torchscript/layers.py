@@ -18,7 +18,7 @@ from torch.nn import functional
 from seqserve.export.torchscript.stems import Stem, stem_type
 from seqserve.families.transformer import FeedForward, Linear, Norm, Stack, Transformer, Weights
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
     "gelu": functional.gelu,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
@@ -89,7 +89,7 @@ class Layers(torch.nn.Module):
         return residual + x
 
     def feed_forward(self, x: Tensor, block: FeedForward) -> Tensor:
-        hidden = _ACTIVATIONS[self.stack.activation](self.linear(x, block.up))
+        hidden = ACTIVATIONS[self.stack.activation](self.linear(x, block.up))
         if block.gate:
             hidden = hidden * self.linear(x, block.gate)
         # T5, the family without biases, has outliers here that overflow float16.

@@ -223,7 +223,8 @@ function turnTo(name) {
 function take(given) {
   if (!given.length) return notify("The folder has no files.", true);
   const takes = (name) => TASKS[name].drop && given.every(({ file }) => TASKS[name].drop.takes(file));
-  const name = [task(), ...Object.keys(TASKS)].find(takes) ?? "file";
+  const takers = [task(), ...Object.keys(TASKS)].filter(takes);
+  const name = takers.find((each) => models.serving.some(TASKS[each].fits)) ?? takers[0] ?? "file";
   const { label, fits, drop } = TASKS[name];
   if (!models.serving.some(fits)) return notify(`No model here can ${label.toLowerCase()}.`, true);
   if (!drop.isBatch && given.length > 1) return notify("Drop one file at a time for this task.", true);

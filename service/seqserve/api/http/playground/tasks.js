@@ -10,8 +10,10 @@
 // and may have arrange(model), called when the choices change, and savedAs(name, fields), for the command's -o.
 // The page keeps a task's text, options and result by itself, the result as markup, so a result has no event handlers.
 import { file } from "./file.js";
+import { forecast } from "./forecast.js";
 import { generate } from "./generate.js";
 import { predict } from "./predict.js";
+import { summarize } from "./summarize.js";
 import { transcribe } from "./transcribe.js";
 import { translate } from "./translate.js";
 
@@ -19,6 +21,8 @@ export const TASKS = {
   translate,
   file,
   generate,
+  summarize,
   transcribe,
+  forecast,
   predict,
 };

@@ -1,0 +1,1 @@
+"""Time series: dates and their step, gaps, reading tables, backtests and plots."""

@@ -1,0 +1,119 @@
+"""The series of a CSV, Parquet or JSONL file: one for each column of values, and for each group of rows."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from seqserve.contracts.cancellation import checkpoint
+from seqserve.contracts.forecasts import ForecastFileRequest
+from seqserve.contracts.validation import quote
+from seqserve.errors import InvalidRequest, TooLarge
+from seqserve.rows import BrokenRow, CsvTable, Row, Table, open_table
+from seqserve.rows.table import folded
+from seqserve.series import columns, dates, numbers
+from seqserve.series.columns import Columns, text_of
+from seqserve.series.history import History
+from seqserve.series.steps import Step
+
+_SUMMARY = re.compile(r"((grand |sub)?total|sum|average|mean):?", re.IGNORECASE)
+_DIGIT = re.compile(r"(?<![\w^])\d")  # not that of a unit, such as m2
+
+
+class Read(NamedTuple):
+    histories: list[History]
+    columns: Columns
+    warnings: list[str]
+
+
+def read(path: Path, options: ForecastFileRequest, max_cells: int | None = None) -> Read:
+    """`options.file` is not used. Raises InvalidRequest or TooLarge."""
+    wanted = [name for stated in (options.column, options.time, options.by) if stated for name in stated.split(",")]
+    table = open_table(path, wanted, name=options.name)
+    chosen = columns.choose(table, options.column, options.time, options.by)
+    names = [*chosen.by, *chosen.time, *chosen.values]
+    lines, cells, zone = list[int](), {name: list[str]() for name in names}, dates.zone_of(options.timezone)
+    for line, row in _data_rows(table, chosen):
+        lines.append(line)
+        if max_cells and len(lines) * len(names) > max_cells:
+            raise TooLarge(f"The file has over {max_cells:,} cells to read; split it, or use `seqserve forecast`.")
+        for name, column in cells.items():
+            column.append(text_of(row.get(name)))
+        if not zone and chosen.time and isinstance(first := row.get(chosen.time[0]), datetime):
+            zone = first.tzinfo if isinstance(first.tzinfo, ZoneInfo) else None  # which Parquet records
+    if not lines:
+        raise InvalidRequest(f"The column {quote(chosen.values[0])} has no values.")
+
+    def place(at: int) -> str:
+        return f"{'Line' if isinstance(table, CsvTable) else 'Row'} {lines[at]}"
+
+    stamps = [" ".join(parts).strip() for parts in zip(*(cells[name] for name in chosen.time), strict=True)]
+    times = dates.parse(stamps, options.date_order, place) if chosen.time else None
+    groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for at in range(len(lines)):
+        groups[tuple(cells[name][at] for name in chosen.by)].append(at)
+    step, histories = Step.parse(options.step) if options.step else None, []
+    trusts_point = not isinstance(table, CsvTable) or table.separator != ";"
+    for column_name in chosen.values:
+        values = np.array(numbers.parse(cells[column_name], options.decimal, trusts_point, place))
+        for key, rows in groups.items():
+            checkpoint()
+            name = " / ".join([*key, *[column_name] * (len(chosen.values) > 1 or not key)])
+            # Rows after the last value are those that a spreadsheet has ready for the future.
+            rows = _up_to_last_value(rows, values, times)
+            own = [times[at] for at in rows] if times and rows else None
+            histories.append(History.of(name, f"The series {quote(name)}", values[rows], own, step, zone))
+    notes = [] if times or options.time else ["No column has dates, so each row is one step, with the oldest first."]
+    return Read(histories, chosen, [*sorted(table.notes), *notes])
+
+
+def _up_to_last_value(rows: list[int], values: np.ndarray, times: Sequence[dates.Time] | None) -> list[int]:
+    def when(at: int) -> Any:
+        time = times[at] if times else at
+        return time.replace(tzinfo=None) if isinstance(time, datetime) else time
+
+    filled = [when(at) for at in rows if values[at] == values[at]]
+    last = max(filled, default=None)
+    return [at for at in rows if filled and when(at) <= last]
+
+
+def _is_datum(cell: str) -> bool:
+    return numbers.is_number(cell) or numbers.is_missing(cell) or dates.is_date(cell)
+
+
+def _data_rows(table: Table, chosen: Columns) -> Iterator[tuple[int, Row]]:
+    """With their line numbers; without a row of units, a repeated header, totals and notes."""
+    if not isinstance(table, CsvTable):
+        for number, row in enumerate(table.rows([*chosen.by, *chosen.time, *chosen.values]), 1):
+            checkpoint()
+            if isinstance(row, BrokenRow):
+                raise InvalidRequest(row.error)
+            yield number, row
+        return
+    names, column, last = table.columns, chosen.values[0], 0
+    if all(map(_is_datum, (*chosen.time, *chosen.values, names[0]))):
+        yield (last := 1), dict(zip(names, names, strict=True))  # there is no header
+    for line, row in table.numbered_rows():
+        checkpoint()
+        first, *rest = (text_of(row.get(name)) for name in names)
+        value = text_of(row.get(column))
+        if first.startswith(("#", "```")) and not numbers.is_missing(first) and not numbers.is_number(value):
+            continue
+        if rest and not any(rest) and re.search(r"[^\W\d]{3}", first) and not _is_datum(first):
+            continue  # a note
+        if isinstance(row, BrokenRow):
+            raise InvalidRequest(row.error)
+        is_gap = not chosen.time and numbers.is_missing(value)
+        is_units = not last and not is_gap and not _DIGIT.search(" ".join([first, *rest]))
+        label = " ".join(text_of(row.get(name)) for name in chosen.time).strip()
+        is_summary = _SUMMARY.fullmatch(label) or (not label and any(map(_SUMMARY.fullmatch, (first, *rest))))
+        if is_units or is_summary or (folded(value) == folded(column) and not numbers.is_number(value)):
+            continue
+        if not rest and last and line > last + 1:
+            raise InvalidRequest(f"Line {last + 1} is empty; write n/a there if it is a gap, or else remove it.")
+        yield (last := line), row

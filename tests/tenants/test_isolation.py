@@ -53,12 +53,15 @@ def alices(shared):
     id, key = map(post("/v2/document", files=file, data={"target_lang": "DE"}).get, ("document_id", "document_key"))
     wait_for(lambda: post(f"/v2/document/{id}", json={"document_key": key})["status"] == "done", "the document")
     link = post("/translate_file", files=file, data={"source": "en", "target": "de"})["translatedFileUrl"]
+    rows = {"file": ("secret.jsonl", b'{"input": "A secret."}\n')}
+    job = post("/v1/jobs", files=rows, data={"task": "generate", "options": '{"max_new_tokens": 2}'})["id"]
+    wait_for(lambda: shared.ask("alice", "GET", f"/v1/jobs/{job}").json()["state"] == "done", "the job")
     post("/v2/translate", json={"text": ["A secret."], "target_lang": "DE"})
-    owned = Property(glossary, id, key, [glossary, id, link.rpartition("/")[2].partition(".")[0]])
+    owned = Property(glossary, id, key, [glossary, id, job, link.rpartition("/")[2].partition(".")[0]])
 
     def state():
         paths = ["/v1/glossaries", f"/v1/glossaries/{glossary}", "/v1/usage", "/v2/usage", "/v1/models", link]
-        paths += [f"/v2/document/{id}?document_key={key}"]
+        paths += [f"/v2/document/{id}?document_key={key}", "/v1/jobs", f"/v1/jobs/{job}/result"]
         return [shared.ask("alice", "GET", path).raise_for_status().text for path in paths]
 
     before = state()
@@ -79,7 +82,7 @@ def leaks(reply, sent, owned):
 def attempts(route, owned):
     """Paths and bodies. One body has every protocol's fields, since most routes ignore those that are not theirs."""
     theirs = {"name": "Mine", "q": "a", "target": "de", "prompt": "a", "tenant": "bob", **DICTIONARY}
-    theirs |= {"dictionaries": [DICTIONARY], "document_key": "0" * 64}
+    theirs |= {"dictionaries": [DICTIONARY], "document_key": owned.document_key}
     deepl = {"text": "Your cart.", "source_lang": "en", "target_lang": "de"}
     for value in [*owned.ids, *MODELS] if "{" in route.path else [""]:
         path = re.sub(r"{[\w:]+}", value, route.path.replace("{version}", "1"))

@@ -15,8 +15,10 @@ def ask(server, folder, method, fields):
 
 
 def agrees(found, released):
-    """A reply may gain fields, and its numbers may be rounded otherwise."""
+    """A reply may gain fields, and a warning of text that the model cannot read. Numbers may be rounded otherwise."""
     if isinstance(released, dict):
+        if "warnings" in found:
+            found = found | {"warnings": [each for each in found["warnings"] if "cannot read" not in each]}
         return all(name in found and agrees(found[name], value) for name, value in released.items())
     if isinstance(released, list):
         return len(found) == len(released) and all(map(agrees, found, released))

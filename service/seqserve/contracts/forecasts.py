@@ -11,7 +11,7 @@ MAX_CONTEXT = 100_000  # the most steps of a history that any model may read
 
 DateOrder = Literal["dmy", "mdy"]
 _Values = Annotated[list[Annotated[float, AllowInfNan()] | None], Field(fail_fast=True)]
-_Levels = Annotated[list[Annotated[float, Field(gt=0, lt=1)]], Field(min_length=1, max_length=99)]
+_Levels = Annotated[list[Annotated[float, Field(gt=0, lt=1)]], Field(min_length=1, max_length=99, fail_fast=True)]
 
 
 def _spelt(times: Any) -> Any:
@@ -19,7 +19,8 @@ def _spelt(times: Any) -> Any:
     return [str(each) if type(each) is int else each for each in times] if isinstance(times, list) else times
 
 
-_Timestamps = Annotated[list[str], Field(fail_fast=True), BeforeValidator(_spelt, list[str | int])]
+_Given = Annotated[list[str | int], Field(fail_fast=True)]
+_Timestamps = Annotated[list[str], Field(fail_fast=True), BeforeValidator(_spelt, _Given)]
 
 
 class Series(BaseModel):

@@ -81,7 +81,7 @@ class _Chat(BaseModel):
 
 class _Upload(TranscribeRequest):
     response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
-    timestamp_granularities: list[Literal["segment", "word"]] = Field(default_factory=list)
+    timestamp_granularities: list[Literal["segment", "word"]] = Field(default_factory=list, fail_fast=True)
 
 
 async def list_models(exchange: HttpExchange) -> Response:

@@ -12,8 +12,8 @@ from seqserve.api.http.transport import forms
 from seqserve.api.open_inference import SERVER
 
 _DESCRIPTION = (
-    "Translate, generate, score and predict. The server also speaks the Open Inference Protocol under `/v2`, "
-    "LibreTranslate's API at `/translate` and DeepL's at `/v2/translate`."
+    "Translate, summarise, transcribe, forecast and more. The server also speaks the Open Inference Protocol under "
+    "`/v2`, LibreTranslate's API at `/translate` and DeepL's at `/v2/translate`."
 )
 _EVENTS = "With `stream`: `delta` events of `{index, text}`, then one `result` (the whole reply) or one `error`."
 

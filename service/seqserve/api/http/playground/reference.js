@@ -86,6 +86,7 @@ function route(verb, path, { operationId, description, parameters = [], requestB
     );
   };
   const reply = responses[200];
+  const json = reply.content["application/json"]; // a download has none
   return element(
     "details",
     { className: "card route", id: operationId, open: location.hash === `#${operationId}` },
@@ -96,7 +97,7 @@ function route(verb, path, { operationId, description, parameters = [], requestB
       form,
       answer,
       ...(body ? tables(`Request, as ${type}`, body, true) : []),
-      ...tables("Reply", resolved(reply.content["application/json"].schema)),
+      ...(json ? tables("Reply", resolved(json.schema)) : []),
       "text/event-stream" in reply.content && element("p", {}, ...prose(reply.description)),
     ),
   );

@@ -164,3 +164,13 @@ def test_a_large_fleet_has_a_worker_on_standby(tmp_path):
         second.kill()
         assert product(server, "model4") == 4
         assert first.is_running()
+
+
+def test_an_outdated_model_makes_room_for_its_own_successor(tmp_path):
+    put(tmp_path, "only", 1, multiplier(3))
+    weigh(tmp_path / "only" / "1", 2 * BALLAST)
+    with serve(tmp_path, "--load", "on_demand", "--memory", str(BUDGET), "--poll-interval", "0.1") as server:
+        server.http.timeout = 60
+        assert product(server, "only") == 3
+        (tmp_path / "only" / "model.yaml").write_text("max_batch_size: 7")
+        wait_for(lambda: product(server, "only") == 3 and len(server.events("model ready")) == 2)

@@ -43,8 +43,14 @@ class Resident:
         return self.entry.on_demand or self.session.version.number in self.entry.held
 
     @property
+    def is_awaited(self) -> bool:
+        """Whether requests are about to enter it. Those that wait for its successor are not, and may need its room."""
+        number = self.session.version.number
+        return bool(self.entry.demand[number]) and not (self.is_serving and number in self.entry.pending)
+
+    @property
     def is_idle(self) -> bool:
-        is_awaited = self.entry.demand[self.session.version.number] and not self.session.is_yielding
+        is_awaited = self.is_awaited and not self.session.is_yielding
         return not (self.session.queue.is_used or is_awaited)
 
     @property
@@ -138,7 +144,7 @@ class Memory:
             self._evict(idle, "memory")
         elif is_impatient:
             for each in serving:
-                if not (each.session.is_yielding or each.entry.demand[each.session.version.number]):
+                if not (each.session.is_yielding or each.is_awaited):
                     each.session.is_yielding = True
                     return True
         return False

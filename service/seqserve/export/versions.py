@@ -11,6 +11,7 @@ from pathlib import Path
 from seqserve.contracts import addresses
 from seqserve.errors import ExportError, InvalidRequest, ModelError
 from seqserve.store import checksums
+from seqserve.store.durability import fsync
 from seqserve.store.export_record import ExportRecord
 from seqserve.store.manifest import Manifest
 from seqserve.store.registry import BARE_FILES
@@ -60,10 +61,10 @@ def write(store: Path, name: str, fill: Callable[[Path], None], origin: dict[str
                 fill(staging)
                 checksums.write(staging)
                 for path in (*staging.rglob("*"), staging):
-                    _flush(path)
+                    fsync(path)
                 last = latest(model)
                 version = staging.rename(model / str(int(last.name) + 1 if last else 1))
-                _flush(model)
+                fsync(model)
                 return version
             finally:
                 shutil.rmtree(staging, ignore_errors=True)
@@ -97,11 +98,3 @@ def _locked(model: Path) -> Iterator[None]:
             # The export that we waited for failed, and removed the folder.
         finally:
             os.close(descriptor)
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

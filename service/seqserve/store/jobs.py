@@ -26,6 +26,7 @@ from pydantic import BaseModel, ByteSize
 from seqserve.contracts.jobs import JobState
 from seqserve.errors import NotFound, Overloaded, TooLarge, Unavailable
 from seqserve.store import claims
+from seqserve.store.durability import fsync
 
 MAX_JOBS = 5000
 KEEP_FETCHED_S = 300  # a server cannot tell whether what it sent has arrived
@@ -116,7 +117,7 @@ class JobFolder:
                 write(staging / "job.json", record.model_dump_json().encode())
                 yield staging
                 staging.rename(self.path / id)
-                _sync(self.path)
+                fsync(self.path)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 
@@ -167,7 +168,7 @@ class JobFolder:
                     self.require_room(-sum(_blocks(path.stat().st_size) for path in working))
             if not self.is_finished(id):
                 write(folder / "outcome.json", status.model_dump_json().encode())
-                _sync(folder)
+                fsync(folder)
             for path in working:
                 path.unlink(missing_ok=True)
 
@@ -289,14 +290,6 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write(path: Path, data: bytes) -> None:
     with replacing(path) as file:
         file.write(data)
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _names(folder: Path) -> list[str]:

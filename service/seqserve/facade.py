@@ -55,7 +55,7 @@ class Inference(Tasks):
         self.quotas = quotas or Buckets(self.tenants)
         self.glossaries = Glossaries(settings, self.executor, self.tenants)
         host = Host(
-            settings, self.controller, self.run, lambda: self.models().models, lambda: self.ready, self.tenants.context
+            settings, self.controller, self.run, lambda: self.models().models, lambda: self.ready, self.tenants
         )
         self.jobs = Jobs(host)
         self.documents = Documents(self.jobs)

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import grpc
@@ -109,12 +110,35 @@ def test_only_its_tenant_sees_a_document(server):
     assert server.http.post(path, data=key, headers={"authorization": "Bearer theirs"}).status_code == 404
 
 
+@pytest.mark.parametrize(
+    ("path", "fields", "names"),
+    [
+        ("/v1/jobs", {"task": "generate", "options": json.dumps(OPTIONS)}, ["id"]),
+        ("/v2/document", {"target_lang": "DE"}, ["document_id", "document_key"]),
+        ("/translate_file", {"source": "en", "target": "de"}, ["translatedFileUrl"]),
+    ],
+)
+def test_an_upload_that_is_sent_again_with_its_key_is_stored_once(server, path, fields, names):
+    def upload(key, text="input\nHi.", tenant="ours"):
+        headers = {"idempotency-key": key, "authorization": f"Bearer {tenant}"}
+        reply = server.http.post(path, data=fields, files={"file": ("a.txt", text)}, headers=headers).json()
+        if "id" in reply and tenant != "ours":
+            server.http.delete(f"{path}/{reply['id']}", headers=headers)
+        return tuple(reply[name] for name in names)
+
+    with ThreadPoolExecutor() as threads:
+        [first] = set(threads.map(upload, "aaa"))
+    assert upload("a") == first
+    assert first not in (upload("b"), upload("a", "input\nHo."), upload("a", tenant="theirs"))
+
+
 def test_grpc_has_the_same_jobs(server, models):
     rows, key = numbered(3), [("authorization", "Bearer ours")]
     with grpc.insecure_channel(server.grpc_address, [("grpc.enable_http_proxy", 0)]) as channel:
         stub = InferenceStub(channel)
         new = pb.NewJob(task="generate", file=jsonl(rows), name="a.jsonl", options=json.dumps(OPTIONS))
-        named = pb.JobId(id=stub.CreateJob(new, metadata=key).id)
+        [id] = {stub.CreateJob(new, metadata=[*key, ("idempotency-key", "once")]).id for _ in range(2)}
+        named = pb.JobId(id=id)
         wait_for(lambda: stub.GetJob(named, metadata=key).state == "done", "the job")
         first, *pieces = stub.GetJobResult(named, metadata=key)
         assert stub.ListJobs(pb.ListJobsRequest(), metadata=key).jobs[0].done == 3

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import os
+import secrets
 import time
 
 import pytest
@@ -13,11 +14,11 @@ from seqserve.jobs import patience
 from seqserve.store import claims, journal
 from seqserve.store.jobs import JobFolder, Record, Status
 
-RECORD = Record(task="generate", tenant="shop", created=0)
 
-
-def create(folder, size):
-    return folder.create(RECORD, {}, bytes(size), lambda path: Status())
+def create(folder, size, tenant="shop"):
+    id, record = secrets.token_hex(16).upper(), Record(task="generate", tenant=tenant, created=0)
+    folder.create(id, record, {}, bytes(size), lambda path: Status())
+    return id
 
 
 def finish(folder, id, lifetime, size=40_000):
@@ -44,6 +45,20 @@ def test_jobs_count_against_the_limit_until_they_expire_or_have_been_fetched(tmp
     folder.mark_fetched(second)
     assert folder.status(second).state == "done"
     assert [tmp_path / create(folder, 100_000)] == list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("size", "max_jobs"), [(20_000, 5000), (0, 12)])
+def test_tenants_that_store_all_they_can_leave_another_its_part(tmp_path, monkeypatch, size, max_jobs):
+    monkeypatch.setattr("seqserve.store.jobs.MAX_JOBS", max_jobs)
+    folder = JobFolder(tmp_path, 600_000, lambda: ["shop", "docs", "ops"])
+    with pytest.raises(TooLarge):
+        create(folder, 400_000)
+    for tenant in ("shop", "docs"):
+        with pytest.raises(Overloaded, match="your share"):
+            for _ in range(30):
+                create(folder, size, tenant)
+    finish(folder, create(folder, 30_000, "ops"), 3600)
+    assert folder.status(create(folder, 30_000, "ops")).state == "queued"
 
 
 def test_a_full_disk_is_said_to_be_so_and_leaves_nothing(tmp_path, monkeypatch):

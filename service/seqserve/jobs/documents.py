@@ -3,7 +3,6 @@
 import asyncio
 import hmac
 import math
-import secrets
 import time
 from contextlib import suppress
 from typing import Literal
@@ -14,7 +13,7 @@ from seqserve.contracts.files import TranslateFileRequest
 from seqserve.errors import NotFound, Unavailable
 from seqserve.formats.files import identify
 from seqserve.jobs import threads
-from seqserve.jobs.service import Jobs
+from seqserve.jobs.service import Jobs, identity
 from seqserve.store import documents
 from seqserve.store.jobs import Record, Status
 
@@ -30,14 +29,18 @@ class Documents:
         self._jobs = jobs
         self.content = jobs.content
 
-    async def translate(self, request: TranslateFileRequest, context: RequestContext) -> tuple[str, Status]:
+    async def translate(
+        self, request: TranslateFileRequest, context: RequestContext, idempotency_key: str | None
+    ) -> tuple[str, Status]:
         """LibreTranslate's way: wait for the translation, which is kept under an id with no key."""
-        return await self._add(request, context, "libretranslate", "", math.inf)
+        id, _, status = await self._add(request, context, idempotency_key, "libretranslate", math.inf)
+        return id, status
 
-    async def submit(self, request: TranslateFileRequest, context: RequestContext) -> tuple[str, str]:
+    async def submit(
+        self, request: TranslateFileRequest, context: RequestContext, idempotency_key: str | None
+    ) -> tuple[str, str]:
         """DeepL's way: the id and the key of a document that may be unfinished. What fails quickly is raised here."""
-        key = secrets.token_hex(32).upper()
-        id, _ = await self._add(request, context, "deepl", key, _UPLOAD_WAIT_S)
+        id, key, _ = await self._add(request, context, idempotency_key, "deepl", _UPLOAD_WAIT_S)
         return id, key
 
     async def status(self, id: str, key: str, context: RequestContext) -> Status:
@@ -56,16 +59,18 @@ class Documents:
         self,
         request: TranslateFileRequest,
         context: RequestContext,
+        idempotency_key: str | None,
         protocol: Literal["deepl", "libretranslate"],
-        key: str,
         patience_s: float,
-    ) -> tuple[str, Status]:
+    ) -> tuple[str, str, Status]:
+        """Gives the document's id, its key and its status."""
         jobs, deadline = self._jobs, time.monotonic() + patience_s
         request.format = await threads.short(identify, request.name, request.file, request.format)
-        record = jobs.new_record(
-            "translate_file", request.name, context, protocol=protocol, key_digest=documents.digest(key)
-        )
-        id = await jobs.add(record, request.model_dump(exclude={"file"}, exclude_defaults=True), request.file)
+        record = jobs.new_record("translate_file", request.name, context, protocol=protocol)
+        options = request.model_dump(exclude={"file"}, exclude_defaults=True)
+        id, secret = await threads.short(identity, idempotency_key, record, options, request.file)
+        record.key_digest = documents.digest(key := secret if protocol == "deepl" else "")
+        await jobs.add(id, record, options, request.file)
         try:
             while not (status := await jobs.status(id, record)).is_finished and time.monotonic() < deadline:
                 if status.error:  # such as a full disk, which its sender should hear of now
@@ -76,7 +81,7 @@ class Documents:
         except BaseException:  # nobody will learn its id
             await asyncio.shield(jobs.remove(id))
             raise
-        return id, status
+        return id, key, status
 
     async def _find(self, id: str, protocol: str, key: str, tenant: str | None) -> Status:
         with suppress(NotFound):

@@ -13,6 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from seqserve.admission.controller import Controller, Permit
+from seqserve.admission.tenants import Tenants
 from seqserve.contracts.context import DEFAULT_TENANT, RequestContext
 from seqserve.contracts.schema import ModelInfo, ModelRequest, Reply
 from seqserve.contracts.settings import Settings
@@ -45,7 +46,7 @@ class Host:
     run: Callable[[Task[Any, Any], Any, RequestContext], Awaitable[Reply]]
     models: Callable[[], list[ModelInfo]]
     is_ready: Callable[[], bool]
-    context_of: Callable[[str, str], RequestContext]  # from a tenant's name and a client's address
+    tenants: Tenants
 
     @property
     def store(self) -> str:
@@ -214,7 +215,7 @@ class Runner:
 
         def context() -> RequestContext:
             """Made for each request, so that a change to the tenant applies. A document's priority follows its size."""
-            own = host.context_of(record.tenant, record.client) if record.tenant else RequestContext(DEFAULT_TENANT)
+            own = host.tenants.context(record.tenant, record.client) if record.tenant else RequestContext(DEFAULT_TENANT)
             return replace(own, priority="batch") if record.protocol == "jobs" else own
 
         async def send(request: ModelRequest) -> Reply:

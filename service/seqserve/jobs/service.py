@@ -1,5 +1,8 @@
 """Jobs as their tenants see them: submitted, asked after, fetched and deleted."""
 
+import hashlib
+import json
+import secrets
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import suppress
@@ -30,10 +33,11 @@ class Jobs:
 
     def __init__(self, host: Host) -> None:
         self.host = host
-        self.folder = JobFolder(host.settings.data_folder / "jobs", host.settings.max_stored_bytes)
+        settings = host.settings
+        self.folder = JobFolder(settings.data_folder / "jobs", settings.max_stored_bytes, lambda: host.tenants.names)
         self.runner = Runner(host, self.folder)
 
-    async def submit(self, new: NewJob, context: RequestContext) -> Job:
+    async def submit(self, new: NewJob, context: RequestContext, idempotency_key: str | None = None) -> Job:
         """The options and the columns are checked here. What only a model can refuse fails the job later."""
         task = await threads.short(RowTask, new.task, new.options, new.column)
         has_rows, settings = not task.takes_file or bool(new.column), self.host.settings
@@ -45,7 +49,9 @@ class Jobs:
             task.task.name, name, context, has_rows=has_rows, column=new.column, encoding=new.encoding
         )
         check = partial(_check_rows, task, record) if has_rows else None
-        return await self.get(await self.add(record, new.options, new.file, check), context)
+        id, _ = await threads.short(identity, idempotency_key, record, new.options, new.file)
+        await self.add(id, record, new.options, new.file, check)
+        return await self.get(id, context)
 
     async def get(self, id: str, context: RequestContext) -> Job:
         record = await threads.short(self._own, id, context)
@@ -97,12 +103,16 @@ class Jobs:
         )
 
     async def add(
-        self, record: Record, options: Mapping[str, Any], content: bytes, check: Callable[[Path], Status] | None = None
-    ) -> str:
+        self,
+        id: str,
+        record: Record,
+        options: Mapping[str, Any],
+        content: bytes,
+        check: Callable[[Path], Status] | None = None,
+    ) -> None:
         run = threads.long if check else threads.short
-        id = await run(self.folder.create, record, options, content, check or (lambda _: Status()))
+        await run(self.folder.create, id, record, options, content, check or (lambda _: Status()))
         self.runner.add(id, record)
-        return id
 
     async def status(self, id: str, record: Record) -> Status:
         status = await threads.short(self.folder.status, id)
@@ -131,6 +141,18 @@ class Jobs:
         if not status.is_finished and (obstacle := self.runner.obstacle(id)):
             status.state, status.error = "queued", obstacle
         return status
+
+
+def identity(
+    idempotency_key: str | None, record: Record, options: Mapping[str, Any], content: bytes
+) -> tuple[str, str]:
+    """A new job's id, and a secret to go with it. A request that comes again with its key gets the same two."""
+    if idempotency_key:
+        asked = record.model_dump(include={"task", "tenant", "protocol", "name", "column", "encoding"})
+        digest = hashlib.sha512(json.dumps([idempotency_key, asked, options], sort_keys=True).encode())
+        digest.update(content)
+    digits = (digest.hexdigest() if idempotency_key else secrets.token_hex(48)).upper()
+    return digits[:32], digits[32:96]
 
 
 def _check_rows(task: RowTask, record: Record, path: Path) -> Status:

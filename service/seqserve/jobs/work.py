@@ -108,7 +108,7 @@ class Work:
                 metrics.JOB_ROWS.labels(task.task.name, "failed").inc(failed)
                 if time.monotonic() - self._reported > _REPORT_INTERVAL_S:
                     await self._report()
-                    await threads.short(self._folder.require_room)
+                    await threads.short(self._folder.require_room, self._record.tenant)
         await threads.long(self._finish_rows, table)
 
     def _recount(self) -> Status:

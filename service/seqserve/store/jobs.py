@@ -16,7 +16,8 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple
@@ -25,7 +26,7 @@ from pydantic import BaseModel, ByteSize
 
 from seqserve.contracts.jobs import JobState
 from seqserve.errors import NotFound, Overloaded, TooLarge, Unavailable
-from seqserve.store import claims
+from seqserve.store import claims, shares
 from seqserve.store.durability import fsync
 
 MAX_JOBS = 5000
@@ -82,6 +83,8 @@ class Status(BaseModel):
 
 
 class _Stored(NamedTuple):
+    changed: int  # the time of its folder
+    tenant: str | None
     size: int
     expires: float | None  # None while it is unfinished
 
@@ -89,26 +92,31 @@ class _Stored(NamedTuple):
 class JobFolder:
     """Every method blocks. One that stores raises Overloaded or TooLarge at the limit, and DiskError."""
 
-    def __init__(self, folder: Path, max_bytes: int) -> None:
-        self.path, self.max_bytes = folder, max_bytes
-        self._finished: dict[str, _Stored] = {}  # which never change, and so are measured once
+    def __init__(self, folder: Path, max_bytes: int, tenants: Callable[[], Collection[str]] = tuple) -> None:
+        """Each of the `tenants` has a part of the limits that no other can take."""
+        self.path, self.max_bytes, self._tenants = folder, max_bytes, tenants
+        self._known: dict[str, _Stored] = {}  # so that a finished job is measured once
 
     def create(
-        self, record: Record, options: Mapping[str, Any], content: bytes, check: Callable[[Path], Status]
-    ) -> str:
-        """Gives its id. `check` is given the stored input, and may refuse it."""
-        id, encoded = secrets.token_hex(16).upper(), json.dumps(options).encode()
-        self._make_room(_blocks(len(content)) + _blocks(len(encoded)) + 2 * _BLOCK_BYTES, is_new=True)
+        self, id: str, record: Record, options: Mapping[str, Any], content: bytes, check: Callable[[Path], Status]
+    ) -> None:
+        """A job that has this id already stays as it is. `check` is given the stored input, and may refuse it."""
+        with suppress(NotFound):
+            self.status(id)
+            return
+        if self.is_finished(id):  # and has expired
+            self.delete(id)
+        encoded = json.dumps(options).encode()
+        self._make_room(record.tenant, _blocks(len(content)) + _blocks(len(encoded)) + 2 * _BLOCK_BYTES, jobs=1)
         with self.adding(id, record) as folder:
             write(folder / "options.json", encoded)
             write(folder / "input", content)
-            self._make_room(0)  # others may have stored theirs meanwhile
+            self._make_room(record.tenant, 0)  # others may have stored theirs meanwhile
             write(folder / "progress.json", check(folder / "input").model_dump_json().encode())
-        return id
 
     @contextmanager
     def adding(self, id: str, record: Record) -> Iterator[Path]:
-        """A folder to fill, which then becomes the job."""
+        """A folder to fill, which then becomes the job, unless another process has added that meanwhile."""
         staging = self.path / f".new-{secrets.token_hex(8)}"
         try:
             with explained():
@@ -116,7 +124,11 @@ class JobFolder:
                 staging.mkdir(0o770)
                 write(staging / "job.json", record.model_dump_json().encode())
                 yield staging
-                staging.rename(self.path / id)
+                try:
+                    staging.rename(self.path / id)
+                except OSError:
+                    if not (self.path / id).is_dir():
+                        raise
                 fsync(self.path)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
@@ -125,7 +137,8 @@ class JobFolder:
         return list(filter(ID.fullmatch, _names(self.path)))
 
     def unfinished(self) -> list[str]:
-        return [id for id in self.ids() if id not in self._finished and not self.is_finished(id)]
+        finished = {id for id, stored in self._known.items() if stored.expires}
+        return [id for id in self.ids() if id not in finished and not self.is_finished(id)]
 
     def is_finished(self, id: str) -> bool:
         return (self.path / id / "outcome.json").exists()
@@ -165,7 +178,7 @@ class JobFolder:
                 with replacing(folder / "result") as file:
                     write_result(file)
                     file.flush()
-                    self.require_room(-sum(_blocks(path.stat().st_size) for path in working))
+                    self.require_room(self.record(id).tenant, -sum(_blocks(path.stat().st_size) for path in working))
             if not self.is_finished(id):
                 write(folder / "outcome.json", status.model_dump_json().encode())
                 fsync(folder)
@@ -202,29 +215,27 @@ class JobFolder:
                 elif (self.path / name).stat().st_mtime < now - _KEEP_UNTOUCHED_S and self.record(name):
                     self.delete(name)
 
-    def require_room(self, size: int = 0) -> None:
+    def require_room(self, tenant: str | None, size: int = 0) -> None:
         """For a job that grows. Raises Overloaded where it can wait for others to expire, and otherwise TooLarge."""
         try:
-            self._make_room(size)
+            self._make_room(tenant, size)
         except Overloaded:
-            if size + sum(each.size for each in self._survey().values() if not each.expires) > self.max_bytes:
+            if not self._fits([each for each in self._survey().values() if not each.expires], tenant, size):
                 raise self.too_large() from None
             raise
 
     def too_large(self) -> TooLarge:
-        return TooLarge(f"The job does not fit the space for stored jobs and documents, {self._limit}; split it.")
+        return TooLarge(f"The job does not fit your share of the space for jobs and documents, {self._limit}; split it.")
 
     @property
     def _limit(self) -> str:
         return f"{ByteSize(self.max_bytes).human_readable()} (--max-stored-bytes)"
 
-    def _make_room(self, size: int, is_new: bool = False) -> None:
+    def _make_room(self, tenant: str | None, size: int, jobs: int = 0) -> None:
         def fits() -> bool:
-            stored = self._survey()
-            is_within = size + sum(each.size for each in stored.values()) <= self.max_bytes
-            return is_within and not (is_new and len(stored) >= MAX_JOBS)
+            return self._fits(self._survey().values(), tenant, size, jobs)
 
-        if size > self.max_bytes:
+        if not self._fits([], tenant, size):
             raise self.too_large()
         if fits():
             return
@@ -233,25 +244,37 @@ class JobFolder:
             self.delete(marker.parent.name)
         if not fits():
             raise Overloaded(
-                f"Stored jobs and documents are at their limit of {self._limit} or {MAX_JOBS} in number; "
+                f"Stored jobs and documents fill your share of {self._limit} or of {MAX_JOBS} in number; "
                 "delete some, or wait until they expire."
             )
 
+    def _fits(self, stored: Collection[_Stored], tenant: str | None, size: int, jobs: int = 0) -> bool:
+        tenants, counts, sizes = self._tenants(), Counter(each.tenant for each in stored), Counter[str | None]()
+        for each in stored:
+            sizes[each.tenant] += each.size
+        has_place = not jobs or shares.fits(counts, tenant, jobs, MAX_JOBS, tenants)
+        return has_place and shares.fits(sizes, tenant, size, self.max_bytes, tenants)
+
     def _survey(self) -> dict[str, _Stored]:
-        known, found = self._finished, {}
+        earlier, found = self._known, {}
         for name in _names(self.path):
             with suppress(OSError, ValueError):  # it has gone meanwhile, or is not ours
-                found[name] = known.get(name) or self._measure(name)
-        self._finished = {name: stored for name, stored in found.items() if stored.expires}
+                known, changed = earlier.get(name), (self.path / name).stat().st_mtime_ns
+                is_same = known and known.expires and known.changed == changed
+                found[name] = known if known and is_same else self._measure(name, changed, known)
+        self._known = found
         return found
 
-    def _measure(self, name: str) -> _Stored:
-        with os.scandir(self.path / name) as entries:
+    def _measure(self, name: str, changed: int, known: _Stored | None) -> _Stored:
+        folder, tenant = self.path / name, known.tenant if known else None
+        with os.scandir(folder) as entries:
             sizes = {entry.name: _blocks(entry.stat().st_size) for entry in entries}
+        if tenant is None and "job.json" in sizes:
+            tenant = json.loads((folder / "job.json").read_bytes()).get("tenant")
         if "outcome.json" not in sizes or name.startswith("."):
-            return _Stored(sum(sizes.values()), None)
-        expires = Status.model_validate_json((self.path / name / "outcome.json").read_bytes()).expires
-        return _Stored(sizes.get("result", 0) + 2 * _BLOCK_BYTES, expires)
+            return _Stored(changed, tenant, sum(sizes.values()), None)
+        expires = Status.model_validate_json((folder / "outcome.json").read_bytes()).expires
+        return _Stored(changed, tenant, sizes.get("result", 0) + 2 * _BLOCK_BYTES, expires)
 
     def _has_expired(self, id: str, expires: float) -> bool:
         with suppress(OSError):

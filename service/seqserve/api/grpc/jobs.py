@@ -21,7 +21,8 @@ async def create_job(exchange: GrpcExchange) -> Message:
             fields["options"] = await exchange.compute(len(options), body.parse_json, *arguments)
         except InvalidRequest as error:
             raise InvalidRequest(str(error).replace("The body", "The field 'options'")) from None
-    return _message(pb.Job, await exchange.inference.jobs.submit(validate(NewJob, fields), exchange.context))
+    job = await exchange.inference.jobs.submit(validate(NewJob, fields), exchange.context, exchange.idempotency_key)
+    return _message(pb.Job, job)
 
 
 async def list_jobs(exchange: GrpcExchange) -> Message:

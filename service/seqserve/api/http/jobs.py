@@ -9,7 +9,7 @@ async def create_job(exchange: HttpExchange) -> Response:
     """Run a task in the background, on the rows of a JSONL, CSV or Parquet file, or on the task's own file."""
     new = await exchange.form(NewJob)
     new.name = new.name or exchange.file_name()[-1000:]
-    return Response(to_json(await exchange.inference.jobs.submit(new, exchange.context)))
+    return Response(to_json(await exchange.inference.jobs.submit(new, exchange.context, exchange.idempotency_key)))
 
 
 async def list_jobs(exchange: HttpExchange) -> Response:

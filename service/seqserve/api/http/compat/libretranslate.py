@@ -80,7 +80,7 @@ async def translate_file(exchange: HttpExchange) -> Response:
     given = await exchange.form(_TranslateFile)
     source, target = (_OWN_CODES.get(code, code) for code in (given.source, given.target))
     request = given.request(exchange.file_name(), source=source, target=target)
-    id, document = await exchange.inference.documents.translate(request, exchange.context)
+    id, document = await exchange.inference.documents.translate(request, exchange.context, exchange.idempotency_key)
     name = quote(document.result_name[-200:], safe="", errors="replace")
     return Response(
         to_json({"translatedFileUrl": f"{_origin(exchange)}/download_file/{id}.{name}", **findings(document)})

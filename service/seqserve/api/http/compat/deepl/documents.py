@@ -34,7 +34,7 @@ async def upload(exchange: HttpExchange) -> Response:
         raise InvalidRequest("The option 'output_format' is not supported: a translation has its source's format.")
     glossary = await given.glossary(exchange)
     request = given.request(name, source=given.source_lang, target=given.target_lang, glossary=glossary)
-    id, key = await exchange.inference.documents.submit(request, exchange.context)
+    id, key = await exchange.inference.documents.submit(request, exchange.context, exchange.idempotency_key)
     return Response(to_json({"document_id": id, "document_key": key}))
 
 

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 from seqserve import errors
 
 if TYPE_CHECKING:
+    from seqserve.client.map_batches import RunBatches
     from seqserve.client.models import Models
 
     __version__: str
 
-__all__ = ["Models", "__version__", "connect", "errors", "open"]
+__all__ = ["Models", "RunBatches", "__version__", "connect", "errors", "open"]
 
 
 def open(store: str | os.PathLike[str] | None = None, *, models: Sequence[str] = (), **settings: Any) -> "Models":
@@ -40,6 +41,10 @@ def __getattr__(name: str) -> Any:
         from seqserve.client.models import Models
 
         return Models
+    if name == "RunBatches":
+        from seqserve.client.map_batches import RunBatches
+
+        return RunBatches
     if name == "__version__":  # on demand, since every worker imports this package and the lookup is slow
         from importlib.metadata import version
 

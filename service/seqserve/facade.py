@@ -54,9 +54,7 @@ class Inference(Tasks):
         self.tenants, self.controller, self.executor = tenants or Tenants(settings), Controller(settings), Executor()
         self.quotas = quotas or Buckets(self.tenants)
         self.glossaries = Glossaries(settings, self.executor, self.tenants)
-        host = Host(
-            settings, self.controller, self.run, lambda: self.models().models, lambda: self.ready, self.tenants
-        )
+        host = Host(settings, self.controller, self.run, lambda: self.models().models, lambda: self.ready, self.tenants)
         self.jobs = Jobs(host)
         self.documents = Documents(self.jobs)
         self._backend = backend

@@ -4,8 +4,10 @@ import csv
 import io
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
+import seqserve
 from seqserve.cli.run import plan
 from seqserve.errors import InvalidRequest
 from seqserve.rows import open_table, output
@@ -53,6 +55,15 @@ def test_a_pattern_of_files_gives_a_row_for_each(server, models, tmp_path):
     good, bad = parsed((tmp_path / "out.jsonl").read_bytes())
     assert (good["file"], good["output"]) == (str(tmp_path / "a.wav"), models.transcribe(sound, **OPTIONS).text)
     assert (done.returncode, done.stderr.endswith("1 failed.\n"), bad["error"] in done.stderr) == (0, True, True)
+
+
+def test_the_callable_for_map_batches_adds_the_results_to_a_batch(server, models):
+    rows = numbered(3)
+    run = seqserve.RunBatches("generate", options=OPTIONS, url=server.url, api_key="ours")
+    table, failed = run(pa.Table.from_pylist(rows)), run({"id": [0], "input": pa.nulls(1, pa.string())})
+    run.close()
+    assert outputs(table.to_pylist()) == generated(models, rows)
+    assert failed.schema == table.schema and "no value" in failed["error"][0].as_py()
 
 
 @pytest.mark.parametrize("name", ["in.jsonl", "link.jsonl"])

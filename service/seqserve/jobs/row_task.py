@@ -60,6 +60,13 @@ class RowTask:
         """Whether one request takes many rows."""
         return self._results is not None
 
+    @property
+    def output_type(self) -> Any:
+        """The annotation of `output`, or None where that is a whole result."""
+        item = get_args(self.task.reply.model_fields[self._results].annotation)[0] if self._results else self.task.reply
+        field = item.model_fields.get(self.task.rows.output or "text")
+        return field.annotation if field and not self._is_detailed else None
+
     def bind(self, columns: Collection[str]) -> None:
         """Find the wanted columns among a table's. Raises InvalidRequest."""
         self.columns = {field: find_column(name, columns) for field, name in self.columns.items()}

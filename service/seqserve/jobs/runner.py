@@ -215,7 +215,9 @@ class Runner:
 
         def context() -> RequestContext:
             """Made for each request, so that a change to the tenant applies. A document's priority follows its size."""
-            own = host.tenants.context(record.tenant, record.client) if record.tenant else RequestContext(DEFAULT_TENANT)
+            own = (
+                host.tenants.context(record.tenant, record.client) if record.tenant else RequestContext(DEFAULT_TENANT)
+            )
             return replace(own, priority="batch") if record.protocol == "jobs" else own
 
         async def send(request: ModelRequest) -> Reply:

@@ -8,6 +8,7 @@ from seqserve.formats import encodings
 from seqserve.rows.table import BrokenRow, Row, Table
 
 FILE_COLUMN = "file"
+_PROSE = (".txt", ".md", ".html", ".htm", ".xml")
 
 
 class FileList(Table):
@@ -46,12 +47,19 @@ class Concatenated(Table):
             self.notes |= part.notes
 
 
-def reader(as_bytes: bool, encoding: str | None = None) -> Callable[[str], bytes | str]:
+def are_inputs(paths: Sequence[Path | str], takes_file: bool, takes_text: bool) -> bool:
+    """Whether each file is a row, and not a table of rows."""
+    return takes_file or (takes_text and all(Path(path).suffix.lower() in _PROSE for path in paths))
+
+
+def reader(
+    as_bytes: bool, encoding: str | None, content: Callable[[str], bytes] = lambda path: Path(path).read_bytes()
+) -> Callable[[str], bytes | str]:
     """A function from a path to that file's bytes or text. It raises InvalidRequest."""
 
     def read(path: str) -> bytes | str:
         try:
-            data = Path(path).read_bytes()
+            data = content(path)
         except (OSError, ValueError) as error:
             raise InvalidRequest(f"Cannot read {path[:300]}: {getattr(error, 'strerror', None) or error}.") from None
         return data if as_bytes else encodings.decode(data, encoding).text

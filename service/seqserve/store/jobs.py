@@ -225,7 +225,9 @@ class JobFolder:
             raise
 
     def too_large(self) -> TooLarge:
-        return TooLarge(f"The job does not fit your share of the space for jobs and documents, {self._limit}; split it.")
+        return TooLarge(
+            f"The job does not fit your share of the space for jobs and documents, {self._limit}; split it."
+        )
 
     @property
     def _limit(self) -> str:

@@ -1,5 +1,6 @@
-"""`seqserve run`: any task over the rows of a dataset, here or against a server."""
+"""`seqserve run`: any task over the rows of a dataset, here, against a server or on Ray."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -25,13 +26,17 @@ def command(
     restart: Annotated[bool, typer.Option("--restart", help="Discard what an earlier run has done.")] = False,
     batch_size: Annotated[int, typer.Option(min=1, help="Rows in a request, of which four are in flight.")] = 128,
     model_store: Annotated[str | None, typer.Option(help="Run this store's models here, with no server.")] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on Ray: a cluster's address, auto, or local.")
+    ] = None,
     url: client.Url = client.DEFAULT_URL,
     api_key: client.ApiKey = None,
 ) -> None:
     """Run a task on each row of a dataset, or on each of many files. Run it again to go on where it stopped."""
-    from seqserve.cli.run import here, plan
+    from seqserve.cli.run import cluster, here, lake, plan
     from seqserve.cli.run.report import Report
     from seqserve.jobs.row_task import option_value
+    from seqserve.rows.buckets import is_address
 
     options = {"model": model} if model else {}
     for each in stated or ():
@@ -40,10 +45,18 @@ def command(
             raise InvalidRequest(f"--set takes FIELD=VALUE, such as target=de, not {each!r}.")
         name = name.strip().replace("-", "_")
         options[name] = option_value(task, name, value)
-    source = plan.Source(model_store, url, api_key)
-    with plan.planned(task, options, column, inputs, output, encoding, batch_size) as run:
-        report = Report()
-        here.run(run, source, restart, report)
+    store = model_store if not model_store or is_address(model_store) else str(Path(model_store).absolute())
+    source, report = plan.Source(store, url, api_key), Report()
+    if bucket := next(filter(is_address, [*inputs, output]), None):
+        if not ray:
+            raise InvalidRequest(f"Only Ray reads and writes {bucket}; add --ray local, or copy the files here.")
+        lake.run(task, options, column, inputs, output, encoding, batch_size, source, ray, report)
+    else:
+        with plan.planned(task, options, column, inputs, output, encoding, batch_size) as run:
+            if ray:
+                cluster.run(run, source, ray, restart, report)
+            else:
+                here.run(run, source, restart, report)
     report.summarize(output)
     if report.failed and report.failed == report.done:
         raise typer.Exit(1)

@@ -14,7 +14,6 @@ from pydantic import BaseModel
 from seqserve.cli.run.plan import Run
 from seqserve.errors import InvalidRequest, Unavailable
 from seqserve.rows import output
-from seqserve.rows.table import Table
 from seqserve.store import journal
 from seqserve.store.jobs import replacing
 from seqserve.store.journal import Batch
@@ -80,7 +79,7 @@ class Checkpoint:
         with self._path.open("ab", buffering=0) as file:
             yield file
 
-    def write_output(self, table: Table) -> None:
+    def write_output(self) -> None:
         """It appears whole or not at all."""
         if self._inputs != list(map(_stamp, self._run.paths)) and self._record.input != _digest(self._run):
             raise InvalidRequest("The input has changed during the run. Put it back, or begin again with --restart.")
@@ -90,7 +89,10 @@ class Checkpoint:
             with suppress(FileNotFoundError):
                 os.fchmod(file.fileno(), self._output.stat().st_mode & 0o777)
             output.write(
-                file, self._run.format, table, lambda: (row for each in self.batches() for row in each.results)
+                file,
+                self._run.format,
+                self._run.table,
+                lambda: (row for each in self.batches() for row in each.results),
             )
 
     def finish(self, models: list[str], rows: int, flagged: int, failed: int) -> None:

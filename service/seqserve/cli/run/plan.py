@@ -5,16 +5,20 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import seqserve
 from seqserve import rows
+from seqserve.client.rows import ALONE
 from seqserve.errors import InvalidRequest
-from seqserve.jobs.row_task import RowTask
+from seqserve.jobs.row_task import Input, RowTask
 from seqserve.rows import Table, files, parquet
+from seqserve.rows.output import renamings
 
 _IN_FOLDER = "rows.parquet"  # if the output is a folder
 
@@ -26,12 +30,14 @@ class Source(NamedTuple):
     url: str
     api_key: str | None
 
+    def open(self, **settings: Any) -> "seqserve.Models":
+        return seqserve.open(self.store, **ALONE | settings) if self.store else seqserve.connect(self.url, self.api_key)
+
 
 @dataclass(frozen=True)
 class Run:
     task: RowTask
     options: dict[str, Any]
-    column: str | None  # as the task was told it
     batch_size: int
     encoding: str | None
     inputs: list[str]  # as they were given
@@ -49,8 +55,14 @@ class Run:
         return rows.format_of(self.output_file.name) or ""
 
     @property
-    def read(self) -> Callable[[str], Any] | None:
-        return files.reader(self.task.takes_file, self.encoding) if self.reads_files else None
+    def notes(self) -> list[str]:
+        return [*sorted(self.table.notes), *renamings(self.table.columns)]
+
+    def batches(self, start: int) -> Iterator[list[Input]]:
+        """From that row on."""
+        read = files.reader(self.task.takes_file, self.encoding) if self.reads_files else None
+        rest = islice(self.table.rows(self.task.columns.values()), start, None)
+        return self.task.batches((self.task.input(row, read) for row in rest), self.batch_size)
 
 
 @contextmanager
@@ -65,20 +77,16 @@ def planned(
 ) -> Iterator[Run]:
     """Raises InvalidRequest."""
     task = RowTask(name, options, column)
-    if buckets := [each for each in (*inputs, output) if "://" in each]:
-        raise InvalidRequest(f"Rows cannot be read from or written to {buckets[0]}; use files on this machine.")
     with ExitStack() as stack:
         table: Table
         paths = list(dict.fromkeys(path for each in inputs for path in _expanded(each, task, stack)))
-        # Text files that are no tables are a row each.
-        lists_files = not column and (task.takes_file or (task.takes_text and all(map(_is_prose, paths))))
-        if lists_files:
-            task = RowTask(name, options, column := files.FILE_COLUMN)
+        if lists_files := not column and files.are_inputs(paths, task.takes_file, task.takes_text):
+            task = RowTask(name, options, files.FILE_COLUMN)
             task.bind((table := files.FileList(paths)).columns)
         else:
             table = _table(paths, task, encoding)
         reads_files = lists_files or task.takes_file
-        run = Run(task, options, column, batch_size, encoding, inputs, paths, table, reads_files, output)
+        run = Run(task, options, batch_size, encoding, inputs, paths, table, reads_files, output)
         _check_output(run)
         yield run
 
@@ -103,10 +111,6 @@ def _expanded(given: str, task: RowTask, stack: ExitStack) -> list[Path]:
     if not found:
         raise InvalidRequest(f"There is no file {'in ' * path.is_dir()}{given}.")
     return found
-
-
-def _is_prose(path: Path) -> bool:
-    return path.suffix.lower() in (".txt", ".md", ".html", ".htm", ".xml")
 
 
 def _table(paths: list[Path], task: RowTask, encoding: str | None) -> Table:

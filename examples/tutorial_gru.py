@@ -83,4 +83,4 @@ version = export_modules(
     replacements=[("([.!?])", r" \1"), ("[^a-zA-Z!?]+", " ")],
 )
 print(f"Wrote {version}. Run `seqserve serve`, and then:")
-print("""  seqserve translate --source fr --target en "J'ai froid." """)
+print("""  echo "J'ai froid." | seqserve translate --source fr --target en""")

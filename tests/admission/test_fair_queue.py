@@ -40,7 +40,7 @@ def new_queue(limit=10**6):
 
 
 def take(queue, count):
-    return [queue.take(queue.turns.peek()) for _ in range(count) if queue.turns]
+    return [queue.take(queue.ready.peek()) for _ in range(count) if queue.ready]
 
 
 @seeded
@@ -50,7 +50,7 @@ def test_with_k_tenants_waiting_a_newcomers_first_job_is_taken_within_k_turns(ea
     for request in earlier:
         submit(queue, *request)
     take(queue, taken)
-    waiting = len({ticket.context.tenant for ticket in queue.turns})
+    waiting = len({ticket.context.tenant for ticket in queue.ready})
     newcomer = submit(queue, RequestContext("new", "1", priority))
     assert newcomer in [each.ticket for each in take(queue, waiting + 1)]
 

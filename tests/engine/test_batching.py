@@ -35,7 +35,7 @@ def source(length, seed=0):
     return random.Random(seed).choices(range(5, 90), k=length)
 
 
-def crowd():
+def mixed_jobs():
     lengths = [1, 2, 5, 9, 17, 33, 40, 64, 100, 300]
     jobs = [
         GenerateJob(i, source(lengths[i % len(lengths)], i), SEARCHES[i % len(SEARCHES)], seed=i, scores=True)
@@ -53,16 +53,16 @@ def steady(job_id, steps, length=8, **options):
 @pytest.mark.parametrize("family", ["t5", "flan-t5", "bart"])
 def test_an_answer_is_the_same_to_the_bit_alone_and_in_a_busy_batch(family, precision, apart):
     folder = exported(family, precision=precision)
-    together = answers(engine(folder), crowd(), apart)
+    together = answers(engine(folder), mixed_jobs(), apart)
     assert not any(isinstance(answer, Failed) for answer in together.values())
-    assert together == {job.id: answers(engine(folder), [job])[job.id] for job in crowd()}
+    assert together == {job.id: answers(engine(folder), [job])[job.id] for job in mixed_jobs()}
 
 
 @pytest.mark.parametrize("torch_tensors", [False, True])
 @pytest.mark.parametrize("family", ["t5", "bart"])
 def test_the_standard_form_gives_the_tokens_of_the_fused_one(family, torch_tensors):
     def tokens(form, **options):
-        found = answers(engine(exported(family), form, **options), crowd()[:-1], apart=1)
+        found = answers(engine(exported(family), form, **options), mixed_jobs()[:-1], apart=1)
         return {job_id: [each.tokens for each in answer.hypotheses] for job_id, answer in found.items()}
 
     assert tokens(1, torch_tensors=torch_tensors) == tokens(0)
@@ -179,7 +179,7 @@ def test_an_interactive_job_starts_before_earlier_batch_jobs_and_ends_first():
     assert next(answer.id for report in found for answer in report.answers) == 40
 
 
-def with_aside(model):
+def with_background_encoder(model):
     return ContinuousEngine(
         model, Manifest.read(exported("t5")).generation, 1 << 30, background_encoder=BackgroundEncoder()
     )
@@ -190,9 +190,9 @@ def long_bulk(count):
 
 
 @pytest.mark.parametrize("form", [0, -1, "native"])
-def test_sources_that_are_encoded_aside_give_the_same_answers(form):
+def test_sources_that_are_encoded_in_the_background_give_the_same_answers(form):
     jobs = [*long_bulk(4), *(steady(number, 9) for number in range(4, 12))]
-    found = answers(with_aside(decoder(exported("t5"), form)), jobs, apart=2)
+    found = answers(with_background_encoder(decoder(exported("t5"), form)), jobs, apart=2)
     expected = answers(engine(exported("t5"), form), jobs)
     assert {n: each.hypotheses[0].tokens for n, each in found.items()} == {
         n: each.hypotheses[0].tokens for n, each in expected.items()
@@ -211,7 +211,7 @@ def test_a_lone_job_is_served_during_a_long_pass_however_that_ends(monkeypatch, 
         return run(inputs)
 
     monkeypatch.setattr(model.encode, "run", held_up)
-    running = with_aside(model)
+    running = with_background_encoder(model)
     steps = reports(running, long_bulk(2))
     assert next(steps).is_waiting
     running.add(steady(2, 5))

@@ -17,7 +17,7 @@ from seqserve.families import checkpoint as checkpoints
 from seqserve.runtimes.graph import OutOfMemory
 from seqserve.runtimes.replay import Recorder
 from seqserve.store.manifest import Manifest
-from tests.engine.test_batching import crowd, source, steady
+from tests.engine.test_batching import mixed_jobs, source, steady
 from tests.engine.test_search import sources
 from tests.support import static, whisper
 from tests.support.checkpoints import FAMILIES, checkpoint, exported, reference
@@ -45,8 +45,8 @@ def test_every_family_gives_the_dynamic_engines_tokens(family, format, place):
 
 @pytest.mark.parametrize("place", ["imitated", on_gpu])
 @pytest.mark.parametrize("format", FORMATS)
-def test_replays_give_a_crowd_of_searches_and_seeds_the_dynamic_engines_tokens(format, place):
-    jobs = [job for job in crowd()[:14] if job.search.max_new_tokens <= 40]
+def test_replays_give_mixed_searches_and_seeds_the_dynamic_engines_tokens(format, place):
+    jobs = [job for job in mixed_jobs()[:14] if job.search.max_new_tokens <= 40]
     jobs.append(
         GenerateJob(40, source(9), Search(12, 12, num_beams=2), prefix=[8, 9], banned=[[n, 9] for n in range(90)])
     )
@@ -250,7 +250,7 @@ def test_bound_addresses_never_change_and_later_jobs_bind_nothing_new():
             return bind(inputs, outputs)
 
         graph.bind = spy
-    running = StaticEngine(model, 1 << 30, width=2, sizes=static.CPU_SIZES._replace(rows=12))
+    running = StaticEngine(model, 1 << 30, sizes=static.CPU_SIZES._replace(rows=12), searches=[Search(num_beams=2)])
     running.warm()
     warm = len(bound)
     found = answers(running, [steady(n, 2 + n % 4, length=1 + 9 * n, num_beams=2) for n in range(14)])

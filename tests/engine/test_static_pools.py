@@ -70,9 +70,9 @@ def test_default_jobs_record_nothing_after_the_load(searches):
 def test_speech_of_any_length_lands_in_the_warm_pool():
     model = static.new_model(whisper.exported(), recorder=Counting(), max_target_tokens=448)
     running = StaticEngine(model, 1 << 30, sizes=SMALL, searches=[Search(256)])
-    [usual] = running.usual
-    assert usual.kind.target == 448
-    assert {model.kind(1, model.manifest.max_source_tokens, cap, 0) for cap in (2, 259, 447)} == {usual.kind}
+    [demand] = running.default_demands
+    assert demand.kind.target == 448
+    assert {model.kind(1, model.manifest.max_source_tokens, cap, 0) for cap in (2, 259, 447)} == {demand.kind}
 
 
 def test_a_window_of_speech_records_nothing_after_the_load():
@@ -138,11 +138,11 @@ def test_onnx_runtime_is_opened_again_to_free_dead_graphs_and_no_job_notices(tmp
     running, first = StaticEngine(model, 1 << 30), model.step._session
     if is_replaced:
         os.utime(folder / model.manifest.static.step, ns=(0, 0))
-    long, crowd = steady(99, 30, num_beams=2), [steady(n, 3) for n in range(40)]
+    long, short = steady(99, 30, num_beams=2), [steady(n, 3) for n in range(40)]
     seen = [*reports(running, [steady(98, 3)])]
     running.add(long)
     seen += [running.step() for _ in range(3)]
-    seen += reports(running, crowd)  # their pool is outgrown while the long job runs
+    seen += reports(running, short)  # their pool is outgrown while the long job runs
     found = {answer.id: answer for report in seen for answer in report.answers}
-    assert found == answers(engine(exported("t5")), [steady(98, 3), long, *crowd])
+    assert found == answers(engine(exported("t5")), [steady(98, 3), long, *short])
     assert (model.step._session is first) == is_replaced

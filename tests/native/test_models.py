@@ -15,7 +15,7 @@ from seqserve.runtimes import native
 from seqserve.runtimes.native.rewrite import Packer, rewrite
 from seqserve.store.manifest import Manifest
 from seqserve.worker.loading import load
-from tests.engine.test_batching import crowd, steady
+from tests.engine.test_batching import mixed_jobs, steady
 from tests.export.compare import our_log_probs
 from tests.speech.test_engines import expected, generated
 from tests.support import whisper
@@ -41,9 +41,9 @@ def test_int8_scores_are_those_of_stock_operators(family):
 @pytest.mark.parametrize("family", ["t5", "flan-t5", "bart"])
 def test_an_answer_is_the_same_to_the_bit_alone_and_in_a_busy_batch(family, precision):
     folder = exported(family, precision=precision)
-    together = answers(engine(folder, "native"), crowd(), apart=1)
+    together = answers(engine(folder, "native"), mixed_jobs(), apart=1)
     assert not any(isinstance(answer, Failed) for answer in together.values())
-    assert together == {job.id: answers(engine(folder, "native"), [job])[job.id] for job in crowd()}
+    assert together == {job.id: answers(engine(folder, "native"), [job])[job.id] for job in mixed_jobs()}
 
 
 def test_a_model_says_which_operators_it_got(tmp_path, monkeypatch):
@@ -70,10 +70,10 @@ def test_operators_that_fail_the_probes_give_way_to_stock_ones(monkeypatch):
 
 
 def test_cells_that_grow_and_shrink_change_no_answer(monkeypatch):
-    wanted = answers(engine(exported(), "native"), crowd(), apart=1)
+    wanted = answers(engine(exported(), "native"), mixed_jobs(), apart=1)
     monkeypatch.setattr(paged_kv_cache, "_INITIAL_BYTES", 0)
     monkeypatch.setattr(paged_kv_cache, "_MAX_IDLE_BYTES", 0)
-    seen = list(reports(engine(exported(), "native"), crowd(), apart=1))
+    seen = list(reports(engine(exported(), "native"), mixed_jobs(), apart=1))
     assert {answer.id: answer for report in seen for answer in report.answers} == wanted
     assert seen[-1].state_bytes == 0
 

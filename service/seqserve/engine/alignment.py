@@ -8,7 +8,7 @@ import numpy as np
 
 from seqserve.admission.fair_queue import fair_order
 from seqserve.contracts.messages import Aligned, AlignJob, Answer, Failed, Job, Report
-from seqserve.engine import sources
+from seqserve.engine import failures, sources
 from seqserve.engine.protocol import Engine
 from seqserve.engine.time_warping import first_positions
 from seqserve.runtimes import brief
@@ -51,8 +51,8 @@ class AligningEngine:
             self._owed_seconds -= self._last.seconds
             return self._last
         began = time.perf_counter()
-        turns = fair_order(self._waiting, lambda job_id: self._waiting[job_id].context)
-        job = self._waiting.pop(min(turns, key=lambda job_id: self._waiting[job_id].context.is_batch))
+        in_order = fair_order(self._waiting, lambda job_id: self._waiting[job_id].context)
+        job = self._waiting.pop(min(in_order, key=lambda job_id: self._waiting[job_id].context.is_batch))
         report = Report(self.capacity, [self._answer(job)], started=[job.id], batch_size=1, backlog=self._last.backlog)
         report.active_rows, report.state_bytes = self._last.active_rows * self._engine.busy, self._last.state_bytes
         self._owed_seconds = report.seconds = time.perf_counter() - began
@@ -73,7 +73,7 @@ class AligningEngine:
         except Exception as error:
             return Failed(job.id, "internal", f"The model failed to time the words: {brief(error)}")
         if not np.isfinite(attention).all():
-            return Failed(job.id, "internal", "The model gave NaN for this input; try it in float32.")
+            return failures.nan_output(job.id)
         return Aligned(job.id, first_positions(attention))
 
     def _fits(self, job: AlignJob) -> bool:

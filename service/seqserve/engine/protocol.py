@@ -4,6 +4,8 @@ from typing import Protocol
 
 from seqserve.contracts.messages import Job, Report
 
+MIN_LOG_PROB = -1e9  # what an answer has where the true score is minus infinity, which JSON cannot carry
+
 
 class Engine(Protocol):
     """Synchronous, so that a test can drive it. A job that fails gets a `Failed` answer and harms no other."""

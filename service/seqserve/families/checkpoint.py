@@ -7,11 +7,11 @@ from pydantic import ValidationError
 
 from seqserve.errors import ExportError, ModelError
 from seqserve.families.family import Family
-from seqserve.families.files import Json, as_list, read_json
+from seqserve.families.files import Json, Readers, as_list, read_json
 from seqserve.families.generation import unsupported
 from seqserve.families.table import FAMILIES, VARIANTS
 from seqserve.families.transformer import Transformer
-from seqserve.families.weights import Readers, Tensors
+from seqserve.families.weights import Tensors
 from seqserve.store.manifest import Manifest
 
 _OTHER_TASKS = ("Classification", "QuestionAnswering", "CausalLM", "EncoderModel")

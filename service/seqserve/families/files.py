@@ -1,12 +1,15 @@
-"""The files of a Hugging Face folder, other than its weights."""
+"""The files of a Hugging Face folder, and what reading them gives."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from seqserve.errors import ModelError
 
 Json = dict[str, Any]
+Reader = Callable[[], Any]  # gives one tensor
+Readers = dict[str, Reader]  # by the tensor's name
 
 # Every file that a family may read.
 FILES = (

@@ -15,12 +15,12 @@ from google.protobuf.message import DecodeError
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from seqserve.errors import ExportError
-from seqserve.families.weights import Readers
+from seqserve.families.files import Readers
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _ADDED = {("Add", 0), ("Add", 1), ("LayerNormalization", 2), ("Conv", 2)}  # operators, and the input that is a bias
 _QUANTISED = ("MatMulInteger", "MatMulNBits", "MatMulBnb4", "DequantizeLinear")
-_AGAIN = "name the checkpoint that it was made from, or an Optimum export without"
+_ADVICE = "name the checkpoint that it was made from, or an Optimum export without"
 # Tensors that no module of their own applies.
 _OTHER_NAMES = {"encoder.bias": "encoder.embed_positions.weight", "bias": "final_logits_bias"}
 _OTHER_NAMES |= {f"{side}.shared.weight": f"{side}.embed_tokens.weight" for side in ("encoder", "decoder")}
@@ -41,9 +41,9 @@ def _readers(path: Path, root: str) -> Readers:
     found: Readers = {}
     for node in (node for graph in graphs for node in graph.node):
         if node.op_type in _QUANTISED:
-            raise ExportError(f"{path.name} is quantised, which cannot be undone; {_AGAIN} quantisation.")
+            raise ExportError(f"{path.name} is quantised, which cannot be undone; {_ADVICE} quantisation.")
         if node.domain == "com.microsoft":
-            raise ExportError(f"{path.name} has fused operators, which hide its layers; {_AGAIN} --optimize.")
+            raise ExportError(f"{path.name} has fused operators, which hide its layers; {_ADVICE} --optimize.")
         for place, (tensor, is_transposed) in ((n, values[x]) for n, x in enumerate(node.input) if x in values):
             if node.op_type in ("Identity", "Cast", "Transpose"):
                 values[node.output[0]] = tensor, is_transposed != (node.op_type == "Transpose")

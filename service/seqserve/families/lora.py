@@ -1,7 +1,6 @@
 """A PEFT LoRA adapter, merged into its base's tensors as they are read. The result computes what PEFT does."""
 
 import re
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,13 +8,11 @@ from typing import Any
 import numpy as np
 
 from seqserve.errors import ExportError
-from seqserve.families.files import Json, read_json
+from seqserve.families.files import Json, Reader, Readers, read_json
 
 CONFIG = "adapter_config.json"
 WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")  # in order of preference
 
-Reader = Callable[[], Any]
-Readers = dict[str, Reader]  # by the tensor's name
 
 # Any other option that is set makes another kind of adapter, such as `use_dora`, or is one that we do not know.
 _PLAIN_OPTIONS = """alpha_pattern auto_mapping base_model_name_or_path bias enable_lora ensure_weight_tying eva_config

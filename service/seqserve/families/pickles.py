@@ -18,6 +18,7 @@ import ml_dtypes  # noqa: F401 (teaches numpy the name "bfloat16")
 import numpy as np
 
 from seqserve.errors import ExportError
+from seqserve.families.files import Readers
 
 _DTYPES = {"Float": "float32", "Half": "float16", "BFloat16": "bfloat16", "Double": "float64", "Bool": "bool"}
 _DTYPES |= {"Long": "int64", "Int": "int32", "Short": "int16", "Char": "int8", "Byte": "uint8"}
@@ -63,7 +64,7 @@ class _Unpickler(pickle.Unpickler):
         return _Storage(dtype, key)
 
 
-def readers(path: Path) -> dict[str, Callable[[], Any]]:
+def readers(path: Path) -> Readers:
     """A function that reads each tensor, by its name. Both raise ExportError."""
     try:
         with path.open("rb") as file:

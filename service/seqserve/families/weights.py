@@ -1,6 +1,6 @@
 """A checkpoint's tensors by name, in float32, whichever files hold them."""
 
-from collections.abc import Callable, Container
+from collections.abc import Container
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,8 @@ from safetensors import SafetensorError, safe_open
 
 from seqserve.errors import ExportError
 from seqserve.families import lora, pickles
-from seqserve.families.files import read_json
+from seqserve.families.files import Readers, read_json
 from seqserve.families.transformer import Weights
-
-Readers = dict[str, Callable[[], Any]]  # a function that reads each tensor, by its name
 
 # In order of preference. An index names the shards that hold the tensors.
 _ENTRY_FILES = (

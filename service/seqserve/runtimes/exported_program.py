@@ -12,7 +12,7 @@ from seqserve.contracts.messages import TensorSpec
 from seqserve.contracts.tensors import DATATYPES, Arrays
 from seqserve.errors import ModelError
 from seqserve.runtimes.options import RuntimeOptions
-from seqserve.runtimes.torchscript import configure, running
+from seqserve.runtimes.torchscript import configure_torch, running
 from seqserve.runtimes.torchscript_model import leaves, to_array, to_tensor
 
 
@@ -22,7 +22,7 @@ class ExportedProgramModel:
     warm_runs = 0
 
     def __init__(self, path: Path, options: RuntimeOptions) -> None:
-        configure(options)
+        configure_torch(options)
         self._device = options.torch_device or "cpu"
         self.providers = [options.provider]
         self.warnings: list[str] = []
@@ -43,7 +43,7 @@ class ExportedProgramModel:
         results = [values.get(spec.arg.name) for spec in signature.output_specs if spec.kind.name == "USER_OUTPUT"]
         named = _named(program.call_spec.out_spec.unflatten(results))
         self.outputs = [spec for name, value in named.items() if (spec := _spec(name, value))]
-        self._coarse = "quantized" in str(program.graph) or any(
+        self._is_low_precision = "quantized" in str(program.graph) or any(
             getattr(value, "dtype", None) in (torch.float16, torch.bfloat16) for value in values.values()
         )
         constants = [each for each in program.constants.values() if isinstance(each, torch.Tensor)]
@@ -62,8 +62,8 @@ class ExportedProgramModel:
                     for tensor, saved in self._saved:
                         tensor.copy_(saved)
 
-    def is_coarse(self) -> bool:
-        return self._coarse
+    def is_low_precision(self) -> bool:
+        return self._is_low_precision
 
     def likely_shapes(self) -> list[list[int]]:
         return []

@@ -21,7 +21,7 @@ class TensorModel(Protocol):
         A run that passes `timeout` raises TimeoutError, or ends the process where it cannot be stopped.
         """
 
-    def is_coarse(self) -> bool:
+    def is_low_precision(self) -> bool:
         """Whether it computes in fewer than 32 bits anywhere."""
 
     def likely_shapes(self) -> list[list[int]]:

@@ -80,7 +80,7 @@ class OnnxModel:
         finally:
             timer.cancel()
 
-    def is_coarse(self) -> bool:
+    def is_low_precision(self) -> bool:
         from onnx import TensorProto
 
         graph, halves = self._graph(), (TensorProto.FLOAT16, TensorProto.BFLOAT16)

@@ -14,7 +14,7 @@ from seqserve.runtimes.graph import OutOfMemory, failure
 
 Launch = Callable[[], None]
 
-_SPOILT = "A recording failed, and this worker can no longer use its GPU: {}"
+_CAPTURE_FAILED = "A recording failed, and this worker can no longer use its GPU: {}"
 
 
 class GraphPool:
@@ -103,7 +103,7 @@ class Recorder:
         except (RuntimeError, OutOfMemory) as error:
             fault = failure(str(error), self.on_cuda)
             if self.on_cuda and not isinstance(fault, SystemExit) and torch.cuda.is_current_stream_capturing():
-                fault = SystemExit(_SPOILT.format(error))
+                fault = SystemExit(_CAPTURE_FAILED.format(error))
             raise fault from error
 
 
@@ -137,7 +137,7 @@ def _capture(function: Callable[[], object], pool: Any) -> torch.cuda.CUDAGraph:
         try:
             graph.capture_end()
         except RuntimeError as error:  # torch's allocator would go on as if the recording were open
-            raise SystemExit(_SPOILT.format(error)) from error
+            raise SystemExit(_CAPTURE_FAILED.format(error)) from error
     return graph
 
 

@@ -31,8 +31,8 @@ def switches(options: RuntimeOptions) -> set[str]:
     return _SWITCHES[options.optimization] - set(options.disabled_optimizers)
 
 
-def configure(options: RuntimeOptions) -> None:
-    """Set torch up, for the whole process."""
+def configure_torch(options: RuntimeOptions) -> None:
+    """Set torch's threads, device and limits, for the whole process."""
     torch.set_num_threads(options.threads)
     torch.set_flush_denormal(options.flush_denormals)
     if options.on_cuda:
@@ -43,14 +43,9 @@ def configure(options: RuntimeOptions) -> None:
             torch.cuda.set_per_process_memory_fraction(min(options.gpu_memory / total, 1.0), options.device)
 
 
-def prepare_torch(options: RuntimeOptions) -> None:
-    """Set torch's threads, device and limits for this process."""
-    configure(options)
-
-
 def load_module(path: Path, options: RuntimeOptions) -> Any:
     """The module as it was saved, on the chosen device. Raises ModelError."""
-    prepare_torch(options)
+    configure_torch(options)
     torch._C._jit_set_texpr_fuser_enabled("fuser" in switches(options))
     try:
         with warnings.catch_warnings(action="ignore"):

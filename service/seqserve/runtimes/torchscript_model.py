@@ -41,7 +41,7 @@ class TorchScriptModel:
         graph = saved.inlined_graph  # its nodes live only as long as it does
         constants = (value.toIValue() for node in graph.nodes() for value in node.inputs())  # a frozen one's weights
         weights = [*saved.state_dict().values(), *constants]
-        self._coarse = "quantized::" in str(graph) or any(
+        self._is_low_precision = "quantized::" in str(graph) or any(
             getattr(each, "dtype", None) in (torch.float16, torch.bfloat16) for each in weights
         )
         self._shapes = _likely_shapes([*saved.named_parameters()] or [("", each) for each in weights])
@@ -69,8 +69,8 @@ class TorchScriptModel:
         finally:
             timer.cancel()
 
-    def is_coarse(self) -> bool:
-        return self._coarse
+    def is_low_precision(self) -> bool:
+        return self._is_low_precision
 
     def likely_shapes(self) -> list[list[int]]:
         return self._shapes

@@ -16,8 +16,8 @@ from seqserve.telemetry.metrics import VersionMetrics
 # Full workers still take interactive jobs, up to this share of their capacity, so that none waits for long jobs to end.
 _INTERACTIVE_SHARE = 0.5
 _QUEUE_PER_ROW = 2  # unless its limit is stated, the queue holds this many segments for each row of the workers
-_SLOW_STEP = 1.0  # seconds after which a worker gets no more jobs until it reports
-_RUN_ALONE, _GIVE_UP = 2, 3  # strikes; a death is one and a hang two
+_SLOW_STEP_S = 1.0  # after this long in one step, a worker gets no more jobs until it reports
+_STRIKES_TO_ISOLATE, _STRIKES_TO_FAIL = 2, 3  # a worker's crash is one strike, and its hang two
 
 
 class Dispatcher:
@@ -55,13 +55,13 @@ class Dispatcher:
             if queued.job.id not in queued.ticket.running:
                 continue
             queued.streamed = 0
-            queued.strikes += 1 if not worker.hung else _GIVE_UP if was_alone else _RUN_ALONE
-            if queued.strikes >= _GIVE_UP and was_alone:
+            queued.strikes += 1 if not worker.hung else _STRIKES_TO_FAIL if was_alone else _STRIKES_TO_ISOLATE
+            if queued.strikes >= _STRIKES_TO_FAIL and was_alone:
                 fault = f"ran for over {self._hang_timeout:g} s on" if worker.hung else "crashed repeatedly on"
                 self._deliver(
                     queued, Failed(queued.job.id, "internal", f"The model {fault} this input; do not resend it.")
                 )
-            elif queued.strikes >= _RUN_ALONE:
+            elif queued.strikes >= _STRIKES_TO_ISOLATE:
                 self._suspects.append(queued)
             else:
                 self.queue.put_back(queued)
@@ -70,9 +70,9 @@ class Dispatcher:
     def overdue(self) -> list[Worker]:
         """The workers that have spent too long in one step."""
         now = time.monotonic()
-        return [each for each in self.workers if each.busy_since and now - each.busy_since > self._patience(each)]
+        return [each for each in self.workers if each.busy_since and now - each.busy_since > self._step_timeout(each)]
 
-    def _patience(self, worker: Worker) -> float:
+    def _step_timeout(self, worker: Worker) -> float:
         """A step that nobody waits for gets less time, unless its worker is slow to replace."""
         if not worker.abandoned:
             return self._hang_timeout
@@ -101,7 +101,7 @@ class Dispatcher:
         worker.abandoned = not worker.jobs and bool(report.active_rows)
         worker.busy_since = time.monotonic() if worker.jobs or report.active_rows else None
         self._activity.note(worker, worker.busy_since is not None)
-        if self.queue.turns or self._suspects or worker.leaving or worker.reserved:
+        if self.queue.ready or self._suspects or worker.leaving or worker.reserved:
             self._dispatch()
         elif worker.busy_since is None:
             self._activity.announce()
@@ -155,16 +155,16 @@ class Dispatcher:
                 worker.reserved = False
                 if worker.leaving:
                     worker.kill()
-            is_slow = not worker.last.is_waiting and now - (worker.busy_since or now) > _SLOW_STEP
+            is_slow = not worker.last.is_waiting and now - (worker.busy_since or now) > _SLOW_STEP_S
             if not (is_slow or worker.abandoned or worker.leaving or worker.reserved or worker.closed.is_set()):
                 available.append(worker)
         given: dict[Worker, list[Job]] = {}
         if self._suspects and available:
             self._isolate(available, given)
-        turns = self.queue.turns
-        while available and turns:
+        ready = self.queue.ready
+        while available and ready:
             worker = min(available, key=_load) if available[1:] else available[0]
-            if not (ticket := self._next_beyond_capacity() if _is_full(worker) else turns.peek()):
+            if not (ticket := self._next_beyond_capacity() if _is_full(worker) else ready.peek()):
                 break
             self._assign(worker, self.queue.take(ticket), given)
         for worker in given:
@@ -186,7 +186,7 @@ class Dispatcher:
 
     def _next_beyond_capacity(self) -> Ticket | None:
         limit = max(int(_INTERACTIVE_SHARE * sum(worker.last.capacity for worker in self.workers)), 2)
-        for ticket in self.queue.turns.heads():
+        for ticket in self.queue.ready.heads():
             if self._interactive_rows.has_room(ticket.context, ticket.waiting[0].job.rows, limit):
                 return ticket
         return None

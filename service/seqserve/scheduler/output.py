@@ -1,4 +1,4 @@
-"""What a worker prints, as log lines. Runtimes write in fragments, so a moment's worth makes one line."""
+"""What a worker prints, as log lines. Runtimes write in fragments, which are joined into one line."""
 
 import asyncio
 import os
@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from seqserve.telemetry import logs
 
-_GATHER = 0.2  # seconds
-_LONGEST = 4000  # bytes, from the end
+_FLUSH_DELAY_S = 0.2
+_MAX_OUTPUT_BYTES = 4000  # the last ones are kept
 
 
 class WorkerOutput:
@@ -15,7 +15,7 @@ class WorkerOutput:
 
     def __init__(self, reader: int) -> None:
         self.withheld = False  # because it may quote a request's strings
-        self.last_words = ""
+        self.last_line = ""
         self.labels: dict[str, str] = {}
         self._gathered = b""
         self._loop = asyncio.get_running_loop()
@@ -31,8 +31,8 @@ class WorkerOutput:
                 self.close()
             elif not self.withheld:
                 if not self._gathered:
-                    self._loop.call_later(_GATHER, self._log)
-                self._gathered = (self._gathered + data)[-_LONGEST:]
+                    self._loop.call_later(_FLUSH_DELAY_S, self._log)
+                self._gathered = (self._gathered + data)[-_MAX_OUTPUT_BYTES:]
 
     def close(self) -> None:
         if self._reader is not None:
@@ -45,4 +45,4 @@ class WorkerOutput:
         text, self._gathered = self._gathered.decode(errors="replace").strip(), b""
         if text:
             logs.log("warning", "worker output", **self.labels, output=text)
-            self.last_words = text.partition("Fatal Python error")[0].strip().rpartition("\n")[2][:300]
+            self.last_line = text.partition("Fatal Python error")[0].strip().rpartition("\n")[2][:300]

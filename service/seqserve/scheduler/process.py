@@ -59,7 +59,7 @@ class Worker(asyncio.Protocol):
             raise Killed(f"A worker process cannot be started: {error.strerror}.") from error
         self._output = WorkerOutput(output)
         self.pid = self._process.pid
-        self._offer_to_oom_killer(1000)
+        self._set_oom_score(1000)
 
     def assign(self, on_report: Callable[["Worker", Report], None], labels: dict[str, str]) -> None:
         """Say whose it is, before it loads."""
@@ -82,7 +82,7 @@ class Worker(asyncio.Protocol):
             cause = await self.stop()
             if self._process.returncode == -signal.SIGKILL:
                 raise Killed("The worker was killed while it loaded the model, most likely for lack of memory.")
-            raise Crashed(f"The worker {cause} while it loaded the model. {self._output.last_words}".strip())
+            raise Crashed(f"The worker {cause} while it loaded the model. {self._output.last_line}".strip())
         if isinstance(outcome, LoadFailed):
             raise ModelError(outcome.reason)
         self._output.read()
@@ -90,7 +90,7 @@ class Worker(asyncio.Protocol):
         self.last, self.load_seconds = Report(outcome.capacity), time.monotonic() - began
         self.has_spare_threads = request.spare_threads > request.threads and outcome.engine is not None
         self.warm_bytes = system.private_memory(self.pid)
-        self._offer_to_oom_killer(500)
+        self._set_oom_score(500)
         return outcome
 
     def send(self, message: msgspec.Struct) -> None:
@@ -109,8 +109,8 @@ class Worker(asyncio.Protocol):
 
     async def stop(self) -> str:
         """End the process, which has nothing to save, and say how it ended."""
-        patience = time.monotonic() + 1
-        while self.closed.is_set() and self._process.poll() is None and time.monotonic() < patience:
+        deadline = time.monotonic() + 1
+        while self.closed.is_set() and self._process.poll() is None and time.monotonic() < deadline:
             await asyncio.sleep(0.005)  # its own exit status is on the way
         self.kill()
         if self._transport:
@@ -137,7 +137,7 @@ class Worker(asyncio.Protocol):
         if not self._outcome.done():
             self._outcome.set_result(None)
 
-    def _offer_to_oom_killer(self, score: int) -> None:
+    def _set_oom_score(self, score: int) -> None:
         """When memory runs out, a loading worker should go first, then a serving one, and the server last."""
         with suppress(OSError):
             Path(f"/proc/{self.pid}/oom_score_adj").write_text(str(score))

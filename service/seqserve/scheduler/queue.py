@@ -13,7 +13,7 @@ from seqserve.contracts.context import RequestContext
 from seqserve.contracts.messages import Job, PredictJob
 from seqserve.errors import DeadlineExceeded, Overloaded, SeqserveError
 
-_LARGE_REQUESTS = 32  # as many large requests fill the queue
+_LARGE_REQUESTS = 32  # a request takes at most 1/32 of the places, so this many large ones fill the queue
 
 
 class Ticket:
@@ -68,7 +68,7 @@ class Queue:
     def __init__(self, limit: int, wake: Callable[[], None], withdraw: Callable[[Iterable[int]], None]) -> None:
         self.last_used = time.monotonic()
         self.limit = limit
-        self.turns = FairQueue[Ticket]()  # those with waiting jobs
+        self.ready = FairQueue[Ticket]()  # those with waiting jobs
         self._places = Shares()
         self._wake = wake
         self._withdraw = withdraw
@@ -108,7 +108,7 @@ class Queue:
         if len(waiting) != ticket.places:  # it keeps none where the result cache had every answer
             self._resize(ticket, max(ticket.places, self._windowed(len(waiting))) if waiting else 0)
         if waiting and not was_waiting:
-            self.turns.add(ticket, waiting[0].job.context)
+            self.ready.add(ticket, waiting[0].job.context)
             self._wake()
 
     def put_back(self, queued: QueuedJob) -> None:
@@ -116,15 +116,15 @@ class Queue:
         ticket = queued.ticket
         del ticket.running[queued.job.id]
         ticket.waiting.appendleft(queued)
-        self.turns.remove(ticket)
-        self.turns.add(ticket, queued.job.context, first=True)
+        self.ready.remove(ticket)
+        self.ready.add(ticket, queued.job.context, first=True)
         self._resize(ticket, max(ticket.places, 1))
 
     def take(self, ticket: Ticket) -> QueuedJob:
-        """The next job of a request from `turns`, which is charged for the job's rows."""
+        """The next job of a request from `ready`, which is charged for the job's rows."""
         queued = ticket.waiting.popleft()
         ticket.running[queued.job.id] = queued
-        self.turns.charge(ticket, queued.job.rows)
+        self.ready.charge(ticket, queued.job.rows)
         self._shrink(ticket)
         return queued
 
@@ -148,14 +148,14 @@ class Queue:
         if not self._tickets:
             self._unused.set()
 
-    def fail_stalled(self, now: float, patience: float) -> None:
+    def fail_stalled(self, now: float, timeout: float) -> None:
         """A job in a worker counts as progress, since the worker is watched."""
         for ticket in list(self._tickets):
             if ticket.running or not ticket.waiting:
                 ticket.progressed = now
-            elif ticket.context.deadline is None and now - ticket.progressed > patience:
+            elif ticket.context.deadline is None and now - ticket.progressed > timeout:
                 advice = "try again, or set a timeout"
-                ticket.fail(DeadlineExceeded(f"The request made no progress for {patience:g} s; {advice}."))
+                ticket.fail(DeadlineExceeded(f"The request made no progress for {timeout:g} s; {advice}."))
 
     def close(self, reason: str) -> None:
         """Fail every request, now and from now on."""
@@ -170,7 +170,7 @@ class Queue:
         if len(ticket.waiting) < ticket.places:
             self._resize(ticket, len(ticket.waiting))
         if not ticket.waiting:
-            self.turns.remove(ticket)
+            self.ready.remove(ticket)
 
     def _resize(self, ticket: Ticket, places: int) -> None:
         self._places.add(ticket.context, places - ticket.places)

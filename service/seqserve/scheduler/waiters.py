@@ -1,4 +1,4 @@
-"""The requests that wait for a model to load. They share its room, and go on in the same fair order, as in a queue."""
+"""The requests that wait for a model to load. They have the limit and the fair order of its queue."""
 
 import asyncio
 
@@ -11,7 +11,7 @@ from seqserve.errors import Overloaded
 class Waiters:
     def __init__(self) -> None:
         self._places = Shares()
-        self._turns = FairQueue[asyncio.Future[None]]()
+        self._waiting = FairQueue[asyncio.Future[None]]()
 
     def require_room(self, context: RequestContext, limit: int) -> None:
         if not self._places.has_room(context, 1, limit):
@@ -19,15 +19,15 @@ class Waiters:
 
     async def wait(self, context: RequestContext) -> None:
         """Until the next `wake`."""
-        self._turns.add(turn := asyncio.get_running_loop().create_future(), context)
+        self._waiting.add(turn := asyncio.get_running_loop().create_future(), context)
         self._places.add(context, 1)
         try:
             await turn
         finally:
-            self._turns.remove(turn)
+            self._waiting.remove(turn)
             self._places.add(context, -1)
 
     def wake(self) -> None:
-        while self._turns:
-            if not (turn := self._turns.pop()).cancelled():
+        while self._waiting:
+            if not (turn := self._waiting.pop()).cancelled():
                 turn.set_result(None)

@@ -1,4 +1,4 @@
-"""The ways to run a model, as one list with the best first. A failure or a crash strikes entries off it."""
+"""The ways to run a model, as one list with the best first. A failure or a crash removes entries from it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -65,19 +65,19 @@ def at_levels(form: Form, options: RuntimeOptions, chosen: str) -> list[Candidat
 class Candidates:
     def __init__(self, entries: list[Candidate]) -> None:
         self._left = entries
-        self._struck: list[tuple[Candidate, str]] = []  # each with its fault
+        self._rejected: list[tuple[Candidate, str]] = []  # each with its fault
 
     def __iter__(self) -> Iterator[Candidate]:
-        """Yield the best remaining candidate, until all have been struck."""
+        """Yield the best remaining candidate, until all have been rejected."""
         while self._left:
             yield self._left[0]
 
-    def strike(self, candidate: Candidate, fault: str) -> None:
+    def reject(self, candidate: Candidate, fault: str) -> None:
         self._left.remove(candidate)
-        self._struck.append((candidate, fault))
+        self._rejected.append((candidate, fault))
 
-    def strike_for_crash(self) -> None:
-        """Strike a whole group of candidates for a crash, since its cause is unknown and retries are few.
+    def reject_after_crash(self) -> None:
+        """Reject a whole group of candidates for a crash, since its cause is unknown and retries are few.
 
         That is the first form if the provider has a plainer one, then the optimiser, and then the form itself.
         """
@@ -88,19 +88,19 @@ class Candidates:
         plainer = any(each.options.provider == provider and each.form.checked for each in self._left[len(same) :])
         optimised = [each for each in same if each.level != "disabled"]
         for each in same if plainer or not optimised else optimised:
-            self.strike(each, _CRASH)
+            self.reject(each, _CRASH)
 
     def last_fault(self) -> str | None:
-        return self._struck[-1][1] if self._struck else None
+        return self._rejected[-1][1] if self._rejected else None
 
     def explain(self, winner: Candidate, chosen: str, loaded: Loaded) -> None:
-        """Say in `loaded` why each entry before the winner was struck. Raises ModelError if the chosen level was."""
+        """Say in `loaded` why each entry before the winner was rejected. Raises ModelError if the chosen level was."""
         warnings, above = [], ""
-        for (provider, form), entries in groupby(self._struck, lambda struck: struck[0].group):
-            struck = list(entries)
-            fault = struck[-1][1]
+        for (provider, form), entries in groupby(self._rejected, lambda rejected: rejected[0].group):
+            rejected = list(entries)
+            fault = rejected[-1][1]
             if (provider, form) == winner.group:
-                faults = groupby(struck, lambda each: each[1])
+                faults = groupby(rejected, lambda each: each[1])
                 above = " ".join(f"At {' and '.join(c.level for c, _ in at)}: {why}" for why, at in faults)
             elif provider != winner.options.provider:
                 warnings.append(f"The {provider} provider cannot run this model. {fault}")

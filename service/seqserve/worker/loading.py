@@ -31,12 +31,12 @@ def load(request: Load) -> tuple[Engine, Loaded]:
         entries = [each for each in entries if (each.options.provider, each.form.name, each.level) == wanted]
     candidates = Candidates(entries)
     for _ in range(0 if known else request.crashes):
-        candidates.strike_for_crash()
+        candidates.reject_after_crash()
     for candidate in candidates:
         try:
             engine, loaded = candidate.form.start(candidate)
         except Exception as error:
-            candidates.strike(
+            candidates.reject(
                 candidate, str(error) if isinstance(error, ModelError) else f"The model cannot run: {brief(error)}"
             )
             continue

@@ -34,9 +34,9 @@ def start(
     from seqserve.engine.static.engine import CPU_SIZES, GPU_SIZES, StaticEngine
     from seqserve.engine.static.model import StaticModel
     from seqserve.runtimes.replay import Recorder
-    from seqserve.runtimes.torchscript import free_gpu_memory, prepare_torch
+    from seqserve.runtimes.torchscript import configure_torch, free_gpu_memory
 
-    prepare_torch(options)
+    configure_torch(options)
     model = StaticModel(Path(request.folder), manifest, options, Recorder(options.torch_device or "cpu", recorded))
     budget, sizes = config.memory or request.state_bytes, CPU_SIZES
     if options.on_cuda:

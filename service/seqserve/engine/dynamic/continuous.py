@@ -6,6 +6,7 @@ from collections import deque
 
 from seqserve.admission.fair_queue import fair_order
 from seqserve.contracts.messages import AlignJob, Answer, Failed, GenerateJob, Job, PredictJob, Report, Tokens
+from seqserve.engine import failures
 from seqserve.engine.dynamic.background_encoder import BackgroundEncoder
 from seqserve.engine.dynamic.batch import Batch
 from seqserve.engine.dynamic.pool import Decoder
@@ -57,13 +58,13 @@ class ContinuousEngine:
 
     @property
     def capacity(self) -> int:
-        most = self._limit.rows
+        limit = self._limit.rows
         if self._blocked:
-            return min(self._rows + 1, most)
+            return min(self._rows + 1, limit)
         if self._saturation_tokens and self._rows:
             tokens = sum(len(each.job.source) for batch in self._batches for each in batch.searchers)
-            return min(max(self._rows * self._saturation_tokens // tokens, most // 2, 1), most)
-        return most
+            return min(max(self._rows * self._saturation_tokens // tokens, limit // 2, 1), limit)
+        return limit
 
     @property
     def busy(self) -> bool:
@@ -190,7 +191,8 @@ class ContinuousEngine:
         if not self._fits(batch, [first]) and not self._make_room(batch, first):
             self._blocked = bool(self._rows)
             if not self._blocked:
-                self._refuse(self._waiting.popleft(), batch)
+                self._waiting.popleft()
+                self._answers.append(failures.over_budget(first.job.id, batch.reserved([first]), self._budget))
             return
         encoder, is_long = self._background_encoder, len(first.job.source) > _MAX_ENCODE_TOKENS
         if encoder and batch.split and is_long and first.job.context.is_batch and not encoder.holds(first.job.id):
@@ -244,13 +246,6 @@ class ContinuousEngine:
             each.pool.trim()
         return self._fits(batch, [searcher])
 
-    def _refuse(self, searcher: Searcher, batch: Batch) -> None:
-        message = (
-            f"This input needs {batch.reserved([searcher]) / 2**20:.1f} MiB of decoding state and a worker has "
-            f"{self._budget / 2**20:.1f} MiB; shorten it, lower num_beams or max_new_tokens, or raise --memory."
-        )
-        self._answers.append(Failed(searcher.job.id, "too_large", message))
-
     def _run(self, batch: Batch, report: Report) -> None:
         report.batch_size = batch.rows
         try:
@@ -276,18 +271,18 @@ class ContinuousEngine:
 
     def _recover(self, batch: Batch, newcomers: list[Searcher], error: Exception) -> None:
         """Run a failed batch's jobs again: fewer at a time if memory ran out, and otherwise each alone."""
-        accused = newcomers or batch.searchers
+        failed = newcomers or batch.searchers
         out_of_memory = isinstance(error, OutOfMemory | MemoryError) or type(error).__name__ == "OutOfMemoryError"
         rows = self._rows + sum(each.job.rows for each in newcomers)
         log.warning("A batch of %d rows failed: %s", rows, error)
-        if out_of_memory and rows > accused[0].job.rows:
+        if out_of_memory and rows > failed[0].job.rows:
             self._limit.halve(rows)
-        elif len(accused) > 1:
-            self._suspects.update(each.job.id for each in accused)
+        elif len(failed) > 1:
+            self._suspects.update(each.job.id for each in failed)
         elif out_of_memory:
-            self._answers.append(Failed(accused.pop().job.id, "too_large", "This input does not fit in memory."))
+            self._answers.append(Failed(failed.pop().job.id, "too_large", "This input does not fit in memory."))
         else:
-            self._answers.append(Failed(accused.pop().job.id, "internal", f"The model failed on this input: {error}"))
+            self._answers.append(Failed(failed.pop().job.id, "internal", f"The model failed on this input: {error}"))
         self._restart(batch, newcomers)
 
     def _restart(self, batch: Batch, newcomers: list[Searcher]) -> None:

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from seqserve.contracts.messages import Source
-from seqserve.engine.dynamic.memory import AfterMemory
-from seqserve.engine.dynamic.pool import Encoded, Extent, Fork, Indices
+from seqserve.engine.dynamic.chained_encoder import ChainedEncoder
+from seqserve.engine.dynamic.pool import Encoded, Extent, Fork, Indices, encode_and_place
+from seqserve.engine.sizes import bucket_size
 from seqserve.engine.sources import encoder_inputs
 from seqserve.runtimes.arrays import arrays_on
 from seqserve.runtimes.graph import Array, OpenGraph
@@ -26,7 +27,7 @@ class GraphDecoder:
     def __init__(self, folder: Path, manifest: Manifest, graphs: Graphs, open_graph: OpenGraph) -> None:
         self.encode = open_graph(folder / graphs.encode)
         if graphs.memory:
-            self.encode = AfterMemory(open_graph(folder / graphs.memory), self.encode)
+            self.encode = ChainedEncoder(open_graph(folder / graphs.memory), self.encode)
         self.step = open_graph(folder / graphs.step)
         self.arrays = arrays_on(self.step.device, manifest.runtime)
         self.providers = self.step.providers
@@ -44,7 +45,7 @@ class GraphDecoder:
     def logits_buffer(self, rows: int) -> Array:
         """One buffer serves all pools, since they take turns."""
         if len(self._logits) < rows:
-            self._logits = self.arrays.upload(np.empty((_round_up(rows), self._logits.shape[1]), np.float32))
+            self._logits = self.arrays.upload(np.empty((bucket_size(rows), self._logits.shape[1]), np.float32))
         return self._logits[:rows]
 
 
@@ -74,11 +75,7 @@ class SlotPool:
         return self._bytes(self._grown(extent))
 
     def add(self, sources: Sequence[Source], copies: Sequence[int]) -> None:
-        if self._decoder.pads:
-            self.place(self.encode(sources), copies)
-        else:
-            for source, count in zip(sources, copies, strict=True):
-                self.place(self.encode([source]), [count])
+        encode_and_place(self, sources, copies, together=self._decoder.pads)
 
     def encode(self, sources: Sequence[Source]) -> Encoded:
         inputs = encoder_inputs(sources)
@@ -234,14 +231,8 @@ class SlotPool:
 
 
 def _capacity_for(extent: Extent) -> Extent:
-    source, target = (_round_up(max(length, _MIN_CAPACITY_POSITIONS)) for length in extent[1:])
-    return Extent(_round_up(extent.slots), source, target)
-
-
-def _round_up(size: int) -> int:
-    """Round up to 1, 2, 3, 4, 6, 8, 12, 16 and so on, so that growth is rare and wastes at most a third."""
-    step = 1 << max((size - 1).bit_length() - 2, 0)
-    return -(-size // step) * step
+    source, target = (bucket_size(max(length, _MIN_CAPACITY_POSITIONS)) for length in extent[1:])
+    return Extent(bucket_size(extent.slots), source, target)
 
 
 def _spans(starts: Indices, ends: Indices) -> tuple[Indices, Indices]:

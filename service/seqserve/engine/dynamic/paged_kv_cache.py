@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqserve.contracts.messages import Source
-from seqserve.engine.dynamic.memory import AfterMemory
-from seqserve.engine.dynamic.pool import Encoded, Extent, Fork, Indices, Ranked
+from seqserve.engine.dynamic.chained_encoder import ChainedEncoder
+from seqserve.engine.dynamic.pool import Encoded, Extent, Fork, Indices, Ranked, encode_and_place
 from seqserve.engine.sources import encoder_inputs
 from seqserve.runtimes.arrays import ArrayOps, NativeOps
 from seqserve.runtimes.graph import Array, Graph
@@ -42,7 +42,7 @@ class NativeDecoder:
         options = replace(options, weights_folder=folder, arena=False)  # an arena for each session would add up
         self.encode: Graph = OnnxGraph(image.graphs[fused.encode], options)
         if fused.memory:
-            self.encode = AfterMemory(PackedGraph(image, fused.memory, options), self.encode)
+            self.encode = ChainedEncoder(PackedGraph(image, fused.memory, options), self.encode)
         self.step = OnnxGraph(image.graphs[fused.step], options)
         self.pads = fused.pads
         self.weights = image.weights
@@ -58,8 +58,8 @@ class NativeDecoder:
         self.saturation_tokens: int | None = 256 * worthwhile // self.pool(1).reserved(Extent(1, 256, 256))
         self._outputs: dict[str, Array] = {}
 
-    def pool(self, width: int) -> "CellPool":
-        return CellPool(self, width)
+    def pool(self, width: int) -> "PagedPool":
+        return PagedPool(self, width)
 
     def outputs(self, rows: int) -> dict[str, Array]:
         """Buffers for a step's logits, any shifts and its top tokens. They serve all pools, since those take turns."""
@@ -70,7 +70,7 @@ class NativeDecoder:
         return {name: buffer[:rows] for name, buffer in self._outputs.items()}
 
 
-class CellPool:
+class PagedPool:
     def __init__(self, decoder: NativeDecoder, width: int) -> None:
         self._decoder = decoder
         self._width = width
@@ -97,11 +97,7 @@ class CellPool:
         return scales + sum(each.cell_bytes * max(each.touched, extent.slots * count) for each, count in cells)
 
     def add(self, sources: Sequence[Source], copies: Sequence[int]) -> None:
-        if self._decoder.pads:
-            self.place(self.encode(sources), copies)
-        else:
-            for source, count in zip(sources, copies, strict=True):
-                self.place(self.encode([source]), [count])
+        encode_and_place(self, sources, copies, together=self._decoder.pads)
 
     def encode(self, sources: Sequence[Source]) -> Encoded:
         inputs = encoder_inputs(sources)

@@ -85,6 +85,15 @@ class SplitPool(Protocol):
     def place(self, encoded: Encoded, copies: Sequence[int]) -> None: ...
 
 
+def encode_and_place(pool: SplitPool, sources: Sequence[Source], copies: Sequence[int], together: bool) -> None:
+    """`Pool.add`. An encoder that would read its padding is given each source alone."""
+    if together:
+        pool.place(pool.encode(sources), copies)
+    else:
+        for source, count in zip(sources, copies, strict=True):
+            pool.place(pool.encode([source]), [count])
+
+
 class Decoder(Protocol):
     arrays: ArrayOps
     providers: list[str]

@@ -11,22 +11,21 @@ import numpy as np
 from seqserve.contracts.messages import (
     PLACEHOLDER,
     Answer,
-    Failed,
     Generated,
     GenerateJob,
     Hypothesis,
     Scored,
     ScoreJob,
 )
+from seqserve.engine import failures
 from seqserve.engine.dynamic.logits import Draw, LogitsQuery, Penalty, Selection
 from seqserve.engine.dynamic.pool import Fork
 from seqserve.engine.dynamic.processors import PROCESSORS
 from seqserve.engine.dynamic.processors.base import Reader
+from seqserve.engine.protocol import MIN_LOG_PROB
 from seqserve.runtimes.arrays import ArrayOps
 from seqserve.runtimes.graph import Array
 from seqserve.store.manifest import Generation
-
-_MIN_LOG_PROB = -1e9  # a score that JSON can carry, where the true one is minus infinity
 
 
 class Searcher(ABC):
@@ -50,7 +49,7 @@ class Searcher(ABC):
         return []
 
     def _fail(self) -> None:
-        self.answer = Failed(self.job.id, "internal", "The model gave NaN for this input; try it in float32.")
+        self.answer = failures.nan_output(self.job.id)
 
 
 def searcher_for(job: GenerateJob | ScoreJob, generation: Generation) -> Searcher:
@@ -92,7 +91,7 @@ class _Scorer(Searcher):
             if math.isnan(log_prob):
                 return self._fail()
             history.append(token)
-            log_probs.append(max(log_prob, _MIN_LOG_PROB))
+            log_probs.append(max(log_prob, MIN_LOG_PROB))
         if len(self.histories[0]) > max(map(len, self._targets)):
             self.answer = Scored(self.job.id, list(chain(*self._log_probs)))
         return None
@@ -164,9 +163,9 @@ class _Generator(Searcher):
 
     def _hypothesis(self, history: list[int], total: float, log_probs: list[float]) -> Hypothesis:
         ended = history[-1] in self._generation.ends and not self._forced
-        score = self._normalized(max(total, _MIN_LOG_PROB), self._length)
+        score = self._normalized(max(total, MIN_LOG_PROB), self._length)
         return Hypothesis(
-            history[1:], "stop" if ended else "length", score, [max(each, _MIN_LOG_PROB) for each in log_probs]
+            history[1:], "stop" if ended else "length", score, [max(each, MIN_LOG_PROB) for each in log_probs]
         )
 
     def _finish(self, hypotheses: list[Hypothesis]) -> None:
@@ -280,8 +279,9 @@ class _Beams(_Generator):
             return True
         if search.early_stopping is True:
             return False
-        hopeful = search.early_stopping == "never" and search.length_penalty > 0
-        return self._normalized(best_total, search.max_new_tokens if hopeful else self._length) > self._finished[-1][0]
+        judged_at_cap = search.early_stopping == "never" and search.length_penalty > 0
+        length = search.max_new_tokens if judged_at_cap else self._length
+        return self._normalized(best_total, length) > self._finished[-1][0]
 
     def _continue(self, live: list[tuple[float, int, int]], forks: list[Fork]) -> None:
         """A beam's best child keeps its row. Other children take the rows of beams that have none."""

@@ -20,16 +20,19 @@ def check(engine: StaticEngine, model: StaticModel) -> None:
     """Raises ModelError. The first round records, and the second replays after dead memory has been overwritten."""
     for _ in range(2 if model.recorder.on else 1):
         for copies in (1, 24 if model.recorder.on_cuda else 2):  # of each probe in a batch
-            with engine.keeping_usual_pools():
+            with engine.pinning_default_pools():
                 _check_scores(engine, model, copies)
-                for usual in engine.usual:
-                    _check_searches(engine, model, copies, usual)
+                for demand in engine.default_demands:
+                    _check_searches(engine, model, copies, demand)
         gc.collect()
         if model.recorder.on:
-            litter = [
-                torch.full([1 << 2 * power], torch.nan, device=model.device) for power in range(12) for _ in range(4)
-            ]
-            del litter
+            _overwrite_freed_memory(model.device)
+
+
+def _overwrite_freed_memory(device: torch.device) -> None:
+    """Fill blocks of every size with NaN. All are held at once, or the allocator would hand out the same one again."""
+    blocks = [torch.full([1 << 2 * power], torch.nan, device=device) for power in range(12) for _ in range(4)]
+    del blocks
 
 
 def _check_scores(engine: StaticEngine, model: StaticModel, copies: int) -> None:
@@ -42,16 +45,16 @@ def _check_scores(engine: StaticEngine, model: StaticModel, copies: int) -> None
     _require(errors, model, f"its probes' log-probabilities, in a batch of {len(known)},")
 
 
-def _check_searches(engine: StaticEngine, model: StaticModel, copies: int, usual: Demand) -> None:
+def _check_searches(engine: StaticEngine, model: StaticModel, copies: int, demand: Demand) -> None:
     """Check the searches against scoring, which the probes have already verified."""
     manifest = model.manifest
     sources = [probes.source_of(probe, manifest) for probe in manifest.probes] * copies
-    steps, width = min(_STEPS, manifest.max_target_tokens), usual.kind.width
-    search = Search(steps, steps, num_beams=width, do_sample=usual.kind.sampled, top_k=1)
+    steps, width = min(_STEPS, manifest.max_target_tokens), demand.kind.width
+    search = Search(steps, steps, num_beams=width, do_sample=demand.kind.sampled, top_k=1)
     plain, scored = (
         [
             each.hypotheses[0]
-            for each in _run(engine, [GenerateJob(0, x, search, scores=scores) for x in sources], usual)
+            for each in _run(engine, [GenerateJob(0, x, search, scores=scores) for x in sources], demand)
             if isinstance(each, Generated)
         ]
         for scores in (False, True)

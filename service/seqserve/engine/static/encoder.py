@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from seqserve.contracts.messages import Source
+from seqserve.engine.sizes import bucket_size, bucket_sizes
 from seqserve.engine.sources import encoder_inputs
-from seqserve.engine.static.model import StaticModel, bucket_size, bucket_sizes
+from seqserve.engine.static.model import StaticModel
 from seqserve.runtimes.replay import Launch
 from seqserve.store.manifest import SourceTensor
 

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from seqserve.admission.fair_queue import FairQueue
 from seqserve.contracts.messages import Answer, Failed, Job, Report, Search, Tokens
+from seqserve.engine import failures
 from seqserve.engine.limit import RowLimit
+from seqserve.engine.sizes import bucket_size
 from seqserve.engine.static import jobs
 from seqserve.engine.static.encoder import Encoder
 from seqserve.engine.static.jobs import Demand, JobProgress, Part
-from seqserve.engine.static.model import SlotKind, StaticModel, bucket_size
+from seqserve.engine.static.model import SlotKind, StaticModel
 from seqserve.engine.static.pool import StaticPool
 from seqserve.errors import InvalidRequest, Overloaded, SeqserveError, TooLarge
 from seqserve.runtimes import brief
@@ -39,14 +41,9 @@ GPU_SIZES, CPU_SIZES = Sizes(2048, 1024, 16384, 4), Sizes(64, 64, 512, 1)
 
 class StaticEngine:
     def __init__(
-        self,
-        model: StaticModel,
-        state_bytes: int,
-        width: int = 1,
-        sizes: Sizes = CPU_SIZES,
-        searches: Sequence[Search] = (),
+        self, model: StaticModel, state_bytes: int, sizes: Sizes = CPU_SIZES, searches: Sequence[Search] = ()
     ) -> None:
-        """`searches` are those of most jobs, the commonest first. Without any, it is a plain one of `width` beams."""
+        """`searches` are those of most jobs, the commonest first. Without any, it is greedy search."""
         self._model, self._sizes = model, sizes
         is_recorded = model.recorder.on and model.recorder.on_cuda
         activations = model.activation_bytes() if is_recorded else 0  # a recording keeps them between its passes
@@ -55,8 +52,8 @@ class StaticEngine:
         self._overhead = min(_GRAPH_POOL_BYTES, state_bytes // 4) if is_recorded else 0  # of the encoder, and each pool
         encoding = self._encoder.nbytes + self._encoder.tokens * activations + self._overhead
         self._budget = max(state_bytes - encoding, 0)
-        self.usual = list(dict.fromkeys(jobs.demand(each, model) for each in searches or [Search(num_beams=width)]))
-        self._kept: set[SlotKind] = set()  # whose pools stay as they are, if any other fits beside them
+        self.default_demands = list(dict.fromkeys(jobs.demand(each, model) for each in searches or [Search()]))
+        self._pinned: set[SlotKind] = set()  # whose pools stay as they are, if any other fits beside them
         self._limit = RowLimit(sizes.rows)
         self._jobs: dict[int, JobProgress] = {}
         self._waiting: dict[SlotKind, FairQueue[Part]] = {}  # the kind that has waited longest is first
@@ -67,38 +64,38 @@ class StaticEngine:
     @property
     def capacity(self) -> int:
         """One and a half times the rows that it can run, since the job after a finished one arrives steps later."""
-        kind = self.usual[0].kind
-        usual = max(self._size(kind, self._sizes.slots, self._budget), 1) * kind.width
-        return 3 * max(usual, sum(pool.size * pool.kind.width for pool in self._pools if pool.parts)) // 2
+        kind = self.default_demands[0].kind
+        default_rows = max(self._size(kind, self._sizes.slots, self._budget), 1) * kind.width
+        return 3 * max(default_rows, sum(pool.size * pool.kind.width for pool in self._pools if pool.parts)) // 2
 
     @property
     def busy(self) -> bool:
         return bool(self._jobs or self._answers)
 
     def warm(self) -> None:
-        """Record what the usual jobs need, in pools of full size. All else is recorded on first use."""
+        """Record what jobs with the default options need, in pools of full size. All else is recorded on first use."""
         while self._model.recorder.on:
             try:
-                with self._model.recorder.plain_errors(), self.keeping_usual_pools():
-                    for kind, extras in self.usual:
+                with self._model.recorder.plain_errors(), self.pinning_default_pools():
+                    for kind, extras in self.default_demands:
                         if pool := self._pool_for(kind, self._sizes.slots):
                             self._encoder.record(kind.source, pool.size)
                             pool.record(extras)
                 return
             except OutOfMemory:
-                if self._limit.rows <= self.usual[0].kind.width:
+                if self._limit.rows <= self.default_demands[0].kind.width:
                     raise
             self._limit.halve(self._limit.rows)
             self._discard(list(self._pools))
 
     @contextmanager
-    def keeping_usual_pools(self) -> Iterator[None]:
+    def pinning_default_pools(self) -> Iterator[None]:
         """Keep the default pools from being resized or evicted, so that the pools checked are those that serve."""
-        self._kept = {each.kind for each in self.usual}
+        self._pinned = {each.kind for each in self.default_demands}
         try:
             yield
         finally:
-            self._kept = set()
+            self._pinned = set()
 
     def add(self, job: Job, like: Demand | None = None) -> None:
         """`like` puts it in the pool and the recordings of a job that needs at least as much."""
@@ -110,11 +107,7 @@ class StaticEngine:
         if like:
             progress.kind, progress.extras = like.kind, max(like.extras, progress.extras)
         if (needed := self._bytes(progress.kind, 1)) > self._budget:
-            message = (
-                f"This input needs {needed / 2**20:.1f} MiB of decoding state and a worker has "
-                f"{self._budget / 2**20:.1f} MiB; shorten it, lower num_beams or max_new_tokens, or raise `memory`."
-            )
-            self._answers.append(Failed(job.id, "too_large", message))
+            self._answers.append(failures.over_budget(job.id, needed, self._budget))
             return
         self._jobs[job.id] = progress
         waiting = self._waiting.setdefault(progress.kind, FairQueue())
@@ -196,12 +189,12 @@ class StaticEngine:
     def _pool_for(self, kind: SlotKind, waiting: int) -> StaticPool | None:
         """A pool that is too small for its jobs is replaced, if one of twice the size fits. None where none fits."""
         pool = self._open.get(kind)
-        if pool and (pool.free >= waiting or kind in self._kept):
+        if pool and (pool.free >= waiting or kind in self._pinned):
             return pool
         room = self._budget - sum(each.nbytes for each in self._pools if each.parts)
-        kept = sum(each.nbytes for each in self._pools if not each.parts and each.kind in self._kept)
-        if room - kept >= self._bytes(kind, 1):
-            room -= kept
+        pinned = sum(each.nbytes for each in self._pools if not each.parts and each.kind in self._pinned)
+        if room - pinned >= self._bytes(kind, 1):
+            room -= pinned
         size = self._size(kind, bucket_size(max(2 * (waiting + len(pool.parts if pool else ())), _MIN_SLOTS)), room)
         if size < (2 * pool.size if pool else 1):
             return pool
@@ -222,10 +215,10 @@ class StaticEngine:
         return min(wanted, fitting, most)
 
     def _unneeded(self, kind: SlotKind, excess: int) -> list[StaticPool]:
-        """The idle pools of this kind, and enough other idle ones to free `excess` bytes, the usual ones last."""
-        found, usual = [], {each.kind for each in self.usual}
+        """The idle pools of this kind, and enough other idle ones to free `excess` bytes, the default ones last."""
+        found, defaults = [], {each.kind for each in self.default_demands}
         idle = (each for each in self._pools if not each.parts)
-        for pool in sorted(idle, key=lambda each: (each.kind != kind, each.kind in usual)):
+        for pool in sorted(idle, key=lambda each: (each.kind != kind, each.kind in defaults)):
             if excess > 0 or pool.kind == kind:
                 found.append(pool)
                 excess -= pool.nbytes

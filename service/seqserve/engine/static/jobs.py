@@ -22,14 +22,13 @@ from seqserve.contracts.messages import (
     Search,
 )
 from seqserve.engine import sources
+from seqserve.engine.protocol import MIN_LOG_PROB
 from seqserve.engine.static.model import SlotKind, StaticModel
 from seqserve.engine.static.processors import PROCESSORS
 from seqserve.engine.static.search import Extras
 from seqserve.engine.static.slots import LOG_PROB, NOTHING, TOKEN, SlotOptions
 from seqserve.errors import InvalidRequest
 from seqserve.store.manifest import Generation
-
-_MIN_LOG_PROB = -1e9  # a score that JSON can carry, where the true one is minus infinity
 
 
 class Demand(NamedTuple):
@@ -130,7 +129,7 @@ def _generating(job: GenerateJob, generation: Generation, start: int) -> tuple[S
         shortest=uncounted + search.min_new_tokens,
         length_penalty=search.length_penalty,
         stops_early=search.early_stopping is True,
-        hopeful=search.early_stopping == "never" and search.length_penalty > 0,
+        judged_at_cap=search.early_stopping == "never" and search.length_penalty > 0,
         repetition_penalty=search.repetition_penalty,
         ngram=search.no_repeat_ngram_size,
         sampling=search.do_sample,
@@ -175,8 +174,8 @@ def _hypothesis(part: Part, history: NDArray[Any], generation: Generation) -> Hy
     forced = len(tokens) <= options.given or (len(tokens) == options.cap and generation.forced_last)
     hypothesis = Hypothesis(tokens, "stop" if tokens[-1] in generation.ends and not forced else "length")
     if isinstance(job, ScoreJob) or job.scores:
-        hypothesis.log_probs = history[LOG_PROB, : len(tokens)].clip(min=_MIN_LOG_PROB).tolist()
-        total = max(sum(hypothesis.log_probs or ()), _MIN_LOG_PROB)
+        hypothesis.log_probs = history[LOG_PROB, : len(tokens)].clip(min=MIN_LOG_PROB).tolist()
+        total = max(sum(hypothesis.log_probs or ()), MIN_LOG_PROB)
         hypothesis.score = total / (len(tokens) - options.uncounted) ** options.length_penalty
     return hypothesis
 

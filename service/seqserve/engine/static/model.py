@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from seqserve.engine.sizes import round_up
 from seqserve.runtimes.bound import open_bound
 from seqserve.runtimes.options import RuntimeOptions
 from seqserve.runtimes.replay import Recorder
@@ -70,17 +71,3 @@ class StaticModel:
         """The most slots of this kind in one pool, given that kernels index a tensor with 32 bits."""
         largest = max(kind.source * self.inner, kind.width * kind.target * self.inner, kind.width * self.logits_size)
         return max((2**31 - 1) // largest, 1)
-
-
-def round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
-
-
-def bucket_size(size: int) -> int:
-    """The next of 1, 2, 3, 4, 6, 8, 12, 16 and so on: few sizes to record, and at most a third wasted."""
-    return round_up(size, 1 << max((size - 1).bit_length() - 2, 0))
-
-
-def bucket_sizes(top: int) -> list[int]:
-    """The bucket sizes up to `top`, the highest first."""
-    return sorted({min(bucket_size(size), top) for size in range(1, top + 1)}, reverse=True)

@@ -11,11 +11,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqserve.contracts.messages import Answer, Failed, GenerateJob, ScoreJob, Tokens
+from seqserve.contracts.messages import Answer, GenerateJob, ScoreJob, Tokens
+from seqserve.engine import failures
+from seqserve.engine.sizes import bucket_size, bucket_sizes
 from seqserve.engine.static import jobs
 from seqserve.engine.static.encoder import Encoder
 from seqserve.engine.static.jobs import Part
-from seqserve.engine.static.model import SlotKind, StaticModel, bucket_size, bucket_sizes
+from seqserve.engine.static.model import SlotKind, StaticModel
 from seqserve.engine.static.search import DeviceSearch, Extras
 from seqserve.engine.static.slots import BROKEN, RUNNING, Slots
 from seqserve.runtimes.replay import Launch
@@ -118,7 +120,7 @@ class StaticPool:
             part = self.parts[slot]
             if status[slot] == BROKEN:
                 self.drop([slot])
-                yield Failed(part.progress.job.id, "internal", "The model gave NaN for this input; try it in float32.")
+                yield failures.nan_output(part.progress.job.id)
                 continue
             self._release(slot)
             if answer := jobs.finish(part, finished[slot], outputs[slot], self._model.manifest.generation):

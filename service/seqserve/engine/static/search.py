@@ -149,7 +149,7 @@ class DeviceSearch:
         _rows(histories, live, out=slots.histories)
 
         at_cap = (option.cap - option.uncounted) ** option.length_penalty
-        best, worst = slots.totals[:, :1] / torch.where(option.hopeful > 0, at_cap, divisor), scores[:, -1:]
+        best, worst = slots.totals[:, :1] / torch.where(option.judged_at_cap > 0, at_cap, divisor), scores[:, -1:]
         done = step.capped | ((worst > -torch.inf) & ((option.stops_early > 0) | (best <= worst)))
         return done & step.running, peak
 

@@ -25,7 +25,7 @@ class SlotOptions(NamedTuple):
     shortest: Any = 0  # the first position that may hold an end token
     length_penalty: Any = 1.0
     stops_early: Any = 0
-    hopeful: Any = 0  # a live beam is judged as if it reached the cap
+    judged_at_cap: Any = 0  # a live beam is judged as if it reached the cap
     repetition_penalty: Any = 1.0
     ngram: Any = 0
     sampling: Any = 0

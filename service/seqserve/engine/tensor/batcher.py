@@ -41,11 +41,11 @@ class TensorEngine:
         self._padding = padding
         self._waiting: dict[int, _Request] = {}  # oldest first
         self._answers: list[Answer] = []
-        self._quick = False
+        self._is_fast = False
 
     @property
     def capacity(self) -> int:
-        return max(self._limit.rows if self._batching else 1, _FAST_MODEL_JOBS if self._quick else 1)
+        return max(self._limit.rows if self._batching else 1, _FAST_MODEL_JOBS if self._is_fast else 1)
 
     @property
     def busy(self) -> bool:
@@ -78,7 +78,7 @@ class TensorEngine:
             self._answers += answers
         report.answers, self._answers = self._answers, []
         report.seconds = time.perf_counter() - began
-        self._quick = report.seconds < _FAST_STEP_S
+        self._is_fast = report.seconds < _FAST_STEP_S
         report.capacity = self.capacity
         return report
 

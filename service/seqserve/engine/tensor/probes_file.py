@@ -58,7 +58,7 @@ def check(model: TensorModel, trials: Trials, samples: list[Sample], file_name: 
             )
         got = {name: outputs[name] for name in sample.known}
         known = {name: _like(got[name], array) for name, array in sample.known.items()}
-        if (fault := differ(got, known)) and (not model.is_coarse() or differ(got, known, coarse=True)):
+        if (fault := differ(got, known)) and (not model.is_low_precision() or differ(got, known, low_precision=True)):
             raise ModelError(
                 f"For {shapes} it does not give the known outputs of {file_name}: {fault}. A trace records only what "
                 f"its example did; export the model again, or save its own outputs in {file_name} if it was retrained."

@@ -15,7 +15,7 @@ class Declared:
     def __init__(self, model: TensorModel, config: ModelConfig) -> None:
         self._model = model
         self.providers, self.warnings, self.warm_runs = model.providers, model.warnings, model.warm_runs
-        self.is_coarse, self.likely_shapes = model.is_coarse, model.likely_shapes
+        self.is_low_precision, self.likely_shapes = model.is_low_precision, model.likely_shapes
         inputs = _narrowed("input", config.inputs, model.inputs)
         self.inputs = [inputs.get(spec.name, spec) for spec in model.inputs]
         self.outputs = list(_narrowed("output", config.outputs, model.outputs).values()) or model.outputs

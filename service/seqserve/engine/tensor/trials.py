@@ -19,7 +19,7 @@ from seqserve.store.config import Padding
 
 # Of a value's own size plus that of a typical value of its tensor.
 _TOLERANCES = {"FP64": 1e-6, "FP32": 3e-4, "FP16": 1e-2, "BF16": 5e-2}
-_COARSE_TOLERANCE = 5e-2
+_LOW_PRECISION_TOLERANCE = 5e-2
 _MIN_SCALE = 2e-3  # an output that should be zero is all rounding error
 _MIN_ROW_DIFFERENCE = 10  # in tolerances; between closer rows, a leak from one to another could pass as rounding
 _FINE_TOLERANCE_SHARE = 3e-3  # of the usual tolerance, for outputs that vary little around a large mean
@@ -103,7 +103,7 @@ class Trials:
         for case in cases[:1] * model.warm_runs + cases:
             outputs = self.run(model, case.inputs)
             if (fault := differ(outputs, case.outputs)) and (
-                not model.is_coarse() or differ(outputs, case.outputs, True)
+                not model.is_low_precision() or differ(outputs, case.outputs, True)
             ):
                 return fault
         return None
@@ -227,7 +227,7 @@ class Trials:
         return True
 
 
-def differ(outputs: Arrays, expected: Arrays, coarse: bool = False, share: float = 1) -> str | None:
+def differ(outputs: Arrays, expected: Arrays, low_precision: bool = False, share: float = 1) -> str | None:
     """Say how outputs differ from those expected by more than rounding, or that `share` of it, if they do."""
     if outputs.keys() != expected.keys():
         return f"the outputs are {', '.join(outputs)} instead of {', '.join(expected)}"
@@ -242,7 +242,7 @@ def differ(outputs: Arrays, expected: Arrays, coarse: bool = False, share: float
         got, want = got.astype(np.float64), want.astype(np.float64)
         sizes = np.abs(want[np.isfinite(want) & (want != 0)])
         typical = max(float(np.median(sizes)) if sizes.size else 0.0, _MIN_SCALE)
-        tolerance = share * (_COARSE_TOLERANCE if coarse else _TOLERANCES[datatype])
+        tolerance = share * (_LOW_PRECISION_TOLERANCE if low_precision else _TOLERANCES[datatype])
         wrong = ~np.isclose(got, want, tolerance, tolerance * typical, equal_nan=True)
         if wrong.any():
             return f"{name} has {got[wrong][0]:.6g} instead of {want[wrong][0]:.6g}"

@@ -19,17 +19,17 @@ from seqserve.store.manifest import Graphs, Manifest, Runtime
 
 Wrap = Callable[[ModuleCalls, nn.Module], wrappers.Encode | wrappers.Step]
 
-_ALONE = (
+_UNBATCHED_WARNING = (
     "The encoder's result for a source depends on the padding or on the other rows of a batch, so the server will "
     "encode one source at a time. To have them batched, take `lengths`, and use pack_padded_sequence before a "
     "recurrent layer and src_key_padding_mask in a Transformer."
 )
-_MASK = (
+_MASK_ADVICE = (
     "Mask the memory past each row's length before attention: scores.masked_fill(padding, -inf), or "
     "memory_key_padding_mask in a Transformer. If you trained on sources padded to one length with no mask, pass that "
     "length as `pad_to`. Keep no state in the module itself, and nothing random."
 )
-_CAUSAL = "Pass a causal mask, such as tgt_mask=nn.Transformer.generate_square_subsequent_mask(steps)."
+_CAUSAL_ADVICE = "Pass a causal mask, such as tgt_mask=nn.Transformer.generate_square_subsequent_mask(steps)."
 
 
 def open_as_written(path: Path, runtime: Runtime) -> Graph:
@@ -46,7 +46,7 @@ def check_batching(calls: ModuleCalls, batches: list[list[verify.Row]]) -> tuple
     """Whether sources can be encoded together, and a warning if not. Raises ExportError if steps cannot be shared."""
     pads = _ignores_padding(calls, batches)
     _require_independent_rows(calls, batches)
-    return pads, [] if pads else [_ALONE]
+    return pads, [] if pads else [_UNBATCHED_WARNING]
 
 
 def align_memory(calls: ModuleCalls, batches: list[list[verify.Row]]) -> None:
@@ -123,9 +123,9 @@ def _require_independent_rows(calls: ModuleCalls, batches: list[list[verify.Row]
     """Requests share a step, so a row's logits must not depend on its neighbours."""
     step = wrappers.Step(calls, calls.decoder)
     if not calls.recurrent:
-        with explained("The decoder looks at later tokens of the target", _CAUSAL):
+        with explained("The decoder looks at later tokens of the target", _CAUSAL_ADVICE):
             verify.check_step(step, [[verify.row(calls, 5, length) for length in (1, 2, 4)]], calls)
-    with explained("The decoder's result for a row is not the same in a batch as alone", _MASK):
+    with explained("The decoder's result for a row is not the same in a batch as alone", _MASK_ADVICE):
         verify.check_step(step, batches, calls)
 
 

@@ -22,7 +22,7 @@ TokenizerSource: TypeAlias = str | Path | Sequence[str] | Mapping[str, int] | Ma
 Kind: TypeAlias = Literal["tokenizers", "sentencepiece", "words"]
 
 _SUFFIXES: dict[Kind, str] = {"tokenizers": ".json", "sentencepiece": ".model", "words": ".txt"}
-_USUAL = {
+_COMMON_SPELLINGS = {
     "start": ["<s>", "<bos>", "<sos>", "<start>", "[BOS]", "[SOS]", "[CLS]", "SOS"],
     "end": ["</s>", "<eos>", "<end>", "[EOS]", "[SEP]", "EOS"],
     "pad": ["<pad>", "<blank>", "[PAD]"],
@@ -41,14 +41,14 @@ class TokenScheme:
 
     def sources(self, lengths: list[int]) -> tuple[Tensor, Tensor]:
         """A padded batch of made-up sources and their lengths."""
-        rows = [self._made_up(length, self.source_size, seed=length) for length in lengths]
+        rows = [self._random_ids(length, self.source_size, seed=length) for length in lengths]
         return pad_sequence(rows, batch_first=True, padding_value=self.pad), torch.tensor(lengths)
 
     def target(self, length: int, seed: int) -> Tensor:
         """The start token, then made-up ones."""
-        return torch.cat([torch.tensor([self.start]), self._made_up(length, self.target_size, seed)[:-1]])
+        return torch.cat([torch.tensor([self.start]), self._random_ids(length, self.target_size, seed)[:-1]])
 
-    def _made_up(self, length: int, size: int, seed: int) -> Tensor:
+    def _random_ids(self, length: int, size: int, seed: int) -> Tensor:
         """Ids below `size`, none of them padding."""
         ids = torch.randint(size - 1, [length], generator=torch.Generator().manual_seed(seed))
         ids[length // 2] = size - 2  # the highest id shows an embedding that is too small
@@ -122,7 +122,7 @@ class _Side:
     def find(self, role: str, token: Token | None) -> int | None:
         """The id of `token`, or failing one, of the first usual spelling that is there."""
         if token is None:
-            spellings = (form for usual in _USUAL.get(role, []) for form in (usual, usual.upper()))
+            spellings = (form for usual in _COMMON_SPELLINGS.get(role, []) for form in (usual, usual.upper()))
             return next((self.pieces.index(form) for form in spellings if form in self.pieces), None)
         if token not in (self.pieces if isinstance(token, str) else range(len(self.pieces))):
             raise ExportError(
@@ -134,7 +134,7 @@ class _Side:
     def require(self, role: str, token: Token | None) -> int:
         if (found := self.find(role, token)) is None:
             raise ExportError(
-                f"{self.file} has none of the usual {role} tokens ({' '.join(_USUAL[role])}); "
+                f"{self.file} has none of the usual {role} tokens ({' '.join(_COMMON_SPELLINGS[role])}); "
                 f"pass its spelling or id as `{role}`."
             )
         return found

@@ -81,7 +81,9 @@ def check_encode(encode: Run, batches: list[list[Row]]) -> None:
 def check_step(step: Run, batches: list[list[Row]], calls: ModuleCalls) -> None:
     for batch in batches:
         columns = zip(calls.slots, zip(*(row.encoded for row in batch), strict=True), strict=True)
-        states = [torch.stack(rows) if slot.length_axis is None else _roomy(rows, slot.room) for slot, rows in columns]
+        states = [
+            torch.stack(rows) if slot.length_axis is None else _in_buffer(rows, slot.room) for slot, rows in columns
+        ]
         if calls.recurrent:
             for position, tokens in enumerate(torch.stack([row.target for row in batch], dim=1)):
                 logits, *after = step(tokens, torch.full_like(tokens, position), _lengths(batch), *states)
@@ -91,7 +93,9 @@ def check_step(step: Run, batches: list[list[Row]], calls: ModuleCalls) -> None:
         else:
             tokens = torch.stack([row.target[-1] for row in batch])
             positions = torch.tensor([len(row.target) - 1 for row in batch])
-            logits, *_ = step(tokens, positions, _lengths(batch), *states, _roomy([row.target[:-1] for row in batch]))
+            logits, *_ = step(
+                tokens, positions, _lengths(batch), *states, _in_buffer([row.target[:-1] for row in batch])
+            )
             _compare(logits, torch.cat([row.logits for row in batch]), batch)
 
 
@@ -110,7 +114,7 @@ def _lengths(batch: list[Row]) -> Tensor:
     return torch.tensor([len(row.source) for row in batch])
 
 
-def _roomy(rows: Sequence[Tensor], room: int | None = None) -> Tensor:
+def _in_buffer(rows: Sequence[Tensor], room: int | None = None) -> Tensor:
     """The rows in a buffer of length `room`, or else longer than any of them."""
     buffer = rows[0].new_full([len(rows), room or max(map(len, rows)) + 4, *rows[0].shape[1:]], _STALE_VALUE)
     for place, values in zip(buffer, rows, strict=True):

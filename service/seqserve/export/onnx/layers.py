@@ -140,7 +140,7 @@ class Layers:
         return query if scale == 1 else self.op("Mul", query, scale)
 
     @cached_property
-    def _middles(self) -> str:
+    def _zero_points(self) -> str:
         """Each row's zero point."""
         return self.op("Expand", np.uint8(128), self.op("Concat", self.op("Shape", self.positions), [1], axis=0))
 
@@ -186,7 +186,7 @@ class Layers:
             scales = op("Mul", op("ReduceMax", x if rectify else op("Abs", x), [1]), 1 / (255 if rectify else 127))
             if rectify or not self.fused:  # the fused product multiplies whatever 0 / 0 rounds to by 0
                 scales = op("Max", scales, 1e-12)
-            zeros = [] if rectify else [self._middles]
+            zeros = [] if rectify else [self._zero_points]
             whole_row = layers[0].weight.shape[1]
             self._quantized[x] = op("QuantizeLinear", x, scales, *zeros, axis=1, block_size=whole_row), scales
         rounded, scales = self._quantized[x]

@@ -48,7 +48,7 @@ _VARIANTS = {
     "(input|feedforward)_layer_norm": "norms on both sides of a block",
     "asymmetric": "asymmetric relative positions",
 }
-_NEVER = -1e4  # a logit that float16 can hold
+_BANNED_LOGIT = -1e4  # float16 can hold it
 
 
 def require_supported(variables: Variables) -> None:
@@ -100,7 +100,7 @@ def read(variables: Variables, epsilon: float | None, limits: tuple[int, int]) -
         longer = {key: np.pad(table, ((0, 1), (0, 0))) for key, table in tables.items()}
         encoder.embedding, decoder.embedding = longer[id(encoder.embedding)], longer[id(decoder.embedding)]
         bias = np.zeros(size, np.float32) if head.bias is None else head.bias
-        head = Linear(longer[id(head.weight)], np.append(bias, np.float32(_NEVER)))
+        head = Linear(longer[id(head.weight)], np.append(bias, np.float32(_BANNED_LOGIT)))
     if unread := [name for name in variables.unread() if not _WITHOUT_EFFECT.search(name)]:
         raise ExportError(f"This CTranslate2 model has {unread[0]}, a part that seqserve cannot run.")
     return Transformer(encoder, decoder, head)

@@ -14,7 +14,7 @@ from seqserve.store.manifest import TokenizerFiles
 _SIDES = (re.compile("source|src"), re.compile("target|tgt|trg"))
 _BPE_CODES = "bpe.model"  # Argos's name for subword-nmt's merges
 _MARKS = {"SentencePiece": re.compile("▁"), "byte-level BPE": re.compile("^Ġ."), "BPE": re.compile(".@@$|￭")}
-_COPY = (
+_COPY_ADVICE = (
     "copy the model's SentencePiece file (or source.spm and target.spm), or its tokenizer.json, into the folder. "
     "`ct2-transformers-converter --copy_files` does that"
 )
@@ -122,7 +122,7 @@ def _from_words(source: list[str], target: list[str]) -> Tokenization:
         if sum(bool(mark.search(token)) for token in source + target) > len(source + target) // 100:
             if kind == "BPE":
                 raise ExportError("The vocabulary is of subword-nmt's or OpenNMT's BPE, which seqserve does not apply.")
-            raise ExportError(f"The vocabulary is of {kind} pieces, and their tokenizer is missing; {_COPY}.")
+            raise ExportError(f"The vocabulary is of {kind} pieces, and their tokenizer is missing; {_COPY_ADVICE}.")
     sides = {"source.txt": source, "target.txt": target}
     contents = {
         name: "".join(re.sub("[\r\n]", " ", word) + "\n" for word in words).encode() for name, words in sides.items()

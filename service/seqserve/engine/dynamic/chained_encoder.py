@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from seqserve.runtimes.graph import Array, Graph
 
 
-class AfterMemory:
+class ChainedEncoder:
     """A `Graph`: the manifest's `memory` and then its `encode`."""
 
     def __init__(self, memory: Graph, encode: Graph) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, inliner, numpy_helper, version_converter
 
-from seqserve.export.int8 import products, recurrent, sums
+from seqserve.export.int8 import products, recurrent
 from seqserve.export.int8.editor import Constants, Editor
 from seqserve.export.onnx.builder import WeightsFile
 from seqserve.runtimes import onnx_graphs
@@ -22,7 +22,6 @@ _MAX_INLINE_BYTES = 4096
 _MIN_RAW_INPUTS = 64
 _REWRITES: dict[str, Rewrite] = {"MatMul": products.matmul, "Gemm": products.gemm, "Gather": products.embedding}
 _REWRITES |= dict.fromkeys(recurrent.CELLS, recurrent.layer)
-_SUMS: dict[str, Rewrite] = dict.fromkeys(("ReduceSum", "ReduceMean"), sums.in_float64)
 _MIXING = {"MatMul", "Gemm", "Conv", "LayerNormalization", "BatchNormalization", "Shape", *recurrent.CELLS}
 
 
@@ -34,21 +33,18 @@ class Rounded:
     recurrent_widths: list[int] = field(default_factory=list)  # of each recurrent layer
 
 
-def quantize(
-    graphs: Mapping[Path, Path], weights_file: Path, padded: bool = False, kept: Container[str] = ()
-) -> Rounded:
+def quantize(graphs: Mapping[Path, Path], weights_file: Path, kept: Container[str] = ()) -> Rounded:
     """Write each graph, in int8, to the path that it maps to. Large constants go into `weights_file`, beside them.
 
-    `padded` is for graphs that will be given rows of unequal lengths, whose padding must change no bit. The nodes
-    that are named in `kept` stay in float32.
+    The nodes that are named in `kept` stay in float32.
     """
-    rounded, rewrites = Rounded(), _REWRITES | (_SUMS if padded else {})
+    rounded = Rounded()
     with weights_file.open("wb") as file:
         weights = WeightsFile(file, lambda: None)
         for source, target in graphs.items():
             model = _modernized(onnx.load(source, "protobuf"))
             editor = Editor(weights, _opset(model), recurrent.single_steps(model))
-            _Pass(editor, rewrites, _raw_values(model.graph), rounded, kept).run(
+            _Pass(editor, _raw_values(model.graph), rounded, kept).run(
                 model.graph, Constants(model.graph, editor.opset)
             )
             _finish(model.graph, editor)
@@ -85,7 +81,6 @@ def _raw_values(graph: GraphProto) -> set[str]:
 @dataclass
 class _Pass:
     editor: Editor
-    rewrites: dict[str, Rewrite]
     raw: set[str]
     rounded: Rounded
     kept: Container[str]
@@ -95,7 +90,7 @@ class _Pass:
         for node in graph.node:
             for inner in onnx_graphs.subgraphs(node):
                 self.run(inner, constants.within(inner))
-            rewrite = self.rewrites.get(node.op_type) if node.domain in ("", "ai.onnx") else None
+            rewrite = _REWRITES.get(node.op_type) if node.domain in ("", "ai.onnx") else None
             # A few raw features, such as an age beside an income, are cheap to multiply and easily lost in rounding.
             editor.min_inputs = _MIN_RAW_INPUTS if self.raw.intersection(node.input[:1]) else 1
             if not rewrite or node.name in self.kept or (results := rewrite(editor, node, constants)) is None:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.jit._trace import TracerWarning
 
-from seqserve.export.modules import operators
+from seqserve.export.modules import operators, sums
 from seqserve.export.modules.wrappers import Encode, Step
 
 _LIBRARY_FOLDERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
@@ -83,6 +83,7 @@ def write_onnx(wrapper: Encode | Step, traced: torch.jit.ScriptModule, example: 
     for output in model.graph.output:
         for size in output.type.tensor_type.shape.dim:
             size.Clear()
+    sums.in_float64(model.graph)
     onnx.save(model, path)
 
 

@@ -21,11 +21,12 @@ class Written(NamedTuple):
 
 def write(folder: Path, calls: ModuleCalls, manifest: Manifest, batches: list[list[verify.Row]]) -> Written:
     """Fills in the manifest's graphs and states. Raises ExportError."""
+    if manifest.runtime == "onnx":
+        graphs.align_memory(calls, batches)
     if manifest.precision == "float32":
         return Written(_float32(folder, calls, manifest, batches)[1])
     with TemporaryDirectory(dir=folder) as name:
         exact_folder, exact = Path(name), manifest.model_copy(update={"precision": "float32"})
-        graphs.align_memory(calls, batches)
         model, warnings = _float32(exact_folder, calls, exact, batches)
         with explained("The modules fail in int8", 'Export them with precision="float32".'):
             manifest.graphs, manifest.states = exact.graphs, exact.states
@@ -33,7 +34,7 @@ def write(folder: Path, calls: ModuleCalls, manifest: Manifest, batches: list[li
             if model:
                 cached.emit_graphs(folder, model, manifest, own.pads)
             traced = [own.memory] if own.memory else [own.encode, own.step]
-            int8.quantize({exact_folder / file: folder / file for file in traced}, folder / "traced.bin", padded=True)
+            int8.quantize({exact_folder / file: folder / file for file in traced}, folder / "traced.bin")
             lengths = [min(length, manifest.max_source_tokens) for length in _COMPARED_SOURCE_LENGTHS]
             sources = [row[:length].tolist() for row, length in zip(*calls.tokens.sources(lengths), strict=True)]
             decoders = graphs.served(exact_folder, exact), graphs.served(folder, manifest)

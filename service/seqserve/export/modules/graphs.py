@@ -53,7 +53,7 @@ def align_memory(calls: ModuleCalls, batches: list[list[verify.Row]]) -> None:
     """Give the decoder its memory in a multiple of four positions, if it takes that.
 
     ONNX Runtime multiplies a matrix by a vector four rows at a time, and rounds otherwise in those left over. Attention
-    would then depend on the longest source in the batch, by a bit that int8 magnifies.
+    would then depend, in its last bit, on the longest source in the batch.
     """
     calls.memory_multiple = 4
     try:
@@ -73,7 +73,12 @@ def write(
     notes = write_encoder(folder / graphs.encode, calls, runtime, wrappers.Encode, batches, pads)
 
     tokens, lengths = calls.tokens.sources(SAMPLES[0])
-    states = wrappers.Encode(calls, calls.encoder)(tokens, lengths)
+    encoded = wrappers.Encode(calls, calls.encoder)(tokens, lengths)
+    # As in the engine, the memory lies in a longer buffer, which `memory_multiple` relies on.
+    states = [
+        each if slot.recurrent else verify.in_buffer(list(each))
+        for each, slot in zip(encoded, calls.slots, strict=True)
+    ]
     prefix = () if calls.recurrent else (torch.full([len(lengths), 9], calls.tokens.start),)
     example = (torch.full_like(lengths, calls.tokens.start), torch.arange(len(lengths)) + 2, lengths, *states, *prefix)
     _drop_needless_fills(calls, example)

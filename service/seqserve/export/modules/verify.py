@@ -82,7 +82,7 @@ def check_step(step: Run, batches: list[list[Row]], calls: ModuleCalls) -> None:
     for batch in batches:
         columns = zip(calls.slots, zip(*(row.encoded for row in batch), strict=True), strict=True)
         states = [
-            torch.stack(rows) if slot.length_axis is None else _in_buffer(rows, slot.room) for slot, rows in columns
+            torch.stack(rows) if slot.length_axis is None else in_buffer(rows, slot.room) for slot, rows in columns
         ]
         if calls.recurrent:
             for position, tokens in enumerate(torch.stack([row.target for row in batch], dim=1)):
@@ -94,7 +94,7 @@ def check_step(step: Run, batches: list[list[Row]], calls: ModuleCalls) -> None:
             tokens = torch.stack([row.target[-1] for row in batch])
             positions = torch.tensor([len(row.target) - 1 for row in batch])
             logits, *_ = step(
-                tokens, positions, _lengths(batch), *states, _in_buffer([row.target[:-1] for row in batch])
+                tokens, positions, _lengths(batch), *states, in_buffer([row.target[:-1] for row in batch])
             )
             _compare(logits, torch.cat([row.logits for row in batch]), batch)
 
@@ -114,7 +114,7 @@ def _lengths(batch: list[Row]) -> Tensor:
     return torch.tensor([len(row.source) for row in batch])
 
 
-def _in_buffer(rows: Sequence[Tensor], room: int | None = None) -> Tensor:
+def in_buffer(rows: Sequence[Tensor], room: int | None = None) -> Tensor:
     """The rows in a buffer of length `room`, or else longer than any of them."""
     buffer = rows[0].new_full([len(rows), room or max(map(len, rows)) + 4, *rows[0].shape[1:]], _STALE_VALUE)
     for place, values in zip(buffer, rows, strict=True):

@@ -2,6 +2,7 @@
 
 from unittest import mock
 
+import numpy as np
 import onnx
 import onnxruntime
 import pytest
@@ -9,13 +10,16 @@ import pytest
 from seqserve.contracts.messages import Aligned, AlignJob
 from seqserve.engine.sources import synthetic
 from seqserve.errors import ModelError
+from seqserve.export import export_checkpoint
 from seqserve.runtimes.onnx import start
 from seqserve.runtimes.options import RuntimeOptions
 from seqserve.store.manifest import Manifest
+from tests.cuda import chronos
 from tests.cuda.card import ARCHITECTURES, Card
 from tests.cuda.support import FORMATS, exported, load, process
 from tests.support import checkpoints, whisper
 from tests.support.engine import answers
+from tests.tensor.models import predict, started, version_folder
 
 pytestmark = pytest.mark.cuda
 
@@ -63,6 +67,21 @@ def test_whisper_aligns_words_beside_its_recordings(call):
     answer, faults = call(aligning, exported("whisper", "torchscript", "float16"))
     assert faults == []
     assert isinstance(answer, Aligned) or "NaN" in answer.message  # the device computes nothing
+
+
+def forecasting(folder):
+    engine, loaded = started(folder)
+    [outputs], _ = predict(engine, {"history": np.ones((2, 20), np.float32)})
+    return loaded.providers[0], loaded.warnings, [each.shape for each in outputs.values()], Card.current().faults()
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_chronos_bolt_forecasts_on_the_device(call, tmp_path, store, format):
+    """It is a tensor model, so nothing is recorded. With TorchScript's fuser on, the process dies on this device."""
+    chronos.save(tmp_path)
+    export_checkpoint(tmp_path, store, name="bolt", format=format, precision="float16")
+    folder = version_folder(store / "bolt", {"providers": ["cuda"], "disabled_optimizers": ["fuser"]})
+    assert call(forecasting, folder) == ("cuda", [], [(2, chronos.HORIZON, len(chronos.LEVELS))], [])
 
 
 def opening(operator):

@@ -48,24 +48,23 @@ def steady(job_id, steps, length=8, **options):
     return GenerateJob(job_id, source(length, job_id), Search(steps, steps, **options))
 
 
-@pytest.mark.parametrize("apart", [0, 3])
 @pytest.mark.parametrize("precision", ["float32", "int8"])
 @pytest.mark.parametrize("family", ["t5", "flan-t5", "bart"])
-def test_an_answer_is_the_same_to_the_bit_alone_and_in_a_busy_batch(family, precision, apart):
+def test_an_answer_is_the_same_to_the_bit_alone_and_in_a_busy_batch(family, precision):
     folder = exported(family, precision=precision)
-    together = answers(engine(folder), mixed_jobs(), apart)
-    assert not any(isinstance(answer, Failed) for answer in together.values())
-    assert together == {job.id: answers(engine(folder), [job])[job.id] for job in mixed_jobs()}
+    alone = {job.id: answers(engine(folder), [job])[job.id] for job in mixed_jobs()}
+    assert not any(isinstance(answer, Failed) for answer in alone.values())
+    for apart in (0, 3):
+        assert answers(engine(folder), mixed_jobs(), apart) == alone
 
 
-@pytest.mark.parametrize("torch_tensors", [False, True])
 @pytest.mark.parametrize("family", ["t5", "bart"])
-def test_the_standard_form_gives_the_tokens_of_the_fused_one(family, torch_tensors):
+def test_the_standard_form_gives_the_tokens_of_the_fused_one(family):
     def tokens(form, **options):
         found = answers(engine(exported(family), form, **options), mixed_jobs()[:-1], apart=1)
         return {job_id: [each.tokens for each in answer.hypotheses] for job_id, answer in found.items()}
 
-    assert tokens(1, torch_tensors=torch_tensors) == tokens(0)
+    assert tokens(1) == tokens(1, torch_tensors=True) == tokens(0)
 
 
 def test_no_kind_of_search_waits_for_another_to_end(either):

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from functools import cache
 
 import numpy as np
 import pytest
@@ -50,8 +51,28 @@ def _generate(family, source, prefix, **options):
         lead = [config.decoder_start_token_id, config.forced_bos_token_id, *prefix]
         options["decoder_input_ids"] = torch.tensor([[token for token in lead if token is not None]])
     output = model.generate(torch.tensor([source]), return_dict_in_generate=True, output_scores=True, **options)
-    sequences = [sequence[1:] for sequence in output.sequences.tolist()]
-    return [s[: s.index(config.eos_token_id) + 1] if config.eos_token_id in s else s for s in sequences], output
+    return _trimmed(output.sequences, model), output
+
+
+def _trimmed(sequences, model):
+    """Without the start token or padding."""
+    end = model.generation_config.eos_token_id
+    return [row[: row.index(end) + 1] if end in row else row for row in sequences[:, 1:].tolist()]
+
+
+@cache
+def batch_from_transformers(family, **options):
+    """The tokens and the scores of each source's hypotheses. One call for all sources is four times as fast."""
+    model, tokenizer = reference(family)
+    batch = tokenizer(SENTENCES[:4], padding=True, return_tensors="pt")
+    output = model.generate(**batch, return_dict_in_generate=True, output_scores=True, **options)
+    sequences = _trimmed(output.sequences, model)
+    if "num_beams" in options:
+        scores = output.sequences_scores.tolist()
+    else:
+        steps = model.compute_transition_scores(output.sequences, output.scores, normalize_logits=True)
+        scores = [row[: len(tokens)].mean().item() for row, tokens in zip(steps, sequences, strict=True)]
+    return sequences, scores
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
@@ -60,18 +81,10 @@ def test_tokens_and_scores_equal_transformers(either, family, options):
     options = {"max_new_tokens": 16} | options
     jobs = [GenerateJob(i, source, Search(**options), scores=True) for i, source in enumerate(sources(family))]
     found = answers(either(family), jobs, apart=2)
-    for job in jobs:
-        expected, output = generate(family, job.source, **options)
-        hypotheses = found[job.id].hypotheses
-        assert [each.tokens for each in hypotheses] == expected
-        if "num_beams" in options:
-            scores = output.sequences_scores.tolist()
-        else:
-            steps = reference(family)[0].compute_transition_scores(
-                output.sequences, output.scores, normalize_logits=True
-            )
-            scores = [steps.mean().item()]
-        assert [each.score for each in hypotheses] == pytest.approx(scores, abs=1e-3)
+    hypotheses = [each for job in jobs for each in found[job.id].hypotheses]
+    expected, scores = batch_from_transformers(family, **options)
+    assert [each.tokens for each in hypotheses] == expected
+    assert [each.score for each in hypotheses] == pytest.approx(scores, abs=1e-3)
 
 
 @pytest.mark.parametrize("num_beams", [1, 3])

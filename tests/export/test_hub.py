@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -63,20 +64,46 @@ class Hub(BaseHTTPRequestHandler):
         self.wfile.write(body if self.command == "GET" else b"")
 
 
-@pytest.fixture
-def hub(tmp_path):
-    def export(*arguments, token=TOKEN):
-        variables = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "NO_PROXY": "127.0.0.1"}
-        variables |= {"HF_HOME": str(tmp_path / "home"), "HF_TOKEN": token, "HF_HUB_OFFLINE": "0"}
-        command = [sys.executable, "-m", "seqserve", "export", "team/tiny", "--cache-dir", "downloads", *arguments]
-        return subprocess.run(command, cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True)
+# The hub's client reads its address as it is imported, so the commands run in a process of their own. They share it.
+COMMANDS = """
+import contextlib, io, json, os, sys
+import seqserve.cli
+for line in sys.stdin:
+    folder, os.environ["HF_TOKEN"], sys.argv[1:] = json.loads(line)
+    os.chdir(folder)
+    with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
+        try:
+            seqserve.cli.main()
+        except SystemExit as ended:
+            print(ended.code, file=err)
+    print(json.dumps({"stdout": out.getvalue(), "stderr": err.getvalue()}), flush=True)
+"""
 
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    """The hub, and the process that runs commands against it."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.export, server.fetched, server.down = export, set(), False
-        server.refusals, server.refused = [], set()
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()
+        variables = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "NO_PROXY": "127.0.0.1"}
+        variables |= {"HF_HOME": str(tmp_path_factory.mktemp("home")), "HF_HUB_OFFLINE": "0"}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen([sys.executable, "-c", COMMANDS], env=os.environ | variables, **pipes) as process:
+            threading.Thread(target=server.serve_forever, args=[0.01]).start()
+            yield server, process
+            server.shutdown()
+
+
+@pytest.fixture
+def hub(running, tmp_path):
+    def export(*arguments, token=TOKEN):
+        command = ["export", "team/tiny", "--cache-dir", str(tmp_path / "downloads"), *arguments]
+        print(json.dumps([str(tmp_path), token, command]), file=process.stdin, flush=True)
+        return SimpleNamespace(**json.loads(process.stdout.readline()))
+
+    server, process = running
+    server.export, server.fetched, server.down = export, set(), False
+    server.refusals, server.refused = [], set()
+    return server
 
 
 def test_a_hub_id_is_fetched_by_revision_and_comes_from_the_cache_when_the_hub_is_down(hub, tmp_path):

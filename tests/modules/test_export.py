@@ -8,8 +8,10 @@ import pytest
 import torch
 from torch import nn
 
+from seqserve.contracts.messages import Load
 from seqserve.errors import ExportError
 from seqserve.store.manifest import Manifest
+from seqserve.worker.loading import load
 from tests.modules import zoo
 from tests.modules.compare import FORMATS, assert_equal_to_eager
 
@@ -197,10 +199,12 @@ def test_modules_are_left_as_they_were_and_each_export_is_a_new_version(export, 
 
 
 @pytest.mark.parametrize("modules", [zoo.projected, zoo.transformer])
-def test_torchscript_files_name_no_device(export, modules):
+def test_torchscript_files_name_no_device_and_pass_a_workers_check_when_optimised(export, modules):
     version = export(*modules(), format="torchscript")
     for name in ("encode.pt", "step.pt"):
         assert "Device = prim::Constant" not in str(torch.jit.load(version / name).inlined_graph)
+    loaded = load(Load(str(version), {}, 1, 1 << 28))[1]
+    assert (loaded.runtime, loaded.verified.optimization, loaded.warnings) == ("torchscript", "all", [])
 
 
 def test_the_manuals_example_runs(tmp_path, monkeypatch):

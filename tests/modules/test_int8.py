@@ -29,6 +29,7 @@ MODELS = {
     "projected": (zoo.projected, (1,)),
     "GRU": (lambda: (zoo.PackedGRU(), zoo.GRUCellStep()), (1,)),
     "a compiled loop": (lambda: (zoo.PeepholeEncoder(), zoo.PeepholeStep()), (1,)),
+    "coverage": (lambda: (zoo.CoverageEncoder(), zoo.CoverageStep()), (1,)),
 }
 
 
@@ -68,6 +69,13 @@ def test_int8_is_near_eager_pytorch_and_the_same_in_any_batch(export, kind, caps
             [found] = together[job.id].hypotheses
             _, log_probs = eager(*modules, job.source, 9, found.tokens, token_shape)
             assert found.score == pytest.approx(np.mean(log_probs), abs=0.05)
+
+
+@pytest.mark.parametrize("kind", ["BiLSTM and an attention LSTM", "GRU", "coverage"])
+def test_float32_is_the_same_in_any_batch_too(export, kind):
+    engine, _ = load(Load(str(export(*MODELS[kind][0]())), {}, 1, 1 << 30))
+    alone = {job.id: answers(engine, [job])[job.id] for job in jobs()}
+    assert answers(engine, jobs()) == answers(engine, jobs(), apart=1) == alone
 
 
 def test_a_model_that_int8_ruins_is_refused(export, tmp_path):

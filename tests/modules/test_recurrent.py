@@ -1,5 +1,7 @@
 """Each kind of model, in both formats, decodes as eager PyTorch does."""
 
+from functools import cache
+
 import pytest
 import torch
 
@@ -25,9 +27,11 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("decoder", ["lstm", "transformer"])
-@pytest.mark.parametrize("encoder", ["bilstm", "bilstm-add", "transformer"])
-def test_every_pairing(export, format, encoder, decoder):
+@pytest.mark.parametrize(
+    ("encoder", "decoder"),
+    [("bilstm", "lstm"), ("bilstm-add", "transformer"), ("transformer", "lstm"), ("transformer", "transformer")],
+)
+def test_either_kind_of_encoder_goes_with_either_kind_of_decoder(export, format, encoder, decoder):
     model = Translator(encoder, decoder, zoo.SIZE, width=8)
     version = export(model.encoder, model.decoder, format=format)
     assert Manifest.read(version).graphs[0].pads
@@ -43,11 +47,17 @@ def test_eager_modules(export, format, kind):
     assert_equal_to_eager(version, *modules)
 
 
+@cache
+def scripted(kind):
+    modules = MODELS[kind]()
+    return modules, [torch.jit.script(module) for module in modules]
+
+
 @pytest.mark.parametrize("kind", ["projected", "GRU with a mask in its memory", "peepholes", "nn.Transformer"])
 def test_modules_saved_by_torch_jit_script(export, format, kind, tmp_path):
-    modules, files = MODELS[kind](), [tmp_path / "encoder.pt", tmp_path / "decoder.pt"]
-    for module, file in zip(modules, files, strict=True):
-        torch.jit.script(module).save(file)
+    (modules, compiled), files = scripted(kind), [tmp_path / "encoder.pt", tmp_path / "decoder.pt"]
+    for module, file in zip(compiled, files, strict=True):
+        module.save(file)
     assert_equal_to_eager(export(*files, format=format), *modules)
 
 

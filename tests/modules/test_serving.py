@@ -4,9 +4,9 @@ import io
 import json
 import random
 import re
+import runpy
 import shlex
-import subprocess
-import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -25,8 +25,13 @@ TEXTS = ["b a d", "C", "f e e d a b a g"]
 
 
 def run(script, *arguments, folder):
-    command = [sys.executable, EXAMPLE / script, *arguments]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    """What the script prints. It runs in this process, which has torch imported already."""
+    with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.StringIO()) as printed:
+        patch.chdir(folder)
+        patch.syspath_prepend(EXAMPLE)
+        patch.setattr("sys.argv", [script, *arguments])
+        runpy.run_path(str(EXAMPLE / script), run_name="__main__")
+    return printed.getvalue()
 
 
 @pytest.fixture(scope="module")
@@ -42,9 +47,7 @@ def training(folder):
         lines = [chance.choices(list(NUMBERS), k=chance.randint(2, 5)) for _ in range(count)]
         (folder / f"{part}.en").write_text("".join(" ".join(line) + "\n" for line in lines), "utf-8")
         (folder / f"{part}.de").write_text("".join(" ".join(map(NUMBERS.get, line)) + "\n" for line in lines), "utf-8")
-    done = run("train.py", "train.en", "train.de", "--width", "32", "--epochs", "12", folder=folder)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    return run("train.py", "train.en", "train.de", "--width", "32", "--epochs", "12", folder=folder)
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +58,7 @@ def models(folder):
     limits = {"store": folder / "model_store", "max_source_tokens": 40, "defaults": {"max_new_tokens": 6}}
 
     capitals = [*zoo.WORDS[:4], *map(str.upper, zoo.WORDS[4:])]
-    options = {"target_tokenizer": capitals, "lowercase": True, "source_end": "</s>", "format": "torchscript"}
+    options = {"target_tokenizer": capitals, "lowercase": True, "source_end": "</s>"}
     export_modules(*modules, zoo.WORDS, name="words", **options, **limits)
 
     table = tokenizers.Tokenizer(tokenizers.models.WordLevel({w: i for i, w in enumerate(zoo.WORDS)}, "<unk>"))
@@ -116,8 +119,7 @@ def test_the_request_that_the_example_shows_gets_the_translation(server, trainin
 
 
 def test_the_example_scores_the_same_through_http_as_in_eager_pytorch(server, folder):
-    done = run("evaluate.py", "test.en", "test.de", "--url", server.url, folder=folder)
-    assert done.returncode == 0, done.stderr
-    served, by_hand = map(float, re.findall(r"BLEU ([\d.]+)", done.stdout))
+    printed = run("evaluate.py", "test.en", "test.de", "--url", server.url, folder=folder)
+    served, by_hand = map(float, re.findall(r"BLEU ([\d.]+)", printed))
     assert served == by_hand > 70
-    assert "identical: 30 of 30" in done.stdout
+    assert "identical: 30 of 30" in printed

@@ -5,7 +5,6 @@ from functools import cache
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from seqserve.engine.static.engine import CPU_SIZES, GPU_SIZES, StaticEngine
 from seqserve.engine.static.model import StaticModel
@@ -41,12 +40,26 @@ class Imitation(Recorder):
                 with trace:
                     return function()
             latest = {}
-            for operator, *arguments, result in trace.calls:
-                arguments, options = tree_map_only(torch.Tensor, lambda x: latest.get(id(x), x), arguments)
-                latest.update(zip(map(id, tree_leaves(result)), tree_leaves(operator(*arguments, **options))))  # noqa: B905
+            for operator, arguments, options, result in trace.calls:
+                named = {name: _current(value, latest) for name, value in options.items()}
+                _note(result, operator(*_current(arguments, latest), **named), latest)
             return None
 
         return run
+
+
+def _current(value, latest):
+    """An operator's argument, with the tensors of this replay in place of those that the first call made."""
+    if isinstance(value, list | tuple):
+        return [_current(each, latest) for each in value]
+    return latest.get(id(value), value)
+
+
+def _note(recorded, replayed, latest):
+    if isinstance(recorded, torch.Tensor):
+        latest[id(recorded)] = replayed
+    elif isinstance(recorded, list | tuple):
+        latest.update(zip(map(id, recorded), replayed, strict=True))
 
 
 def need_cuda(format):

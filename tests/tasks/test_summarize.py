@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 
 import docx
 import grpc
@@ -14,7 +12,7 @@ from seqserve.export import export_checkpoint
 from seqserve.formats import prose
 from seqserve.tasks.summarize import numbers, parts
 from seqserve.v1 import inference_pb2, inference_pb2_grpc
-from tests.support import checkpoints
+from tests.support import checkpoints, warm
 from tests.support.server import serve
 
 SETTINGS = {"num_beams": 3, "min_length": 6, "max_length": 12, "no_repeat_ngram_size": 2, "length_penalty": 2.0}
@@ -82,8 +80,8 @@ def test_the_command_summarises_a_word_file(server, tmp_path):
     for paragraph in LONG.split("\n\n"):
         document.add_paragraph(paragraph[:5]).add_run(paragraph[5:]).bold = True
     document.save(tmp_path / "a.docx")
-    command = [sys.executable, "-m", "seqserve", "summarize", tmp_path / "a.docx", "--url", server.url]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    done = warm.run("summarize", tmp_path / "a.docx", "--url", server.url)
+    assert done.returncode == 0, done.stderr
     assert done.stdout == summarize(server, LONG)["summaries"][0]["text"].strip() + "\n"
 
 

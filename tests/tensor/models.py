@@ -16,6 +16,12 @@ MISCOMPILED = """(float[n, 2, 2] x) => (float[n, 2] y) <float[2] v = {3, -2}> {
     t = Transpose<perm = [0, 2, 1]>(x)
     y = MatMul(t, v)
 }"""
+ENDLESS = """(float[n] x) => (float[n] y) <int64 rounds = {4000000000000}, bool go = {1}> {
+    y = Loop(rounds, go, x) <body = again (int64 i, bool c, float[n] a) => (bool d, float[n] b) {
+        d = Identity(c)
+        b = Sin(a)
+    }>
+}"""
 
 
 def version_folder(model, settings):

@@ -3,8 +3,6 @@
 import csv
 import io
 import json
-import subprocess
-import sys
 import warnings
 
 import grpc
@@ -19,6 +17,7 @@ from examples.forecasting import train
 from seqserve.errors import ExportError, InvalidRequest, TooLarge
 from seqserve.export import export_checkpoint
 from seqserve.v1 import inference_pb2, inference_pb2_grpc
+from tests.support import warm
 from tests.support.server import serve
 
 LEVELS = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]
@@ -177,9 +176,7 @@ def test_the_examples_lstm_is_given_a_filled_and_scaled_history(models, folder, 
 
 def test_the_command_writes_a_table_a_plot_and_a_backtest_and_the_upload_agrees(server, models, folder):
     flags = ["--model=forecast", f"--url={server.url}", "--backtest", "--season=1", f"--plot={folder / 'a.png'}"]
-    done = subprocess.run(
-        [sys.executable, "-m", "seqserve", "forecast", folder / "a.csv", *flags], capture_output=True, text=True
-    )
+    done = warm.run("forecast", folder / "a.csv", *flags)
     assert "60 steps of 1 week, 1 of them missing" in done.stderr and "repeating the last value: 3\n" in done.stderr
     rows = list(csv.DictReader(io.StringIO(done.stdout)))
     assert [row["time"] for row in rows] == ["2025-03-01", "2025-03-08"]

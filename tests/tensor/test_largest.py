@@ -1,6 +1,7 @@
 """Tensors at the default limit of 64 MiB."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -37,13 +38,15 @@ def test_the_largest_grpc_calls_at_once_are_all_answered_in_little_memory(tmp_pa
         assert send(server.url, server.grpc_address) == "OK"
 
 
-@pytest.mark.parametrize("path", ["/v1/predict", "/v2/models/twice/infer"])
-def test_the_largest_json_requests_get_the_largest_replies_in_little_memory(tmp_path, monkeypatch, path):
+def test_the_largest_json_requests_get_the_largest_replies_in_little_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(senders, "PATIENCE", 120)
     onnx_model(tmp_path / "twice", "(float[rows, n] x) => (float[rows, m] y) { y = Concat<axis = 1>(x, x) }")
-    values = np.random.default_rng(0).random((1, 2_090_000))
-    declared = {"name": "x", "datatype": "FP32", "shape": values.shape, "data": values.tolist()}
-    inputs = {"x": declared["data"]} if path == "/v1/predict" else [declared]
-    send = senders.at_once(3, senders.post_json(path, {"inputs": inputs}))
-    with serve(tmp_path) as server, growing_by_under_300_mb(server):
-        assert send(server.url, server.grpc_address) == "200"
+    values = ", ".join([str(np.random.default_rng(0).random(2090).tolist())[1:-1]] * 1000).encode()
+    declared = b'{"name": "x", "datatype": "FP32", "shape": [1, 2090000], "data": [[%s]]}'
+    bodies = {"/v1/predict": b'{"inputs": {"x": [[%s]]}}', "/v2/models/twice/infer": b'{"inputs": [%s]}' % declared}
+    # Two on each route, so that three would run at once if either route did not wait for its turn.
+    sends = 2 * [
+        senders.post(path, body % values, {"content-type": "application/json"}) for path, body in bodies.items()
+    ]
+    with serve(tmp_path) as server, growing_by_under_300_mb(server), ThreadPoolExecutor(len(sends)) as threads:
+        assert set(threads.map(lambda send: send(server.url, server.grpc_address), sends)) == {200}

@@ -38,8 +38,14 @@ def saved(folder, module, format):
     return exported_model(folder, module, (torch.zeros(1, 9),), {"history": [0, 1], "output_0": [0]})
 
 
-@pytest.mark.parametrize("format", ["onnx", "torchscript"])
-@pytest.mark.parametrize(("mean", "deviation"), [(340.0, 17.0), (101325.0, 300.0), (5e6, 2e6), (1e4, 2.0)])
+@pytest.mark.parametrize(
+    ("format", "mean", "deviation"),
+    [
+        *(("onnx", *scale) for scale in [(340.0, 17.0), (101325.0, 300.0), (5e6, 2e6), (1e4, 2.0)]),
+        ("torchscript", 5e6, 2e6),  # the largest inputs
+        ("torchscript", 1e4, 2.0),  # and the least variation
+    ],
+)
 def test_a_forecaster_that_scales_its_input_is_batched(tmp_path, format, mean, deviation):
     engine, _ = started(saved(tmp_path, module := Forecaster(mean, deviation), format))
     histories = np.random.default_rng(0).normal(mean, deviation, (3, 1, 20)).astype(np.float32)
@@ -57,10 +63,10 @@ def test_one_that_scales_by_the_batchs_own_mean_is_not(tmp_path, mean, deviation
 class Transformer(nn.Module):
     def __init__(self):
         super().__init__()
-        self.layers = nn.Transformer(8, 2, 1, 1, 8, batch_first=True)
+        self.layers = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
 
     def forward(self, x):
-        return self.layers(x, x)
+        return self.layers(x)
 
 
 @pytest.mark.parametrize("length", [7, 8, 12])

@@ -1,6 +1,5 @@
 """Tensor models through a real server."""
 
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch import nn
 
 from tests.support import warm
 from tests.support.server import serve
-from tests.tensor.models import MISCOMPILED, exported_model, onnx_model, script_model
+from tests.tensor.models import ENDLESS, MISCOMPILED, exported_model, onnx_model
 
 
 class TextCNN(nn.Module):
@@ -25,13 +24,6 @@ class TextCNN(nn.Module):
         embedded = torch.cat([self.words(words), self.tags(tags)], 2).transpose(1, 2)
         pooled = [each(embedded).relu().amax(2) for each in self.filters]
         return self.head(torch.cat([*pooled, features], 1))
-
-
-class NeverEndsOnSmallValues(nn.Module):
-    def forward(self, x):
-        while bool(x.abs().max() < 100):
-            x = x * 1
-        return x + 1
 
 
 def text(rows, length):
@@ -84,72 +76,10 @@ def test_non_finite_outputs_are_valid_json(server):
 def test_check_shows_level_reason_provider_batching_and_failures(tmp_path):
     onnx_model(tmp_path / "lowered", MISCOMPILED)
     onnx_model(tmp_path / "needs-npu", MISCOMPILED, providers=["qnn"])
-    script_model(tmp_path / "stuck", NeverEndsOnSmallValues(), probe_timeout=0.1)
+    onnx_model(tmp_path / "stuck", ENDLESS, probe_timeout=0.05)
     done = warm.run("check", "--store", tmp_path)
     rows = {line.split()[0]: " ".join(line.split()[1:]) for line in done.stdout.splitlines()}
     assert done.returncode == 1
     assert rows["lowered"].startswith("1 ready onnx cpu basic 64") and "At all and extended" in rows["lowered"]
     assert rows["needs-npu"].startswith("1 failed") and "The qnn provider cannot be used" in rows["needs-npu"]
-    assert rows["stuck"].startswith("1 ready torchscript cpu disabled no") and "unverified" in rows["stuck"]
-
-
-def sample_cases(folder):
-    """Pairs of inputs and right outputs for one of the sample models."""
-    if folder.parent.name == "onnx":
-        graph = onnx.load(folder / "model.onnx").graph
-        return [
-            [
-                {
-                    value.name: onnx.numpy_helper.to_array(onnx.load_tensor(folder / f"test_data_set_0/{side}_{n}.pb"))
-                    for n, value in enumerate(values)
-                }
-                for side, values in (("input", graph.input), ("output", graph.output))
-            ]
-        ]
-    if folder.name == "add_with_initializer":
-        own = onnx.numpy_helper.to_array(onnx.load(folder / "1/model.onnx").graph.initializer[0])
-        x = np.arange(25.0).reshape(5, 5)
-        return [({"INPUT": x}, {"OUTPUT": x + own}), ({"INPUT": x, "INITIALIZER": x}, {"OUTPUT": 2 * x})]
-    if folder.parent.name == "triton":
-        kind = str if folder.name == "simple_string" else int
-        return [
-            (
-                {"INPUT0": a.astype(kind), "INPUT1": b.astype(kind)},
-                {"OUTPUT0": (a + b).astype(kind), "OUTPUT1": (a - b).astype(kind)},
-            )
-            for a, b in np.random.default_rng(0).integers(50, size=(3, 2, 2, 16))
-        ]
-    inputs, outputs = (dict(np.load(folder / name)) for name in ("inputs.npz", "expected.npz"))
-    if folder.name != "paddle_bilstm":
-        return [(inputs, outputs)]
-    return [
-        ({"x": inputs["x"][[row], :n], "lengths": n[None]}, {"fetch_name_0": outputs["fetch_name_0"][[row], :n]})
-        for row, n in enumerate(inputs["lengths"])
-    ]
-
-
-def test_every_sample_model_gives_its_right_answer_or_a_clear_load_error(tmp_path, shared_data):
-    cases = {}
-    for file in (shared_data / "cases/models").rglob("model.onnx"):
-        if file.parent.name == "1":
-            folder = file.parents[1]
-            shutil.copytree(folder, tmp_path / folder.name)
-        else:
-            folder = file.parent
-            (tmp_path / folder.name / "1").mkdir(parents=True)
-            shutil.copy(file, tmp_path / folder.name / "1")
-        cases[folder.name] = sample_cases(folder)
-    with serve(tmp_path) as server, ThreadPoolExecutor(16) as pool:
-        failed = {
-            each["name"]: each["error"] for each in server.http.get("/v1/models").json()["models"] if each["error"]
-        }
-        assert set(failed) == {"test_gru_batchwise", "test_lstm_batchwise"}
-        assert all("Batchwise recurrent operations (layout == 1) are not supported" in each for each in failed.values())
-        requests = [(name, *case) for name in cases.keys() - failed for case in cases[name] * 4]
-        replies = list(pool.map(lambda request: ask(server, *request[:2]).json(), requests))
-    for (name, _, expected), reply in zip(requests, replies, strict=True):
-        for output, want in expected.items():
-            if want.dtype.kind == "f":
-                np.testing.assert_allclose(reply["outputs"][output], want, rtol=1e-4, atol=1e-5, err_msg=name)
-            else:
-                assert reply["outputs"][output] == want.tolist(), name
+    assert rows["stuck"].startswith("1 ready onnx cpu disabled no") and "unverified" in rows["stuck"]

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from seqserve.contracts.tensors import DTYPES, describe
 from seqserve.errors import ModelError
+from seqserve.runtimes import open_model
+from seqserve.runtimes.options import RuntimeOptions
 from tests.tensor.models import predict, script_model, started
 
 X = np.array([[1, 2]], np.float32)
@@ -151,7 +153,30 @@ def test_a_retry_gets_the_input_as_it_was_sent(tmp_path):
 
 
 def test_optimisation_switches_are_checked_by_name(tmp_path):
-    engine, _ = started(script_model(tmp_path, TwoByTwo(), disabled_optimizers=["freeze", "fuser"]))
+    engine, _ = started(
+        script_model(tmp_path, TwoByTwo(), inputs=declared("a", "b"), disabled_optimizers=["freeze", "fuser"])
+    )
     assert predict(engine, {"a": X, "b": X})[0][0]["output_1"].tolist() == [[1, 4]]
     with pytest.raises(ModelError, match="may name executor, freeze, fuser, inference"):
         started(script_model(tmp_path, TwoByTwo(), disabled_optimizers=["nvfuser"]))
+
+
+class Waits(nn.Module):
+    """It runs until its first input is changed from outside."""
+
+    def forward(self, x):
+        while bool(x[0] == 0):
+            pass
+        return x
+
+
+def test_a_probe_that_passes_its_timeout_ends_the_process(tmp_path, monkeypatch):
+    """What the server does after a crash at load is in test_verification.py and tests/serving/test_commands.py."""
+    flag, statuses = torch.zeros(1), []
+    monkeypatch.setattr("seqserve.runtimes.torchscript_model.to_tensor", lambda array, device: flag)
+    monkeypatch.setattr("os._exit", lambda status: (statuses.append(status), flag.fill_(1)))
+    model = open_model(
+        script_model(tmp_path, Waits()) / "model.pt", RuntimeOptions("torchscript", optimization="disabled")
+    )
+    model.run({"x": np.zeros(1, np.float32)}, timeout=0.01)
+    assert statuses == [1]

@@ -14,16 +14,10 @@ from seqserve.store.registry import scan
 from tests.serving.support import put
 from tests.support.checkpoints import add_model, exported
 from tests.support.engine import answers, engine
-from tests.tensor.models import MISCOMPILED, onnx_model, predict, started, version_folder
+from tests.tensor.models import ENDLESS, MISCOMPILED, onnx_model, predict, started, version_folder
 
 SOUND = "(float[n, 2] x) => (float[n, 2] y) { y = Tanh(x) }"
 NEEDS_ITS_OWN_SHAPE = "(float[n] x) => (float[m, 11] y) <int64[2] s = {-1, 11}> { y = Reshape(x, s) }"
-ENDLESS = """(float[n] x) => (float[n] y) <int64 rounds = {4000000000000}, bool go = {1}> {
-    y = Loop(rounds, go, x) <body = again (int64 i, bool c, float[n] a) => (bool d, float[n] b) {
-        d = Identity(c)
-        b = Sin(a)
-    }>
-}"""
 JOB = GenerateJob(0, [7, 12, 30, 9, 1], Search(max_new_tokens=8, num_beams=2))
 
 

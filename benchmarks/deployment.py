@@ -12,11 +12,12 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.balancer import HOSTS, Balancer
+from benchmarks.balancer import HOSTS, ROOT, Balancer
 from benchmarks.server import Server, wait_for
 
 MAIN = "main"  # an eager model, whose odd versions are one export and whose even versions the other
 FLEET = [f"fleet-{number}" for number in range(8)]  # copies of the first export, on demand; they do not all fit
+LOGS = ROOT / "build" / "soak"  # of each replica in the last run
 _VICTIM = "victim"
 _FLAGS = ("--frontends", "2", "--load", "on_demand", "--memory", "2GiB")
 
@@ -38,6 +39,8 @@ class Deployment:
         self._replicas: dict[str, Server] = {}
         self._version = 0
         self.evictions = 0
+        shutil.rmtree(LOGS, ignore_errors=True)
+        LOGS.mkdir(parents=True)
         for name in (*FLEET, _VICTIM):
             shutil.copytree(exports[0], store / name / "1")
         self._publish()
@@ -52,6 +55,8 @@ class Deployment:
         self._balancer.wait_for_traffic(self._replicas[host])
 
     def close(self) -> None:
+        for host in list(self._replicas):
+            self._keep_log(host)
         for stack in self._stacks.values():
             stack.close()
 
@@ -128,8 +133,13 @@ class Deployment:
         process = self._replicas[host].process
         process.terminate()
         assert process.wait(40) == 0, f"the replica exited with {process.returncode}"
+        self._keep_log(host)
         self._stacks[host].close()
         self.start(host)
+
+    def _keep_log(self, host: str) -> None:
+        with (LOGS / f"{host}.log").open("a") as file:
+            file.write(self._replicas.pop(host).log)
 
     def _workers(self, replica: Server, model: str = MAIN) -> list[psutil.Process]:
         found = []

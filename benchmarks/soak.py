@@ -3,7 +3,7 @@
 Three tenants send it, one of them over its quota. Meanwhile heavy requests come, workers are killed, versions swapped
 by way of a canary, the store's folders and the tenants file disturbed, and the replicas restarted. Exits 1 if an
 ordinary request was lost or answered wrongly, if the quota did not hold, or if memory grew more than 10% from its level
-after warm-up. Needs the programs `haproxy` and `dnsmasq`, and Linux.
+after warm-up. Needs the programs `haproxy` and `dnsmasq`, and Linux. The replicas' logs are left in build/soak.
 """
 
 import argparse
@@ -53,7 +53,7 @@ def disturb(deployment: Deployment, seconds: float, rounds: int) -> dict[str, fl
 
     def at(share: float, event: str) -> None:
         time.sleep(max(began + share * seconds - time.monotonic(), 0))
-        print(f"{time.monotonic() - began:4.0f} s  {event}", flush=True)
+        print(time.strftime("%X"), event, flush=True)
 
     at(WARM, "warm")
     memory = {"after warm-up": settled_memory(deployment)}

@@ -35,9 +35,8 @@ class Client:
     """One kept-alive connection for each protocol, and no retries. Each way gives the version and its text."""
 
     def __init__(self, url: str, grpc_address: str, key: str = "ordinary") -> None:
-        self._headers = [
-            ("authorization", f"Bearer {key}")
-        ]  # on a server with no keys, it tells these clients from others
+        # On a server with no keys, this tells these clients from others.
+        self._headers = [("authorization", f"Bearer {key}")]
         self._http = httpx.Client(base_url=url, headers=self._headers, timeout=TIMEOUT, trust_env=False)
         options = [("grpc.enable_http_proxy", 0), ("grpc.enable_retries", 0), ("grpc.use_local_subchannel_pool", 1)]
         self._channel = grpc.insecure_channel(grpc_address, options)
@@ -112,7 +111,9 @@ def traffic(
                 if seconds := _quota_wait(error):
                     tally.over_quota.append(seconds)
                 else:
-                    tally.lost.append(f"{way}: {error!r} {getattr(getattr(error, 'response', None), 'text', '')}")
+                    when = f"at {time.strftime('%X')}, after {time.monotonic() - began:.1f} s"
+                    body = getattr(getattr(error, "response", None), "text", "")
+                    tally.lost.append(f"{way} {when}: {error!r} {body}")
                 stop.wait(0.1)  # less than any Retry-After, as a careless client would
                 continue
             if text == answers(version)[question]:

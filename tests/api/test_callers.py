@@ -1,6 +1,7 @@
 """What one caller's requests may take together, and what becomes of them when it leaves."""
 
 import json
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 from contextlib import ExitStack, closing
@@ -147,3 +148,20 @@ def test_grpc_has_a_limit_on_connections_too(small_store):
         channels = [stack.enter_context(grpc.insecure_channel(server.grpc_address, options)) for _ in range(4)]
         codes = [each.unary_unary(senders.HEALTH).future(b"", timeout=20).code().name for each in channels]
     assert codes == ["OK", "OK", "UNAVAILABLE", "UNAVAILABLE"]
+
+
+def test_calls_that_the_loop_has_yet_to_take_are_answered_however_many_and_even_at_a_stop(tmp_path):
+    options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
+    with serve(tmp_path) as server, grpc.insecure_channel(server.grpc_address, options) as channel:
+        list_models = channel.unary_unary("/seqserve.v1.Inference/ListModels")
+        list_models(b"")
+
+        def outcomes(count, *signals):
+            server.process.send_signal(signal.SIGSTOP)
+            calls = [list_models.future(b"", 60) for _ in range(count)]
+            for each in (*signals, signal.SIGCONT):
+                server.process.send_signal(each)
+            return {each.code().name for each in calls}
+
+        assert outcomes(2000) == {"OK"}
+        assert outcomes(200, signal.SIGTERM) == {"OK"}

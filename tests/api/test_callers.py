@@ -76,20 +76,20 @@ def test_large_messages_on_many_connections_do_not_pile_up(plain, monkeypatch):
 
 def test_a_caller_who_fills_the_queue_gets_429_and_another_is_served(small_store, tmp_path):
     faults, flags = Faults(tmp_path), ("--workers", "1", "--max-queue", "4")
-    with serve(small_store, *flags, env=faults.env) as server, ThreadPoolExecutor(80) as threads:
+    with serve(small_store, *flags, env=faults.env) as server, faults.on("slow"), ExitStack() as flood:
 
         def post(body, **headers):
-            return server.http.post("/v1/generate", json=body, headers=headers).status_code
+            request = server.http.stream("POST", "/v1/generate", json=body, headers=headers)
+            return flood.enter_context(request).status_code
 
-        with faults.on("slow"):
-            flood = []
-            while not any(each.done() for each in flood):
-                flood.append(threads.submit(post, ENDLESS | {"num_beams": 16}))
-                wait(flood, 0.1)
-            assert post(SHORT) == 429
-            assert post(SHORT, **{"x-forwarded-for": "192.0.2.1"}) == 200
-            assert not flood[0].done()
-        assert {each.result() for each in flood} == {200, 429}
+        while (status := post(ENDLESS | {"num_beams": 16, "stream": True})) == 200:
+            pass
+        wait_for(lambda: server.metric("active_rows") >= 64)
+        while post(ENDLESS | {"num_beams": 16, "stream": True}) == 200:  # the places that the worker has freed
+            pass
+        assert (status, post(SHORT)) == (429, 429)
+        assert post(SHORT, **{"x-forwarded-for": "192.0.2.1"}) == 200
+        assert server.metric("requests_total", code="ok") <= 1
 
 
 def test_a_caller_who_fills_the_wait_for_a_load_gets_429_and_another_is_served(small_store, tmp_path):

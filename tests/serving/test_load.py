@@ -69,8 +69,8 @@ def test_a_short_request_does_not_wait_for_any_sentence_of_a_document(server, fa
     document = {"text": " ".join(f"House {n} is wonderful." for n in range(2000)), "source": "en", "target": "de"}
     lengths = {"min_new_tokens": 500, "max_new_tokens": 500}
     with faults.on("slow"), stream(server, document | lengths, "/v1/translate"):
-        wait_for(lambda: server.metric("active_rows") >= 64)
         written = server.metric("output_tokens_total")
+        wait_for(lambda: server.metric("active_rows") >= 64)
         steps = server.metric("batch_size_count")
         assert server.http.post("/v1/generate", json=SHORT).status_code == 200
         assert server.metric("batch_size_count") - steps < 250

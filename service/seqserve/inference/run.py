@@ -84,6 +84,11 @@ class Run:
         """Whether a job has yet to be answered."""
         return bool(self._unanswered)
 
+    @property
+    def has_events(self) -> bool:
+        """Whether something has come that `next_event` has yet to give."""
+        return bool(self._events)
+
     def attach(self, lease: Lease) -> None:
         self._lease, self.version = lease, lease.version
 

@@ -91,6 +91,8 @@ class Translator:
         while True:
             for delta in self._deltas():
                 yield delta
+            while self._can_split and 0 < self._open < _WHILE_SPLITTING and not self._leg.run.has_events:
+                await self._feed()  # a slow slice gives few jobs, and the workers would idle until their first answer
             async for answer in self._leg.run.answers():
                 self._receive(answer)
                 if self._unsplit or self._backlogs[self._turn]:

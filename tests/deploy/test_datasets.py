@@ -67,7 +67,7 @@ def ray_faults(tmp_path_factory):
 @pytest.fixture(scope="module")
 def cluster(ray_faults):
     """Two nodes on loopback. `ray_session` says what keeps them from reaching anything else."""
-    variables = {"RAY_worker_niceness": "0", "RAY_AUTH_MODE": "disabled", **ray_faults.env}
+    variables = {"RAY_AUTH_MODE": "disabled", **ray_faults.env}
     with ExitStack() as stack:
         variables["RAY_TMPDIR"] = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         stack.enter_context(mock.patch.dict(os.environ, variables))

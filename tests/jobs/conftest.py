@@ -1,11 +1,18 @@
 """One store for all of these tests, and one server with two tenants."""
 
+import onnx
 import pytest
 
 import seqserve
-from tests.serving.support import Faults, multiplier, put
+from tests.serving.support import Faults, put
 from tests.support import checkpoints, whisper
 from tests.support.server import serve
+
+GRAPHS = {
+    "echo": "(float[n, 2, 1] x) => (float[n, 2, 1] y) { y = Identity(x) }",
+    "turn": "(float[n, m] x) => (float[m, n] y) { y = Transpose(x) }",  # its rows are on another axis
+    "running": "(float[n, m] x) => (float[n, m] y) <int64 a = {0}> { y = CumSum(x, a) }",  # each row sees the others
+}
 
 
 @pytest.fixture(scope="package")
@@ -25,7 +32,10 @@ def server(tmp_path_factory, faults):
     store = tmp_path_factory.mktemp("all")
     checkpoints.add_model(store, "t5")
     whisper.add_model(store)
-    put(store, "triple", 1, multiplier(3))
+    for name, graph in GRAPHS.items():
+        model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 18]> g {graph}')
+        put(store, name, 1, model.SerializeToString())
+    (store / "echo/model.yaml").write_text("forecast: {context: 2}")
     with serve(store, "--max-characters", "20000", env={"SEQSERVE_API_KEYS": "ours,theirs", **faults.env}) as running:
         running.http.headers["authorization"] = "Bearer ours"
         yield running

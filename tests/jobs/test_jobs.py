@@ -45,17 +45,36 @@ def test_a_bad_row_gets_its_error_and_the_rest_go_on(server, models):
 def test_parquet_keeps_its_types_and_a_column_named_like_a_result(models):
     table = pa.table({"day": [date(2024, 2, 1)] * 2, "output": pa.array([1, 2], pa.int8()), "x": [[1.0], [2.5]]})
     pq.write_table(table, file := io.BytesIO())
-    job, content = result(models, "predict", file.getvalue(), "", "x")
+    job, content = result(models, "predict", file.getvalue(), "", "x", model="turn")
     found = pq.read_table(io.BytesIO(content))
     assert found.select([0, 1, 2]).equals(table.rename_columns(["day", "original_output", "x"]))
-    assert found["output"].to_pylist() == [{"y": [[3.0]]}, {"y": [[7.5]]}]
+    assert found["output"].to_pylist() == [{"y": [[1.0]]}, {"y": [[2.5]]}]
     assert "original_output" in job.warnings[0]
+
+
+@pytest.mark.parametrize(("model", "most_requests"), [("turn", 30), ("running", 99)])
+def test_rows_of_tensors_share_a_request_only_where_that_changes_nothing(server, models, model, most_requests):
+    cells = [[row, row + 1, 7] for row in range(70)] + [[0.5, row] for row in range(3)]
+    before = server.metric("requests_total", model=model)
+    job, content = result(models, "predict", jsonl({"x": x} for x in [["a"], *cells, [[1]]]), column="x", model=model)
+    alone = [[[value] for value in cell] if model == "turn" else [cell] for cell in cells]
+    assert [row["output"] for row in parsed(content)] == [None, *({"y": y} for y in alone), None]
+    assert job.failed_rows == 2 and 0 < server.metric("requests_total", model=model) - before < most_requests
 
 
 def test_score_takes_its_targets_from_a_column(models):
     _, content = result(models, "score", b"Input;Target\nHello.;Hallo.\n", "in.csv")
     [row] = csv.DictReader(io.StringIO(content.decode()))
     assert float(row["output"]) == pytest.approx(models.score("Hello.", "Hallo.").scores[0].log_prob)
+
+
+def test_forecast_takes_series_as_rows_or_a_table_as_its_own_file(models):
+    series = {"values": [3.0, 5.0], "timestamps": [date(2024, 2, 1), date(2024, 2, 2)]}
+    pq.write_table(pa.table({"series": [series]}), file := io.BytesIO())
+    [row] = pq.read_table(io.BytesIO(result(models, "forecast", file.getvalue(), "")[1])).to_pylist()
+    _, content = result(models, "forecast_file", b"day,a,b\n2024-02-01,3,0\n2024-02-02,5,0\n", "in.csv", "a")
+    for forecast in (row["output"], *json.loads(content)["forecasts"]):
+        assert (forecast["values"], forecast["timestamps"]) == ([3, 5], ["2024-02-03", "2024-02-04"])
 
 
 def test_a_task_runs_on_its_own_file(models):

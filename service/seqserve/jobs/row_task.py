@@ -4,6 +4,7 @@ import base64
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from datetime import date
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
@@ -119,7 +120,8 @@ class RowTask:
         field = self.task.rows.output or next((each for each in ("text", "content") if hasattr(item, each)), None)
         output: Any
         if not field or self._is_detailed:
-            output = item.model_dump(mode="json", exclude=_NOT_OUTPUT, exclude_none=True)
+            whole = item.model_dump(mode="json", exclude=_NOT_OUTPUT, exclude_none=True)
+            output = {name: each for name, each in whole.items() if each != {}}  # which Parquet has no type for
         elif isinstance(output := plain(getattr(item, field)), bytes):
             try:
                 output = output.decode()
@@ -136,7 +138,7 @@ class RowTask:
         elif isinstance(cell, str):  # as CSV has to hold a list or a number
             with suppress(ValueError, RecursionError):
                 cell = json.loads(cell)
-        return self.task.rows.from_cell(column, cell)
+        return self.task.rows.from_cell(column, _with_dates_as_text(cell))
 
     def _example(self) -> dict[str, Any]:
         """An input that is surely valid."""
@@ -182,6 +184,22 @@ def option_value(task: str, name: str, text: str) -> Any:
         except ValueError:
             raise InvalidRequest(f"The value of {name!r} is not JSON; put it in single quotes.") from None
     return [each.strip() for each in text.split(",")] if takes_list and not _admits(annotation, str) else text
+
+
+def with_own_column(task: str, options: dict[str, Any], column: str | None) -> tuple[dict[str, Any], str | None]:
+    """For a task whose own file is a table, such as `forecast_file`, `column` is one of its options."""
+    found = TASKS.get(task.replace("-", "_"))
+    if column and found and "column" in found.request.model_fields:
+        return {"column": column} | options, None
+    return options, column
+
+
+def _with_dates_as_text(cell: Any) -> Any:
+    """Parquet has types for dates, where a request has ISO 8601."""
+    if isinstance(cell, dict):
+        return {name: _with_dates_as_text(each) for name, each in cell.items()}
+    is_dates = isinstance(cell, list) and cell and isinstance(cell[0], date)
+    return [each.isoformat() if isinstance(each, date) else each for each in cell] if is_dates else cell
 
 
 def _admits(annotation: Any, kind: type) -> bool:

@@ -18,7 +18,7 @@ from seqserve.contracts.jobs import Job, JobList, NewJob
 from seqserve.contracts.schema import Usage
 from seqserve.errors import InvalidRequest, NotFound, TooLarge
 from seqserve.jobs import threads
-from seqserve.jobs.row_task import RowTask
+from seqserve.jobs.row_task import RowTask, with_own_column
 from seqserve.jobs.runner import Host, Runner
 from seqserve.jobs.work import open_rows
 from seqserve.rows import output
@@ -39,6 +39,7 @@ class Jobs:
 
     async def submit(self, new: NewJob, context: RequestContext, idempotency_key: str | None = None) -> Job:
         """The options and the columns are checked here. What only a model can refuse fails the job later."""
+        new.options, new.column = with_own_column(new.task, new.options, new.column)
         task = await threads.short(RowTask, new.task, new.options, new.column)
         has_rows, settings = not task.takes_file or bool(new.column), self.host.settings
         if len(new.file) > (limit := settings.max_job_bytes if has_rows else task.task.body_limit(settings)):

@@ -14,7 +14,7 @@ from seqserve.contracts.schema import Reply
 from seqserve.errors import SeqserveError
 from seqserve.jobs import threads
 from seqserve.jobs.batches import Batcher, models_of
-from seqserve.jobs.patience import Send
+from seqserve.jobs.patience import Patient
 from seqserve.jobs.row_task import Input, RowTask, findings, plain
 from seqserve.rows import Row, Table, output
 from seqserve.store import claims, journal
@@ -37,7 +37,7 @@ class Work:
         self._path = folder.path / id
         self._reported = 0.0
 
-    async def run(self, send: Send, permit: Permit) -> None:
+    async def run(self, send: Patient, permit: Permit) -> None:
         record = self._record
         with explained():
             options = await threads.short(self._folder.options, self._id)
@@ -57,7 +57,7 @@ class Work:
         with suppress(SeqserveError):
             await self._report()
 
-    async def _run_file(self, task: RowTask, send: Send, permit: Permit) -> None:
+    async def _run_file(self, task: RowTask, send: Patient, permit: Permit) -> None:
         await permit.reserve(max(task.task.cost((self._path / "input").stat().st_size), _MIN_COST_BYTES))
         self.status = Status(state="running")
         await self._report()
@@ -89,7 +89,7 @@ class Work:
         self._folder.finish(self._id, done, lambda file: file.write(content))
         self.status = done
 
-    async def _run_rows(self, task: RowTask, send: Send) -> None:
+    async def _run_rows(self, task: RowTask, send: Patient) -> None:
         table = await threads.long(open_rows, task, self._record, self._path / "input")
         self.status = await threads.long(self._recount)
         await self._report()
@@ -100,7 +100,7 @@ class Work:
         async def read() -> list[Input] | None:
             return await threads.short(lambda: next(batches, None))
 
-        async with aclosing(Batcher(task, send).run_all(read, self.status.done)) as answered:
+        async with aclosing(Batcher(task, send, send.models).run_all(read, self.status.done)) as answered:
             async for batch in answered:
                 await threads.short(journal.append, self._claim.journal, batch)
                 failed = _count(self.status, batch)

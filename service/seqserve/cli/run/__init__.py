@@ -33,9 +33,9 @@ def command(
     api_key: client.ApiKey = None,
 ) -> None:
     """Run a task on each row of a dataset, or on each of many files. Run it again to go on where it stopped."""
-    from seqserve.cli.run import cluster, here, lake, plan
+    from seqserve.cli.run import here, plan
     from seqserve.cli.run.report import Report
-    from seqserve.jobs.row_task import option_value
+    from seqserve.jobs.row_task import option_value, with_own_column
     from seqserve.rows.buckets import is_address
 
     options = {"model": model} if model else {}
@@ -45,15 +45,20 @@ def command(
             raise InvalidRequest(f"--set takes FIELD=VALUE, such as target=de, not {each!r}.")
         name = name.strip().replace("-", "_")
         options[name] = option_value(task, name, value)
+    options, column = with_own_column(task, options, column)
     store = model_store if not model_store or is_address(model_store) else str(Path(model_store).absolute())
     source, report = plan.Source(store, url, api_key), Report()
     if bucket := next(filter(is_address, [*inputs, output]), None):
         if not ray:
             raise InvalidRequest(f"Only Ray reads and writes {bucket}; add --ray local, or copy the files here.")
+        from seqserve.cli.run import lake
+
         lake.run(task, options, column, inputs, output, encoding, batch_size, source, ray, report)
     else:
         with plan.planned(task, options, column, inputs, output, encoding, batch_size) as run:
             if ray:
+                from seqserve.cli.run import cluster
+
                 cluster.run(run, source, ray, restart, report)
             else:
                 here.run(run, source, restart, report)

@@ -35,6 +35,8 @@ def run(
 ) -> None:
     task = RowTask(name, options, column)
     _check_output(inputs, folder)
+    if len({each.partition("://")[0] if buckets.is_address(each) else "file" for each in inputs}) > 1:
+        raise InvalidRequest("The inputs must all be in one kind of storage.")
     found = list(dict.fromkeys(each for given in inputs for each in _files(given)))
     if lists_files := not column and files.are_inputs(found, task.takes_file, task.takes_text):
         task = RowTask(name, options, files.FILE_COLUMN)
@@ -45,10 +47,11 @@ def run(
         if lists_files:
             dataset = ray.data.from_items([{files.FILE_COLUMN: each} for each in found], override_num_blocks=1)
         elif all(rows.format_of(buckets.name(each)) == "parquet" for each in found):
-            dataset = ray.data.read_parquet(found)
+            systems, paths = zip(*map(buckets.filesystem, found), strict=True)
+            dataset = ray.data.read_parquet(list(paths), filesystem=systems[0])
         else:
-            paths = ray.data.from_items(found, override_num_blocks=len(found))
-            dataset = paths.map_batches(partial(_read, task, encoding), batch_size=None)
+            addresses = ray.data.from_items(found, override_num_blocks=len(found))
+            dataset = addresses.map_batches(partial(_read, task, encoding), batch_size=None)
         blocks = dataset.repartition(target_num_rows_per_block=cluster.BLOCK_BATCHES * (1 if read else batch_size))
         answered = cluster.mapped(ray, blocks, _TableActor, task, source, set(), read, batch_size)
         system, path = buckets.filesystem(folder)

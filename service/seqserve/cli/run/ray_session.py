@@ -49,6 +49,7 @@ def private() -> Iterator[None]:
     addresses where it runs. Ray has no setting against that. With a Ray that lacks this method, nothing starts.
     """
     _import()
+    os.environ.setdefault("RAY_worker_niceness", "0")  # or any other program would starve the models
     with mock.patch("ray._private.node.Node.start_api_server"):
         yield
 

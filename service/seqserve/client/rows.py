@@ -97,7 +97,9 @@ def run(
         return next(batches, None)
 
     async def work() -> None:
-        async with aclosing(Batcher(task, partial(versions.send, patient), patient.models).run_all(read, start)) as answered:
+        async with aclosing(
+            Batcher(task, partial(versions.send, patient), patient.models).run_all(read, start)
+        ) as answered:
             async for batch in answered:
                 keep(batch)
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import pickle
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -61,6 +62,7 @@ def session(address: str) -> Iterator[Any]:
         import ray.data as data
 
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        warnings.filterwarnings("ignore", module=r"ray\.")  # advice on tuning, which is not for our users
         context = data.DataContext.get_current()
         context.execution_options.preserve_order = True
         context.print_on_execution_start = context.enable_progress_bars = False

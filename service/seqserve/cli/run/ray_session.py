@@ -56,6 +56,7 @@ def private() -> Iterator[None]:
 
 def _import() -> Any:
     os.environ.update(_VARIABLES)
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # it logs an error for every actor of Ray Data
     try:
         import ray
     except ImportError:

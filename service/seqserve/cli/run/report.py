@@ -51,7 +51,9 @@ class Report:
     def summarize(self, output: str) -> None:
         if self._first_error:
             self.tell(f"The first error, in {self._first_error}")
-        self.tell(f"{self.done:,} row{'s' * (self.done != 1)} in {output}: {self.flagged:,} flagged, {self.failed:,} failed.")
+        self.tell(
+            f"{self.done:,} row{'s' * (self.done != 1)} in {output}: {self.flagged:,} flagged, {self.failed:,} failed."
+        )
 
     def _line(self) -> str:
         rate = (self.done - self._earlier) / max(time.monotonic() - self._started, 1e-3)

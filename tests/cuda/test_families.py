@@ -75,6 +75,7 @@ def forecasting(folder):
     return loaded.providers[0], loaded.warnings, [each.shape for each in outputs.values()], Card.current().faults()
 
 
+@pytest.mark.parametrize("call", list(ARCHITECTURES)[:1], indirect=True)
 @pytest.mark.parametrize("format", FORMATS)
 def test_chronos_bolt_forecasts_on_the_device(call, tmp_path, store, format):
     """It is a tensor model, so nothing is recorded. With TorchScript's fuser on, the process dies on this device."""

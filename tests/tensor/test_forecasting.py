@@ -19,6 +19,7 @@ from seqserve.export import export_checkpoint
 from seqserve.v1 import inference_pb2, inference_pb2_grpc
 from tests.support import warm
 from tests.support.server import serve
+from tests.tensor.models import started
 
 LEVELS = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]
 WEEKS = pd.date_range("2024-01-06", periods=60, freq="W-SAT")
@@ -68,6 +69,7 @@ def server(folder, pipeline):
     export_checkpoint(folder / "bolt", store, name="bolt-int8", precision="int8")
     sizes = ["--steps=3", "--horizon=2", "--hidden=2", "--updates=60"]
     train.main([str(folder / "a.csv"), "level", f"--store={store}", *sizes])
+    (store / "forecast-torchscript").rename(folder / "scripted")  # tested in this process, which has torch already
     for name, settings in {
         "interpolating": "forecast: {context: 4, missing: interpolate}",
         "strict": "forecast: {context: 4}",
@@ -165,13 +167,18 @@ def test_a_refusal_names_its_cause(models, model, series, fields, cause):
         models.forecast(series, model=model, **fields)
 
 
-@pytest.mark.parametrize("model", ["forecast", "forecast-torchscript"])
-def test_the_examples_lstm_is_given_a_filled_and_scaled_history(models, folder, model):
+def test_the_examples_lstm_is_given_a_filled_and_scaled_history(models, folder):
     history = np.array([2, 2, 6])
-    module = torch.jit.load(folder / "store/forecast-torchscript/1/model.pt")
+    module = torch.jit.load(folder / "scripted/1/model.pt")
     scaled = module(torch.tensor((history[None] - history.mean()) / history.std()).float())[0].detach().numpy()
-    [found] = models.forecast([[9, 2, None, 6]], model=model).forecasts
+    [found] = models.forecast([[9, 2, None, 6]], model="forecast").forecasts
     np.testing.assert_allclose(found.values, scaled * history.std() + history.mean(), atol=1e-5)
+
+
+def test_the_examples_torchscript_form_has_the_same_settings_and_is_batched(server, folder):
+    assert (folder / "scripted/model.yaml").read_text() == (folder / "store/forecast/model.yaml").read_text()
+    loaded = started(folder / "scripted/1")[1]
+    assert (loaded.warnings, [each.ranks for each in loaded.verified.batching]) == ([], [[2]])
 
 
 def test_the_command_writes_a_table_a_plot_and_a_backtest_and_the_upload_agrees(server, models, folder):

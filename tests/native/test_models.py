@@ -8,8 +8,8 @@ import onnx
 import psutil
 import pytest
 
-from seqserve.contracts.messages import Failed, GenerateJob, Load, Search
-from seqserve.engine.dynamic import paged_kv_cache
+from seqserve.contracts.messages import Failed, GenerateJob, Load, ScoreJob, Search
+from seqserve.engine.dynamic import batch, paged_kv_cache
 from seqserve.engine.dynamic.continuous import ContinuousEngine
 from seqserve.runtimes import native
 from seqserve.runtimes.native.rewrite import Packer, rewrite
@@ -44,6 +44,17 @@ def test_an_answer_is_the_same_to_the_bit_alone_and_in_a_busy_batch(family, prec
     together = answers(engine(folder, "native"), mixed_jobs(), apart=1)
     assert not any(isinstance(answer, Failed) for answer in together.values())
     assert together == {job.id: answers(engine(folder, "native"), [job])[job.id] for job in mixed_jobs()}
+
+
+@pytest.mark.parametrize(("family", "precision"), [("t5", "int8"), ("bart", "float32")])
+def test_targets_scored_many_positions_at_once_have_the_bits_of_single_steps(family, precision, monkeypatch):
+    folder, texts = exported(family, precision=precision), np.random.default_rng(2).integers(5, 100, (6, 40)).tolist()
+    ragged = [texts[3][:1], texts[4][:17], texts[5]]
+    jobs = [ScoreJob(0, texts[0][:9], texts[1]), ScoreJob(1, texts[1], texts[2][:5], others=ragged)]
+    jobs += [ScoreJob(2, texts[2][:3], texts[0][:23]), GenerateJob(3, texts[3], Search(4), scores=True)]
+    passes, forced = len(list(reports(engine(folder, "native"), jobs[:1]))), answers(engine(folder, "native"), jobs)
+    monkeypatch.setattr(batch, "_MAX_FORCED_ROWS", 1)
+    assert (passes, forced) == (1, answers(engine(folder, "native"), jobs))
 
 
 def test_a_model_says_which_operators_it_got(tmp_path, monkeypatch):

@@ -5,8 +5,10 @@ from collections.abc import Collection
 import numpy as np
 
 from seqserve.engine.dynamic.logits import LogitsQuery, Selection, from_ranked, select
-from seqserve.engine.dynamic.pool import Decoder, Encoded, Extent, Fork, Indices, RankingPool, SplitPool
+from seqserve.engine.dynamic.pool import Decoder, Encoded, Extent, ForcingPool, Fork, Indices, RankingPool, SplitPool
 from seqserve.engine.dynamic.search import Searcher, positions_for
+
+_MAX_FORCED_ROWS = 64  # in one pass, over all its steps
 
 
 class Batch:
@@ -18,6 +20,7 @@ class Batch:
         self.virtual_time = 0  # the cost of its steps so far; the batch with the lowest is stepped next
         self.split = self.pool if isinstance(self.pool, SplitPool) else None
         self._ranking = self.pool if isinstance(self.pool, RankingPool) else None
+        self._forcing = self.pool if isinstance(self.pool, ForcingPool) and self.pool.can_force else None
         self._arrays = decoder.arrays
         self._width = width
 
@@ -40,12 +43,27 @@ class Batch:
         self.searchers += newcomers
 
     def step(self) -> None:
-        tokens, positions, query = [0] * self.rows, [0] * self.rows, LogitsQuery()
+        """One pass over the weights. It takes several steps if a few rows know their tokens, as in scoring."""
+        most = max(_MAX_FORCED_ROWS // self.rows, 1) if self._forcing else 1
+        inputs, positions = [[0]] * self.rows, [0] * self.rows
         for searcher in self.searchers:
-            for row, history in zip(searcher.rows, searcher.histories, strict=True):
-                tokens[row], positions[row] = history[-1], len(history) - 1
+            for row, history, known in zip(searcher.rows, searcher.histories, searcher.known_inputs(most), strict=True):
+                inputs[row], positions[row], most = known, len(history) - 1, len(known)
+        tokens = np.array([each[:most] for each in inputs], np.int64).T  # [steps, rows]
+        if not self._forcing or most == 1:
+            return self._advance(self._answer(self._query(), tokens[0], np.array(positions, np.int64)))
+        for logits in self._forcing.forced_steps(tokens, np.array(positions, np.int64)):
+            if not any(searcher.answer for searcher in self.searchers):  # one has failed, and the batch starts over
+                self._advance(select(logits, self._query(), self._arrays))
+        return None
+
+    def _query(self) -> LogitsQuery:
+        query = LogitsQuery()
+        for searcher in self.searchers:
             searcher.ask(query)
-        found = self._answer(query, np.array(tokens, np.int64), np.array(positions, np.int64))
+        return query
+
+    def _advance(self, found: Selection) -> None:
         forks: list[Fork] = []
         for searcher in self.searchers:
             searcher.advance(found, forks)

@@ -44,6 +44,7 @@ class NativeDecoder:
         if fused.memory:
             self.encode = ChainedEncoder(PackedGraph(image, fused.memory, options), self.encode)
         self.step = OnnxGraph(image.graphs[fused.step], options)
+        self.threads, self.spare_cores = options.threads, options.spare_cores
         self.pads = fused.pads
         self.weights = image.weights
         self.arrays: ArrayOps = NativeOps(kernels)
@@ -75,6 +76,7 @@ class PagedPool:
         self._decoder = decoder
         self._width = width
         self.max_top_k = min(MAX_TOP_K, decoder.manifest.vocabulary_size)
+        self.can_force = decoder.threads == 1  # one thread takes the rows in order, so each finds the earlier cells
         states, in_bytes = decoder.manifest.states, decoder.manifest.precision == "int8"
         caches = [state for state in states if state.length_axis]
         self._source, self._target = (
@@ -130,15 +132,25 @@ class PagedPool:
         *_, values, columns = self._step(tokens, positions, wanted)
         return values[:, :count], columns[:, :count]
 
+    def forced_steps(self, tokens: Indices, positions: Indices) -> Array:
+        if self._decoder.spare_cores:
+            self._decoder.spare_cores.idle = False  # see `can_force`
+        all_positions = (positions + np.arange(len(tokens))[:, None]).ravel()
+        logits = self._step(tokens.ravel(), all_positions, np.zeros((tokens.size, 2), np.int64))[0]
+        return logits.reshape(*tokens.shape, -1)
+
     def _step(self, tokens: Indices, positions: Indices, wanted: Indices) -> list[Array]:
+        """For several steps, the pool's rows come once for each."""
         source, target, rows = self._source, self._target, len(tokens)
         target.widen(int(positions.max()) + 1)
-        target.table[np.arange(rows), positions] = target.take(rows)
+        target.table[np.arange(rows) % len(target.table), positions] = target.take(rows)
         if len(self._into.get("logits", ())) != rows:
             self._into = self._decoder.outputs(rows)
-        inputs = {"tokens": tokens, "positions": positions, "lengths": self._lengths, "weights": self._decoder.weights}
-        inputs |= {"source_cells": source.table, "target_cells": target.table, "wanted": wanted}
-        return self._decoder.step.run(inputs | source.arrays | target.arrays | self._scales, self._into)
+        state = {"lengths": self._lengths, "source_cells": source.table, "target_cells": target.table, **self._scales}
+        if (steps := rows // len(target.table)) > 1:
+            state = {name: np.concatenate([each] * steps) for name, each in state.items()}
+        inputs = {"tokens": tokens, "positions": positions, "wanted": wanted, "weights": self._decoder.weights}
+        return self._decoder.step.run(inputs | state | source.arrays | target.arrays, self._into)
 
     def fork(self, forks: Sequence[Fork]) -> None:
         children, parents, _ = zip(*forks, strict=True)

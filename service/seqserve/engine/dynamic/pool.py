@@ -76,6 +76,16 @@ class RankingPool(Protocol):
 
 
 @runtime_checkable
+class ForcingPool(Protocol):
+    """A pool that can take several steps in one pass over the weights, where their tokens are known beforehand."""
+
+    can_force: bool
+
+    def forced_steps(self, tokens: Indices, positions: Indices) -> Array:
+        """`Pool.step` for each of `tokens`, [steps, rows], from `positions` on. Gives [steps, rows, vocabulary]."""
+
+
+@runtime_checkable
 class SplitPool(Protocol):
     """A pool whose `add` is also available as `encode` and then `place`."""
 

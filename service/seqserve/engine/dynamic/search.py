@@ -44,6 +44,10 @@ class Searcher(ABC):
     def advance(self, found: Selection, forks: list[Fork]) -> None:
         """Add a token to every history, or set `answer`."""
 
+    def known_inputs(self, most: int) -> list[list[int]]:
+        """Each row's tokens for up to `most` of the next steps, as far as they are known now."""
+        return [history[-1:] for history in self.histories]
+
     def settled(self) -> list[int]:
         """The start of the first hypothesis that can no longer change."""
         return []
@@ -79,6 +83,12 @@ class _Scorer(Searcher):
             if position < len(target):
                 query.normalized.append(row)
                 query.given.append((row, target[position]))
+
+    def known_inputs(self, most: int) -> list[list[int]]:
+        position = len(self.histories[0]) - 1
+        steps = min(most, max(map(len, self._targets)) - position)
+        pairs = zip(self.histories, self._targets, strict=True)
+        return [(history[-1:] + target[position:][:steps] + history[-1:] * steps)[:steps] for history, target in pairs]
 
     def advance(self, found: Selection, forks: list[Fork]) -> None:
         for row, history, target, log_probs in zip(

@@ -29,6 +29,7 @@ class _Header(NamedTuple):
     cells: list[str]
     lines: int  # up to its end
     below: list[list[str]]  # the sample's other rows
+    filled: list[int]  # how many cells of each of those are not blank
 
 
 class CsvTable(Table):
@@ -98,16 +99,15 @@ def _find_header(sample: list[str], wanted: set[str]) -> _Header:
     """The first row that has the wanted names and is as wide as the rows below it."""
 
     def rank(header: _Header) -> tuple[int, bool, bool, int]:
-        filled = [_filled(row) for row in header.below]
-        usual = Counter(filled).most_common(1)[0][0] if filled else 0
-        is_even = 2 * sum(len(row) == len(header.cells) for row in header.below) >= len(header.below)
+        usual = Counter(header.filled).most_common(1)[0][0] if header.filled else 0
+        is_even = 2 * [*map(len, header.below)].count(len(header.cells)) >= len(header.below)
         is_table = _filled(header.cells) > 1 or (len(header.cells) > 1 and not header.cells[0])
         is_full = _filled(header.cells) + (not header.cells[0]) >= usual
         return len(wanted & set(map(folded, header.cells))), is_table and is_even and is_full, is_table, -header.lines
 
     candidates = [header for separator in _SEPARATORS for header in _candidates(sample, separator)]
     if not candidates:
-        return _Header(",", [], 0, [])
+        return _Header(",", [], 0, [], [])
     first = min(candidates, key=lambda header: (header.lines, -len(header.cells)))
     best = max(candidates, key=lambda header: (*rank(header), len(header.cells)))
     # Under a lone name, a line of prose with a comma can look like a header.
@@ -123,10 +123,12 @@ def _candidates(sample: list[str], separator: str) -> Iterator[_Header]:
         for cells in reader:
             if _filled(cells):
                 found.append((cells, reader.line_num))
-    for index, (cells, end) in enumerate(found[:_MAX_ROWS_ABOVE_HEADER]):
+    rows = [cells for cells, _ in found]
+    filled = list(map(_filled, rows))
+    for below, (cells, end) in enumerate(found[:_MAX_ROWS_ABOVE_HEADER], 1):
         if len(cells) > MAX_COLUMNS:
             raise TooLarge(f"Line {end} has over {MAX_COLUMNS:,} columns; leave some out.")
-        yield _Header(separator, [_unquoted(cell) for cell in cells], end, [row for row, _ in found[index + 1 :]])
+        yield _Header(separator, [_unquoted(cell) for cell in cells], end, rows[below:], filled[below:])
 
 
 def _unquoted(cell: str) -> str:
@@ -135,7 +137,7 @@ def _unquoted(cell: str) -> str:
 
 
 def _filled(cells: list[str]) -> int:
-    return sum(1 for cell in cells if cell.strip())
+    return sum(map(bool, map(str.strip, cells)))
 
 
 def _names(header: _Header, wanted: Sequence[str]) -> list[str]:

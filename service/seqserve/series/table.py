@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
@@ -22,6 +23,7 @@ from seqserve.series.history import History
 from seqserve.series.steps import Step
 
 _SUMMARY = re.compile(r"((grand |sub)?total|sum|average|mean):?", re.IGNORECASE)
+_PLAIN_NUMBER = re.compile(r"-?[0-9]{1,30}([.,][0-9]{1,30})?")
 _DIGIT = re.compile(r"(?<![\w^])\d")  # not that of a unit, such as m2
 
 
@@ -55,8 +57,9 @@ def read(path: Path, options: ForecastFileRequest, max_cells: int | None = None)
     stamps = [" ".join(parts).strip() for parts in zip(*(cells[name] for name in chosen.time), strict=True)]
     times = dates.parse(stamps, options.date_order, place) if chosen.time else None
     groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    for at in range(len(lines)):
-        groups[tuple(cells[name][at] for name in chosen.by)].append(at)
+    keys = zip(*(cells[name] for name in chosen.by), strict=True) if chosen.by else [()] * len(lines)
+    for at, key in enumerate(keys):
+        groups[key].append(at)
     step, histories = Step.parse(options.step) if options.step else None, []
     trusts_point = not isinstance(table, CsvTable) or table.separator != ";"
     for column_name in chosen.values:
@@ -77,13 +80,21 @@ def _up_to_last_value(rows: list[int], values: np.ndarray, times: Sequence[dates
         time = times[at] if times else at
         return time.replace(tzinfo=None) if isinstance(time, datetime) else time
 
-    filled = [when(at) for at in rows if values[at] == values[at]]
+    if not (is_gap := np.isnan(values[rows])).any():
+        return rows
+    filled = [when(at) for at in compress(rows, ~is_gap)]
     last = max(filled, default=None)
     return [at for at in rows if filled and when(at) <= last]
 
 
 def _is_datum(cell: str) -> bool:
     return numbers.is_number(cell) or numbers.is_missing(cell) or dates.is_date(cell)
+
+
+def _is_ordinary(row: Row, column: str) -> bool:
+    """A quick test that nearly every row passes, and that no note, header or total does."""
+    has_number = not isinstance(row, BrokenRow) and _PLAIN_NUMBER.fullmatch(row.get(column, ""))
+    return bool(has_number) and not _SUMMARY.search(text_of(" ".join(row.values())))
 
 
 def _data_rows(table: Table, chosen: Columns) -> Iterator[tuple[int, Row]]:
@@ -100,6 +111,9 @@ def _data_rows(table: Table, chosen: Columns) -> Iterator[tuple[int, Row]]:
         yield (last := 1), dict(zip(names, names, strict=True))  # there is no header
     for line, row in table.numbered_rows():
         checkpoint()
+        if last and line == last + 1 and _is_ordinary(row, column):
+            yield (last := line), row
+            continue
         first, *rest = (text_of(row.get(name)) for name in names)
         value = text_of(row.get(column))
         if first.startswith(("#", "```")) and not numbers.is_missing(first) and not numbers.is_number(value):

@@ -30,6 +30,7 @@ from seqserve.telemetry import logs, metrics, system
 _MAX_INITIAL_WORKERS = 8  # any more start once the version serves
 _RETRY_INTERVAL_S = 10  # until a version is tried again, where its files were not at fault
 _MIN_MODELS_FOR_STANDBY = 10  # with this many on-demand models, a started worker waits on standby
+_PAUSES_AFTER_LOAD_S = 0, 0.05, 0.1, 0.2
 _SCALE_DOWN_AFTER_S = 30  # after this long without a request, an on-demand model drops its added workers
 
 
@@ -195,7 +196,7 @@ class SessionManager:
             finally:
                 entry.loading = None
         del self._changing[entry]
-        self._spawn(self._rebalance())
+        self._spawn(self._rebalance_after_load() if entry.on_demand else self._rebalance())
 
     async def _start(self, entry: Entry, version: StoredVersion) -> Session | None:
         """Start a version's session. Returns None if no request waits for it any more."""
@@ -267,6 +268,12 @@ class SessionManager:
         metrics.of(entry.stored.name, str(version.number)).failed_to_load()
         logs.log("error", "model failed", model=entry.stored.name, version=str(version.number), reason=reason)
 
+    async def _rebalance_after_load(self) -> None:
+        """The requests that waited for an on-demand model are about to queue, and may need more workers at once."""
+        for pause in _PAUSES_AFTER_LOAD_S:
+            await asyncio.sleep(pause)
+            await self._rebalance()
+
     async def _rebalance(self) -> None:
         """Give each version its share of the cores, as far as memory allows."""
         async with self._allotting:
@@ -288,10 +295,10 @@ class SessionManager:
                     self._on_change(entry.stored.name)
 
     def _for_backlog(self, session: Session) -> int:
-        """An on-demand model gains a worker at a time while its requests queue and a core is free."""
+        """An on-demand model doubles its workers while its requests queue, as far as cores are free."""
         busy = sum(bool(each.busy_since) for other in self.memory.residents for each in other.processes)
         if session.queue.depth and sum(bool(each.jobs) for each in session.dispatcher.workers) == session.size:
-            return session.size + ((busy + 1) * session.load.threads <= self._budget.cores)
+            return session.size + min(session.size, max(self._budget.cores // session.load.threads - busy, 0))
         return (
             session.size
             if session.queue.is_used or time.monotonic() - session.queue.last_used < _SCALE_DOWN_AFTER_S

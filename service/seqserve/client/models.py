@@ -44,7 +44,8 @@ Request = TypeVar("Request", bound=BaseModel)
 Texts = str | Sequence[str]
 File = str | os.PathLike[str] | bytes | IO[bytes]  # a path, the content, or an open file
 
-_JOB_POLL_INTERVAL_S = 0.25
+_MIN_POLL_INTERVAL_S, _MAX_POLL_INTERVAL_S = 0.002, 0.25
+_POLL_SHARE = 0.05  # of the time that a job has taken so far, so that polling adds no more than that
 
 
 @dataclass(frozen=True)
@@ -208,11 +209,12 @@ class Models:
         """Until it is `done` or `failed`. After `timeout` seconds it raises DeadlineExceeded, and the job goes on."""
         began = time.monotonic()
         while (job := self.job(id)).state in ("queued", "running"):
-            if timeout is not None and time.monotonic() - began >= timeout:
+            waited = time.monotonic() - began
+            if timeout is not None and waited >= timeout:
                 raise DeadlineExceeded(
                     f"The job is still {job.state} after {timeout:g} s, at {job.done} of {job.total}."
                 )
-            time.sleep(_JOB_POLL_INTERVAL_S)
+            time.sleep(min(max(_POLL_SHARE * waited, _MIN_POLL_INTERVAL_S), _MAX_POLL_INTERVAL_S))
         return job
 
     def job_result(self, id: str) -> bytes:

@@ -2,11 +2,11 @@
 
 import json
 import re
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from seqserve.contracts import charsets
 from seqserve.errors import InvalidRequest
 
 _SAMPLE = (
@@ -63,9 +63,8 @@ def _json_or_text(text: str) -> Any:
 
 def _lines(file: Path) -> dict[int, str]:
     """The lines that are not blank, by number."""
-    content = file.read_bytes()
     try:
-        text = content.decode("utf-16" if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig")
+        text = charsets.decode(file.read_bytes()).text
     except UnicodeDecodeError:
         raise InvalidRequest(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     lines = {number: line for number, line in enumerate(re.split(r"\r\n?|\n", text), 1) if line.strip()}

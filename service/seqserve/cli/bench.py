@@ -2,7 +2,6 @@
 
 import importlib.util
 import math
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -51,14 +50,11 @@ def command(
     """Measure a running server's throughput and latency."""
     from contextlib import aclosing
 
+    import uvloop
+
     from seqserve.bench import report, workload
     from seqserve.bench.load import Measurement
     from seqserve.bench.sweep import connect, sweep
-
-    if sys.platform == "win32":
-        from asyncio import run as run_loop
-    else:
-        from uvloop import run as run_loop
 
     client_counts = _numbers("--clients", clients or ("" if rate else "1,8,64"), int)
     rates = _numbers("--rate", rate or "", float)
@@ -82,7 +78,7 @@ def command(
                 runs.append(run)
 
     try:
-        run_loop(measure())
+        uvloop.run(measure())
     finally:  # after Ctrl-C too, so that the runs which finished are not lost
         if runs:
             report.write({"url": url, "route": route, "fields": fields}, runs, json_file, plot)

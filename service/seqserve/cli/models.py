@@ -8,7 +8,7 @@ import typer
 import seqserve
 from seqserve.cli import client
 
-_MOST_CODES = 6
+_MAX_LISTED_CODES = 6
 
 
 def command(
@@ -52,4 +52,4 @@ def _serves(model: dict[str, Any]) -> str | None:
 
 
 def _codes(codes: list[str]) -> str:
-    return ", ".join(codes) if len(codes) <= _MOST_CODES else f"{len(codes)} languages"
+    return ", ".join(codes) if len(codes) <= _MAX_LISTED_CODES else f"{len(codes)} languages"

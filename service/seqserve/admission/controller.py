@@ -7,7 +7,7 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Hashable
 
-from seqserve.admission.fair_queue import FairSemaphore
+from seqserve.admission.fair_semaphore import FairSemaphore
 from seqserve.admission.shares import Shares
 from seqserve.contracts.context import RequestContext
 from seqserve.contracts.settings import Settings

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
-from seqserve.admission.fair_queue import FairSemaphore
+from seqserve.admission.fair_semaphore import FairSemaphore
 from seqserve.contracts import cancellation
 from seqserve.contracts.context import RequestContext
 

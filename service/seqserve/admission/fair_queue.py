@@ -1,6 +1,5 @@
 """Deficit round robin over tenants, then a tenant's clients, then a client's two priorities, and then their items."""
 
-import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import islice
@@ -112,31 +111,3 @@ def fair_order(items: Iterable[Item], context: Callable[[Item], RequestContext])
     for item in items:
         queue.add(item, context(item))
     return [queue.pop() for _ in range(len(queue))]
-
-
-class FairSemaphore:
-    """Those who wait get their turns as in a `FairQueue`."""
-
-    def __init__(self, slots: int) -> None:
-        self._free = slots
-        self._waiting = FairQueue[asyncio.Future[None]]()
-
-    async def acquire(self, context: RequestContext) -> None:
-        if self._free:
-            self._free -= 1
-            return
-        self._waiting.add(turn := asyncio.get_running_loop().create_future(), context)
-        try:
-            await turn
-        except asyncio.CancelledError:
-            self._waiting.remove(turn)
-            if not turn.cancelled():  # its turn came at the same moment
-                self.release()
-            raise
-
-    def release(self) -> None:
-        while self._waiting:
-            if not (turn := self._waiting.pop()).cancelled():
-                return turn.set_result(None)
-        self._free += 1
-        return None

@@ -11,6 +11,7 @@ import typer
 
 import seqserve
 from seqserve.errors import SeqserveError
+from seqserve.scheduler.launch import launch_early
 
 _GC_THRESHOLD = 20_000  # new objects between collections; imports make many, and next to no garbage
 
@@ -18,6 +19,8 @@ _GC_THRESHOLD = 20_000  # new objects between collections; imports make many, an
 def main() -> None:
     """A `SeqserveError` from a command becomes one line on standard error and exit status 1."""
     gc.set_threshold(_GC_THRESHOLD)
+    if any(argument.startswith("--model-store") for argument in sys.argv):
+        launch_early()  # the worker does its imports while this process does its own
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_options)
     names = [file.name for file in pkgutil.iter_modules(__path__)]

@@ -1,5 +1,6 @@
 """The options of the commands that call a running server."""
 
+import gc
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -25,7 +26,7 @@ Store = Annotated[Path | None, typer.Option(exists=True, file_okay=False, help="
 def models(store: Path | None, url: str | None, api_key: str | None) -> "seqserve.Models":
     """The store or the server that is named. With neither, the usual server if it answers, or else the usual store."""
     if store:
-        return seqserve.open(store, load="on_demand")
+        return _opened(store)
     remote = seqserve.connect(url or DEFAULT_URL, api_key)
     if url or not Path(os.environ.get("SEQSERVE_STORE", "model_store")).is_dir():
         return remote
@@ -33,4 +34,12 @@ def models(store: Path | None, url: str | None, api_key: str | None) -> "seqserv
         remote.models()
         return remote
     remote.close()
-    return seqserve.open(load="on_demand")
+    return _opened(None)
+
+
+def _opened(store: Path | None) -> "seqserve.Models":
+    from seqserve.client.rows import ALONE
+
+    opened = seqserve.open(store, **ALONE)
+    gc.freeze()  # or closing it would search all that has been imported for cycles
+    return opened

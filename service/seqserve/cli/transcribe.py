@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-import seqserve
 from seqserve.cli import client
 from seqserve.errors import InvalidRequest
-from seqserve.scheduler.launch import launch_early
 
 if TYPE_CHECKING:
     from seqserve.contracts.speech import Segment, TranscribeReply
@@ -46,8 +44,6 @@ def command(
     api_key: client.ApiKey = None,
 ) -> None:
     """Write down the speech in a sound file, as text, subtitles or JSON."""
-    if model_store:
-        launch_early()  # the worker does its imports while this process does its own
     from rich.console import Console
 
     from seqserve.audio.subtitles import clock
@@ -66,7 +62,7 @@ def command(
     prints_as_it_goes = format == Format.txt and not output
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     status = Console(stderr=True, quiet=prints_as_it_goes or not console.is_terminal).status("Transcribing")
-    with seqserve.open(model_store, load="on_demand") if model_store else seqserve.connect(url, api_key) as models:
+    with client.models(model_store, url, api_key) as models:
         events = models.stream(file=sys.stdin.buffer if file == Path("-") else file, **fields)
         with status:
             for event in events:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from seqserve.contracts.forecasts import MAX_CONTEXT, Forecast, ForecastOptions
+from seqserve.contracts.forecasts import Forecast, ForecastOptions
 from seqserve.errors import InvalidRequest
 from seqserve.series.history import History
+from seqserve.store.forecasters import MAX_CONTEXT
 
 if TYPE_CHECKING:
     from seqserve.client.models import Models

@@ -4,14 +4,15 @@ import json
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import quote
-
-import httpx
 
 from seqserve.contracts.context import DEFAULT_CONTEXT
 from seqserve.contracts.jobs import Job, JobList, NewJob
 from seqserve.jobs.service import Jobs
+
+if TYPE_CHECKING:
+    import httpx  # which is slow to import, and only a remote client needs
 
 
 class JobTransport(Protocol):
@@ -58,7 +59,7 @@ class LocalJobs:
 
 @dataclass(frozen=True)
 class RemoteJobs:
-    exchange: Callable[..., AbstractContextManager[httpx.Response]]
+    exchange: Callable[..., AbstractContextManager["httpx.Response"]]
 
     def create(self, new: NewJob) -> Job:
         fields = new.model_dump(exclude={"file"}, exclude_none=True) | {"options": json.dumps(new.options)}

@@ -7,7 +7,6 @@ from pydantic import AllowInfNan, BaseModel, BeforeValidator, ConfigDict, Field
 from seqserve.contracts.schema import ModelRequest, Reply
 
 MAX_HORIZON = 4096
-MAX_CONTEXT = 100_000  # the most steps of a history that any model may read
 
 DateOrder = Literal["dmy", "mdy"]
 _Values = Annotated[list[Annotated[float, AllowInfNan()] | None], Field(fail_fast=True)]

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from seqserve.contracts.forecasts import MAX_CONTEXT
+MAX_CONTEXT = 100_000  # the most steps of a history that any model may read
 
 
 class ForecastConfig(BaseModel):

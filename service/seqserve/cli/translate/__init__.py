@@ -2,17 +2,11 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-import seqserve
 from seqserve.cli import client
-from seqserve.scheduler.launch import launch_early
-
-# The limits protect a server's other callers, and here there are none.
-_ALONE: dict[str, Any] = {"max_file_units": 10**7, "max_file_characters": 10**9}
-_ALONE |= {"max_text_bytes": 1 << 30, "max_file_bytes": 1 << 30, "load": "on_demand"}
 
 
 class Split(StrEnum):
@@ -67,8 +61,6 @@ def command(
     api_key: client.ApiKey = None,
 ) -> None:
     """Translate files or standard input, changing only their text for people."""
-    if model_store:
-        launch_early()  # the worker does its imports while this process does its own
     from seqserve.cli.translate import glossary_file, jobs, runner
     from seqserve.cli.translate.memory_file import MemoryFile
 
@@ -89,6 +81,6 @@ def command(
         MemoryFile(memory) if memory else None,
         fail_on_flags,
     )
-    with seqserve.open(model_store, **_ALONE) if model_store else seqserve.connect(url, api_key) as models:
+    with client.models(model_store, url, api_key) as models:
         if not runner.run(models, planned, options):
             raise typer.Exit(1)

@@ -1,5 +1,6 @@
 """Swap the native operators into a graph of the fused form. Whatever matches no pattern stays as it is."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,7 @@ from seqserve.runtimes.onnx_graphs import attributes
 DOMAIN = "seqserve"
 _NEW_INPUTS = {"weights": "uint8", "source_cells": "int32", "target_cells": "int32", "wanted": "int64"}
 _GELU, _GELU_TANH, _SILU = 1, 2, 3  # as in c/kernels.h
+_PACKING_THREADS = 4  # the other workers of the version wait meanwhile
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,12 @@ class Packer:
         return {"offset": offset, "columns": weights.shape[in_bytes], "in_bytes": in_bytes, "rectified": rectified}
 
     def write(self, into: NDArray[np.uint8]) -> None:
-        while self._matrices:
-            place, (weights, rectified, scales, bias) = self._matrices.pop()
+        def pack(_: int) -> None:
+            place, (weights, rectified, scales, bias) = self._matrices.pop()  # so that each is freed once it is packed
             self._kernels.pack(weights, rectified, scales, bias, into[place])
+
+        with ThreadPoolExecutor(_PACKING_THREADS) as threads:
+            list(threads.map(pack, range(len(self._matrices))))
 
 
 class StoredArrays:

@@ -1,16 +1,19 @@
 """Ids and text equal those of each family's tokenizer in transformers."""
 
 import json
+import random
 import re
 import shutil
 from functools import cache
 from itertools import pairwise
 
 import pytest
+import sentencepiece
 import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AddedToken, AutoTokenizer
+from transformers.utils import sentencepiece_model_pb2_new
 
 from seqserve.errors import InvalidRequest
 from seqserve.families.checkpoint import describe
@@ -148,20 +151,35 @@ def _t5_small():
     return Tokenizer(folder, manifest), tokenizers.Tokenizer.from_file(str(folder / manifest.tokenizer.file))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_added_tokens_have_the_ids_of_transformers_and_special_ones_are_not_printed(tmp_path, family):
+@pytest.mark.parametrize(
+    ("family", "alone"),
+    [*((each, False) for each in FAMILIES), *((each, True) for each in ("t5", "pegasus", "nllb", "mbart", "mbart50"))],
+)
+def test_added_tokens_are_read_and_printed_as_in_transformers(tmp_path, monkeypatch, family, alone):
+    """With `alone` there is only a SentencePiece model, as transformers 4 saved its slow tokenizers."""
+
+    def update(name, **fields):
+        (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | fields))
+
+    # The description of its format that sentencepiece ships needs a later protobuf than ours.
+    monkeypatch.setattr(sentencepiece, "sentencepiece_model_pb2", sentencepiece_model_pb2_new, raising=False)
     folder = shutil.copytree(checkpoint(family), tmp_path / "copy")
     theirs = AutoTokenizer.from_pretrained(folder / "reference")
-    theirs.add_tokens(["Acme", "New York", AddedToken("<l>", lstrip=True), AddedToken("<r>", rstrip=True)])
+    rules = [AddedToken("<l>", lstrip=True), AddedToken("<r>", rstrip=True), AddedToken("<raw>", normalized=False)]
+    theirs.add_tokens(["Acme", "New York", *rules])
     theirs.add_special_tokens({"sep_token": "<sep>"})
-    theirs.add_tokens(["<tag>"], special_tokens=True)
+    theirs.add_tokens(["<tag>", AddedToken("<n>", special=True, normalized=True)], special_tokens=True)
     theirs.save_pretrained(folder)
-    theirs, config = AutoTokenizer.from_pretrained(folder), json.loads((folder / "config.json").read_text())
-    config["vocab_size"] += 6
-    (folder / "config.json").write_text(json.dumps(config))
-    ours = Tokenizer(folder, describe(folder))
-    for text in ("Hello <sep> house Acme is<sep>dog", "the AcmeAcme  dog <tag> ", "New York <l> a <r> dog<r>s"):
-        assert ours.encode(text) == (ids := theirs(text, add_special_tokens=False).input_ids)
+    if alone:
+        (folder / "tokenizer.json").unlink()
+        described = {index: token.__getstate__() for index, token in theirs.added_tokens_decoder.items()}
+        update("tokenizer_config.json", added_tokens_decoder=described)
+    update("config.json", vocab_size=json.loads((folder / "config.json").read_text())["vocab_size"] + 8)
+    ours, theirs = Tokenizer(folder, describe(folder)), AutoTokenizer.from_pretrained(folder)
+    parts = [*"   \n.", "  ", "the", "dog", "Acme", "New York", "<l>", "<r>", "<raw>", "<sep>", "<tag>", "<n>", "</s>"]
+    for seed in range(150):
+        text = "".join(random.Random(seed).choices(parts, k=1 + seed % 8))
+        assert ours.encode(text) == (ids := theirs(text, add_special_tokens=False).input_ids), text
         assert ours.decode(ids).strip() == theirs.decode(ids, skip_special_tokens=True).strip()
 
 

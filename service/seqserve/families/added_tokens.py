@@ -31,15 +31,12 @@ def read(folder: Path) -> list[Added]:
         if key.endswith(("_token", "_special_tokens"))
         for token in (value.values() if isinstance(value, dict) and "content" not in value else as_list(value))
     }
-    return [
-        Added(
-            token["content"],
-            index,
-            bool(token.get("special")) or token["content"] in special,
-            [rule for rule in get_args(TokenRule) if token.get(rule)],
-        )
-        for index, token in sorted(described.items())
-    ]
+    added = []
+    for index, token in sorted(described.items()):
+        is_special = bool(token.get("special")) or token["content"] in special
+        rules = [rule for rule in get_args(TokenRule) if ({"normalized": not is_special} | token).get(rule)]
+        added.append(Added(token["content"], index, is_special, rules))
+    return added
 
 
 def apply(added: list[Added], files: TokenizerFiles) -> None:

@@ -13,7 +13,7 @@ from seqserve.families.generation import check_tokens, read_generation, read_sum
 from seqserve.families.transformer import Activation, Transformer
 from seqserve.families.vocabulary import FAIRSEQ, Vocabulary, from_fairseq, from_json, from_sentencepiece
 from seqserve.families.weights import Tensors
-from seqserve.store.manifest import Languages, LanguageTokens, Manifest
+from seqserve.store.manifest import Languages, LanguageTokens, Manifest, WhiteSpace
 
 _ACTIVATIONS: dict[str, Activation] = {
     "relu": "relu",
@@ -56,6 +56,8 @@ class Family:
         generation = read_generation(self.generation_config, self.config, target_limit)
         tokenizer, named = self.vocabulary(generation.ends[0])
         tokenizer.clean_up = bool(self.tokenizer_config.get("clean_up_tokenization_spaces"))
+        if tokenizer.kind == "sentencepiece" and not tokenizer.vocabulary:
+            tokenizer.white_space = self.white_space()
         if tokenizer.kind in ("sentencepiece", "bytes"):
             added = [token for token in added_tokens.read(self.folder) if token.id < self.config["vocab_size"]]
             added_tokens.apply(added, tokenizer)
@@ -117,6 +119,10 @@ class Family:
         if self.has(FAIRSEQ) and (added := self.fairseq_tokens()) is not None:
             return from_fairseq(self.folder, end, added)
         raise ModelError("There is no tokenizer.json or SentencePiece model; save the tokenizer into the same folder.")
+
+    def white_space(self) -> WhiteSpace | None:
+        """How transformers treats it, where the checkpoint has a SentencePiece model alone."""
+        return None
 
     def fairseq_tokens(self) -> list[str] | None:
         """The tokens that follow a fairseq SentencePiece model's own, if the family has such a model."""

@@ -7,7 +7,7 @@ from seqserve.families.files import read_json
 from seqserve.families.transformer import Weights
 from seqserve.families.vocabulary import FAIRSEQ, Vocabulary, language_ids
 from seqserve.families.weights import Tensors
-from seqserve.store.manifest import LanguageTokens, TokenizerFiles
+from seqserve.store.manifest import LanguageTokens, TokenizerFiles, WhiteSpace
 
 # M2M100's files do not always name its languages, whose ids follow the vocabulary in this order.
 _M2M100_LANGUAGES = """af am ar ast az ba be bg bn br bs ca ceb cs cy da de el en es et fa ff fi fr fy ga gd gl gu ha he
@@ -40,6 +40,9 @@ class M2M100(bart.Bart):
         wmt21 = self.tokenizer_config.get("language_codes") == "wmt21"
         codes = "en ha is ja cs ru zh de" if wmt21 else _M2M100_LANGUAGES
         return files, {f"__{code}__": index for index, code in enumerate(codes.split(), len(pieces))}
+
+    def white_space(self) -> WhiteSpace:
+        return "nllb"
 
     def fairseq_tokens(self) -> list[str]:
         return list(self.tokenizer_config.get("additional_special_tokens", []))

@@ -2,7 +2,7 @@
 
 from seqserve.families import bart
 from seqserve.families.vocabulary import language_ids
-from seqserve.store.manifest import LanguageTokens
+from seqserve.store.manifest import LanguageTokens, WhiteSpace
 
 # These models' files do not always name their languages, whose ids follow the vocabulary in this order.
 _MBART_LANGUAGES = """ar_AR cs_CZ de_DE en_XX es_XX et_EE fi_FI fr_XX gu_IN hi_IN it_IT ja_XX kk_KZ ko_KR lt_LT lv_LV
@@ -14,6 +14,9 @@ _MBART50_LANGUAGES = f"""{_MBART_LANGUAGES} af_ZA az_AZ bn_IN fa_IR he_IL hr_HR 
 class MBart(bart.Bart):
     defaults = bart.DEFAULTS | {"forced_eos_token_id": 2}
     pre_norm = True
+
+    def white_space(self) -> WhiteSpace:
+        return "mbart50" if self._is_mbart50() else "mbart"
 
     def fairseq_tokens(self) -> list[str]:
         return (_MBART50_LANGUAGES if self._is_mbart50() else _MBART_LANGUAGES).split()

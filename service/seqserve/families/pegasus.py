@@ -7,6 +7,7 @@ from seqserve.families.files import Json
 from seqserve.families.transformer import Weights
 from seqserve.families.vocabulary import Vocabulary
 from seqserve.families.weights import Tensors
+from seqserve.store.manifest import WhiteSpace
 
 
 class Pegasus(bart.Bart):
@@ -22,6 +23,9 @@ class Pegasus(bart.Bart):
 
     def positions(self, tensors: Tensors, side: str) -> Weights:
         return self.fixed_positions(tensors, side)
+
+    def white_space(self) -> WhiteSpace:
+        return "nllb"
 
     def vocabulary(self, end: int) -> Vocabulary:
         files, named = super().vocabulary(end)

@@ -9,6 +9,7 @@ from seqserve.families.files import Json
 from seqserve.families.transformer import Attention, FeedForward, Layer, Linear, Norm, Stack, Transformer, Weights
 from seqserve.families.vocabulary import Vocabulary, open_sentencepiece
 from seqserve.families.weights import Tensors
+from seqserve.store.manifest import WhiteSpace
 
 
 class T5(Family):
@@ -22,6 +23,9 @@ class T5(Family):
     def scales_output(self) -> bool:
         """transformers 4 scaled tied models' output; 5 calls every model tied, and writes the scale as its own key."""
         return bool(self.config.get("scale_decoder_outputs", self.config.get("tie_word_embeddings", True)))
+
+    def white_space(self) -> WhiteSpace:
+        return "t5"
 
     def vocabulary(self, end: int) -> Vocabulary:
         files, named = super().vocabulary(end)

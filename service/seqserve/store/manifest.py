@@ -27,7 +27,8 @@ def _inside_folder(name: str) -> str:
 
 File = Annotated[str, AfterValidator(_inside_folder)]
 Runtime = Literal["onnx", "torchscript"]
-TokenRule = Literal["lstrip", "rstrip", "single_word"]  # as for an `AddedToken` of transformers
+TokenRule = Literal["lstrip", "rstrip", "single_word", "normalized"]  # as for an `AddedToken` of transformers
+WhiteSpace = Literal["t5", "nllb", "mbart", "mbart50"]  # each treats it in its own way; Pegasus as NLLB does
 Precision = Literal["float32", "int8", "float16"]
 
 
@@ -111,6 +112,7 @@ class TokenizerFiles(_Part):
     id_offset: int = 0  # added to SentencePiece's own ids, or to a byte
     added: dict[str, int] = {}  # tokens besides SentencePiece's own, or besides the bytes
     added_rules: dict[str, list[TokenRule]] = {}
+    white_space: WhiteSpace | None = None  # where transformers converts a SentencePiece model, whose rules it then has
     unknown: int | None = None  # a word list without one refuses other words
     special: list[int] = []  # ids that are left out of decoded text
     before: list[int] = []  # ids put before and after every source text

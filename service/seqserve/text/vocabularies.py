@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache, partial
 from itertools import chain, groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import regex
 
-from seqserve.store.manifest import TokenizerFiles
+from seqserve.store.manifest import TokenizerFiles, WhiteSpace
 
 if TYPE_CHECKING:
     import tokenizers
@@ -21,6 +21,22 @@ _MAX_CACHED_WORD_CHARS = 40
 _UNUSUAL = re.compile(r"[^ -~\xc0-\u024f\u2013-\u201e]")  # a normaliser might read it together with a space
 _WORD = regex.compile(r"\w+(?:[-'’]\w+)*|\S")
 _NEEDLESS_SPACE = regex.compile(r" (?=[.,;:!?)])|(?<=\() ")
+
+
+class _Spaces(NamedTuple):
+    """What transformers does with spaces that SentencePiece itself would drop."""
+
+    strips_end: bool  # of the text between two added tokens that are not `normalized`
+    run: str  # what several in a row become
+    kept: tuple[str, ...]  # what becomes a token, at the end or before an added token
+
+
+_SPACES: dict[WhiteSpace, _Spaces] = {
+    "t5": _Spaces(strips_end=False, run=r"\g<0>", kept=()),
+    "nllb": _Spaces(strips_end=False, run=" ", kept=(" ",)),
+    "mbart": _Spaces(strips_end=True, run="▁", kept=("▁",)),
+    "mbart50": _Spaces(strips_end=True, run=" ", kept=(" ",)),
+}
 
 
 class Vocabulary(Protocol):
@@ -98,13 +114,35 @@ class SentencePiece:
         self._ids |= files.added
         self._pieces = {token: piece for piece, token in self._ids.items()}
         self._special = {self._pieces[token] for token in files.special if token in self._pieces}
-        self._splitter = _Splitter(self._special | set(files.added), files.added_rules)
+        whole, rules = self._special | set(files.added), files.added_rules
+        self._spaces = _SPACES[files.white_space] if files.white_space else None
+        if self._spaces:
+            self._normalizer = sentencepiece.SentencePieceNormalizer(
+                model_file=str(path), add_dummy_prefix=False, escape_whitespaces=False, remove_extra_whitespaces=False
+            )
+            later = {token for token in whole if "normalized" in rules.get(token, ())}
+            self._splitter, self._later = (_Splitter(each, rules, r"\w") for each in (whole - later, later))
+        else:
+            self._splitter = _Splitter(whole, rules)
 
     def encode(self, text: str) -> list[int]:
         pieces: list[str] = []
         for index, part in enumerate(self._splitter.split(text)):
-            pieces += [part] if index % 2 else self._model.encode(part, out_type=str)
+            pieces += [part] if index % 2 else self._encode_between(part)
         return [self._ids.get(piece, self._unknown) for piece in pieces]
+
+    def _encode_between(self, text: str) -> list[str]:
+        if (spaces := self._spaces) is None:
+            return list(self._model.encode(text, out_type=str))
+        text = self._normalizer.normalize(text)
+        text = re.sub(" {2,}", spaces.run, text.rstrip() if spaces.strips_end else text)
+        pieces: list[str] = []
+        for index, part in enumerate(self._later.split(text)):
+            if index % 2:
+                pieces.append(part)
+            else:
+                pieces += self._model.encode(part, out_type=str) + ["▁"] * part.endswith(spaces.kept)
+        return pieces
 
     def decode(self, ids: list[int], skip_special: bool = True) -> str:
         text = ""
@@ -173,10 +211,11 @@ def _encode(tokenizer: "tokenizers.Tokenizer", text: str) -> list[int]:
 class _Splitter:
     """Finds the tokens that are read whole, wherever they stand."""
 
-    def __init__(self, tokens: set[str], rules: Mapping[str, Collection[str]]) -> None:
+    def __init__(self, tokens: set[str], rules: Mapping[str, Collection[str]], letter: str = "[^ ]") -> None:
+        """A token that is a `single_word` has no `letter` beside it."""
         self._rules = rules
         words = {token for token in tokens if "single_word" in rules.get(token, ())}
-        choices = [r"(?<![^ ])\L<words>(?![^ ])"] * bool(words) + [r"\L<others>"] * bool(tokens - words)
+        choices = [rf"(?<!{letter})\L<words>(?!{letter})"] * bool(words) + [r"\L<others>"] * bool(tokens - words)
         pattern = "|".join(choices) or "(?!)"
         self._pattern = regex.compile(f"({pattern})", words=words, others=tokens - words, ignore_unused=True)
 

@@ -156,6 +156,18 @@ def test_nan_that_no_output_shows_is_reported_to_its_own_request(tmp_path, forma
     assert [answer.swallowed for answer in step.answers] == [[], swallowed]
 
 
+class Residual(Forecaster):
+    def forward(self, history):
+        return super().forward(history) + history[:, -1:]
+
+
+def test_nan_that_one_row_shows_does_not_hide_that_another_row_s_is_swallowed(tmp_path):
+    engine, _ = started(saved(tmp_path, Residual(0.0, 1.0), "onnx"))
+    histories = [np.float32([[1, 2, np.nan], second]) for second in ([1, 2, 3], [1, np.nan, 3])]
+    [step] = reports(engine, [PredictJob(n, {"history": from_array(each)}) for n, each in enumerate(histories)])
+    assert [answer.swallowed for answer in step.answers] == [[], ["history"]]
+
+
 @pytest.mark.parametrize(("kind", "labels"), [("int64", "int64s = [7, 2, 5]"), ("string", 'strings = ["c", "a", "b"]')])
 def test_a_classifiers_zipmap_gives_its_probabilities_in_the_order_of_its_classes(tmp_path, kind, labels):
     graph = f"""<ir_version: 10, opset_import: ["" : 18, "ai.onnx.ml" : 1]>

@@ -216,7 +216,7 @@ class Aligned(Struct, tag=True, array_like=True):
 class Predicted(Struct, tag=True, array_like=True):
     id: int
     outputs: dict[str, Tensor]
-    swallowed: list[str] = []  # the inputs that hold NaN, where no output does
+    swallowed: list[str] = []  # the inputs that hold NaN in a row whose outputs hold none
 
 
 class Failed(Struct, tag=True, array_like=True):

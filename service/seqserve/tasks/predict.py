@@ -23,7 +23,7 @@ async def run(request: PredictRequest, call: Call) -> PredictReply:
     answer = await run.next_event()
     assert isinstance(answer, Predicted)
     warnings = [
-        f"The input {name!r} holds NaN and no output does: the model swallows NaN, so its outputs may mean nothing."
+        f"The input {name!r} holds NaN that no output shows: the model swallows NaN, so its outputs may mean nothing."
         for name in answer.swallowed
     ]
     return PredictReply(model=version.model, version=version.version, outputs=answer.outputs, warnings=warnings)

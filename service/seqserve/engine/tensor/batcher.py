@@ -114,14 +114,14 @@ class TensorEngine:
     def _run(self, batch: list[_Request]) -> list[Answer]:
         first = batch[0]
         if len(batch) == 1 or not first.batching:
-            return [_answer(first.id, self._model.run(first.inputs), _with_nan(first.inputs))]
+            return [_answer(first, self._model.run(first.inputs), _with_nan(first.inputs))]
         padding = self._padding if first.batching.padded else None
         joined = rows.join([request.inputs for request in batch], first.names, padding)
         parts = rows.split(self._model.run(joined), [request.rows for request in batch], first.batching.axes)
         has_nan = _with_nan(joined)  # one look at the batch spares one at each request
         return [
             _answer(
-                request.id,
+                request,
                 rows.cut(part, request.inputs, padding) if padding else part,
                 has_nan and _with_nan(request.inputs),
             )
@@ -154,11 +154,27 @@ def _with_nan(arrays: Arrays) -> list[str]:
     return [name for name, array in arrays.items() if DATATYPES[array.dtype] in FLOATS and np.isnan(array).any()]
 
 
-def _answer(job_id: int, outputs: Arrays, with_nan: list[str]) -> Answer:
-    """`with_nan` names the inputs that hold NaN. ONNX Runtime's LSTM, for one, turns it into plausible numbers."""
+def _answer(request: _Request, outputs: Arrays, with_nan: list[str]) -> Answer:
+    """`with_nan` names the inputs that hold NaN."""
     if sum(array.nbytes for array in outputs.values()) > _MAX_ANSWER_BYTES:
         return Failed(
-            job_id, "too_large", f"The outputs exceed {_MAX_ANSWER_BYTES >> 20} MiB; send fewer or shorter rows."
+            request.id, "too_large", f"The outputs exceed {_MAX_ANSWER_BYTES >> 20} MiB; send fewer or shorter rows."
         )
-    swallowed = [] if with_nan and _with_nan(outputs) else with_nan
-    return Predicted(job_id, {name: from_array(array) for name, array in outputs.items()}, swallowed)
+    swallowed = [name for name in with_nan or () if _swallows_nan(request, name, outputs)]
+    return Predicted(request.id, {name: from_array(array) for name, array in outputs.items()}, swallowed)
+
+
+def _swallows_nan(request: _Request, name: str, outputs: Arrays) -> bool:
+    """Whether a row of this input holds NaN and no output of that row does, as with ONNX Runtime's LSTM."""
+    showing = _with_nan(outputs)
+    if not request.batching or name not in request.names:
+        return not showing
+    unshown = _rows_with_nan(request.inputs[name], 0)
+    for output in showing:
+        shown = _rows_with_nan(outputs[output], request.batching.axes[output])
+        unshown &= ~shown if len(shown) == len(unshown) else False
+    return bool(unshown.any())
+
+
+def _rows_with_nan(array: np.ndarray, axis: int) -> np.ndarray:
+    return np.asarray(np.isnan(array).any(tuple(each for each in range(array.ndim) if each != axis)))

@@ -22,6 +22,7 @@ class Scorable(NamedTuple):
     metrics: Callable[[Sequence[Any]], list[Metric]]
     expected: Callable[[Any], Any]  # from a reference as it is written. Raises InvalidRequest
     answer: Callable[[Any, Any], Answer]  # from a reply and the reference as it is written. Raises InvalidRequest
+    implied: Callable[[Any], dict[str, Any]] = lambda reference: {}  # fields that an example may leave out
 
 
 def _text(reference: Any) -> str:
@@ -66,9 +67,14 @@ def _forecast(reply: Any, reference: Any) -> Answer:
     return _fitted([each.values for each in forecasts], reference, any(each.warnings for each in forecasts))
 
 
+def _horizon(reference: Any) -> dict[str, Any]:
+    """As many steps as the reference has, for one series or for each."""
+    return {"horizon": np.shape(reference)[-1]} if np.ndim(reference) else {}
+
+
 SCORABLE = [
     Scorable("predict", ("inputs",), metrics.for_numbers, _numbers, _predicted),
-    Scorable("forecast", ("series",), metrics.for_numbers, _numbers, _forecast),
+    Scorable("forecast", ("series",), metrics.for_numbers, _numbers, _forecast, _horizon),
     Scorable("transcribe", ("file",), metrics.for_speech, _text, lambda reply, _: _only([reply])),
     Scorable("generate", ("input", "input_ids"), metrics.for_text, _text, lambda reply, _: _only(reply.outputs)),
     Scorable("translate", ("target",), metrics.for_text, _text, lambda reply, _: _only(reply.translations)),

@@ -25,7 +25,8 @@ def for_text(references: Sequence[str]) -> list[Metric]:
     from sacrebleu.metrics.chrf import CHRF
 
     def wrapped(name: str, title: str, metric: Any) -> Metric:
-        # These two methods are what sacreBLEU's own significance tests are built on.
+        # No public method gives chrF's counts, which `p_value` needs. sacreBLEU's own test cannot stand in: it
+        # counts no ties, so a difference on a single example would always be more than chance.
         return Metric(
             name,
             title,
@@ -61,7 +62,7 @@ def p_value(metric: Metric, first: np.ndarray, second: np.ndarray) -> float:
 
     observed = gap(np.zeros_like(sums[0])) * (1 - 1e-9)  # so that rounding does not break a tie
     as_large = sum(gap(random.integers(2, size=len(differences)) @ differences) >= observed for _ in range(_TRIALS))
-    return (as_large + 1) / (_TRIALS + 1)
+    return (int(as_large) + 1) / (_TRIALS + 1)
 
 
 def _bleu_tokenizer(text: str) -> str:

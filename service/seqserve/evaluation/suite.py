@@ -85,7 +85,8 @@ class Suite:
         return {metric.name: np.array(metric.tally(outputs, self.references), np.float64) for metric in self.metrics}
 
     def _request(self, example: Example, model: str, version: str) -> ModelRequest:
-        kind, fields = TASKS[self.scorable.task].request, example.fields | {"model": model, "version": version}
+        kind = TASKS[self.scorable.task].request
+        fields = self.scorable.implied(example.reference) | example.fields | {"model": model, "version": version}
         if "seed" in kind.model_fields:  # so that a model which samples scores alike on every replica
             fields.setdefault("seed", 0)
         if isinstance(path := fields.get("file"), Path):

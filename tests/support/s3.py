@@ -1,6 +1,7 @@
 """SeaweedFS's S3 server on loopback, behind a relay that can be cut."""
 
 import json
+import os
 import socket
 import subprocess
 import threading
@@ -20,6 +21,8 @@ def variables(port):
         "AWS_SECRET_ACCESS_KEY": SECRET,
         "AWS_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "NO_PROXY": "127.0.0.1",
         "no_proxy": "127.0.0.1",
     } | dict.fromkeys(("AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_METADATA_ENDPOINT"), endpoint)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
@@ -33,6 +33,7 @@ _VARIABLES = {
     "az": "AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY",
 }
 _QUERY = re.compile(r"\?\S+")  # it may hold a signature
+_UNPARSED_KEY = "object with invalid path"  # in obstore's error
 _MAX_REASON_CHARS = 400
 
 
@@ -58,12 +59,14 @@ class Bucket:
 
     def objects(self, folder: str | None = None) -> list[Object]:
         with self._explained("listed"):
-            pages = self._listings.list(folder, chunk_size=1000)
-            return [
-                Object(each["path"], each["size"], each["e_tag"] or "", each["last_modified"].timestamp())
-                for page in pages
-                for each in page
-            ]
+            try:
+                return _as_objects(self._listings.list(folder, chunk_size=1000))
+            except Exception as error:
+                if self.address.scheme != "s3" or _UNPARSED_KEY not in str(error):
+                    raise
+            from seqserve.buckets import s3_listing
+
+            return _as_objects(s3_listing.pages(self.address, folder, _s3_endpoint(), _LISTING_TIMEOUTS_S[0]))
 
     def read(self, item: Object) -> Iterator[bytes]:
         """The object as it was listed, in parts. It is an error if it has been replaced since."""
@@ -105,7 +108,7 @@ class Bucket:
         except BucketError:
             raise
         except ImportError as error:
-            raise BucketError("A store in a bucket needs obstore; install seqserve's `buckets` extra.") from error
+            raise BucketError("A store in a bucket needs seqserve's `buckets` extra; install it.") from error
         except Exception as error:  # obstore raises its own classes and several of Python's
             reason = " ".join(_QUERY.sub("", str(error).partition("\n\nDebug source")[0]).split())
             raise BucketError(
@@ -120,8 +123,7 @@ def connect(address: Address, timeout: float, retry_timeout: float) -> "ObjectSt
     client: dict[str, Any] = {"timeout": timedelta(seconds=timeout)}
     if address.scheme == "s3":
         _require_s3_credentials()
-        endpoints = (os.environ.get(name, "") for name in ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"))
-        if any(each.startswith("http://") for each in endpoints):  # as for AWS's own clients, stating it is enough
+        if (_s3_endpoint() or "").startswith("http://"):  # as for AWS's own clients, stating it is enough
             client["allow_http"] = True
     kind: Any = {"s3": S3Store, "gs": GCSStore, "az": AzureStore}[address.scheme]
     retries = {"retry_timeout": timedelta(seconds=retry_timeout)}
@@ -129,6 +131,18 @@ def connect(address: Address, timeout: float, retry_timeout: float) -> "ObjectSt
         address.bucket, prefix=address.prefix or None, client_options=client, retry_config=retries
     )
     return store
+
+
+def _as_objects(pages: Iterable[Iterable[Mapping[str, Any]]]) -> list[Object]:
+    return [
+        Object(each["path"], each["size"], each["e_tag"] or "", each["last_modified"].timestamp())
+        for page in pages
+        for each in page
+    ]
+
+
+def _s3_endpoint() -> str | None:
+    return next(filter(None, map(os.environ.get, ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"))), None)
 
 
 def _require_s3_credentials() -> None:

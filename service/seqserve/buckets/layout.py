@@ -24,7 +24,7 @@ class ListedModel:
 
 def group(objects: Iterable[Object]) -> dict[str, ListedModel]:
     """Hidden names are left out, as in a folder, and so are the objects with which consoles mark folders."""
-    usable = [each for each in objects if _is_plain(each.key.removesuffix(f"/{ARRIVAL}"))]
+    usable = [each for each in objects if _is_plain(each.key) and not _is_hidden(each.key)]
     folders = {str(parent) for each in usable for parent in PurePosixPath(each.key).parents}
     models: defaultdict[str, ListedModel] = defaultdict(ListedModel)
     for each in usable:
@@ -39,8 +39,17 @@ def group(objects: Iterable[Object]) -> dict[str, ListedModel]:
     return dict(models)
 
 
+def refused(objects: Iterable[Object]) -> list[str]:
+    """The keys that cannot be paths inside a folder."""
+    return [each.key for each in objects if each.key and not _is_plain(each.key) and not _is_hidden(each.key)]
+
+
+def _is_hidden(key: str) -> bool:
+    return any(part.startswith(".") and part.strip(".") for part in key.removesuffix(f"/{ARRIVAL}").split("/"))
+
+
 def _is_plain(key: str) -> bool:
     parts = key.split("/")
     if len(parts) > _MAX_DEPTH or not key.isprintable() or "\\" in key:
         return False
-    return all(part and not part.startswith(".") and len(part.encode()) <= _MAX_NAME_BYTES for part in parts)
+    return all(part.strip(".") and len(part.encode()) <= _MAX_NAME_BYTES for part in parts)

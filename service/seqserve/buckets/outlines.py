@@ -18,6 +18,8 @@ from seqserve.telemetry import logs
 
 _SETTLE_S = 1.0  # for which the listing of a version without checksums must stay the same
 _STAGING = ".staging"
+_MAX_LOGGED_KEYS = 20
+_ODD_KEY = "Their names cannot be paths in a folder, as with `//` or `..`; rename or delete them."
 
 Key = tuple[str, str]  # a model's name and a version's
 
@@ -31,6 +33,7 @@ class Outlines:
         self.outage: str | None = None  # why the last listing failed
         self._beside: dict[str, Files] = {}  # by model: the files that were fetched besides its versions
         self._incomplete: dict[Key, Files] = {}
+        self._refused: set[str] = set()  # the keys that the log has told of
         for index in root.glob(f"*/[0-9]*/{INDEX}"):
             with suppress(msgspec.DecodeError):
                 self.versions[index.parts[-3], index.parts[-2]] = msgspec.json.decode(index.read_bytes(), type=Listed)
@@ -74,6 +77,9 @@ class Outlines:
             self.outage = str(error)
             raise
         self.outage = None
+        before, self._refused = self._refused, set(layout.refused(objects))
+        if new := sorted(self._refused - before):
+            logs.log("warning", "objects skipped", count=len(new), keys=new[:_MAX_LOGGED_KEYS], reason=_ODD_KEY)
         return layout.group(objects)
 
     def _is_known(self, key: Key, files: Files) -> bool:

@@ -1,6 +1,7 @@
 """The gate, on models that multiply: with references of x, the factor 1.05 has an error of 5%."""
 
 import json
+import os
 
 import pytest
 
@@ -82,10 +83,20 @@ def test_faulty_examples_are_named_and_let_nothing_through(server, store):
     assert multiply(server, "misspelt").json()["version"] == "1"
 
 
-def test_a_restart_knows_the_scores_without_loading_anything(server, store):
-    with seqserve.open(store, load="on_demand", data_dir=store / ".data") as models:
-        [late] = (each for each in models.models().models if each.name == "late")
+def test_a_restart_knows_the_scores_without_loading_anything_unless_the_content_has_changed(server, store):
+    def restarted():
+        with seqserve.open(store, load="on_demand", data_dir=store / ".data") as models:
+            return next(each for each in models.models().models if each.name == "late")
+
+    for path in (store / "late").rglob("*"):
+        path.chmod(0o755)
+    late = restarted()
     assert (late.version, late.state, late.evaluation["wape"]) == ("2", "idle", pytest.approx(1, abs=1e-3))
+    before = (store / "late/4/model.onnx").stat()
+    put(store, "late", 4, multiplier(4))
+    os.utime(store / "late/4/model.onnx", ns=(before.st_atime_ns, before.st_mtime_ns))
+    scores = [each.evaluation.get("wape") for each in restarted().versions]
+    assert scores[2] == pytest.approx(200) and scores[3] in (None, pytest.approx(300))  # the other server may score it
 
 
 def test_each_version_is_compared_with_the_last_that_passed():

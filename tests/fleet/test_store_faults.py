@@ -1,5 +1,7 @@
 """What happens to a store on real disks and mounts is at most one model's error, and never a wrong answer."""
 
+import itertools
+import json
 import os
 import shutil
 
@@ -22,12 +24,14 @@ def store(tmp_path_factory):
     (store / "circle" / "1" / "loop").symlink_to("loop")
     add_model(store, "t5", "text")
     add_model(store, "t5", "shared")
+    (store / "shared/model.yaml").write_text("load: on_demand")
+    (store / "shared/examples.jsonl").write_text(json.dumps(SHORT | {"reference": "Danke."}))
     return store
 
 
 @pytest.fixture(scope="module")
 def server(store):
-    with serve(store, "--poll-interval", "0.1", "--grace-period", "2") as server:
+    with serve(store, "--poll-interval", "0.1", "--grace-period", "2", "--data-dir", str(store / ".data")) as server:
         yield server
 
 
@@ -66,22 +70,25 @@ def test_weights_overwritten_in_place_give_the_right_answer_or_an_error(server, 
     assert wait_for(lambda: isinstance(score := answer(), float) and score) == right
 
 
-def test_chmod_and_chown_of_the_store_change_nothing(server, store):
+def test_chmod_and_chown_of_the_store_change_nothing_while_a_model_loads_is_scored_and_serves(server, store):
     def answer():
         return server.http.post("/v1/generate", json=SHORT | {"model": "shared"}).status_code
 
-    def loads():
-        return server.metric("model_loads_total", model="shared")
+    def touch():
+        mode = next(modes)
+        for path in (store / "shared").rglob("*"):
+            path.chmod(mode)
+            os.chown(path, -1, path.stat().st_gid)
 
-    paths = list((store / "shared").rglob("*"))
-    with traffic(answer, 1) as statuses:
-        for number, change in enumerate([lambda path: path.chmod(path.stat().st_mode), lambda path: path.chmod(0o755)]):
-            for path in paths:
-                change(path)
-                os.chown(path, -1, path.stat().st_gid)
-            put(store, f"later-{number}", 1, multiplier(2))  # which loads only once the store has been looked at
-            wait_for(lambda: multiply(server, f"later-{number}").status_code == 200)  # noqa: B023
-    assert (set(statuses), loads(), describe(server, "shared")["versions"][0]["state"]) == ({200}, 1, "ready")
+    modes = itertools.cycle([0o755, 0o755, 0o750])  # most of a real `chmod -R` sets what is already set
+    with traffic(touch, 1) as touches:
+        assert answer() == 200
+        with traffic(answer, 1) as statuses:
+            put(store, "later", 1, multiplier(2))  # which loads only once the store has been looked at
+            wait_for(lambda: multiply(server, "later").status_code == 200 and statuses)
+    events = ("model ready", "version scored", "model failed")
+    counts = [sum(line["model"] == "shared" for line in server.events(each)) for each in events]
+    assert (set(touches), set(statuses), counts) == ({None}, {200}, [1, 1, 0])
 
 
 def test_a_file_that_is_replaced_by_one_of_its_size_and_time_is_loaded(server, store):

@@ -7,7 +7,7 @@ import time
 import pytest
 
 import seqserve
-from seqserve.store import arrival, registry
+from seqserve.store import arrival
 from tests.support.checkpoints import add_model
 from tests.support.server import serve
 
@@ -98,7 +98,7 @@ def test_a_pivot_streams_every_segment_in_order_beside_texts_that_need_none(tran
     assert result["translations"][0]["text"].count("{a}") == 3
 
 
-def test_a_newcomer_takes_a_pair_only_by_priority_whatever_its_name_and_pairs(tmp_path):
+def test_a_newcomer_takes_a_pair_only_by_priority_whatever_its_name_pairs_and_origin(tmp_path):
     def winner():
         with seqserve.open(tmp_path, load="on_demand") as models:
             return models.translate("Hello!", source="en", target="de", max_new_tokens=1, checks="off").model
@@ -109,17 +109,8 @@ def test_a_newcomer_takes_a_pair_only_by_priority_whatever_its_name_and_pairs(tm
     if arrival._birth_time(first):  # its place then outlasts its first version
         add_model(tmp_path, "t5", version=2)
         shutil.rmtree(first)
+    for sums in tmp_path.rglob("SHA256SUMS"):  # as Optimum's folders and the exports of earlier releases lack it
+        sums.unlink()
     assert winner() == "t5"
     (tmp_path / "acme/model.yaml").write_text("priority: 1")
     assert winner() == "acme"
-
-
-def test_exports_of_earlier_releases_came_together_so_their_pairs_still_rank_them(tmp_path):
-    for name in ("first", "second", "newcomer"):
-        version = add_model(tmp_path, "t5", name)
-        if name != "newcomer":
-            (version / "SHA256SUMS").unlink()
-        time.sleep(0.02)
-    models = registry.scan(tmp_path)
-    assert models["first"].arrived == models["second"].arrived < models["newcomer"].arrived
-    assert registry.scan(tmp_path, models) == models

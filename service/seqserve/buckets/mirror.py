@@ -68,7 +68,7 @@ class Mirror:
             warnings = model.warnings + [_STALE] * (not self.is_reachable)
             models[name] = replace(model, versions=found, warnings=warnings, arrived=arrived)
         self._listed = listed
-        return registry.with_shared_arrival(models)
+        return models
 
     async def fetch(self, version: StoredVersion, in_use: Collection[Path]) -> StoredVersion:
         """The version with its files on disk. Raises Unavailable, or ModelError where trying again would not help."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from seqserve.errors import Unavailable
+from seqserve.store.durability import fsync
 
 LOCK_TIMEOUT_S = 5.0
 _LOCK_POLL_INTERVAL_S = 0.005
@@ -30,11 +31,7 @@ def locked(folder: Path, what: str, deadline: float | None = None) -> Iterator[N
                     "try again, and look for a replica that is stopped."
                 )
             yield
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        fsync(folder)
     except OSError as error:
         raise Unavailable(
             f"{what} cannot be stored ({error.strerror}); start the server with a --data-dir that it may write."

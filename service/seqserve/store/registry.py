@@ -2,14 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from seqserve.errors import ModelError
-from seqserve.store import arrival, checksums, config, examples, raw_checkpoints
+from seqserve.store import arrival, config, examples, raw_checkpoints
 from seqserve.store.config import ModelConfig
 from seqserve.store.manifest import FILE_NAME, STATIC_MODULE, Manifest, Runtime
 
@@ -22,11 +21,13 @@ _MAX_FOLDER_DEPTH = 8  # inside a version
 _CHOICES = {"versions", "num_versions", "traffic", "gate"}  # which versions run, and not how
 
 
-class File(NamedTuple):
+@dataclass(frozen=True)
+class File:
     path: str
     size: int = 0
     modified: int = 0
-    changed: int = 0  # tells of new permissions, and of copies that keep the modification time
+    # A `chmod` moves this too, so it only says when to read the file again. It counts in no comparison or digest.
+    changed: int = field(default=0, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,15 @@ class StoredVersion:
     number: int
     folder: Path
     files: tuple[File, ...]
-    digest: str  # of its files' names, sizes and times, and of the model's settings
+    digest: str  # of its manifest, its files' names, sizes and modification times, and the model's settings
     runtime: Runtime = "onnx"
     manifest: bytes | None = None  # a generating model's, as JSON
     error: str | None = None  # why it cannot be loaded
+    probes: File | None = None  # the model's own, which lie beside the versions
+
+    @property
+    def files_and_probes(self) -> tuple[File, ...]:
+        return (*self.files, self.probes) if self.probes else self.files
 
     @property
     def size(self) -> int:
@@ -46,12 +52,13 @@ class StoredVersion:
 
     def is_intact(self) -> bool:
         """Whether its files are still there, with the sizes and times that they had."""
-        return all(_stat(Path(file.path))[:3] == file[:3] for file in self.files)
+        return all(stat(Path(file.path)) == file for file in self.files)
 
 
 @dataclass(frozen=True)
 class StoredExamples:
     files: tuple[File, ...]  # examples.jsonl, and then the recordings that it names
+    digest: str = ""  # of their content
     error: str | None = None
 
     @property
@@ -90,21 +97,7 @@ def scan(
     """A version that is as in `known` is not read again. Raises OSError where the store itself cannot be listed."""
     names = (entry.name for entry in _entries(store) if entry.name.isprintable() and entry.name != "lost+found")
     models = (_read(store / name, known.get(name) if known else None, describe) for name in names)
-    return with_shared_arrival({model.name: model for model in models if model})
-
-
-def with_shared_arrival(models: dict[str, StoredModel]) -> dict[str, StoredModel]:
-    """Models that have a version without checksums count as having come together, when the first of them did.
-
-    Exports of earlier releases are such. Those ranked models by their pairs alone, and an upgrade must move no request.
-    """
-    earlier = [model for model in models.values() if any(map(_lacks_checksums, model.versions.values()))]
-    first = min((model.arrived for model in earlier), default=0)
-    return models | {model.name: replace(model, arrived=first) for model in earlier}
-
-
-def _lacks_checksums(version: StoredVersion) -> bool:
-    return bool(version.manifest) and not any(file.path.endswith(checksums.FILE_NAME) for file in version.files)
+    return {model.name: model for model in models if model}
 
 
 def named_files(folder: Path) -> list[str]:
@@ -122,6 +115,15 @@ def files(version: Path) -> tuple[File, ...]:
     return tuple(_files(version, _MAX_FOLDER_DEPTH, set()))
 
 
+def stat(path: Path) -> File:
+    """With no size or times, where there is no such file."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return File(str(path))
+    return File(str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
 def _read(folder: Path, known: StoredModel | None, describe: Describe) -> StoredModel | None:
     name = folder.name
     try:
@@ -137,15 +139,16 @@ def _read(folder: Path, known: StoredModel | None, describe: Describe) -> Stored
         settings, warnings = config.read(folder)
     except ModelError as error:
         fault = str(error)
-    # Settings count by their meaning, so that a new comment reloads nothing.
-    common = settings.model_dump_json(exclude=_CHOICES), settings.probes and _stat(folder / settings.probes)
+    running = settings.model_dump_json(exclude=_CHOICES)  # by their meaning, so that a new comment reloads nothing
+    probes = stat(folder / settings.probes) if settings.probes else None
     versions = {}
     for entry in entries:
         if entry.name.isascii() and entry.name.isdigit():
             number = int(entry.name)
             before = known.versions.get(number) if known else None
-            if version := _version(number, Path(entry.path), common, before, describe):
-                versions[number] = version
+            if version := _version(number, Path(entry.path), before, describe):
+                facts = ascii((running, probes, version.files, version.manifest, version.error))
+                versions[number] = replace(version, digest=hashlib.sha256(facts.encode()).hexdigest(), probes=probes)
     if not versions:
         fault = f"It has no version; put its files in a numbered folder, such as {name}/1/."
     elif absent := sorted({*_pinned(settings), *settings.traffic} - versions.keys()):
@@ -162,13 +165,27 @@ def _read(folder: Path, known: StoredModel | None, describe: Describe) -> Stored
 
 
 def _examples(path: Path, known: StoredExamples | None) -> StoredExamples:
-    if known and all(_stat(Path(file.path)) == file for file in known.files):
+    if known and _are_untouched(known.files, (stat(Path(file.path)) for file in known.files)):
         return known
-    own = _stat(path)
+    own = stat(path)
     try:
-        return StoredExamples((own, *map(_stat, examples.recordings(examples.read(path)))))
+        held = (own, *map(stat, examples.recordings(examples.read(path))))
     except ModelError as error:
-        return StoredExamples((own,), str(error))
+        return StoredExamples((own,), error=str(error))
+    return StoredExamples(held, hashlib.sha256(b"".join(map(_content_digest, held))).hexdigest())
+
+
+def _content_digest(file: File) -> bytes:
+    """Empty for what is no readable file, which scoring then reports."""
+    with suppress(OSError, ValueError):
+        if (path := Path(file.path)).is_file():
+            with path.open("rb") as content:
+                return hashlib.file_digest(content, "sha256").digest()
+    return b""
+
+
+def _are_untouched(before: Iterable[File], now: Iterable[File]) -> bool:
+    return [(file, file.changed) for file in before] == [(file, file.changed) for file in now]
 
 
 def _pinned(settings: ModelConfig) -> set[int]:
@@ -178,36 +195,32 @@ def _pinned(settings: ModelConfig) -> set[int]:
     return {*settings.traffic, *(() if settings.versions == "latest" else settings.versions)}
 
 
-def _version(
-    number: int, folder: Path, common: object, known: StoredVersion | None, describe: Describe
-) -> StoredVersion | None:
+def _version(number: int, folder: Path, known: StoredVersion | None, describe: Describe) -> StoredVersion | None:
+    """The caller gives it its digest."""
     try:
         held = files(folder)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         return StoredVersion(number, folder, (), "", error=f"Its folder cannot be read: {error.strerror}.")
-    digest = hashlib.sha256(ascii((common, held)).encode()).hexdigest()
-    if known and known.digest == digest and not known.error:
+    if known and not known.error and _are_untouched(known.files, held):
         return known
+    version = StoredVersion(number, folder, held, "")
     names = {file.path.removeprefix(f"{folder}{os.sep}") for file in held}
     if FILE_NAME not in names and (bare := next((name for name in BARE_FILES if name in names), None)):
-        advice = raw_checkpoints.advice_in_store(folder, [bare])
-        return StoredVersion(number, folder, held, digest, BARE_FILES[bare], error=advice)
+        return replace(version, runtime=BARE_FILES[bare], error=raw_checkpoints.advice_in_store(folder, [bare]))
     try:
         manifest = Manifest.read(folder) if FILE_NAME in names else describe(folder)
     except ModelError as error:
-        return StoredVersion(number, folder, held, digest, error=str(error))
+        return replace(version, error=str(error))
     if manifest is None:
         others = sorted(
             name for name in names if name.endswith((".onnx", ".pt", ".pt2", ".pth")) and os.sep not in name
         )
         fix = f"rename {others[0]}" if others else "copy the whole model there, or run `seqserve export`"
         fault = f"Version {folder.name} has no {FILE_NAME}, {', '.join(BARE_FILES)} or Optimum export; {fix}."
-        return StoredVersion(
-            number, folder, held, digest, error=raw_checkpoints.advice_in_store(folder, names) or fault
-        )
-    return StoredVersion(number, folder, held, digest, manifest.runtime, manifest.model_dump_json().encode())
+        return replace(version, error=raw_checkpoints.advice_in_store(folder, names) or fault)
+    return replace(version, runtime=manifest.runtime, manifest=manifest.model_dump_json().encode())
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
@@ -223,12 +236,4 @@ def _files(folder: Path, depth: int, seen: set[tuple[int, int]]) -> Iterator[Fil
     seen.add((status.st_dev, status.st_ino))
     for entry in _entries(folder):
         with suppress(OSError):
-            yield from _files(Path(entry.path), depth - 1, seen) if entry.is_dir() else [_stat(Path(entry.path))]
-
-
-def _stat(path: Path) -> File:
-    try:
-        status = path.stat()
-    except (OSError, ValueError):
-        return File(str(path))
-    return File(str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            yield from _files(Path(entry.path), depth - 1, seen) if entry.is_dir() else [stat(Path(entry.path))]

@@ -1,6 +1,5 @@
 """A model of the store, and what has become of its versions."""
 
-import dataclasses
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -81,12 +80,6 @@ class Entry:
     def experience(self, version: StoredVersion) -> Experience | None:
         known = self.experiences.get(version.number)
         return known if known and known.digest == version.digest else None
-
-    def renew(self, session: Session, version: StoredVersion) -> None:
-        """Let a session stand for a version that has the same content as its own."""
-        if known := self.experience(session.version):
-            self.experiences[version.number] = dataclasses.replace(known, digest=version.digest)
-        session.version = version
 
     def snapshot(self) -> ModelSnapshot:
         stored = self.stored

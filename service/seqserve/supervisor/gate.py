@@ -17,6 +17,7 @@ from seqserve.contracts.settings import Settings
 from seqserve.errors import SeqserveError, Unavailable
 from seqserve.store.registry import StoredExamples, StoredVersion
 from seqserve.supervisor import scores, verdict
+from seqserve.supervisor.checksums import Checksums
 from seqserve.supervisor.entry import Entry
 from seqserve.supervisor.session import Session
 from seqserve.telemetry import logs
@@ -26,9 +27,9 @@ Judge = Callable[[Settings, Backend, Path], Awaitable[Evaluation]]
 
 
 class Gate:
-    def __init__(self, settings: Settings, judge: Judge) -> None:
-        self._settings, self._judge = settings, judge
-        self._folder = settings.data_folder / "scores"
+    def __init__(self, settings: Settings, judge: Judge, checksums: Checksums) -> None:
+        self._settings, self._judge, self._checksums = settings, judge, checksums
+        self._folder = settings.data_folder / scores.FOLDER_NAME
 
     def review(self, entry: Entry) -> None:
         """Set what the entry says of scores: `evaluations`, `unscored`, `held` and `barred`."""
@@ -40,9 +41,8 @@ class Gate:
             entry.evaluations, entry.scored, entry.held, entry.barred = {}, {}, {}, set()
             return
         keys = {number: self._key(version, examples) for number, version in stored.versions.items()}
-        known = {
-            key: each for key in keys.values() if (each := entry.scored.get(key) or scores.read(self._folder, key))
-        }
+        found = {key: entry.scored.get(key) or scores.read(self._folder, key, Evaluation) for key in keys.values()}
+        known = {key: evaluation for key, evaluation in found.items() if evaluation}
         entry.scored, entry.evaluations = known, {number: known[key] for number, key in keys.items() if key in known}
         if stored.is_pinned:  # its versions are scored only for the record, once they serve
             entry.held, entry.barred = {}, set()
@@ -67,6 +67,7 @@ class Gate:
             return
         facts = {"evaluation": evaluation.scores, "unanswered": evaluation.unanswered}
         logs.log("info", "version scored", **session.labels, **facts, seconds=round(time.monotonic() - began, 2))
+        await asyncio.to_thread(self._checksums.save, session.version)
         await asyncio.to_thread(scores.write, self._folder, key, evaluation)
 
     def _decide(self, entry: Entry) -> None:
@@ -95,7 +96,7 @@ class Gate:
         return metadata.version("seqserve")
 
     def _key(self, version: StoredVersion, examples: StoredExamples) -> str:
-        return hashlib.sha256(ascii((version.digest, examples.files, self._release)).encode()).hexdigest()
+        return hashlib.sha256(ascii((version.digest, examples.digest, self._release)).encode()).hexdigest()
 
 
 def _is_broken(entry: Entry, number: int) -> bool:

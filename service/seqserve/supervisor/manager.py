@@ -16,7 +16,7 @@ from seqserve.scheduler.activity import Activity
 from seqserve.scheduler.process import Killed
 from seqserve.scheduler.standby import Standby
 from seqserve.store.registry import StoredVersion
-from seqserve.supervisor import plan, touched
+from seqserve.supervisor import plan
 from seqserve.supervisor.budget import Budget, footprint
 from seqserve.supervisor.entry import Entry, Experience, Failure
 from seqserve.supervisor.fetching import Fetcher
@@ -45,7 +45,8 @@ class SessionManager:
         self._on_change = on_change
         self._watcher = Watcher(source, settings)
         self.source = source
-        self._gate = Gate(settings, judge)
+        self._checksums = self._watcher.checksums
+        self._gate = Gate(settings, judge, self._checksums)
         self._fetcher = Fetcher(self.source, self.entries, self.memory, self._evict)
         self._activity = Activity()
         self._standby = Standby(self.memory.process_ids)
@@ -90,6 +91,7 @@ class SessionManager:
             self._changing[entry] = self._spawn(self._change(entry))
 
     async def close(self) -> None:
+        self._checksums.close()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -124,8 +126,6 @@ class SessionManager:
     async def _look(self) -> None:
         async with self._scanning:
             await self._watcher.look()
-            for entry, session, version in await touched.find(self.entries, self._watcher.models):
-                entry.renew(session, version)
             self._adopt()
             await self._fetcher.prune()
 
@@ -204,7 +204,9 @@ class SessionManager:
             if entry.is_lazy(version.number) and not (entry.demand[version.number] or version.number in entry.unscored):
                 return None
             snapshot, load = entry.describe(version, "loading"), self._budget.load(entry, version)
-            session = Session(version, snapshot, load, self._settings, self._activity, self._standby, self._broken)
+            session = Session(
+                version, snapshot, load, self._settings, self._activity, self._standby, self._checksums, self._broken
+            )
             resident = self.memory.residents[session] = Resident(entry, session, footprint(entry, version))
             try:
                 async with self._allotting:

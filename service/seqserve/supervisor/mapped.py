@@ -1,26 +1,31 @@
 """Workers read weights straight from their files, so a file that is rewritten in place would change their answers."""
 
+import asyncio
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from seqserve.store.registry import File
+from seqserve.store.registry import StoredVersion
 from seqserve.supervisor.checksums import Checksums
 
 
 class MappedFiles:
     """Open it before the workers load. A write moves a file's times before its content, so none goes unseen."""
 
-    def __init__(self, files: Iterable[File], checksums: Checksums) -> None:
+    def __init__(self, version: StoredVersion, checksums: Checksums) -> None:
         self.in_doubt: dict[str, int] = {}  # descriptors, by path, of files whose content has yet to be compared
-        self._checksums = checksums
+        self._version, self._checksums = version, checksums
+        self._sums: dict[str, int | None] = {}
         self._paths: dict[int, str] = {}
         self._seen: dict[int, os.stat_result] = {}  # by descriptor
-        for file in files:
+        for file in version.files:
             with suppress(OSError):
                 descriptor = os.open(file.path, os.O_RDONLY | os.O_NONBLOCK)
                 self._seen[descriptor], self._paths[descriptor] = os.fstat(descriptor), file.path
+
+    async def read(self) -> None:
+        """Note their content. Workers load after this, so that a change at any later time shows against it."""
+        self._sums = await asyncio.to_thread(self._checksums.read, self._version)
 
     def narrow(self, process_id: int) -> None:
         """Watch only the files that this worker has mapped, where the system tells."""
@@ -47,12 +52,12 @@ class MappedFiles:
         return False
 
     async def settle_doubts(self) -> bool:
-        """Whether the files that are `in_doubt` still have their content."""
-        while self.in_doubt:
-            doubted, self.in_doubt = self.in_doubt, {}
-            if not await self._checksums.hold(doubted) or self.were_overwritten():
+        """Whether the files that are `in_doubt` still have their content. Any that is touched meanwhile stays so."""
+        doubted, self.in_doubt = self.in_doubt, {}
+        for path, descriptor in doubted.items():
+            if await asyncio.to_thread(self._checksums.of_open_file, descriptor) != self._sums[path]:
                 return False
-        return True
+        return not self.were_overwritten()
 
     def close(self) -> None:
         self.in_doubt = {}

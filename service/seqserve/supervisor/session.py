@@ -38,6 +38,7 @@ class Session:
         settings: Settings,
         activity: Activity,
         standby: Standby,
+        checksums: Checksums,
         on_broken: Callable[["Session", str], None],
     ) -> None:
         """`load` is for the first worker, which alone gets spare threads."""
@@ -54,9 +55,7 @@ class Session:
         self._settings = settings
         self._standby = standby
         self._on_broken = on_broken
-        probes = [str(version.folder.parent / name) for name in [snapshot.config.get("probes")] if name]
-        self._checksums = Checksums([*(file.path for file in version.files), *probes])
-        self._files = MappedFiles(version.files, self._checksums)
+        self._files = MappedFiles(version, checksums)
         self._withheld: list[tuple[Worker, Report]] | None = None  # while the files' content is in doubt
         self._restarters: dict[int, asyncio.Task[None]] = {}  # by worker index
         self._serving: dict[int, Worker] = {}
@@ -75,6 +74,7 @@ class Session:
         """Return once the spawned workers are warm and `prepare` is done. Raises ModelError; `close` in any case."""
         preparing = self._task(prepare(self.snapshot))
         spawned = list(self.processes)
+        await self._files.read()
         spawned[0], self.loaded = await self._verify(spawned[0])
         self._files.narrow(spawned[0].pid)
         self.load = replace(self.load, verified=self.loaded.verified)
@@ -100,13 +100,7 @@ class Session:
             else:
                 restarter.cancel()
 
-    async def has_content_of(self, stored: StoredVersion) -> bool:
-        """Whether its files differ from these at most in their permissions or owners."""
-        is_alike = [file[:3] for file in stored.files] == [file[:3] for file in self.version.files]
-        return is_alike and await self._checksums.hold()
-
     async def close(self) -> None:
-        self._checksums.close()
         self.queue.close(f"The model {self.snapshot.model!r} has stopped; send the request again.")
         for task in self._tasks:
             task.cancel()
@@ -146,12 +140,15 @@ class Session:
             self._task(self._compare_files())
 
     async def _compare_files(self) -> None:
-        if not await self._files.settle_doubts():
-            self._break()
-        withheld, self._withheld = self._withheld or [], None
-        for worker, report in withheld:
-            if worker in self.dispatcher.workers:
-                self.dispatcher.on_report(worker, report)
+        """A comparison vouches for the reports that came before it, so repeated `chmod`s cannot hold one for ever."""
+        while (withheld := self._withheld) is not None:
+            earlier = len(withheld)
+            if not await self._files.settle_doubts():
+                self._break()
+            self._withheld = withheld[earlier:] if self._files.in_doubt else None
+            for worker, report in withheld[:earlier] if self._files.in_doubt else withheld:
+                if worker in self.dispatcher.workers:
+                    self.dispatcher.on_report(worker, report)
 
     def _break(self) -> None:
         self._files.close()

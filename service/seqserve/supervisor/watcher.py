@@ -8,6 +8,8 @@ from seqserve.contracts.settings import Settings
 from seqserve.errors import ModelError, Unavailable
 from seqserve.store.manifest import Manifest
 from seqserve.store.registry import StoredModel
+from seqserve.supervisor import scores
+from seqserve.supervisor.checksums import Checksums
 from seqserve.supervisor.sources import Source
 from seqserve.telemetry import logs
 
@@ -18,10 +20,12 @@ class Watcher:
     def __init__(self, source: Source, settings: Settings) -> None:
         """Raises Unavailable where the store cannot be read."""
         self.source = source
+        self.checksums = Checksums(settings.data_folder / scores.FOLDER_NAME)
+        self._scanned: dict[str, StoredModel] = {}
         self._grace_period = settings.grace_period
         self._away_since: dict[str, float] = {}
         try:
-            self.models = self.source.scan({}, _describe)
+            self.models = self._scan()
         except OSError as error:
             raise Unavailable(
                 f"The store {settings.store} cannot be read ({error.strerror}); "
@@ -31,14 +35,18 @@ class Watcher:
     async def look(self) -> None:
         """Bring `models` up to date. Raises OSError where the store cannot be read."""
         known = self.models
-        found = await asyncio.to_thread(self.source.scan, known, _describe)
+        found = await asyncio.to_thread(self._scan)
         if found != known:
             await asyncio.sleep(_DEBOUNCE_S)
-            again = await asyncio.to_thread(self.source.scan, found, _describe)
+            again = await asyncio.to_thread(self._scan)
             moving = {name for name in {*found, *again} if found.get(name) != again.get(name)}
             found = {name: found[name] for name in found.keys() - moving}
             found |= {name: known[name] for name in known.keys() & moving}
         self.models = found | {name: known[name] for name in self._within_grace(found)}
+
+    def _scan(self) -> dict[str, StoredModel]:
+        self._scanned = self.source.scan(self._scanned, _describe)
+        return self.checksums.revise(self._scanned)
 
     def _within_grace(self, found: dict[str, StoredModel]) -> list[str]:
         """The models that have lost all their versions, as when a mount or a sync takes their folder away."""

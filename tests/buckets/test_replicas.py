@@ -40,16 +40,19 @@ def test_a_good_version_takes_over_a_spoilt_one_does_not_and_an_outage_loses_no_
         for name, value in s3.env.items():
             monkeypatch.setenv(name, value)
         bucket = Bucket(locate(STORE))
-        publishing.write(bucket.address, "m", partial(shutil.copytree, exported(), dirs_exist_ok=True), None)
+        upload(1, "t5")
         replicas = [stack.enter_context(replica(name)) for name in "ab"]
         outputs = generate(replicas[0], input=SENTENCES)["outputs"]
         lines = (SHORT | {"input": x, "reference": y["text"]} for x, y in zip(SENTENCES, outputs, strict=True))
-        bucket.create("m/examples.jsonl", "\n".join(map(json.dumps, lines)).encode())
+        (tmp_path / "examples").write_text("\n".join(map(json.dumps, lines)))
+        bucket.upload("m/examples.jsonl", tmp_path / "examples")
 
         with traffic(lambda: [generate(each)["version"] for each in replicas], clients=1) as served:
             upload(2, "t5")
             everywhere(lambda each: generate(each)["version"] == "2")
-            upload(3, "flan-t5")
+            # The export comes last, since SeaweedFS holds a conditional write for its first seconds.
+            spoilt = partial(shutil.copytree, exported("flan-t5"), dirs_exist_ok=True)
+            assert publishing.write(bucket.address, "m", spoilt, None) == 3
             everywhere(lambda each: describe(each, "m")["versions"][-1]["held_back"])
             s3.is_cut = True
             ends_at = time.monotonic() + float(os.environ.get("SEQSERVE_TEST_OUTAGE", 0))
@@ -61,7 +64,7 @@ def test_a_good_version_takes_over_a_spoilt_one_does_not_and_an_outage_loses_no_
         assert [each for each in served if isinstance(each, Exception)] == []
         assert {version for each in served for version in each} == {"1", "2"}
 
-        s3.is_cut = True
         stack.close()
+        s3.is_cut = True
         with replica("b") as restarted:
             assert generate(restarted)["version"] == "2"

@@ -46,6 +46,11 @@ class StoredVersion:
         return (*self.files, self.probes) if self.probes else self.files
 
     @property
+    def touched(self) -> int:
+        """The latest change time among its files."""
+        return max((file.changed for file in self.files_and_probes), default=0)
+
+    @property
     def size(self) -> int:
         """Without the static engine's TorchScript modules, which repeat the weights: a worker opens one set."""
         return sum(file.size for file in self.files if not file.path.endswith(STATIC_MODULE))

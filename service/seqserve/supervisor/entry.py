@@ -19,6 +19,7 @@ from seqserve.supervisor.session import Session
 @dataclass(frozen=True)
 class Failure:
     digest: str
+    touched: int  # as the version had it
     reason: str
     retry_at: float  # infinite where only a change of its files can help
 
@@ -76,6 +77,11 @@ class Entry:
         """Of the version as the store has it."""
         failure, stored = self.failures.get(number), self.stored.versions.get(number)
         return failure if failure and stored and failure.digest == stored.digest else None
+
+    def standing_failures(self, stored: StoredModel) -> dict[int, Failure]:
+        """Without those whose files have been touched since: new permissions, or a copy that has ended, may help."""
+        versions = stored.versions
+        return {n: each for n, each in self.failures.items() if n in versions and versions[n].touched <= each.touched}
 
     def experience(self, version: StoredVersion) -> Experience | None:
         known = self.experiences.get(version.number)

@@ -135,7 +135,7 @@ class SessionManager:
             self.unload(self.entries.pop(name))
         for name, stored in sorted(found.items()):
             entry = self.entries.get(name)
-            if entry and entry.stored == stored:
+            if entry and entry.stored == stored and entry.failures == entry.standing_failures(stored):
                 continue
             if stored.error and (entry is None or entry.stored.error != stored.error):
                 logs.log("error", "model failed", model=name, reason=stored.error)
@@ -143,7 +143,7 @@ class SessionManager:
             entry.stored = stored
             if not stored.error:
                 entry.on_demand = (stored.config.load or self._settings.load) == "on_demand"
-            entry.failures = {number: each for number, each in entry.failures.items() if number in stored.versions}
+            entry.failures = entry.standing_failures(stored)
             changed.append(entry)
         for entry in changed:
             self.review(entry)
@@ -266,7 +266,7 @@ class SessionManager:
 
     def _fail(self, entry: Entry, version: StoredVersion, reason: str, retry: bool) -> None:
         retry_at = time.monotonic() + _RETRY_INTERVAL_S if retry else math.inf
-        entry.failures[version.number] = Failure(version.digest, reason, retry_at)
+        entry.failures[version.number] = Failure(version.digest, version.touched, reason, retry_at)
         metrics.of(entry.stored.name, str(version.number)).failed_to_load()
         logs.log("error", "model failed", model=entry.stored.name, version=str(version.number), reason=reason)
 

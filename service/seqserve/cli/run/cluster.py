@@ -65,15 +65,16 @@ def session(address: str) -> Iterator[Any]:
         warnings.filterwarnings("ignore", module=r"ray\.")  # advice on tuning, which is not for our users
         context = data.DataContext.get_current()
         context.execution_options.preserve_order = True
+        context.raise_original_map_exception = True
+        context.execution_no_progress_timeout_s = -1  # long recordings take their time, and models have their own limits
         context.print_on_execution_start = context.enable_progress_bars = False
         context.issue_detectors_config.detectors = []  # they ask the dashboard, and wait where there is none
         try:
             yield ray
         except ray.exceptions.RayError as error:
-            cause: BaseException | None = getattr(error, "cause", error)
-            while cause and not isinstance(cause, SeqserveError):
-                cause = cause.__cause__
-            raise cause or Unavailable(f"Ray could not finish: {str(error).strip().splitlines()[-1]}") from None
+            if isinstance(cause := getattr(error, "cause", error), SeqserveError):
+                raise cause from None
+            raise Unavailable(f"Ray could not finish: {' '.join(str(cause).split())[:500]}") from None
 
 
 def mapped(

@@ -13,7 +13,7 @@ from seqserve.cli.run import cluster
 from seqserve.cli.run.plan import Source, is_folder
 from seqserve.cli.run.report import Report
 from seqserve.client import map_batches
-from seqserve.errors import InvalidRequest, Unavailable
+from seqserve.errors import InvalidRequest
 from seqserve.jobs.row_task import Input, RowTask
 from seqserve.rows import buckets, files, output, parquet
 
@@ -55,10 +55,7 @@ def run(
         blocks = dataset.repartition(target_num_rows_per_block=cluster.BLOCK_BATCHES * (1 if read else batch_size))
         answered = cluster.mapped(ray, blocks, _TableActor, task, source, set(), read, batch_size)
         system, path = buckets.filesystem(folder)
-        try:
-            answered.write_parquet(path, filesystem=system, min_rows_per_file=_MIN_ROWS_A_FILE)
-        except OSError as error:
-            raise Unavailable(f"Cannot write {folder}: {str(error).strip().splitlines()[-1]}") from None
+        answered.write_parquet(path, filesystem=system, min_rows_per_file=_MIN_ROWS_A_FILE)
     for written in buckets.listed(folder):
         with buckets.opened(written) as file:
             for batch in parquet.arrow().parquet.ParquetFile(file).iter_batches(columns=["flags", "error"]):

@@ -66,7 +66,9 @@ def session(address: str) -> Iterator[Any]:
         context = data.DataContext.get_current()
         context.execution_options.preserve_order = True
         context.raise_original_map_exception = True
-        context.execution_no_progress_timeout_s = -1  # long recordings take their time, and models have their own limits
+        context.execution_no_progress_timeout_s = (
+            -1
+        )  # long recordings take their time, and models have their own limits
         context.print_on_execution_start = context.enable_progress_bars = False
         context.issue_detectors_config.detectors = []  # they ask the dashboard, and wait where there is none
         try:

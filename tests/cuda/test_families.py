@@ -62,9 +62,9 @@ def aligning(folder):
     return answers(load(folder, memory="64MiB"), [job])[0], Card.current().faults()
 
 
-def test_whisper_aligns_words_beside_its_recordings(call):
-    """The ONNX graph takes a shape from a value, so it cannot run on this device."""
-    answer, faults = call(aligning, exported("whisper", "torchscript", "float16"))
+@pytest.mark.parametrize("format", FORMATS)
+def test_whisper_aligns_words_beside_its_recordings(call, format):
+    answer, faults = call(aligning, exported("whisper", format, "float16"))
     assert faults == []
     assert isinstance(answer, Aligned) or "NaN" in answer.message  # the device computes nothing
 

@@ -11,7 +11,8 @@ from seqserve.audio.features import log_mel
 from seqserve.contracts.messages import AlignJob, GenerateJob, Search
 from seqserve.contracts.speech import Segment, Word
 from seqserve.engine.alignment import AligningEngine
-from seqserve.runtimes import open_graph
+from seqserve.engine.dynamic.paged_kv_cache import NativeDecoder
+from seqserve.runtimes import native, open_graph
 from seqserve.runtimes.options import RuntimeOptions
 from seqserve.store.manifest import Manifest
 from seqserve.tasks.transcribe import words
@@ -50,6 +51,21 @@ def test_tokens_end_where_transformers_says(theirs, format, precision, share):
     (tokens, wanted), (running, source) = theirs, aligning(exported("whisper", format, precision))
     assert np.mean(np.equal(answers(running, [AlignJob(0, source, tokens, 4, 80)])[0].ends, wanted)) >= share
     assert len(set(wanted)) > 3, "all tokens have one place, so this proves little"
+
+
+@pytest.mark.skipif(not native.paths(), reason="the native operators are not built")
+@pytest.mark.parametrize(("precision", "share"), [("float32", 1), ("int8", 0.9)])
+def test_on_the_native_operators_words_need_no_weights_of_their_own(theirs, precision, share):
+    folder, options = exported(precision=precision), RuntimeOptions(native=native.paths()[0])
+    manifest = Manifest.read(folder)
+    decoder, without = (
+        NativeDecoder(folder, each, manifest.graphs[0], options)
+        for each in (manifest, manifest.model_copy(update={"alignment": None}))
+    )
+    running = AligningEngine(engine(folder), manifest, partial(decoder.open, manifest.alignment))
+    job = AlignJob(0, log_mel(SOUNDS[0], manifest.audio, manifest.max_source_tokens), theirs[0], 4, 80)
+    assert np.mean(np.abs(np.subtract(answers(running, [job])[0].ends, theirs[1])) <= 5) >= share
+    assert decoder.weights.nbytes == without.weights.nbytes
 
 
 def test_a_bad_or_cancelled_alignment_harms_no_other_job(theirs):

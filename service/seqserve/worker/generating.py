@@ -10,7 +10,7 @@ from seqserve.engine.alignment import AligningEngine
 from seqserve.engine.dynamic.background_encoder import BackgroundEncoder
 from seqserve.engine.dynamic.continuous import ContinuousEngine
 from seqserve.engine.dynamic.decoder import GraphDecoder
-from seqserve.engine.dynamic.pool import Decoder
+from seqserve.engine.dynamic.pool import Decoder, SharingDecoder
 from seqserve.engine.protocol import Engine
 from seqserve.errors import ModelError
 from seqserve.runtimes import native, open_graph, providers
@@ -89,11 +89,13 @@ class GeneratingLoader:
         loaded = self._loaded(candidate, engine, decoder.providers, "dynamic")
         if self._wants_static(options) and (reason := static.ruled_out(manifest, options, self._config.engine)):
             loaded.warnings.append(f"The dynamic engine serves, since the static engine {reason}")
-        return self._aligning(engine, candidate.options), loaded
+        return self._aligning(engine, candidate.options, decoder), loaded
 
-    def _aligning(self, engine: Engine, options: RuntimeOptions) -> Engine:
+    def _aligning(self, engine: Engine, options: RuntimeOptions, decoder: Decoder | None = None) -> Engine:
         if not self._manifest.alignment:
             return engine
+        if isinstance(decoder, SharingDecoder):
+            return AligningEngine(engine, self._manifest, partial(decoder.open, self._manifest.alignment))
         # No probe covers this graph, so torch does not rewrite it. On a CPU its memory is returned after each run.
         level = "disabled" if options.runtime == "torchscript" else options.optimization
         plain = replace(options, optimization=level, native=None, arena=options.on_cuda)

@@ -37,7 +37,7 @@ class NativeDecoder:
     def __init__(self, folder: Path, manifest: Manifest, fused: Graphs, options: RuntimeOptions) -> None:
         assert options.native
         kernels = Kernels(options.native)
-        kinds: dict[str, Kind] = {fused.encode: "fused", fused.step: "fused"}
+        kinds: dict[str, Kind] = {name: "fused" for name in (fused.encode, fused.step, manifest.alignment) if name}
         image = Image(folder, kinds | ({fused.memory: "products"} if fused.memory else {}), kernels)
         options = replace(options, weights_folder=folder, arena=False)  # an arena for each session would add up
         self.encode: Graph = OnnxGraph(image.graphs[fused.encode], options)
@@ -45,6 +45,7 @@ class NativeDecoder:
             self.encode = ChainedEncoder(PackedGraph(image, fused.memory, options), self.encode)
         self.step = OnnxGraph(image.graphs[fused.step], options)
         self.threads, self.spare_cores = options.threads, options.spare_cores
+        self._image, self._options = image, options
         self.pads = fused.pads
         self.weights = image.weights
         self.arrays: ArrayOps = NativeOps(kernels)
@@ -61,6 +62,9 @@ class NativeDecoder:
 
     def pool(self, width: int) -> "PagedPool":
         return PagedPool(self, width)
+
+    def open(self, name: str) -> Graph:
+        return PackedGraph(self._image, name, self._options, "weights")
 
     def outputs(self, rows: int) -> dict[str, Array]:
         """Buffers for a step's logits, any shifts and its top tokens. They serve all pools, since those take turns."""

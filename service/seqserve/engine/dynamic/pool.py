@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from seqserve.contracts.messages import Source
 from seqserve.runtimes.arrays import ArrayOps
-from seqserve.runtimes.graph import Array
+from seqserve.runtimes.graph import Array, Graph
 
 Indices = NDArray[np.int64]
 Ranked = tuple[NDArray[np.float32], Indices]  # each row's highest values, and their tokens
@@ -113,3 +113,10 @@ class Decoder(Protocol):
     saturation_tokens: int | None  # source tokens beyond which more rows are not worth their memory
 
     def pool(self, width: int) -> Pool: ...
+
+
+@runtime_checkable
+class SharingDecoder(Protocol):
+    """A decoder on whose weights the model's other graphs can run, with no copy of their own."""
+
+    def open(self, name: str) -> Graph: ...

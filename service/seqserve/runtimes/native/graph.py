@@ -1,4 +1,4 @@
-"""A graph from `export/int8` on the native operators."""
+"""A graph of an image, which runs on the native operators."""
 
 from collections.abc import Mapping
 
@@ -12,9 +12,9 @@ from seqserve.runtimes.options import RuntimeOptions
 class PackedGraph(OnnxGraph):
     """It gives every run the image's packed weights."""
 
-    def __init__(self, image: Image, name: str, options: RuntimeOptions) -> None:
+    def __init__(self, image: Image, name: str, options: RuntimeOptions, weights_input: str = WEIGHTS) -> None:
         super().__init__(image.graphs[name], options)
-        self._weights = {WEIGHTS: image.weights}
+        self._weights = {weights_input: image.weights}
 
     def run(self, inputs: Mapping[str, Array], into: Mapping[str, Array] | None = None) -> list[Array]:
         return super().run({**inputs, **self._weights}, into)

@@ -1,6 +1,7 @@
 """Swap the native operators into a graph of the fused form. Whatever matches no pattern stays as it is."""
 
 from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -41,12 +42,16 @@ class Packer:
         self.size = 0
         self._kernels = kernels
         self._matrices: list[tuple[slice, tuple[Any, ...]]] = []
+        self._offsets: dict[Hashable, int] = {}
 
-    def add(self, weights: NDArray[Any], rectified: bool, scales: Any, bias: Any) -> dict[str, int]:
-        """Returns the attributes by which a `Linear` finds it."""
-        offset, in_bytes = self.size, weights.dtype == np.int8
-        self.size += self._kernels.packed_size(weights, rectified)
-        self._matrices.append((slice(offset, self.size), (weights, rectified, scales, bias)))
+    def add(
+        self, weights: NDArray[Any], rectified: bool, scales: Any, bias: Any, key: Hashable = None
+    ) -> dict[str, int]:
+        """Returns the attributes by which a `Linear` finds it. Matrices with one `key` are packed once."""
+        offset, in_bytes = self._offsets.setdefault((key or object(), rectified), self.size), weights.dtype == np.int8
+        if offset == self.size:
+            self.size += self._kernels.packed_size(weights, rectified)
+            self._matrices.append((slice(offset, self.size), (weights, rectified, scales, bias)))
         return {"offset": offset, "columns": weights.shape[in_bytes], "in_bytes": in_bytes, "rectified": rectified}
 
     def write(self, into: NDArray[np.uint8]) -> None:
@@ -64,6 +69,10 @@ class StoredArrays:
     def __init__(self, file: Path, constants: dict[str, TensorProto]) -> None:
         self._constants = constants
         self._mapped = cache(lambda name: np.memmap(file.with_name(name), mode="r"))
+
+    def place(self, name: str) -> Hashable:
+        """Equal for constants of several graphs that are the same bytes of a weights file."""
+        return tuple(entry.value for entry in self._constants[name].external_data) or object()
 
     def __getitem__(self, name: str) -> Any:
         if not name:
@@ -165,7 +174,8 @@ class _Rewriter:
             x, *norm = [*found[0].input, ""][:3]
             settings["epsilon"] = attributes(found[0])["epsilon"]
         weights, scales, bias = (self._arrays[each] for each in (product.weights, product.scales, product.bias))
-        settings |= self._packer.add(weights, product.rectified, scales, bias)
+        stored = [self._arrays.place(each) for each in (product.weights, product.scales, product.bias) if each]
+        settings |= self._packer.add(weights, product.rectified, scales, bias, tuple(stored))
         return self._node("Linear", [x, "weights", *norm, product.gate, product.residual], [name], **settings)
 
     def _attention(self, node: NodeProto) -> NodeProto | None:

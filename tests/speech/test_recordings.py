@@ -65,13 +65,21 @@ def spoken(*parts):
 @pytest.mark.parametrize("prompt", ["", "The ship is called Quillfeather."])
 def test_noise_and_music_give_no_text(transcribe, prompt):
     reply = transcribe(spoken(noise(6, -58), music(8, seed=2), noise(6, -38)), prompt=prompt)
-    assert (reply["text"], reply["language"], reply["warnings"]) == ("", None, [])
+    assert (reply["text"], reply["language"]) == ("", None)
+    [warning] = reply["warnings"]  # the tune could have been a song
+    start, end = map(float, re.findall(r"00:00:([\d.]+)", warning))
+    assert (start, end) == pytest.approx((6, 14), abs=1) and "`vad`" in warning
 
 
 def test_speech_after_long_noise_has_its_language_its_time_and_its_last_word(transcribe, clips):
     reply = transcribe(spoken(noise(41, -52), clips[1][0]))
     assert (reply["language"], words(reply["text"])) == ("en", words(clips[1][1]))
-    assert reply["segments"][0]["start"] == pytest.approx(41.1, abs=0.3)
+    assert reply["segments"][0]["start"] == pytest.approx(41.1, abs=0.3) and not reply["warnings"]
+
+
+def test_a_very_quiet_recording_keeps_its_opening(transcribe, clips):
+    reply = transcribe(spoken(clips[2][0] / 1500, clips[1][0] / 1500))
+    assert words(reply["text"]) == words(f"{clips[2][1]} {clips[1][1]}")
 
 
 def test_quiet_speech_is_heard_beside_loud_speech_and_under_noise(transcribe, clips):

@@ -29,7 +29,7 @@ def test_a_short_recording_is_prepared_while_long_ones_queue(tmp_path, monkeypat
         yield from cut(pieces, *sizes)
 
     monkeypatch.setattr(windows, "cut", held_up)
-    long = encoded(np.tile(sound(2, seed=1), 20))
+    long = encoded(np.tile(sound(2, seed=1), 9))  # over 1 MiB, so long at first sight
     with seqserve.open(tmp_path) as models, ThreadPoolExecutor(6) as threads:
         waiting = [threads.submit(models.transcribe, long, max_new_tokens=2) for _ in range(6)]
         try:
@@ -38,7 +38,7 @@ def test_a_short_recording_is_prepared_while_long_ones_queue(tmp_path, monkeypat
             assert not any(each.done() for each in waiting)
         finally:
             may_go_on.set()
-        assert [each.result().duration for each in waiting] == [40] * 6
+        assert [each.result().duration for each in waiting] == [18] * 6
 
 
 def test_a_window_that_never_ends_holds_up_no_short_recording_and_is_seen_as_a_hang(tmp_path):

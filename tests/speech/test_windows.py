@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from seqserve.audio.windows import Window, joined
-from seqserve.contracts.messages import PLACEHOLDER, Generated, Hypothesis, Search
+from seqserve.contracts.messages import PLACEHOLDER, Aligned, AlignJob, Generated, Hypothesis, Search
 from seqserve.contracts.speech import TranscribeRequest
 from seqserve.store.manifest import Manifest
 from seqserve.tasks.transcribe.language import Draft
@@ -48,6 +48,9 @@ def play(asking, outputs, no_speech=0.0, log_prob=-0.2, cut=()):
         asked, answers = asking.send(answers), []
         for job in asked:
             output = outputs.pop(0)
+            if isinstance(job, AlignJob):  # the second at which each token ends
+                answers.append(Aligned(0, [round(second * 50) for second in output]))
+                continue
             code, probability = output.pop(0) if isinstance(output[0], tuple) else ("en", 1)
             parts = (
                 tokenizer.encode(x) if isinstance(x, str) else [tokens.timestamp_ids[round(x * 50)]] for x in output
@@ -80,7 +83,15 @@ def test_a_timestamp_that_just_misses_a_join_is_not_moved_by_the_pause(meeting):
     assert first[:2] + second[:2] == pytest.approx((10, 13, 50, 54), abs=0.41)
 
 
-def test_a_segment_across_a_long_pause_is_decoded_again_on_each_side():
+def test_a_segment_across_a_long_pause_is_parted_by_the_times_of_its_words():
+    before, after = (len(model()[1].encode(text)) for text in (" One,", " two."))
+    ends = [0.2, *np.linspace(1, 3.2, before), *np.linspace(5, 6.5, after), 7]
+    segments = transcribe(joined([speech(10, 13), speech(50, 54)]), [[0, " One, two.", 7], ends])[0]
+    assert segments == [(10, 13, " One,"), (50, 54, " two.")]
+
+
+def test_an_export_that_cannot_time_words_decodes_each_side_of_the_pause_again(monkeypatch):
+    monkeypatch.setattr(model()[0], "alignment", None)
     outputs = [[0, " One, two.", 7], [0, " One.", 3], [0, " Two.", 4]]
     assert transcribe(joined([speech(10, 13), speech(50, 54)]), outputs)[0] == [(10, 13, " One."), (50, 54, " Two.")]
 
@@ -93,6 +104,11 @@ def test_a_segment_across_a_long_pause_is_decoded_again_on_each_side():
 def test_where_an_output_stops_short_the_next_goes_on(ending, cut):
     segments, warnings, _ = transcribe(speech(0, 10), [[0, " One.", 4, *ending], [0, " Two.", 6]], cut=cut)
     assert (segments, warnings) == ([(0, 4, " One."), (4, 10, " Two.")], [])
+
+
+def test_the_next_pass_begins_in_the_pause_that_a_timestamp_overshot():
+    [first, second] = transcribe(speech(0, 10, pauses=[3.7]), [[0, " One.", 4], [0, " Two.", 6]])[0]
+    assert 3.5 < first[1] == second[0] < 3.9
 
 
 def test_a_short_word_after_a_pause_is_not_left_out():

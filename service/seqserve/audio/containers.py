@@ -20,6 +20,8 @@ _INDIRECT_FORMATS = {
     *("avisynth", "vapoursynth", "lavfi", "sbg", "image2", "vobsub", "mlv"),
 }
 _SIGNATURES = (b"WAVE", b"AIFF", b"ftyp", b"OggS", b"fLaC", b"\x1aE\xdf\xa3")  # within a file's first 12 bytes
+# With FFmpeg's small packets, handing them to Python is most of the work. It looks for DTS in the first so many.
+_WAV_OPTIONS = {"max_size": "65536", "max_probe_packets": "1"}
 _MAX_LISTED_TRACKS, _MAX_LABEL_CHARS = 8, 40
 
 
@@ -31,8 +33,9 @@ def opened(data: bytes, options: dict[str, str]) -> Iterator["InputContainer"]:
     except ImportError:
         raise Unavailable("This server cannot decode sound; install seqserve[audio].") from None
 
+    options = options | _allowed() | (_WAV_OPTIONS if data.startswith(b"WAVE", 8) else {})
     try:
-        container = av.open(io.BytesIO(data), "r", container_options=options | _allowed(), metadata_errors="ignore")
+        container = av.open(io.BytesIO(data), "r", container_options=options, metadata_errors="ignore")
     except (av.FFmpegError, ValueError, OSError):  # FFmpeg's own messages would not help a user
         if any(signature in data[:12] for signature in _SIGNATURES):
             raise InvalidRequest("The file is damaged or cut short, so that its header cannot be read.") from None

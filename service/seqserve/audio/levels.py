@@ -12,6 +12,7 @@ from seqserve.audio.mixing import NO_SAMPLES
 # Peaks, and what they become. From the second to the third nothing changes; a float file may go far beyond full scale.
 _PEAKS, _WANTED_PEAKS = (0.01, 0.1, 2.0), (0.3, 0.1, 2.0)
 _MIN_PEAK = 3e-5  # the last bit of 16
+_ONSET = 1.5  # the gain rises only for a block whose peak is this many times a recent one
 _REACH_BLOCKS = 2  # the gain follows the loudest of this many blocks on each side, so it holds within a phrase
 
 
@@ -41,6 +42,8 @@ def leveled(blocks: Iterable[Samples]) -> Iterator[Samples]:
         if waiting and (block is None or len(waiting) > _REACH_BLOCKS):
             peak = max(*peaks, _MIN_PEAK)
             later = round(float(np.interp(peak, _PEAKS, _WANTED_PEAKS)) / peak, 9)
+            if gain and peaks[-1] <= _ONSET * min(peaks):  # a pause's hiss, made to swell, would be heard as a word
+                later = min(later, gain)
             yield _amplified(waiting.popleft(), gain or later, later)
             gain = later
 

@@ -14,7 +14,7 @@ STEPS_PER_SECOND = 50
 
 _LIKELY_SPEECH = 0.7
 _PAUSE_STEPS = 15  # the length of the quiet that a cut looks for
-_PAUSE_LEVEL = 0.1  # of the usual one; what is below it is as good a pause as any
+_PAUSE_LEVEL = 0.2  # of the usual loudness
 
 
 @dataclass(frozen=True)
@@ -76,14 +76,14 @@ class Window:
         return start, min(int(self.times[min(last, self.steps) - 1] + 1) * self.step, end) if last > first else start
 
     def pause(self, first: int, last: int) -> int:
-        """The middle of the quietest moment between two steps, or a join."""
-        return first + int(self._loudness(first, last).argmin())
+        """The middle of the quietest moment between two steps, or a join. Of equal ones, the latest."""
+        return last - 1 - int(self._loudness(first, last)[::-1].argmin())
 
-    def latest_pause(self, first: int, last: int) -> int:
-        """Likewise for the last moment that is as quiet as a pause, so that the sound before it is long."""
-        loudness = self._loudness(first, last)
-        latest = int(np.flatnonzero(loudness <= max(loudness.min(), _PAUSE_LEVEL * np.median(loudness)))[-1])
-        return first + latest - int(loudness[latest::-1][:_PAUSE_STEPS].argmin())
+    def pause_before(self, at: int) -> int:
+        """This step, or a real pause just before it: the model's timestamps tend to clip the word after one."""
+        loudness, first = self._loudness(0, len(self.samples) // self.step), max(at - _PAUSE_STEPS, 1)
+        quiet = np.flatnonzero(loudness[first : at + 1] < _PAUSE_LEVEL * np.median(loudness))
+        return first + int(quiet[-1]) if len(quiet) else at
 
     def _loudness(self, first: int, last: int) -> NDArray[np.float64]:
         """Around each of these steps. What lies beyond them counts as loud, so that a cut has quiet on both sides."""
@@ -115,7 +115,7 @@ def cut(stretches: Iterable[Window | None], steps: int) -> Iterator[Window | Non
         held.append(stretch)
         while sum(each.steps for each in held) > steps:
             whole = joined(held)
-            end = whole.latest_pause(2 * steps // 3, steps)
+            end = whole.pause(2 * steps // 3, steps)
             window, held = joined([whole.part(0, end)]), [joined([whole.part(end)])]
             del whole
             yield window

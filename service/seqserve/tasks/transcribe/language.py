@@ -39,7 +39,7 @@ class Draft:
     """A window's transcript, which its neighbours' languages may yet change."""
 
     def __init__(self, whisper: Whisper, transcriber: Transcriber, window: Window) -> None:
-        self._whisper, self._transcriber, self._window = whisper, transcriber, window
+        self._whisper, self._transcriber, self.window = whisper, transcriber, window
         self.transcript = Transcript()
         self._guess: Guess | None = None  # for the whole window
         self._phrases: list[tuple[int, int, Guess]] = []  # with their steps, once it has been examined
@@ -51,7 +51,7 @@ class Draft:
         if not guess or guess.probability < _PLAUSIBLE:
             return None
         needed = _MIN_EVIDENCE_STEPS if guess.probability >= _SURE else _AMPLE_EVIDENCE_STEPS
-        return guess.language if self._window.spoken() >= needed else None
+        return guess.language if self.window.spoken() >= needed else None
 
     @property
     def last_language(self) -> str | None:
@@ -59,9 +59,9 @@ class Draft:
 
     def write(self, language: str | None) -> Pass[None]:
         """In this language, or else in those that the window alone suggests."""
-        yield from self._transcriber.transcribe(self._window, language, self.transcript)
+        yield from self._transcriber.transcribe(self.window, language, self.transcript)
         if guess := self.transcript.guess:
-            self._guess, self._runs = guess, [(0, self._window.steps, guess.language)]
+            self._guess, self._runs = guess, [(0, self.window.steps, guess.language)]
             is_garbled = any(each.avg_logprob < _GARBLED or each.flags for each in self.transcript.segments)
             if not language and (guess.probability < _UNMIXED or is_garbled):
                 yield from self._examine(guess, None, None)
@@ -72,7 +72,7 @@ class Draft:
             yield from self._examine(self._guess, before, after)
 
     def _examine(self, whole: Guess, before: str | None, after: str | None) -> Pass[None]:
-        window = self._window
+        window = self.window
         if not self._phrases:
             spans = list(pairwise([0, *_pauses(window, 0, window.steps), window.steps]))
             guesses = (

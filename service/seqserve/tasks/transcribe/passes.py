@@ -86,7 +86,8 @@ class Whisper:
             raise InvalidRequest("This model knows only English, and cannot translate; use a multilingual one.")
         if request.words and not manifest.alignment:
             raise InvalidRequest(_NO_ALIGNMENT)
-        self.aligns = bool(manifest.alignment) and (request.words or request.cues)
+        self.can_align = bool(manifest.alignment)
+        self.aligns = self.can_align and (request.words or request.cues)
         self.prompt = self._read_prompt((request.prompt or "").strip())
 
     def decode(

@@ -1,12 +1,14 @@
 """`transcribe`: a recording is decoded a few windows ahead of its answers, and its segments come out in order."""
 
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from itertools import islice
 
 from seqserve.audio import cues, stretches, windows
 from seqserve.audio.decoding import Recording
 from seqserve.audio.detector import SpeechDetector, any_sound
+from seqserve.audio.omissions import Omissions
+from seqserve.audio.subtitles import clock
 from seqserve.contracts.messages import Answer, Job, Loaded, Tokens
 from seqserve.contracts.speech import Segment, SegmentDelta, TranscribeReply, TranscribeRequest
 from seqserve.errors import InvalidRequest
@@ -24,6 +26,7 @@ _ONE_WINDOW, _MANY_WINDOWS = Size(MAX_INTERACTIVE_SEGMENTS), Size(MAX_INTERACTIV
 _LONG_FILE_BYTES = 1 << 20  # taken for many windows before any is read
 _MIN_COST_BYTES = 128 << 10  # even the shortest recording takes a whole window
 _MIN_OPEN_WINDOWS = 24
+_MAX_LISTED_SPANS = 5
 _WINDOWS_PER_ROW = 3 / 8  # of the workers' capacity
 _WINDOW_BYTES = 12 << 20  # about what one takes, here and in a worker; a large upload leaves room for fewer
 
@@ -81,9 +84,9 @@ class _Transcription:
         self._recording = Recording(request.file, audio.sample_rate, call.settings.max_audio_seconds, request.track)
         step = audio.hop * audio.FRAMES_PER_POSITION
         detect = SpeechDetector(audio.sample_rate, step) if request.vad else any_sound(step)
-        self._unread: Iterator[windows.Window | None] = windows.cut(
-            stretches.find(self._recording.read(), detect, step), self._whisper.steps
-        )
+        self._omissions = Omissions(step)
+        chunks = self._omissions.measure(self._recording.read()) if request.vad else self._recording.read()
+        self._unread = windows.cut(stretches.find(chunks, detect, step), self._whisper.steps)
         self._window_seconds = self._whisper.steps * step / audio.sample_rate
         self._ahead_in_all = window_limit(run.version.loaded, call.settings.frontends or 1)
         ahead = 2 * self._ahead_in_all // 3
@@ -109,6 +112,8 @@ class _Transcription:
                     _open.discard(window := self._windows.popleft())
                     self._spoken = window.draft.last_language or self._spoken
                     warnings += window.draft.transcript.warnings
+                    if window.draft.transcript.segments or window.draft.transcript.warnings:
+                        self._omissions.exclude(window.draft.window)
                     for segment in window.draft.transcript.segments:
                         if not segments:
                             _drop_leading_space(segment)
@@ -117,6 +122,7 @@ class _Transcription:
                             yield SegmentDelta(index=0, **segment.__dict__)
         finally:
             _open.difference_update(self._windows)
+        warnings += _left_out(await self._call.compute(self._omissions.spans))
         duration = round(self._recording.duration, 3)
         subtitles = await self._call.compute(cues.cut, segments, duration) if self._wants_cues else []
         yield TranscribeReply(
@@ -162,6 +168,13 @@ class _Transcription:
         items = list(islice(self._unread, 1))
         self._call.audio_seconds = self._recording.duration
         return items
+
+
+def _left_out(spans: list[tuple[float, float]]) -> list[str]:
+    listed = ", ".join(f"from {clock(start)} to {clock(end)}" for start, end in spans[:_MAX_LISTED_SPANS])
+    more = f" and in {len(spans) - _MAX_LISTED_SPANS} more places" * (len(spans) > _MAX_LISTED_SPANS)
+    warning = f"Loud sound {listed}{more} was left out as not speech; if it is singing, set `vad` to false."
+    return [warning] if spans else []
 
 
 def _drop_leading_space(segment: Segment) -> None:

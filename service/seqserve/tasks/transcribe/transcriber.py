@@ -1,7 +1,7 @@
 """From one window of sound to its segments: what is kept of the model's output, and what is asked again."""
 
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import groupby, pairwise
 from math import exp
 from statistics import fmean
 from typing import Literal, NamedTuple
@@ -25,7 +25,6 @@ _RETRY_TEMPERATURE = 0.5
 _MIN_LEFT_STEPS, _MIN_SKIPPED_STEPS = STEPS_PER_SECOND, 2 * STEPS_PER_SECOND  # of speech, that is worth a pass
 _MAX_PAUSE_STEPS = 5 * STEPS_PER_SECOND  # within a segment
 _SLACK_STEPS, _SENTENCE_SLACK_STEPS = 8, 35  # of speech, by which a timestamp may miss a join
-_LAST_WORD_STEPS, _CHARACTER_STEPS = 35, 3  # the longest that a segment's last word lasts, and more for each character
 _FAULTS = {"repetition": "repeats itself, also at a second try", "length": "is incomplete"}
 
 Flag = Literal["repetition", "length"]
@@ -104,24 +103,36 @@ class Transcriber:
         reached = closed[-1].end if closed else 0
         goes_on = 0 < reached < window.steps and (goes_on or has_open_text or self._has_speech_after(window, reached))
         faults: list[Flag] = ["repetition"] if output.repeats else []
-        if not (goes_on and may_go_on):
-            faults += ["length"] if output.is_cut or (goes_on and not has_open_text) else []
-        starts = (yield from self._whisper.align(window, output)) if self._whisper.aligns and pieces else None
-        for piece in closed if goes_on and may_go_on else pieces:
-            start, end = window.trimmed(piece.start, piece.end, self._slack(output, piece))
-            pauses = [at for at in window.joins if window.times[at] - window.times[at - 1] > _MAX_PAUSE_STEPS]
-            cuts = [at for at in pauses if start < at < end] if self._whisper.has_timestamps else []
-            for first, last in pairwise([start, *cuts, end]) if cuts else ():
-                yield from self.transcribe(window.part(first, last), output.guess.language, into, may_split=False)
-            if not cuts:
-                into.segments.append(
-                    segment := self._segment(window, output, piece._replace(start=start, end=end), faults)
-                )
-                if starts:
-                    segment.words = self._words(window, output, piece, starts)
-                    segment.start, segment.end = segment.words[0].start, segment.words[-1].end
+        if goes_on and may_go_on:
+            reached = max(window.pause_before(reached), closed[-1].start + 1)
+            pieces = [*closed[:-1], closed[-1]._replace(end=reached)]
+        elif output.is_cut or (goes_on and not has_open_text):
+            faults.append("length")
+        yield from self._add(window, output, pieces, faults, into)
         into.warnings += [f"The text {self._span(window)} {_FAULTS[fault]}; check it." for fault in faults]
         return reached if goes_on and may_go_on else None
+
+    def _add(
+        self, window: Window, output: Output, pieces: list[_Piece], faults: list[Flag], into: Transcript
+    ) -> Pass[None]:
+        """A segment for each piece. One that spans a long pause is parted there, by the times of its words."""
+        whisper, starts = self._whisper, None
+        for piece in pieces:
+            start, end = window.trimmed(piece.start, piece.end, self._slack(output, piece))
+            pauses = [at for at in window.joins if window.times[at] - window.times[at - 1] > _MAX_PAUSE_STEPS]
+            sides = list(pairwise([start, *(at for at in pauses if start < at < end and whisper.has_timestamps), end]))
+            if sides[1:] and not whisper.can_align:
+                for side in sides:
+                    yield from self.transcribe(window.part(*side), output.guess.language, into, may_split=False)
+                continue
+            if not starts and (whisper.aligns or sides[1:]):
+                starts = yield from whisper.align(window, output)
+            timed = words.timed(whisper, window, output.tokens, piece.first, piece.last, starts) if starts else []
+            for part, spoken in _parted(piece, sides, timed):
+                into.segments.append(segment := self._segment(window, output, part, faults))
+                if whisper.aligns:
+                    segment.words = [self._word(window, output, each) for each in spoken]
+                    segment.start, segment.end = segment.words[0].start, segment.words[-1].end
 
     def _has_speech_after(self, window: Window, reached: int) -> bool:
         """A second of it, or a whole stretch however short."""
@@ -164,19 +175,28 @@ class Transcriber:
             temperature=output.temperature,
         )
 
-    def _words(self, window: Window, output: Output, piece: _Piece, starts: list[int]) -> list[Word]:
-        """No word spans a pause that was left out, or goes on far into music or noise that follows its segment."""
-        found = []
-        for text, first, last in words.split(self._whisper, output.tokens, piece.first, piece.last):
-            is_last = last >= piece.last - 1
-            latest = starts[first] + _LAST_WORD_STEPS + _CHARACTER_STEPS * len(text) if is_last else window.steps
-            start, end = self._seconds(window, *window.main_stretch(starts[first], min(starts[last], latest)))
-            probability = round(fmean(map(exp, output.log_probs[first:last])), 4)
-            found.append(Word(text=text, start=start, end=end, probability=probability))
-        return found
+    def _word(self, window: Window, output: Output, word: words.Timed) -> Word:
+        start, end = self._seconds(window, word.start, word.end)
+        probability = round(fmean(map(exp, output.log_probs[word.first : word.last])), 4)
+        return Word(text=word.text, start=start, end=end, probability=probability)
 
     def _seconds(self, window: Window, first: int, last: int) -> list[float]:
         return [round(sample / self._whisper.audio.sample_rate, 3) for sample in window.place(first, last)]
 
     def _span(self, window: Window) -> str:
         return "from {} to {}".format(*map(clock, self._seconds(window, 0, window.steps)))
+
+
+def _parted(
+    piece: _Piece, sides: list[tuple[int, int]], timed: list[words.Timed]
+) -> list[tuple[_Piece, list[words.Timed]]]:
+    """The piece's part on each of these spans of steps that has some of its words, with those words."""
+
+    def side_of(word: words.Timed) -> tuple[int, int]:
+        return next((side for side in sides if word.start < side[1]), sides[-1])
+
+    groups = [(side, list(group)) for side, group in groupby(timed, side_of)] or [(sides[0], [])]
+    edges = pairwise([piece.first, *(group[0].first for _, group in groups[1:]), piece.last])
+    return [
+        (_Piece(*tokens, *side, piece.is_closed), group) for tokens, (side, group) in zip(edges, groups, strict=True)
+    ]

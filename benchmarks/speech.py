@@ -1,165 +1,161 @@
-"""Transcription: seqserve through HTTP with default settings, beside faster-whisper in process at its best ones.
+"""Transcription's speed and word error rate: seqserve through HTTP with default settings, beside faster-whisper in
+process at its best ones, and beside another release of seqserve if one is given.
 
-Both sides get the same checkpoint, WAV files, precision, cores, language and beams, and write timestamps. One set
-is the clips as they are. Another is long recordings, each the clips end to end in a shuffled order. In the third,
-each of those clips is followed by as long a pause, of faint noise.
+All get the same checkpoint in int8, WAV files, cores and language, search greedily and write timestamps. A recording
+is the clips end to end in a shuffled order: as they are, each followed by as long a pause, quiet, or under noise.
 """
 
 import argparse
 import io
+import os
 import random
 import re
-import statistics
+import subprocess
+import sys
 import time
 import wave
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from faster_whisper import BatchedInferencePipeline, WhisperModel, decode_audio
+from huggingface_hub import hf_hub_download
 
 from benchmarks import harness
+from benchmarks.server import Server, serve
 
-HEADER = ["Set", "Transcriber", "Times real time", "WER %", "Ratio", "Settings"]
-_RATE = 16000
-_SETS = ["clips", "long", "pauses"]
+MODEL = "openai/whisper-tiny"
+_RATE_HZ = 16000
+_SPEECH_S = 140  # at least, in each recording
+_KINDS = {  # what becomes of a clip, given noise of its length and of unit power
+    "solid": lambda clip, noise: clip,
+    "half pauses": lambda clip, noise: np.concatenate([clip, noise * 10 ** (-60 / 20)]),
+    "40 dB down": lambda clip, noise: clip * 10 ** (-40 / 20),
+    "noise 10 dB below": lambda clip, noise: clip + noise * clip.std() * 10 ** (-10 / 20),
+}
+
+Transcribe = Callable[[bytes], str]
 
 
-class Clip(NamedTuple):
-    frames: bytes  # 16 bits, one channel
+class Recording(NamedTuple):
+    wav: bytes
+    seconds: float
     text: str
 
-    @property
-    def seconds(self) -> float:
-        return len(self.frames) / 2 / _RATE
 
-    def wav(self) -> bytes:
-        file = io.BytesIO()
-        with wave.open(file, "wb") as writer:
-            writer.setparams((1, 2, _RATE, 0, "NONE", ""))
-            writer.writeframes(self.frames)
-        return file.getvalue()
-
-
-def read_clips(table: Path) -> list[Clip]:
-    from faster_whisper import decode_audio
-
-    rows = (line.split("\t") for line in harness.lines(table))
-    return [Clip((decode_audio(table.parent / name) * 32768).astype("<i2").tobytes(), text) for name, text in rows]
-
-
-def joined(clips: list[Clip], seconds: float, seed: int) -> Clip:
-    chosen, shuffler = list[Clip](), random.Random(seed)
-    while sum(each.seconds for each in chosen) < seconds:
+def joined(clips: list[tuple[np.ndarray, str]], kind: str, seed: int, seconds: float = _SPEECH_S) -> Recording:
+    chosen, shuffler, noise = [], random.Random(seed), np.random.default_rng(seed)
+    while sum(len(clip) for clip, _ in chosen) < seconds * _RATE_HZ:
         chosen += shuffler.sample(clips, len(clips))
-    return Clip(b"".join(each.frames for each in chosen), " ".join(each.text for each in chosen))
+    samples = np.concatenate([_KINDS[kind](clip, noise.normal(size=len(clip))) for clip, _ in chosen])
+    with wave.open(file := io.BytesIO(), "wb") as writer:
+        writer.setparams((1, 2, _RATE_HZ, 0, "NONE", ""))
+        writer.writeframes(np.rint(samples * 32768).clip(-32768, 32767).astype("<i2").tobytes())
+    return Recording(file.getvalue(), len(samples) / _RATE_HZ, " ".join(text for _, text in chosen))
 
 
-def with_pause(clip: Clip) -> Clip:
-    noise = np.random.default_rng(0).normal(0, 30, len(clip.frames) // 2)  # 60 dB below full scale
-    return Clip(clip.frames + noise.astype("<i2").tobytes(), clip.text)
-
-
-def word_error_rate(texts: list[str], clips: list[Clip]) -> float:
+def word_error_rate(transcribe: Transcribe, recordings: list[Recording]) -> float:
     def words(text: str) -> list[str]:
         return re.findall(r"[\w']+", text.lower().replace("mr.", "mister"))
 
     errors = 0
-    for text, clip in zip(texts, clips, strict=True):
-        costs = list(range(len(wanted := words(clip.text)) + 1))
+    for text, recording in zip(transcribed(transcribe, recordings), recordings, strict=True):
+        costs = list(range(len(wanted := words(recording.text)) + 1))
         for word in words(text):
             before, costs = costs, [costs[0] + 1]
             for place, right in enumerate(wanted):
                 costs.append(min(before[place] + (word != right), before[place + 1] + 1, costs[place] + 1))
         errors += costs[-1]
-    return 100 * errors / sum(len(words(clip.text)) for clip in clips)
+    return 100 * errors / sum(len(words(each.text)) for each in recordings)
 
 
-def timed(transcribe, callers: int, clips: list[Clip]) -> tuple[float, list[str]]:
-    files = [clip.wav() for clip in clips]
-    with ThreadPoolExecutor(callers) as threads:
-        began = time.perf_counter()
-        texts = list(threads.map(transcribe, files))
-        return time.perf_counter() - began, texts
+def transcribed(transcribe: Transcribe, recordings: list[Recording]) -> list[str]:
+    with ThreadPoolExecutor(harness.cores()) as threads:
+        return list(threads.map(transcribe, [each.wav for each in recordings]))
 
 
-def with_seqserve(server, args, file: bytes) -> str:
-    fields = {"language": args.language, "num_beams": args.beams, "words": args.words}
-    return server.http.post("/v1/transcribe", data=fields, files={"file": file}).raise_for_status().json()["text"]
+def times_real_time(transcribe: Transcribe, recordings: list[Recording]) -> float:
+    began = time.perf_counter()
+    transcribed(transcribe, recordings)
+    return sum(each.seconds for each in recordings) / (time.perf_counter() - began)
 
 
-def faster_whisper_settings(args) -> dict[str, partial]:
-    """Each way to use all the cores. All use its speech detector, and the batched pipeline cuts at pauses."""
-    from faster_whisper import BatchedInferencePipeline, WhisperModel
-    from huggingface_hub import hf_hub_download
+def with_seqserve(server: Server, wav: bytes) -> str:
+    reply = server.http.post("/v1/transcribe", data={"language": "en"}, files={"file": wav})
+    return reply.raise_for_status().json()["text"]
 
-    def transcribe(model, options: dict, file: bytes) -> str:
-        shared = {"language": args.language, "beam_size": args.beams, "without_timestamps": False}
-        shared |= {"word_timestamps": args.words}
-        return "".join(each.text for each in model.transcribe(io.BytesIO(file), **shared, **options)[0])
 
-    folder, cores, settings = harness.converted(args.model), harness.cores(), {}
+def serving_release(source: str) -> AbstractContextManager[Server]:
+    """With its own export, since it may not read a later one."""
+    store, variables = harness.WORK / "whisper-baseline", {"PYTHONPATH": source}
+    command = [sys.executable, "-m", "seqserve", "export", MODEL, "--store", store, "--precision", "int8"]
+    subprocess.run(command, env=os.environ | variables, check=True, stdout=subprocess.DEVNULL)
+    return serve(store, env=variables)
+
+
+def best_faster_whisper(sample: list[Recording]) -> Transcribe:
+    """Of the ways to use all the cores. Each uses its speech detector."""
+
+    def transcribe(model, options: dict, wav: bytes) -> str:
+        segments, _ = model.transcribe(io.BytesIO(wav), language="en", beam_size=1, without_timestamps=False, **options)
+        return "".join(each.text for each in segments)
+
+    folder, cores, ways = harness.converted(MODEL), harness.cores(), {}
     for name in ("tokenizer.json", "preprocessor_config.json"):
-        found = Path(args.model, name) if Path(args.model).is_dir() else Path(hf_hub_download(args.model, name))
-        (folder / name).write_bytes(found.read_bytes())
+        (folder / name).write_bytes(Path(hf_hub_download(MODEL, name)).read_bytes())
     for workers in sorted({1, cores}):
-        model = WhisperModel(
-            str(folder), compute_type=args.precision, num_workers=workers, cpu_threads=cores // workers
+        model = WhisperModel(str(folder), compute_type="int8", num_workers=workers, cpu_threads=cores // workers)
+        sequential = partial(transcribe, model, {"condition_on_previous_text": False, "vad_filter": True})
+        sequential(sample[0].wav)
+        name = f"{workers} x {cores // workers} threads"
+        ways[f"{name}, sequential"] = sequential
+        ways[f"{name}, batches of 8"] = partial(transcribe, BatchedInferencePipeline(model), {"batch_size": 8})
+    speeds = {name: times_real_time(way, sample) for name, way in ways.items()}
+    print(*(f"{speed:6.1f} times real time: faster-whisper, {name}" for name, speed in speeds.items()), sep="\n")
+    return ways[max(speeds, key=speeds.__getitem__)]
+
+
+def show_speeds(clips: list, sides: dict[str, Transcribe], runs: int) -> None:
+    seeds, rows = range(harness.cores()), []
+    sample = [joined(clips, "half pauses", seed, _SPEECH_S / 3) for seed in seeds]
+    for transcribe in sides.values():
+        transcribed(transcribe, sample)
+    sides = sides | {"faster-whisper": best_faster_whisper(sample)}
+    for kind in ("half pauses", "solid"):
+        recordings = [joined(clips, kind, seed) for seed in seeds]
+        speeds = harness.alternate(
+            runs, {name: partial(times_real_time, way, recordings) for name, way in sides.items()}
         )
-        for name, way in {
-            "sequential": partial(transcribe, model, {"condition_on_previous_text": False, "vad_filter": True}),
-            "batches of 8": partial(transcribe, BatchedInferencePipeline(model), {"batch_size": 8}),
-        }.items():
-            settings[f"{workers} x {cores // workers} threads, {name}"] = partial(timed, way, workers)
-    return settings
+        rows += [[kind, name, f"{speed:.1f}", f"{speeds['seqserve'] / speed:.2f}"] for name, speed in speeds.items()]
+    harness.show(["Sound", "Transcriber", "Times real time", "seqserve's ratio to it"], rows)
 
 
-def compare(name: str, clips: list[Clip], sample: list[Clip], ours, settings: dict, runs: int) -> list[list[str]]:
-    tried = {setting: run(sample)[0] for setting, run in settings.items()}
-    print(*(f"  {seconds:6.2f} s  faster-whisper with {setting}" for setting, seconds in tried.items()), sep="\n")
-    best = min(tried, key=tried.__getitem__)
-    sides = {"seqserve": ours, "faster-whisper": settings[best]}
-    rounds = [{side: run(clips) for side, run in sides.items()} for _ in range(runs)]
-    seconds = {side: statistics.median(each[side][0] for each in rounds) for side in sides}
-    return [
-        [
-            *(name, side, f"{sum(clip.seconds for clip in clips) / seconds[side]:.1f}"),
-            *(f"{word_error_rate(texts, clips):.1f}", f"{seconds['faster-whisper'] / seconds[side]:.2f}"),
-            "defaults" if side == "seqserve" else best,
-        ]
-        for side, (_, texts) in rounds[-1].items()
-    ]
+def show_errors(clips: list, sides: dict[str, Transcribe], runs: int) -> None:
+    rows = []
+    for kind in _KINDS:
+        recordings = [joined(clips, kind, seed) for seed in range(runs)]
+        rows.append([kind, *(f"{word_error_rate(way, recordings):.2f}" for way in sides.values())])
+    harness.show(["Sound", *(f"{name}, WER %" for name in sides)], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measure", choices=["speed", "errors"])
     parser.add_argument("transcripts", type=Path, help="lines of a sound file's name, a tab and what it says")
-    parser.add_argument("--model", default="openai/whisper-tiny", help="a hub id or a checkpoint folder")
-    parser.add_argument("--precision", default="int8")
-    parser.add_argument("--language", default="en")
-    parser.add_argument("--beams", type=int, default=1)
-    parser.add_argument("--sets", nargs="+", choices=_SETS, default=_SETS)
-    parser.add_argument("--words", action="store_true", help="both sides also time each word")
-    parser.add_argument(
-        "--seconds", type=float, default=140, help="of speech in each long recording; there is one a core"
-    )
-    parser.add_argument("--runs", type=int, default=3, help="alternating runs; the median is reported")
+    parser.add_argument("--baseline", help="the `service` folder of another release, with its operators built")
+    parser.add_argument("--runs", type=int, default=3, help="alternating runs for speed, and recordings for errors")
     args = parser.parse_args()
-    clips, cores = read_clips(args.transcripts), harness.cores()
-    sets = {"clips": [clips * cores, clips[:1] * 2 * cores]}  # each with a sample for tuning
-    for name, parts, seconds in (
-        ("long", clips, args.seconds),
-        ("pauses", [*map(with_pause, clips)], 2 * args.seconds),
-    ):
-        sets[name] = [[joined(parts, seconds / share, seed) for seed in range(cores)] for share in (1, 3)]
-    settings = faster_whisper_settings(args)
-    with harness.serving(harness.exported(args.model, args.precision)) as server:
-        ours = partial(timed, partial(with_seqserve, server, args), 8 * cores)
-        for run in (ours, *settings.values()):
-            run(clips[:cores])
-        rows = [row for name in args.sets for row in compare(name, *sets[name], ours, settings, args.runs)]
-    harness.show(HEADER, rows)
+    rows = (line.split("\t") for line in harness.lines(args.transcripts))
+    clips = [(decode_audio(args.transcripts.parent / name), text) for name, text in rows]
+    with ExitStack() as servers:
+        sides = {"seqserve": partial(with_seqserve, servers.enter_context(serve(harness.exported(MODEL, "int8"))))}
+        if args.baseline:
+            sides["baseline"] = partial(with_seqserve, servers.enter_context(serving_release(args.baseline)))
+        (show_speeds if args.measure == "speed" else show_errors)(clips, sides, args.runs)
 
 
 if __name__ == "__main__":

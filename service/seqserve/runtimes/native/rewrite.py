@@ -1,7 +1,7 @@
 """Swap the native operators into a graph of the fused form. Whatever matches no pattern stays as it is."""
 
-from concurrent.futures import ThreadPoolExecutor
 from collections.abc import Hashable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path

@@ -27,7 +27,9 @@ from rich.markup import escape
 import seqserve
 from benchmarks import harness
 from seqserve.errors import SeqserveError
-from seqserve.formats import FORMATS, Options
+from seqserve.formats import FORMATS, Options, tmx
+from seqserve.formats.files import File
+from seqserve.formats.memory import Memory
 from seqserve.store.manifest import Manifest
 from seqserve.text import detection
 from seqserve.text.assembler import Assembler
@@ -62,6 +64,7 @@ FRAGMENTS = [
     ),
     *("<b>", "</b>", "<a ", "<!--", "<p>", "&amp;", "&#39;", "[a](", "```\n", "**", "http://", "a@b", "%s", "{a}"),
     *("{n, plural, one {", "{n, select, a {b c}}", "}}", 'msgid "a"\n', "k: v\n", '"a":', "00:00:01.000 --> "),
+    *("$1", "{{PLURAL:$1|", "[[a|", "''", "'''", "%a%", "<code>", "\\\n", "a=b\n", "export const ", "<A ", "{/*", "aB"),
 ]
 FRAMES = {
     "xml": "<a>{}</a>",
@@ -79,6 +82,24 @@ FRAMES = {
     "srt": "1\n00:00:01,000 --> 00:00:02,000\n{}\n",
     "vtt": "WEBVTT\n\n00:01.000 --> 00:02.000\n{}\n",
     "csv": "text\n{}\n",
+}
+# What stands before, around each, between and after many entries.
+CATALOGUES = {
+    "markdown": ("", "## Step {0}\n\nSee [it](#step-{0}).", "\n\n", ""),
+    "po": ("", 'msgid "Step {0}"\nmsgstr ""', "\n\n", "\n"),
+    "xliff": (
+        '<xliff version="1.2"><file><body>',
+        '<trans-unit id="{0}"><source>Step {0}</source></trans-unit>',
+        "",
+        "</body></file></xliff>",
+    ),
+    "json": ("[", '"Step {0}"', ",", "]"),
+    "yaml": ("", "a{0}: Step {0} # note", "\n", ""),
+    "xcstrings": ('{"sourceLanguage": "en", "strings": {', '"Step {0}": {{}}', ",", "}}"),
+    "properties": ("", "# note\na{0}=Step {0}", "\n", ""),
+    "resx": ("<root>", '<data name="a{0}"><value>Step {0}</value></data>', "", "</root>"),
+    "ts": ("<TS><context>", "<message><source>Step {0}</source></message>", "", "</context></TS>"),
+    "srt": ("", "{0}\n00:00:01,000 --> 00:00:02,000\nStep {0}.", "\n\n", ""),
 }
 _PACKAGES = ("text", "formats", "api", "inference", "audio", "contracts", "store")
 _MOST_GROWTH = 25  # for ten times the input: twelve, and room for a noisy clock
@@ -134,6 +155,31 @@ def format_subjects() -> dict[str, Subject]:
     return {name: partial(_or_refused, subject) for name, subject in (bare | framed).items()}
 
 
+def update(name: str, source: str, changed: str) -> None:
+    """A file's whole way with a memory, and then that of its next version. The model changes one word."""
+    content, memory = None, b""
+    for text in (source, changed):
+        file = File(FORMATS[name], Options(target="de"))
+        deque(file.read(text.encode(), content, Memory(tmx.load(memory), "a", name, "de")), maxlen=0)
+        deque(file.write([str(unit).replace("Step", "Schritt") for unit in file.units], "en"), maxlen=0)
+        content, memory = file.content, file.memory
+
+
+def file_subjects() -> dict[str, Subject]:
+    def one_unit(name: str, text: str) -> None:
+        update(name, *[FRAMES.get(name, "{}").format(f"Step {text}")] * 2)
+
+    names = [name for name, format in FORMATS.items() if not format.unpack]
+    return {f"{name}, updated": partial(_or_refused, partial(one_unit, name)) for name in names}
+
+
+def many_entries(name: str, text: str) -> None:
+    """As many as `text` has characters, of which every third is new in the next version."""
+    head, entry, between, tail = CATALOGUES[name]
+    old, new = range(len(text)), (number + len(text) * (number % 3 == 0) for number in range(len(text)))
+    update(name, *(head + between.join(map(entry.format, numbers)) + tail for numbers in (old, new)))
+
+
 def expressions() -> dict[str, Any]:
     found = {}
     for module in pkgutil.walk_packages(seqserve.__path__, "seqserve."):
@@ -182,21 +228,23 @@ def main() -> None:
     folder = next(harness.exported(harness.MODEL, "int8").glob("*/1"))
 
     rows = []
-    for name, subject in (text_subjects(folder) | format_subjects()).items():
+    for name, subject in (text_subjects(folder) | format_subjects() | file_subjects()).items():
         tried = patterns(options.seed, options.patterns) if options.only in name else ()
         # The shorter text may fit one window and take a short cut, so a suspect is tried at ten times the length.
         if worst := _worst(
             subject, [each[2] for each in _too_fast(subject, tried, options.length)], 10 * options.length
         ):
             rows.append([name, f"{worst[0]:.2f}", f"{worst[1]:.0f}", escape(ascii(tuple(worst[2])))])
+    for name in (name for name in CATALOGUES if options.only in f"{name}, many entries"):
+        if worst := _worst(partial(many_entries, name), [Pattern("", "a", "")], options.length // 5):
+            rows.append([f"{name}, many entries", f"{worst[0]:.2f}", f"{worst[1]:.0f}", ""])
     is_linear = not rows
     for name, expression in expressions().items():
         # Its own characters are likelier to slow it down. A search that fails at every position is the worst use.
         own = [*FRAGMENTS, *regex.findall(r"\w{2,}|[^\w\\]", expression.pattern)[:200]]
         search = partial(lambda expression, text: deque(expression.finditer(text), maxlen=0), expression)
-        if options.only in name and (
-            worst := _worst(search, patterns(options.seed, options.patterns, own), options.length // 4)
-        ):
+        tried = patterns(options.seed, options.patterns, own) if options.only in name else ()
+        if worst := next(_too_fast(search, tried, options.length // 8), None):  # one is enough, and each is slow
             rows.append([name, f"{worst[0]:.2f}", f"{worst[1]:.0f}", escape(ascii(tuple(worst[2])))])
     harness.show(["Subject", "Seconds", "Growth for ten times the input", "Head, unit and tail"], rows)
     print("A regular expression above is harmless if it is only matched at one place, or against a bounded text.")

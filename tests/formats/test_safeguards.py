@@ -63,6 +63,28 @@ from tests.formats.support import asked, faults, finished, opened, saying, shout
             [],
         ),
         ("a.xml", '<resources><string-array name="a"><item>de</item></string-array></resources>', [], ["a.0"]),
+        ("a.json", '{"type": "type", "a": {"type": "button"}}', ["type"], ["a.type"]),
+        (
+            "a.txt",
+            "Use this:\n\nbody {\n  margin: 0;\n}\n\nwidth: 3em;\nfloat: right;\n",
+            ["Use this:"],
+            ["line 3", "line 7"],
+        ),
+        (
+            "a.yml",
+            "a: chapter1/2\nb: on/off\nstopScript: defaults write ignoreEvents true\nbadCommand: unknown command",
+            ["on/off", "unknown command"],
+            ["a", "stopScript"],
+        ),
+        ("a.md", "# Set up[[set-up]]\n\nSee [[a-page]]", ["Set up", "See ◊"], []),
+        ("a.json", '["Type <code>some%</code> here"]', ["Type ◊ here"], []),
+        (
+            "a.dita",
+            "<t><p>Run <cmdname>make</cmdname></p><indexterm>Tools <indexterm>old ones</indexterm></indexterm>"
+            "<option>Dark red</option></t>",
+            ["Run ◊", "Tools", "old ones", "Dark red"],
+            [],
+        ),
         ("a.md", "Text\n\n    This may be prose.", ["Text"], ["line 3"]),
     ],
 )
@@ -89,6 +111,7 @@ def test_patterns_of_keys_and_of_text_settle_the_rest():
         ("no cars | one car|{n} cars", "no cars ¶one car¶{n} cars"),
         ("{0} None|[1,*] Some {a|b}", "¶None¶Some {a|b}"),
         ("See [[Help:A|the help]] or [$1 this]", "See ‹the help› or ‹this›"),
+        ("It '''is not''' ''$1'', and isn''t Jo''s", "It ‹is not› ‹◊›, and isn''t Jo''s"),
         ("{n, plural, one {# day} other {# days}}", "{n, plural, one {# day} few {# days} other {# days}}"),
         ("{n, plural, =1 {A day} few {Some} other {Days}}", "{n, plural, =1 {A day} few {Some} other {Days}}"),
     ],
@@ -102,6 +125,8 @@ def test_the_dialects_of_messages(message, unit):
     [
         ("a.json", '["Good", "Bad {name}"]', "Schlecht {Name}"),
         ("a.json", '["Good", "Bad $1"]', "Schlecht 1 $"),
+        ("a.json", '["Good", "Bad %count%"]', "Schlecht %c ount%"),
+        ("a.json", """["Good", "Bad '''day'''"]""", "Schlechter ''Tag'''"),
         ("a.json", '["Good", "Bad|Worse"]', "A|B|C"),
         ("a.md", "Good\n\nBad [link](a)", "Schlecht [Link] (a)"),
         ("a.md", "Good\n\nBad **word**", "**Wort:**Schlecht"),
@@ -131,6 +156,31 @@ def test_signs_sounds_and_rolling_lines_are_units_of_their_own():
         *("Years later", "Anna left.", "SIGHS", "and so", "We stay.")
     ]
     assert asked("a.vtt", cues("we<00:00.400><c> walk</c>", "we walk\nand talk")) == ["we· walk", "we walk", "and talk"]
+
+
+def test_the_lines_of_a_song_are_not_one_sentence():
+    song = ("Anna owns an island", "Anna owns a boat", "I work all day", "and what have I got?")
+    assert asked("a.vtt", cues(*song)) == [*song[:2], "I work all day and what have I got?"]
+
+
+def test_a_cue_that_begins_as_the_last_did_is_a_new_sentence():
+    assert asked("a.vtt", cues("Anna in a lab", "Anna with friends.")) == ["Anna in a lab", "Anna with friends."]
+
+
+def test_a_line_never_begins_with_a_dash_that_would_be_another_speaker():
+    assert "\n-" not in translated(
+        "a.vtt", cues("They know you\nby your site."), saying("Sie kennen dich - an deiner Seite.")
+    )
+
+
+def test_a_named_placeholder_is_not_printfs():
+    assert asked("a.strings", '"a" = "Wait %minutes% now"; "b" = "%count% of %ld%% or %dx%d";') == [
+        *("Wait %minutes% now", "◊ of ◊◊ or ◊x◊")
+    ]
+
+
+def test_a_doubled_apostrophe_shows_that_java_formats_a_string():
+    assert translated("a.properties", "a=Type ''@'' first", saying("D'abord '@'")) == "a=D''abord ''@''"
 
 
 def test_po_forms_and_sources_that_cannot_be_trusted():

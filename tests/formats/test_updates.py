@@ -77,6 +77,22 @@ def test_a_reviewers_approval_and_notes_stay_in_xliff():
     assert "does not say" in opened("a.xlf", reviewed.replace(' target-language="de"', "")).warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("name", "page", "label"),
+    [
+        ("a.po", 'msgid ""\nmsgstr "Language: %s\\n"\n\nmsgid "Yes"\nmsgstr "Ja"\n', "de"),
+        (
+            "a.ts",
+            "<TS%s><context><message><source>Yes</source><translation>Ja</translation></message></context></TS>",
+            ' language="de"',
+        ),
+    ],
+)
+def test_translations_of_no_stated_language_are_kept_with_a_warning(name, page, label):
+    [warning] = finished(name, page % "").warnings
+    assert "does not say" in warning and finished(name, page % label).warnings == []
+
+
 def test_an_item_that_is_inserted_into_a_list_loses_and_doubles_none():
     source, existing = '["Wash hands", "Cut bread", "Set table"]', '["Bread, cut", "Table, set"]'
     file = finished("a.json", source, existing=existing)
@@ -120,6 +136,21 @@ def test_a_second_run_translates_what_is_new_or_changed_and_keeps_corrections(na
     third = finished(name, source, existing=second.content, memory=second.memory)
     assert (third.units, third.content, third.memory) == ([], second.content, second.memory)
     assert translated(name, source, memory=second.memory) == expected
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        "[MacPorts](a): `port install`\n\nOne.\n\nuseState\n",  # whose only words are protected or left
+        "".join(f"Yes.\n\nStep {number}.\n\n" for number in range(120)),  # where a diff would skip the repeats
+    ],
+    ids=["identifiers", "repeats"],
+)
+def test_a_document_that_nobody_changed_is_not_translated_again_and_teaches_nothing(page):
+    first = finished("a.md", page, lambda unit: str(unit).replace("One", "Eins").replace("Yes", "Ja"), memory=b"")
+    second = finished("a.md", page, existing=first.content, memory=first.memory)
+    assert (second.units, second.dropped, second.content, second.memory) == ([], [], first.content, first.memory)
+    assert b">person<" not in second.memory
 
 
 def test_corrections_in_word_keep_their_styles():

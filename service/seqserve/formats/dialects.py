@@ -1,4 +1,4 @@
-"""The syntax that frameworks put inside a message, whichever format holds it: arguments, forms and wiki links."""
+"""The syntax that frameworks put inside a message, whichever format holds it: arguments, forms and wiki markup."""
 
 from collections.abc import Iterator
 
@@ -16,6 +16,7 @@ _SYNTAX = regex.compile(
     r"|\[\[[^\[\]]{0,200}+\]\])(*SKIP)(*FAIL)"
     rf"|(?P<form>\|++ ?(?:{_INTERVAL})?|\A(?:{_INTERVAL})(?=[^|]*+\|))|{choices.WIKI_ARGUMENT}|%L(?:\d\d?|n)"
 )
+_WIKI_EMPHASIS = regex.compile(r"(?<![\w'])('{2,5}+)(?:[^'\n]|'(?!')){1,500}+(\1)(?![\w'])")
 
 
 def mark(marked: Marked, target: str) -> Marked:
@@ -23,7 +24,9 @@ def mark(marked: Marked, target: str) -> Marked:
     if "{" in marked.text:
         marked = _with_categories(marked, target, choices.MAX_DEPTH)
     found = sorted(mark for start, end in choices.outside(marked.text) for mark in _marks(marked.text, start, end))
-    return marked.shrink(found)
+    marked = marked.shrink(found)
+    pairs = _WIKI_EMPHASIS.finditer(marked.text)
+    return marked.shrink(end for pair in pairs for end in ((*pair.span(1), OPEN), (*pair.span(2), CLOSE)))
 
 
 def _marks(text: str, start: int, end: int) -> Iterator[tuple[int, int, str]]:

@@ -43,6 +43,7 @@ _CAPTION = regex.compile(
 _IMAGE = regex.compile(r"\[?!\[[^\[\]]*+\](?:[(\[][^\[\]]*[)\]]|\])++(?:\{.*\})?")
 _MARKER = regex.compile(r""":\s++|<a id="[^"<>]*+"></a>|\[[ xX]\] ++|""")  # before a definition, a heading or a task
 _HEADING_ID = regex.compile(r"(?r)\s*+\{(?:[ ]?[#:.]|/\*)[^{}]{0,200}\}")
+_BRACKETED_ID = regex.compile(r"(?r)\s*+\[\[[\w.-]{1,200}\]\]")  # a heading's, in Hugging Face's docs
 _TITLED = regex.compile(r'(?:!!!|\?\?\?\+?|===[!+]{0,2})\s++[\w -]*+"(?P<title>[^"]++)"\s*+$')
 _ANCHOR = regex.compile(r"""(?:\]\(<?|\]: *+|href=["'])#([^\s()<>"']{1,300}+)""")
 _IN_TITLE = Escaping({'"': "'"})
@@ -76,7 +77,7 @@ def read(text: str, options: Options) -> Parts:
             yield Unit(Marked.of(titled["title"]), _IN_TITLE)
             done = starts[first] + titled.end("title")
         elif token.type == "inline" and before.type != "admonition_title_open":
-            for ranges, is_prose in _runs(text, starts, first, token.content, done, before.tag in ("th", "td")):
+            for ranges, is_prose in _runs(text, starts, first, token.content, done, before.tag):
                 yield text[done : ranges[0][0]]
                 if before.type == "heading_open" and done <= starts[first]:
                     yield anchors.pin(token.content)
@@ -107,7 +108,7 @@ def _slug(words: str) -> str:
 
 
 def _runs(
-    text: str, starts: list[int], first: int, content: str, done: int, is_cell: bool
+    text: str, starts: list[int], first: int, content: str, done: int, tag: str
 ) -> Iterator[tuple[list[tuple[int, int]], bool]]:
     """Where each line of a block's text is in the source, and whether it is prose.
 
@@ -115,6 +116,7 @@ def _runs(
     """
     limit(len(content), MAX_UNIT_CHARS, "characters in one paragraph")
     ranges: list[tuple[int, int]] = []
+    is_cell, is_heading = tag in ("th", "td"), tag.startswith("h")
     for number, line in enumerate(content.split("\n"), first):
         words, end = line.strip(), starts[number + 1]
         bounds = max(done, starts[number]), end
@@ -133,6 +135,7 @@ def _runs(
             ranges.append((start + caption.start("words"), start + caption.end("words")))
         elif words and start >= 0:
             identifier = _HEADING_ID.match(text, start + 1, end)
+            identifier = identifier or (_BRACKETED_ID.match(text, start + 1, end) if is_heading else None)
             is_attached = identifier and text[identifier.start() - 1] in ")]" and text[identifier.start()] == "{"
             end = identifier.start() if identifier and not is_attached else end
             ranges.append((min(start + (marker.end() if marker and not ranges else 0), end), end))

@@ -26,10 +26,9 @@ _TOKEN = regex.compile(
     r"|(?P<opening>!?\[)|(?P<closing>\])|(?P<run>\*++|_++|~~++)"
 )
 _TITLE = r"""(?:"[^"]{0,999}+"|'[^']{0,999}+'|\([^()]{0,999}+\))"""
-_ADDRESS = (
-    r"(?:<[^<>]*+>|(?:\{\{[^{}]{0,200}+\}\}|[^\s()\\{]++|\\.|\{"
-    r"|(?P<nested>\((?:[^\s()]++|(?&nested))*+\))){0,50}+)"
-)
+# Brackets nest eight deep, or each of many links that never close would be read to the paragraph's end.
+_NESTED = r"\((?:[^\s()]++|" * 7 + r"\([^\s()]*+\)" + r")*+\)" * 7
+_ADDRESS = rf"(?:<[^<>]*+>|(?:\{{\{{[^{{}}]{{0,200}}+\}}\}}|[^\s()\\{{]++|\\.|\{{|{_NESTED}){{0,50}}+)"
 _AFTER_LINK = regex.compile(
     rf"(?:\( *+{_ADDRESS}(?: ++{_TITLE})? *+\)|\[(?P<label>[^\[\]]{{0,200}}+)\])"
     rf"(?:\{{(?:[ :.#]|\w++=)[^{{}}]{{0,200}}+\}})?"

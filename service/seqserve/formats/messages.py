@@ -19,11 +19,13 @@ _PRINTF = (
     rf"%(?:\d{{1,9}}\$|\(\w{{1,99}}\))?[-+#0',]{{0,5}}{_SIZE}?(?:\.{_SIZE}?)?"
     r"(?:(?:hh?|ll?|[Lqjzt])?[a-zA-Z@]|<PRI\w{1,20}>)"
 )
-DIRECTIVE = regex.compile(rf"%%|%#@\w{{1,99}}@|{_PRINTF}")
+NAMED = r"(?:%[A-Za-z_]\w{1,60}+%){1,9}(?![%\w])"  # Symfony's %count%, which is not printf's %c
+_DIRECTIVE = regex.compile(rf"(?P<named>{NAMED})|%%|%#@\w{{1,99}}@|{_PRINTF}")
 _BLOCK_TAGS = "br|p|div|li|ul|ol|dl|dt|dd|h[1-6]|hr|table|tr|td|th|blockquote"
 _MARKS = regex.compile(
     rf"(?P<tag>(?i:</?(?:{_BLOCK_TAGS})(?:[\s/][^<>]{{0,300}}+)?>))"
     r"|(?P<wrap>(?<=[\p{L},])[ \t]{0,9}+\r?\n[ \t]{0,80}+(?=\p{Ll})(?<=[^\n]{40}\n[ \t]{0,80}))"
+    r"|<(?P<code>code|kbd|samp|var|tt|nowiki)\b[^<>]{0,200}+>[^<]{0,500}+</(?P=code)>"
     r"|\$t\([^()]{1,200}+\)|@(?:\.\w{1,20})?:[\w.-]{0,200}\w"  # i18next's and Vue's references to other messages
     r"|(?<![\d%])%[-_^]?[aAbBCDFHIjklLmMNPRSTUVwWyYzZ](?![\w%])"  # strftime's that are not also printf's
 )
@@ -33,14 +35,15 @@ def mark(marked: Marked, is_printf: bool = False) -> Marked:
     """Shrink what a message has besides the placeholders that any text may have."""
     limit(len(marked.text), MAX_UNIT_CHARS, "characters in one string")
     if is_printf:
-        marked = marked.shrink((*found.span(), SPAN) for found in DIRECTIVE.finditer(marked.text))
+        marked = marked.shrink((*found.span(), SPAN) for found in _DIRECTIVE.finditer(marked.text))
     marks = _MARKS.finditer(marked.text)
     return marked.shrink((*found.span(), BREAK if found["tag"] else " " if found["wrap"] else SPAN) for found in marks)
 
 
 def has_arguments(text: str) -> bool:
     """For formats that do not say which strings are given to printf."""
-    return any(not text[: found.start()][-1:].isdigit() for found in DIRECTIVE.finditer(text[:5000]))
+    directives = (found for found in _DIRECTIVE.finditer(text[:5000]) if not found["named"])
+    return any(not text[: found.start()][-1:].isdigit() for found in directives)
 
 
 def syntax(is_printf: bool, escapes: Mapping[str, str] | None = None) -> Syntax:
@@ -61,6 +64,12 @@ def tag(code: str, separator: str = "-") -> str:
         subtags = languages.parse("-".join(subtags)).tag.split("-")
     cased = (each.title() if len(each) == 4 else each.upper() if len(each) == 2 else each for each in subtags[1:])
     return separator.join([*map(str.lower, subtags[:1]), *cased])
+
+
+def unlabelled(count: int, setting: str) -> list[str]:
+    """The warning for a bilingual file whose translations were kept, though it does not name their language."""
+    kept = f"The file does not say the language of its translations, so {count} were kept as the target language's"
+    return [f"{kept}; if they are in another, state its {setting} to have them replaced."] * bool(count)
 
 
 def is_same_language(one: str, other: str) -> bool:

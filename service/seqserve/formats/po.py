@@ -86,6 +86,7 @@ def read(text: str, options: Options) -> Parts:
         elif not (is_first and message.is_header):
             yield from catalogue.entry(message, earlier.pop(message.key, None))
         is_first = False
+    options.warnings += messages.unlabelled(catalogue.unlabelled, "Language")
     for old in earlier.values():  # those that the source has lost become obsolete, as with msgmerge
         if any(old.texts):
             lines = filter(None, map(str.strip, old.source + old.target))
@@ -96,7 +97,9 @@ def read(text: str, options: Options) -> Parts:
 class _Catalogue:
     def __init__(self, options: Options, newline: str, earlier_header: _Message | None) -> None:
         self.newline, self.earlier_header = newline, earlier_header
+        self.unlabelled = 0  # the file's own translations that were kept, if it does not name their language
         self._options = options
+        self._is_labelled = False
         self._is_foreign = False  # the file's own translations are not in the target language
         self._is_keyed = False  # the msgids are keys, and the msgstrs are the source texts
         self._numbers: list[list[int]] = []  # sample numbers for each plural form
@@ -108,6 +111,7 @@ class _Catalogue:
     def header(self, own: _Message | None) -> str:
         """With the target's language and plural forms. Call it before `entry`."""
         target, source = self._options.target, (self._options.source or "auto").replace("auto", "en")
+        self._is_labelled = bool(own and own.header("Language") not in ("", "LANGUAGE"))
         self._is_foreign = not self.speaks(own)
         self._is_keyed = bool(own and self._is_foreign and messages.is_same_language(source, own.header("Language")))
         if own and self._is_foreign and not self._is_keyed:
@@ -138,6 +142,7 @@ class _Catalogue:
         kept = old if old and any(old.texts) else None if self._is_foreign else message
         texts = [*(kept.texts if kept else []), *[""] * count][:count]
         is_whole = bool(kept and all(texts) and len(kept.texts) == count)
+        self.unlabelled += kept is message and any(texts) and not self._is_labelled
         is_printf = any(map(_PRINTF_FLAG.fullmatch, message.flags))
         entries = [self._entry(message, index, is_printf) for index in range(count)]
         yield from (replace(entry, held=text) for entry, text in zip(entries, texts, strict=True) if text)

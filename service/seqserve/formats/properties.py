@@ -20,7 +20,7 @@ _ESCAPE = regex.compile(rf"(?s){_JOINT}|\\(?:u(?P<code>[0-9a-fA-F]{{4}})|(?P<let
 _BAD_ESCAPE = regex.compile(r"(?s)\\(?:u(?![0-9a-fA-F]{4})|.(*SKIP)(*FAIL))")
 _MEANINGS = {"n": "\n", "r": "\r", "t": "\t", "f": "\f"}
 _WRITTEN = str.maketrans({meaning: "\\" + letter for letter, meaning in (_MEANINGS | {"\\": "\\"}).items()})
-_ARGUMENT = regex.compile(r"\{\d{1,3}[,}]")
+_MESSAGE_FORMAT = regex.compile(r"\{\d{1,3}[,}]|''")
 _LONE_APOSTROPHE = regex.compile(r"\p{L}'\p{L}")
 
 
@@ -30,7 +30,7 @@ def read(text: str, options: Options) -> Parts:
         value, written = _meaning(line["value"]), line["value"]
         marked = Marked.of(value)
         # MessageFormat wants each apostrophe doubled. A string with a lone one is filled in by something else.
-        is_message = bool(_ARGUMENT.search(value)) and not _LONE_APOSTROPHE.search(value)
+        is_message = bool(_MESSAGE_FORMAT.search(value)) and not _LONE_APOSTROPHE.search(value)
         if is_message:
             marked = marked.shrink((*found.span(), "'") for found in regex.finditer("''", value))
         is_printf = not is_message and messages.has_arguments(value)

@@ -30,7 +30,7 @@ def read(text: str, options: Options) -> Parts:
         {"language": messages.tag(options.target, "_")} if is_foreign or not language else {}
     )
     yield text[: root.start] + tree.start_tag(root, changes)
-    done, replaced = root.opened, 0
+    done, replaced, unlabelled = root.opened, 0, 0
     for key, message in _messages(tree):
         target, old = message.first("translation"), earlier.pop(key, None)
         forms = [form for form in _forms(target) if tree.inner(form).strip()]
@@ -38,6 +38,7 @@ def read(text: str, options: Options) -> Parts:
             continue
         if not old and target and forms and not is_foreign:
             old = tree.outer(target), [tree.inner(form) for form in _forms(target)]
+            unlabelled += not language
         replaced += bool(forms and not old and not is_keyed)
         sources = forms if is_keyed and forms else message.all("source")
         entries = list(_entries(tree, key, message, sources, options.target))
@@ -54,6 +55,7 @@ def read(text: str, options: Options) -> Parts:
     options.dropped += (own for _, held in earlier.values() for own in held)
     if replaced:
         options.warnings.append(f"The file's translations were in another language, so {replaced} were replaced.")
+    options.warnings += messages.unlabelled(unlabelled, "language")
 
 
 def _earlier(options: Options) -> Generator[str, None, dict[Key, tuple[str, list[str]]]]:
@@ -123,13 +125,9 @@ def _translation(entries: list[Entry], held: list[str], is_plural: bool, margin:
 def _name(tree: Tree, element: Element, index: int) -> Key | None:
     if element.name == "context":
         return element.name, _text(tree, element, "name")
-    return (
-        _key(tree, element)
-        if element.name == "message"
-        else (element.name,)
-        if element.name == "translatorcomment"
-        else None
-    )
+    if element.name == "message":
+        return _key(tree, element)
+    return (element.name,) if element.name == "translatorcomment" else None
 
 
 FORMAT = Format(

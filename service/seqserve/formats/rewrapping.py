@@ -10,7 +10,7 @@ from seqserve.text.marked import CLOSE, OPEN, UNSPACED
 
 _TOKEN = regex.compile(
     r"(?s)(?P<tag><(?P<end>/)?(?P<name>[a-zA-Z]+)[^<>]{0,300}>)|<\d[\d:.]{0,20}>|\{[^{}]{0,200}\}|&#?\w{1,30};"
-    rf"|(?P<cut> ++(?![!?:;»]|$)|(?<=[{UNSPACED}，、。！？])(?=[{UNSPACED}]))"
+    rf"|(?P<cut> ++(?![!?:;»]|[-–—] |$)|(?<=[{UNSPACED}，、。！？])(?=[{UNSPACED}]))"
 )
 
 

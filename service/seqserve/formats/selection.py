@@ -22,16 +22,20 @@ _IDENTIFIER = regex.compile(
     r"|[a-z\d]++(?:_++[a-z\d]++)++|[A-Z\d]++(?:_++[A-Z\d]++)++|\w{2,}+(?:\.\w{2,}+)++"
     r"|(?=[^\d]{0,40}+\d++\.\d)[A-Za-z]++(?:-[\w.+]++)++|#[\da-fA-F]{3,8}"  # a licence or a release; a colour
     r"|(?:application|audio|font|image|text|video)/[a-z][\w.+*-]*+|(?:sans-)?serif(?:-[a-z]++)*+|monospace"
+    r"|(?=[a-z/]*+[\d_.-])[a-z][a-z\d_.-]*+(?:/[a-z\d_.-]++)++"  # a path, as and/or is not
     r"|(?:(?:Ctrl|Alt|Shift|Cmd|Meta)\+)++\S++"
     r"|(?=.{0,40}?(?:yy|MM|HH|mm))(?:[yYMdEHhmsSaLzZ]++|'[^']{0,9}'|[ ,./:-])++"  # a date's pattern
     r"|(?:SELECT|INSERT INTO|UPDATE|DELETE FROM) (?=.*?\b(?:FROM|VALUES|SET|WHERE) [a-z\d(]).*+"
-    r"|(?:[a-z-]++: ?[^:;{}]++; ?){2,}+|(?:function\b ?\w*+\(|\([\w, ]*+\) ?=>).*+"  # a style; a function
+    r"|(?:[^{};\n]{1,80}+\{\s*+)?(?:[a-z-]++: ?[^:;{}]++;\s*+)++\}?"  # a style
+    r"|(?:function\b ?\w*+\(|\([\w, ]*+\) ?=>).*+"
 )
 _TOKEN = regex.compile(r"[a-z][a-z\d]*+(?:[-+/:][a-z\d]++)*+")
 _SETTING = regex.compile(
     r"(?i)(?:.*[_.-])?(?:id|key|keys|type|kind|slug|icon|class|classname|variant|layout|mode|order|align|font|family"
-    r"|color|theme|locale|lang|format|licen[cs]e|values|target|role|style|template|route|href|src|url)"
+    r"|color|theme|locale|lang|format|licen[cs]e|values|target|role|style|template|route|href|src|url|path|permalink)"
 )
+_COMMAND_KEY = regex.compile(r"(?:Script|Command|(?<![a-z])(?:script|command))\Z")
+_ARGUMENT = regex.compile(rf" (?:--?[a-z]|{_HUMPS})")
 # Standing alone, so that a placeholder or an address around one is still found whole.
 _CODE_WORD = regex.compile(
     rf"(?<![^\s\"“'‘{OPEN}])(?<!\{{\s{{0,80}})(?:(?:{_HUMPS}|[a-z]\w{{1,40}}+(?=\(\)))(?:\(\))?)"
@@ -60,7 +64,9 @@ class Selection:
         text = entry.marked.text.strip().strip(MARKS)
         if entry.stays or len(text) > _MAX_IDENTIFIER_CHARS:
             return entry.stays
-        return IDENTIFIER if _IDENTIFIER.fullmatch(text) or (is_token(text) and names_setting(key)) else ""
+        is_setting = is_token(text) and names_setting(key) and text not in key[-1:]  # in PO, a text is its own key
+        is_command = text[:1].islower() and _COMMAND_KEY.search(name_of(key)) and _ARGUMENT.search(text)
+        return IDENTIFIER if is_setting or is_command or _IDENTIFIER.fullmatch(text) else ""
 
     def protect(self, marked: Marked) -> Marked:
         for pattern in self._protected:

@@ -29,29 +29,13 @@ _TRAILING = regex.compile(rf"(?r)[\s{POINT}{CLOSE}♪♫]*+")
 _ENDS = regex.compile(rf"(?r)(?:[\p{{Sentence_Terminal}}…\])♪♫][\"'”’»{CLOSE}]*+)")
 _ENDS_INSIDE = regex.compile(r"[.!?]\S{0,9} ")
 _NEW_SPEAKER = regex.compile(r"[\[(♪♫]|\p{Lu}[\p{Lu}\d .]{1,30}:")
-_CONTINUES = regex.compile(rf"[{OPEN}\"'“‘]*+(?:\p{{Ll}}|I\b)")
+_CONTINUES = regex.compile(rf"[{OPEN}\"'“‘]*+(?:(?P<small>\p{{Ll}})|I\b)")
+_CAPITALISED = regex.compile(r"\p{Lu}'?\p{Ll}|I \p{Ll}")
 
 _STYLE = regex.compile(r"\{\\[^{}]{0,200}\}")
 _WORD = regex.compile(r"\p{L}++")
-_OPENERS = {
-    "a",
-    "an",
-    "and",
-    "but",
-    "he",
-    "how",
-    "it",
-    "let",
-    "no",
-    "she",
-    "so",
-    "that",
-    "the",
-    "there",
-    "they",
-    "this",
-}
-_OPENERS |= {"we", "what", "when", "where", "who", "why", "yes", "you"}
+_OPENERS = {"a", "an", "and", "but", "he", "how", "it", "let", "no", "she", "so", "that", "the", "there", "they"}
+_OPENERS |= {"this", "we", "what", "when", "where", "who", "why", "yes", "you"}
 
 _MAX_LINES = 200_000
 _MAX_LINE_CHARS = 10_000
@@ -90,8 +74,7 @@ def read(text: str, options: Options, is_vtt: bool) -> Parts:
     lines = _with_rolling(lines)
     # A word that the file also has in small letters is no name, so with a capital it begins a sentence.
     openers = _OPENERS | {word for line in lines for word in _WORD.findall(line.marked.text) if word.islower()}
-    # Where sentences have no full stops, as in songs, only a small letter shows that one goes on.
-    is_punctuated = 5 * sum(bool(_ENDS.match(line.marked.text)) for line in lines) > len(lines)
+    is_punctuated = _is_punctuated(lines)
     done = 0
     for group in _sentences(lines, is_punctuated, openers):
         joined = Marked.join(part for line in group for part in (line.marked, Marked.of(" ")))[:-1]
@@ -195,6 +178,15 @@ def _character(found: "regex.Match[str]") -> str:
     return SPAN if meaning in "\r\n" else meaning
 
 
+def _is_punctuated(lines: list[_Line]) -> bool:
+    """Whether sentences end with full stops. If not, as in songs, only a small letter shows that one goes on."""
+    ends = [bool(_ENDS.match(line.marked.text)) for line in lines]
+    capitals = sum(
+        not end and bool(_CAPITALISED.match(line.marked.text)) for end, line in zip(ends, lines[1:], strict=False)
+    )
+    return 5 * sum(ends) > len(lines) and sum(ends) >= capitals
+
+
 def _sentences(lines: list[_Line], is_punctuated: bool, openers: set[str]) -> Iterator[list[_Line]]:
     group: list[_Line] = []
     size = 0
@@ -211,7 +203,8 @@ def _sentences(lines: list[_Line], is_punctuated: bool, openers: set[str]) -> It
 
 def _continues(group: list[_Line], line: _Line, is_punctuated: bool, openers: set[str]) -> bool:
     last = group[-1]
-    is_lower_case = bool(_CONTINUES.match(line.marked.text))
+    start = _CONTINUES.match(line.marked.text)
+    is_lower_case = bool(start and (start["small"] or is_punctuated))
     is_abbreviated = regex.search(r"(?r)\b(?:Mrs?|Ms|Dr|St)\.\Z", last.marked.text)
     if last.is_alone or line.is_alone or (line.style and line.style != group[0].style):
         return False
@@ -226,7 +219,8 @@ def _continues(group: list[_Line], line: _Line, is_punctuated: bool, openers: se
     is_near = line.cue.begins - last.cue.ends <= _MAX_PAUSE_S
     is_title = last.marked.text.isupper() and not line.marked.text.isupper()
     first = "".join(_WORD.findall(line.marked.text)[:1])
-    is_apart = is_title or group[0].style != line.style or (first.istitle() and first.lower() in openers)
+    is_opener = first.istitle() and (first.lower() in openers or [first] == _WORD.findall(group[0].marked.text)[:1])
+    is_apart = is_title or group[0].style != line.style or is_opener
     return is_near and (is_lower_case or last.marked.text.endswith(",") or (is_punctuated and not is_apart))
 
 

@@ -8,6 +8,7 @@ from html import unescape
 import regex
 
 from seqserve.errors import InvalidRequest, TooLarge
+from seqserve.formats import messages
 from seqserve.formats.base import Entry, Format, Options
 from seqserve.text.splitting import choices
 from seqserve.text.units import Unit
@@ -19,10 +20,10 @@ _MARKUP = (
     r"\x00[^\x00\x01]*+\x01"  # a Word paragraph's own
     r"|(?P<tag></?[A-Za-z\d][\w:.-]{0,60}+)(?=[\s/>])[^<>]{0,2000}+>"
 )
-_PLACEHOLDER = rf"[$%#]?\{{\{{?[^{{}}\n]{{0,200}}+\}}\}}?|{_PRINTF}"
+_PLACEHOLDER = rf"[$%#]?\{{\{{?[^{{}}\n]{{0,200}}+\}}\}}?|{messages.NAMED}|{_PRINTF}"
 _ADDRESS = r"https?://[\w/.%?=&#~+-]{1,2000}(?<=[\w/])"
 _SYNTAX = regex.compile(rf"(?a){_MARKUP}|{_PLACEHOLDER}|{_ADDRESS}|[{{}}]")
-_MESSAGE_SYNTAX = regex.compile(rf"{_SYNTAX.pattern}|{choices.WIKI_ARGUMENT}|\|")
+_MESSAGE_SYNTAX = regex.compile(rf"{_SYNTAX.pattern}|{choices.WIKI_ARGUMENT}|\||'''")
 _TARGET = regex.compile(r"""\b(?:href|src|id)=["'][^"']*+""")
 _NUMBERED = regex.compile(r"%\d\d?")
 _UNNUMBERED = regex.compile(r"%[^$(]*[a-mo-zA-Z@]|\{\}")
@@ -130,7 +131,7 @@ def _syntax(unit: Unit, written: str, is_message: bool) -> Counter[str]:
 def _is_needed(token: str) -> bool:
     """Emphasis and line breaks are a translator's choice, and so is whether a wiki's message asks for a gender."""
     return not regex.fullmatch(
-        r"</?(?:b|i|u|em|strong|br|sup|span)|(?:em|strong)_\w+|\x00[S/].*|\{\{(?i:PLURAL|GENDER).*", token
+        r"</?(?:b|i|u|em|strong|br|sup|span)|(?:em|strong)_\w+|\x00[S/].*|'''|\{\{(?i:PLURAL|GENDER).*", token
     )
 
 

@@ -78,11 +78,7 @@ def read(text: str, options: Options) -> Parts:
     options.dropped += (old.held for olds in earlier.values() for old in olds)
     if replaced:
         options.warnings.append(f"The file's targets were in another language, so {replaced} were replaced.")
-    if unlabelled:
-        options.warnings.append(
-            f"The file does not say the language of its targets, so {unlabelled} were kept as the target language's; "
-            "if they are in another, state its target-language to have them replaced."
-        )
+    options.warnings += messages.unlabelled(unlabelled, "target-language")
 
 
 def _reviewed(options: Options) -> Generator[str, None, dict[Key, list[_Reviewed]]]:

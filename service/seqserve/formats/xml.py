@@ -16,6 +16,11 @@ from seqserve.text.units import Syntax, Unit
 # The names that XHTML, DocBook and DITA have for code, and for what ends a sentence wherever it stands.
 _CODE = {"code", "codeblock", "codeph", "filename", "kbd", "literal", "pre", "programlisting", "script", "style"}
 _BLOCKS = {"br", "div", "itemizedlist", "li", "note", "ol", "orderedlist", "p", "para", "table", "title", "ul"}
+_BLOCKS |= {"indexterm"}
+# These are code inside a sentence. Elsewhere an <option> or a <screen> may well hold prose.
+_CODE_WORDS = {"apiname", "classname", "cmdname", "command", "computeroutput", "constant", "envar", "filepath"}
+_CODE_WORDS |= {"function", "methodname", "option", "parameter", "parmname", "screen", "systemoutput", "userinput"}
+_CODE_WORDS |= {"varname", "xmlatt", "xmlelement"}
 _PROSE = {*_BLOCKS, "caption", "dd", "dt", "entry", "keyword", "label", "summary", "td", "term", "text", "th"}
 _PROSE |= {"a", "b", "em", "i", "span", "strong"}
 _NOT_TEXT = regex.compile(r"(?s)(?:\s++|<!--.*?-->|<\?.*?\?>)*+")
@@ -59,7 +64,7 @@ class _Reader:
             run.append(markup.prose(text[start:end]))
             limit(end - first, MAX_UNIT_CHARS, "characters in one element of text")
             if child and self._is_inline(child, has_text):
-                run.append(tree.inline(child, self._role))
+                run.append(tree.inline(child, self._inline_role))
                 limit(len(run) // 2, MAX_MARKS, "inline elements in one text")
                 yield ""
                 continue
@@ -119,6 +124,9 @@ class _Reader:
         if opts_out or element.name in _CODE or _is_among(element, self._ignored):
             return SPAN
         return None
+
+    def _inline_role(self, element: Element) -> str | None:
+        return SPAN if self._options.outline_detection and element.name in _CODE_WORDS else self._role(element)
 
 
 def _is_among(element: Element, names: set[str]) -> bool:

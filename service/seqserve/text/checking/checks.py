@@ -24,7 +24,9 @@ _PLACEHOLDER = re.compile(r"\bX\d+")
 _LONG_WORD = re.compile(r"[^\W\d]{4}")
 _MIN_MEASURED_CHARS = 30  # characters of English; shorter sentences differ too much between languages
 _MIN_LENGTH_RATIO = {True: 0.62, False: 0.5}  # of the source's size, by whether both are in Latin letters
+_MIN_LABEL_CHARS, _MIN_LABEL_RATIO = 20, 1 / 3  # the same for a shorter text, between languages in Latin letters
 _MAX_LENGTH_RATIO = 2.2
+_MIN_BROKEN_OFF_CHARS = 200  # a model may stop in the middle of so long a sentence, where its training texts were cut
 _SURE_PROBABILITY = 0.8
 _LIKELY_PROBABILITY = 0.2  # enough for the request's own source or target language
 _MIN_ODDS = 50  # of the detected language against the expected one
@@ -82,6 +84,8 @@ class Checker:
             return review
         if UNKNOWN in output:
             review.faults += [Fault.UNKNOWN_TOKEN] * (output.count(UNKNOWN) - text.count(UNKNOWN))
+        if ("://" in output or "www." in output) and not ("://" in text or "www." in text):
+            review.faults.append(Fault.ADDRESS)
         own, written = detection.words(text), detection.words(output)
         review.faults += self._language_faults(text, output, own, written, terms)
         review.faults += self._length_faults(text, output)
@@ -121,9 +125,11 @@ class Checker:
 
     def _length_faults(self, text: str, output: str) -> Iterator[Fault]:
         size, written = self.source.size(text), self.target.size(output)
+        is_latin = self.source.is_latin and self.target.is_latin
         if (
-            size >= _MIN_MEASURED_CHARS
-            and written < size * _MIN_LENGTH_RATIO[self.source.is_latin and self.target.is_latin]
+            (size >= _MIN_MEASURED_CHARS and written < size * _MIN_LENGTH_RATIO[is_latin])
+            or (is_latin and size >= _MIN_LABEL_CHARS and written < size * _MIN_LABEL_RATIO)
+            or (is_latin and size >= _MIN_BROKEN_OFF_CHARS and text[-1] in ".!?" and output[-1:].isalpha())
         ):
             yield Fault.SHORT
         elif "X" in output and _LONG_WORD.search(text) and not WORD.search(_PLACEHOLDER.sub("", output)):

@@ -19,7 +19,7 @@ class Fault(Enum):
         "length",
         "The translation of {} was empty, so the source stands in its place; rephrase it, or try num_beams.",
     )
-    SHORT = "length", "The translation of {} is far shorter than its source; check it for a lost clause."
+    SHORT = "length", "The translation of {} is far shorter than its source or breaks off; check it for a lost clause."
     LONG = "length", "The translation of {} is far longer than its source; check it for invented or repeated words."
     NUMBER = "number", "The translation of {} has lost, changed or added a number; check it against the source."
     SEPARATORS = "number", "The translation of {} writes an amount with the source language's separators; change them."
@@ -32,6 +32,7 @@ class Fault(Enum):
     ALREADY = "language", "The text of {} seems to be in the target language already, and was left as it is."
     FOREIGN = "language", "The text of {} does not seem to be in the source language; check its translation."
     ORDER = "placeholder", "The translation of {} has its unnumbered placeholders in another order; number them."
+    ADDRESS = "placeholder", "The translation of {} has a web address that its source lacks; check it for invention."
     PLACEMENT = "markup", "The translation of {} may have a link or an emphasis on the wrong words; check its tags."
     TERM = "glossary", "The translation of {} lacks a term of the glossary; add it."
 

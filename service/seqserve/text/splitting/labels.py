@@ -8,8 +8,10 @@ from seqserve.text.marked import CLOSE, OPEN, SPAN, Marked
 from seqserve.text.splitting.normalize import pair_tags
 
 # In plain text such tags are protected spans.
+_TAGS = f"[{OPEN}{CLOSE}{SPAN}]"
 _JOINT = regex.compile(
-    rf"(?<=(?P<before>\p{{L}}{{1,30}}+|[^\s{OPEN}{CLOSE}{SPAN}]))[{OPEN}{CLOSE}{SPAN}]{{2,40}}+(?=(?P<after>\p{{L}}{{1,30}}+|[\d\p{{Sc}}]))"
+    rf"(?<=(?P<before>\p{{L}}{{1,30}}+|[^\s{OPEN}{CLOSE}{SPAN}])){_TAGS}{{2,40}}+(?=(?P<after>\p{{L}}{{1,30}}+|[\d\p{{Sc}}]))"
+    rf"|(?<=(?P<before> )){CLOSE}{_TAGS}{{1,40}}+(?=(?P<after> ))"  # each has its own padding
 )
 _END_TAG = ("</", "&lt;/")
 

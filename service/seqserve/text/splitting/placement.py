@@ -22,6 +22,7 @@ _UNMARKED = str.maketrans("", "", MARKS)
 _MAX_TRIES = 3000  # candidate positions scored for all of a sentence's marks
 _MIN_TRIES = 27  # for one mark
 _BEAM_WIDTH = 12
+_MAX_PARALLEL_WORDS = 10  # longer sentences have as many words as their translations only by chance
 _SURE_SIMILARITY = 0.4  # the share of character trigrams that an element's words have in common with its own
 
 
@@ -156,7 +157,7 @@ class _Placement:
                 raise _NoWordsLeft
         chosen = beams[0][2]
         # Where the translation has a word for each of the source's, the same places are evidence enough.
-        is_parallel = len(self._words) == len(self._aligner.source.ranges)
+        is_parallel = len(self._words) == len(self._aligner.source.ranges) <= _MAX_PARALLEL_WORDS
         self.is_doubtful |= any(
             run != free and own[run] < _SURE_SIMILARITY and not (is_parallel and run == self._own(*element))
             for element, run, own in zip(elements, chosen, alike, strict=True)

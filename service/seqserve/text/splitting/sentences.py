@@ -37,6 +37,8 @@ _ABBREVIATION = regex.compile(
     r"(?<=\b(?:Ms|Mx|Ft|Ph\.D|[Vv]ol|[Aa]pprox|[Ee]q|[Ii]ncl|[Ee]xcl|[Tt]el)\.)"
     r"|(?<=\b[ap]\.m\.)\s(?:[A-Z]{1,3}T|UTC|Eastern|Central|Pacific|\w{3,6}day)\b"
 )
+# English words that those lists have as abbreviations, such as Maine's and Oklahoma's.
+_NO_ABBREVIATION = re.compile(r"\b(?:me|no|may|art|miss|fed|id|ID|ok|OK)(?=\W?\. +[A-Z][a-z ])")
 # Text copied from a page often has a headline run into its first sentence, and a model then drops one of the two.
 _AFTER_HEADLINE = regex.compile(
     r"""(?<=\S \S{1,30} \S{0,30}[\w"'”’)])(?= (?:(?:The|This|These|There|It|He|She|They|We|When|After|In|On|At)"""
@@ -45,8 +47,9 @@ _AFTER_HEADLINE = regex.compile(
     r"""(?<!\b(?:said|says|asked|asks|wrote|that|of|the|and|or|to|in|is|as|with|called|titled))"""
 )
 _OPENER = re.compile(r" (?:Th[eiy]\w*|I[tn]|He|She|W(?:e|hen)|A(?:fter|t|n)?|On) ")  # a quick test for the above
+_WORD = "字"  # what the splitter is shown for a word that may end a sentence; it takes a Latin letter for an initial
 _AS_PROSE = str.maketrans(
-    dict.fromkeys(SPAN + UNKNOWN + MESSAGE, "X") | dict.fromkeys(EMOJI + MARKS + LINE_BREAKS + "\t\xa0", " ")
+    dict.fromkeys(SPAN + UNKNOWN + MESSAGE, _WORD) | dict.fromkeys(EMOJI + MARKS + LINE_BREAKS + "\t\xa0", " ")
 )
 _CLOSERS = regex.compile(
     rf"""(?:[\p{{Quotation_Mark}}\p{{Pe}}*{CLOSE}{POINT}]|\s»(?!\w))*+(?=\s)|[\p{{Pe}}\p{{Pf}}{CLOSE}{POINT}]*+"""
@@ -85,6 +88,8 @@ def _sentence_ends(text: str, language: str) -> Iterator[int]:
     view = text.translate(_AS_PROSE) if not text.isprintable() else text
     if len(text) <= _WINDOW_CHARS and not (_ASCII_MAY_END if view.isascii() else _MAY_END).search(view):
         return
+    if language == "en":
+        view = _NO_ABBREVIATION.sub(lambda word: _WORD * len(word[0]), view)
     view = _HIDDEN.sub(" ", view)
     start, done = 0, _end(_LEADING, text, 0)  # the dot of a list number ends nothing
     while start < len(text):

@@ -20,11 +20,17 @@ from seqserve.text.steps import Candidates
         ["Storm closes three schools", "The rain began on Monday, and vitamin A helps nobody."],
         ["i went home.", "it was late"],
         ["It costs 3.50 dollars, i.e. nearly nothing."],
+        ["Click OK.", "Letters need an id.", "Anna told me.", "Read no. 5 and art. 7."],
     ],
     ids=lambda expected: expected[0][:20],
 )
 def test_a_paragraph_is_given_a_sentence_at_a_time(pipeline, expected):
     assert pipeline.asked(" ".join(expected)) == expected
+
+
+def test_a_sentence_may_end_in_a_placeholder(pipeline):
+    text = "Welcome, {name}. Letters wait at '%s'. Read `a.txt`. Anna left."
+    assert pipeline.asked(text) == ["Welcome, X1.", "Letters wait at 'X1'.", "Read X1.", "Anna left."]
 
 
 def test_sentences_are_found_all_along_a_line_longer_than_the_splitters_window(pipeline):
@@ -137,4 +143,4 @@ def test_chinese_sentences_are_split_and_their_translations_spaced():
     places = [document.reserve(part) for part in parts]
     for place, result in zip(places, ["Hello.", "I am a student!", "And you?"], strict=True):
         document.fill(place, Candidates([result]))
-    assert document.delta() == "Hello. I am a student! And you?"
+    assert document.delta() == ("Hello. I am a student! And you?", [])

@@ -22,8 +22,11 @@ from tests.support.server import serve, wait_for
 pytestmark = pytest.mark.deployment
 KEY = "playground-key"
 DOUBLE = '<ir_version: 9, opset_import: ["": 17]> twice (int64[N] x) => (int64[N] y) { y = Add(x, x) }'
+SAME = '<ir_version: 9, opset_import: ["": 17]> same (float[N, 3, 1] x) => (float[N, 3, 1] y) { y = Abs(x) }'
 HOUSE, HAUS = "The house is wonderful.", "Das Haus ist wunderbar."
-LONG = " ".join(f"The {number} children of the old village walked slowly to school." for number in range(2, 4000))
+LONG = "The fee is £250. " + " ".join(
+    f"The {number} children of the old village walked slowly to school." for number in range(2, 4000)
+)
 
 
 class Page:
@@ -44,6 +47,13 @@ class Page:
 
     def open(self, name):
         self[name].find_element("tag name", "summary").send_keys(Keys.ENTER)
+
+    def only_flag(self):
+        self.open("settings")
+        self.choose("checks", "Only flag")
+
+    def flags(self):
+        return [mark.get_attribute("title") for mark in self.all("#output mark")]
 
     def paste(self, name, text):
         script = "arguments[0].value = arguments[1]; arguments[0].dispatchEvent(new Event('input'))"
@@ -79,16 +89,20 @@ def store(tmp_path_factory):
     store = tmp_path_factory.mktemp("store")
     shutil.copytree(t5_small("int8"), store / "t5-small" / "1")
     whisper.add_model(store)
-    for name in ["twice", *(f"twice-{number:03}" for number in range(200))]:
+    for name in (f"twice-{number:02}" for number in range(20)):
         (store / name / "1").mkdir(parents=True)
         onnx.save(onnx.parser.parse_model(DOUBLE), store / name / "1" / "model.onnx")
-    (store / "broken" / "1").mkdir(parents=True)
+    for name in ("broken", "twice-bad", "same"):
+        (store / name / "1").mkdir(parents=True)
+    onnx.save(onnx.parser.parse_model(DOUBLE.replace("Add", "Unheard")), store / "twice-bad" / "1" / "model.onnx")
+    onnx.save(onnx.parser.parse_model(SAME), store / "same" / "1" / "model.onnx")
+    (store / "same" / "model.yaml").write_text("forecast: {context: 3}")
     (store / "broken" / "model.yaml").write_text("wokers: 2")
     return store
 
 
 def start(store, *flags):
-    return serve(store, "--load", "on_demand", *flags, env={"SEQSERVE_API_KEYS": KEY})
+    return serve(store, "--load", "on_demand", "--poll-interval", "0.5", *flags, env={"SEQSERVE_API_KEYS": KEY})
 
 
 @pytest.fixture(scope="module")
@@ -113,11 +127,8 @@ def enter(page, url, width=1200):
     metrics = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
     page.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
     page.browser.get(f"{url}/health/live")
-    page.browser.execute_script("sessionStorage.clear()")
+    page.browser.execute_script("sessionStorage.clear(); sessionStorage.setItem('key', arguments[0])", KEY)
     page.browser.get(url)
-    wait_for(lambda: "API key" in page.text("banner"), "the request for a key", 20)
-    assert "$SEQSERVE_API_KEY" in page.text("curl")
-    page["key"].send_keys(KEY)
     wait_for(lambda: page.text("target"), "the languages", 20)
     return page
 
@@ -140,34 +151,50 @@ def test_typing_streams_a_translation_with_its_timing(page):
     assert "t5-small" in page.text("served")
 
 
-def test_a_stream_is_stopped_from_the_keyboard_and_its_text_stays(page, server):
+def test_a_stream_is_stopped_from_the_keyboard_and_its_text_and_flags_stay(page, server):
     before = server.metric("requests_total", code="cancelled")
+    page.only_flag()
     page.paste("input", LONG)
-    wait_for(lambda: page.text("output"), "the first text")
+    wait_for(lambda: "Kinder" in page.text("output"), "the first text")
     page["input"].send_keys(Keys.ESCAPE)
     wait_for(lambda: server.metric("requests_total", code="cancelled") == before + 1, "the end of the work", 20)
     assert (page.text("timing"), page.text("notice"), page["stop"].is_enabled()) == ("Stopped", "", False)
     assert "Kinder" in page.text("output") and page["copy"].is_enabled() and "Unfinished" in page["doubt"].text
+    assert "currency" in page.flags()[0]
 
 
 def test_typing_a_key_keeps_the_chosen_language(page):
     page.choose("target", "Romanian")
     page["key"].send_keys(Keys.BACKSPACE)
     wait_for(lambda: "API key" in page.text("banner"), "the refusal", 20)
+    assert "$SEQSERVE_API_KEY" in page.text("curl")
     page.paste("input", HOUSE)
     page["key"].send_keys(KEY[-1])
     assert "Casa" in page.result() and Select(page["target"]).first_selected_option.text == "Romanian"
 
 
-def test_the_page_says_that_the_server_is_away_and_goes_on_when_it_is_back(tab, store):
-    with start(store) as first:
+def test_no_text_is_lost_to_swap_or_to_a_server_that_breaks_off_and_comes_back(tab, store, tmp_path):
+    shutil.copytree(store / "t5-small", tmp_path / "t5-small", copy_function=os.link)
+    pairs = "[{sources: [en], targets: [de]}, {sources: [de], targets: [en], prefix: 'translate German to English: '}]"
+    (tmp_path / "t5-small" / "model.yaml").write_text(f"languages: {pairs}")
+    with start(tmp_path) as first:
         page = enter(tab, first.url)
-        page.choose("target", "French")
-    wait_for(lambda: "away" in page.text("banner"), "the banner", 20)
-    page["input"].send_keys(HOUSE)
-    with start(store, "--http-port", first.url.rpartition(":")[2]):
-        wait_for(lambda: "maison" in page.text("output"), "the translation", 60)
+        page.choose("source", "English")
+        page.only_flag()
+        assert page["swap"].is_enabled()
+        page.paste("input", LONG)
+        wait_for(page.flags, "the first sentence")
+        page["swap"].click()
+        assert page["input"].get_property("value") == LONG
+        first.process.kill()
+    wait_for(lambda: "away" in page.text("banner") and "Unfinished" in page["doubt"].text, "the banner", 20)
+    assert "currency" in page.flags()[0] and not page["swap"].is_enabled()
+    page.paste("input", HOUSE)
+    with start(tmp_path, "--http-port", first.url.rpartition(":")[2]):
+        wait_for(lambda: page.text("output") == HAUS and page["swap"].is_enabled(), "the translation", 60)
         assert (page["banner"].is_displayed(), page["input"].get_property("value")) == (False, HOUSE)
+        page["swap"].click()
+        assert [page[name].get_property("value") for name in ("input", "source", "target")] == [HAUS, "de", "en"]
 
 
 def test_the_copied_command_gives_the_same_result_and_holds_no_key(page):
@@ -210,8 +237,7 @@ def test_a_glossary_is_typed_or_chosen(page, server):
 
 
 def test_a_flag_stands_on_its_sentence(page):
-    page.open("settings")
-    page.choose("checks", "Only flag")
+    page.only_flag()
     page.paste("input", f"🙂 {HOUSE} The fee is £250. {HOUSE}")
     shown = page.run()
     [mark] = page.all("#output mark")
@@ -221,7 +247,7 @@ def test_a_flag_stands_on_its_sentence(page):
 
 def test_a_tensor_model_shows_its_inputs_and_large_integers_stay_whole(page):
     page.choose("task", "Predict")
-    page.choose("model", "twice-199")
+    page.choose("model", "twice-19")
     wait_for(lambda: '"x": INT64 [any]' in page.text("signature") and page["example"].is_enabled(), "the inputs", 60)
     page["example"].click()
     assert json.loads(page.run()) == {"y": [2]}
@@ -231,11 +257,12 @@ def test_a_tensor_model_shows_its_inputs_and_large_integers_stay_whole(page):
     assert json.loads(page.run()) == {"y": [2**54 + 2, 42]}
 
 
-def test_each_model_has_its_state_and_a_failed_one_its_reason(page):
+def test_each_model_has_its_state_and_a_failed_one_its_reason(page, server):
     page.open("models")
-    assert "1 failed" in page.text("states") and "idle" in page.text("states")
-    assert len(rows := page.all("#table tr")) == 204 and "wokers" in rows[0].text
-    page["filter"].send_keys("twice-04")
+    assert " failed" in page.text("states") and "idle" in page.text("states")
+    listed = server.http.get("/v1/models", headers={"Authorization": f"Bearer {KEY}"}).json()["models"]
+    assert len(rows := page.all("#table tr")) == len(listed) > 20 and "wokers" in rows[0].text
+    page["filter"].send_keys("twice-1")
     assert len(page.all("#table tr")) == 10
 
 
@@ -273,14 +300,18 @@ def test_files_outlast_a_drop_a_task_and_a_reload_and_are_marked_when_out_of_dat
     assert page.all("[name=format]")[0].get_property("value") == ""
     page.choose("task", "Generate")
     page.choose("task", "Translate files")
+    page.paste("glossary", "house = Heim")
+    assert "Out of date" in page["doubt"].text
+    page.paste("glossary", "")
+    assert not page["doubt"].is_displayed()
     page.choose("target", "French")
     assert "Out of date" in page["doubt"].text
 
-    second.write_text("{}")
-    assert "second.json has changed" in page.run() and "maison" in page.download("first.fr.note").read_text()
+    first.write_text("Another text")
+    assert "first.note has changed" in page.run() and "maison" in page.download("second.fr.json").read_text()
     page.browser.refresh()
     wait_for(lambda: "idle" in page.text("states"), "the models", 20)
-    assert "maison" in page.download("first.fr.note").read_text() and not page["doubt"].is_displayed()
+    assert "maison" in page.download("second.fr.json").read_text() and not page["doubt"].is_displayed()
 
 
 def test_each_task_keeps_its_own_text_and_options_through_a_visit_to_the_reference(page, server):
@@ -298,18 +329,21 @@ def test_each_task_keeps_its_own_text_and_options_through_a_visit_to_the_referen
     assert page["input"].get_property("value") == HOUSE
 
 
-def test_a_model_that_goes_away_stays_chosen_and_is_named(tab, store, tmp_path):
-    for name in ("t5-small", "twice"):
-        shutil.copytree(store / name, tmp_path / name, copy_function=os.link)
-    with start(tmp_path, "--poll-interval", "0.1") as server:
-        page = enter(tab, server.url)
-        page.choose("task", "Predict")
-        page.paste("input", '{"x": [1]}')
-        page.open("models")
-        shutil.rmtree(tmp_path / "twice")
-        wait_for(lambda: page.text("model") == "twice (not available)", "its end", 60)
-        assert page.run() == "" and "The model twice" in page.text("notice")
-        assert Select(page["task"]).first_selected_option.text == "Predict (not available)"
+def test_a_model_that_fails_to_load_or_goes_away_stays_chosen_and_is_named(page, store):
+    page.choose("task", "Predict")
+    page.paste("input", '{"x": [1]}')
+    page.choose("model", "twice-bad")
+    wait_for(lambda: "Unheard" in page.text("signature"), "the cause", 20)
+    page["run"].click()
+    wait_for(lambda: "twice-bad (not available)" in page.text("model"), "its end", 20)
+    assert page["model"].get_property("value") == "twice-bad" and "The model twice-bad failed" in page.text("notice")
+
+    page.choose("task", "Forecast")
+    page.open("models")
+    page.all("[name=horizon]")[0].send_keys("1")
+    shutil.rmtree(store / "same")
+    wait_for(lambda: page.text("model") == "same (not available)", "its end", 20)
+    assert Select(page["task"]).first_selected_option.text == "Forecast (not available)"
 
 
 def test_a_chosen_file_has_a_command_too(page, tmp_path):

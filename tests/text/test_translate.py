@@ -113,12 +113,18 @@ def test_a_target_prefix_begins_only_the_first_segment(server):
 
 
 def test_a_stream_gives_segments_in_order_that_add_up_to_the_reply(server):
-    texts = [" We have a big old house by the river.\n\nYes. No, {name}. ", "", "🙂"]
+    texts = [
+        " We have a big old house by the river.\n\nYes. No, {name}. ",
+        "",
+        "🙂 Yes. Das Haus ist sehr groß und alt.",
+    ]
     stream = server.http.post("/v1/translate", json={"text": texts, "target": "de", "stream": True}).text
     *deltas, result = (json.loads(data) for data in re.findall(r"^data: ?(.*)$", stream, re.MULTILINE))
     assert result["translations"] == translate(server, texts)
     for index, translation in enumerate(result["translations"]):
         assert "".join(delta["text"] for delta in deltas if delta["index"] == index) == translation["text"]
+    flagged = result["translations"][2]["flagged"]
+    assert [span for delta in deltas if delta["index"] == 2 for span in delta["flagged"]] == flagged != []
 
 
 def test_a_short_request_is_answered_while_a_million_characters_are_translated(server):

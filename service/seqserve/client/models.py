@@ -31,7 +31,7 @@ from seqserve.contracts.files import Progress, TranslateFileReply, TranslateFile
 from seqserve.contracts.forecasts import ForecastFileReply, ForecastReply
 from seqserve.contracts.glossaries import Deleted, Glossary, GlossaryInfo, GlossaryList, NewGlossary
 from seqserve.contracts.jobs import Job, JobList, NewJob
-from seqserve.contracts.schema import Delta, GenerateReply, ModelList, ScoreReply, TranslateReply
+from seqserve.contracts.schema import Delta, GenerateReply, ModelList, ScoreReply, TranslateReply, TranslationDelta
 from seqserve.contracts.speech import SegmentDelta, TranscribeReply
 from seqserve.contracts.summaries import SummarizeReply
 from seqserve.contracts.tenants import TenantUsage
@@ -134,7 +134,7 @@ class Models:
     @overload
     def stream(
         self, text: Texts, *, target: str, **fields: Unpack[TranslateFields]
-    ) -> Generator[Delta | TranslateReply, None, None]: ...
+    ) -> Generator[TranslationDelta | TranslateReply, None, None]: ...
 
     @overload
     def stream(

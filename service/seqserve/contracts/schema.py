@@ -174,6 +174,12 @@ class FlaggedSpan(BaseModel):
     flags: list[Flag]
 
 
+class TranslationDelta(Delta):
+    flagged: list[FlaggedSpan] = Field(
+        default_factory=list, description="In a translation, its sentences that failed a check, as in the result."
+    )
+
+
 class Translation(Reply):
     text: str
     source: str = Field(description="The language that was stated or detected, in BCP 47.")

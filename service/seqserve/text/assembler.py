@@ -32,7 +32,7 @@ class Assembler:
         """`ranks` is the number of texts to build: the translation and its alternatives."""
         self._texts = [StringIO() for _ in range(ranks)]
         self._pending: deque[str | Pending] = deque()
-        self._segments = self._given = 0
+        self._segments = self._given = self._given_flagged = 0
         self._needs_space = False
         self._max_flagged = max_flagged
         self._numbers: dict[Fault, list[int]] = {}  # the numbers of the first segments with each fault
@@ -52,15 +52,15 @@ class Assembler:
         place.result = result
         self._settle()
 
-    def delta(self) -> str:
-        """The text that has become final since the last call."""
+    def delta(self) -> tuple[str, list[FlaggedSpan]]:
+        """The text that has become final since the last call, and its flagged sentences."""
         best = self._texts[0]
         if best.tell() == self._given:
-            return ""
+            return "", []
         best.seek(self._given)
-        text = best.read()
-        self._given += len(text)
-        return text
+        text, flagged = best.read(), self.flagged[self._given_flagged :]
+        self._given, self._given_flagged = self._given + len(text), len(self.flagged)
+        return text, flagged
 
     def texts(self) -> list[str]:
         """The best first. A segment with fewer alternatives than the others repeats its best."""

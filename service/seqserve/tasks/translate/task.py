@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from itertools import chain
 
-from seqserve.contracts.schema import Delta, TranslateReply, TranslateRequest, Translation
+from seqserve.contracts.schema import Delta, TranslateReply, TranslateRequest, Translation, TranslationDelta
 from seqserve.formats import FORMATS, Options
 from seqserve.inference import sizes, slices
 from seqserve.inference.call import Call
@@ -114,5 +114,5 @@ TRANSLATE = Task(
     TranslateRequest,
     TranslateReply,
     start,
-    events={"delta": Delta},
+    events={"delta": TranslationDelta},
 )

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from seqserve.contracts.messages import Generated
-from seqserve.contracts.schema import Delta, Flag, TranslateRequest, Translation
+from seqserve.contracts.schema import Flag, TranslateRequest, Translation, TranslationDelta
 from seqserve.inference import slices
 from seqserve.inference.call import Call
 from seqserve.inference.routing import Direction
@@ -86,7 +86,7 @@ class Translator:
         await self._lease(0)
         await self._feed()
 
-    async def deltas(self) -> AsyncIterator[Delta]:
+    async def deltas(self) -> AsyncIterator[TranslationDelta]:
         """Until every segment has its answer."""
         while True:
             for delta in self._deltas():
@@ -217,7 +217,11 @@ class Translator:
                 self._changed[step.text.index] = step.text
                 self._open -= 1
 
-    def _deltas(self) -> list[Delta]:
+    def _deltas(self) -> list[TranslationDelta]:
         changed, self._changed = self._changed, {}
-        texts = ((index, text.document.delta()) for index, text in changed.items()) if self._request.stream else ()
-        return [Delta(index=index, text=delta) for index, delta in texts if delta]
+        found = ((index, *text.document.delta()) for index, text in changed.items()) if self._request.stream else ()
+        return [
+            TranslationDelta(index=index, text=text, flagged=[] if self._request.checks == "off" else flagged)
+            for index, text, flagged in found
+            if text
+        ]

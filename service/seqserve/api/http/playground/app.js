@@ -13,7 +13,7 @@ const WATCH = 2000; // milliseconds between two looks at the server
 const LOOKS_A_LISTING = 15; // of those looks, one lists the models even if nothing is expected to change
 const AWAY = "The server is away. Your text is kept, and the page will go on when the server is back.";
 const OUT_OF_DATE = "Out of date: this result was made with other choices or another input. Press Run.";
-const UNFINISHED = "Unfinished: this is only a part of the result, and its flags may be missing. Press Run.";
+const UNFINISHED = "Unfinished: this is only a part of the result. Press Run.";
 
 let running, typing, keying;
 let trouble = "away"; // the code of the last look's error

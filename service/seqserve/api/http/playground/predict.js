@@ -1,7 +1,7 @@
 // The task "Predict", for tensor models.
 import { element, ui } from "./dom.js";
 import { read } from "./models.js";
-import { ask, json } from "./server.js";
+import { ask, inPageWords, json } from "./server.js";
 
 const MOST_EXAMPLE_VALUES = 5000;
 
@@ -38,7 +38,9 @@ async function explain(model) {
     ui.signature.textContent = "Loading the model, to learn its inputs…";
     inputs = await read(`v2/models/${encodeURIComponent(model.name)}`).then(
       (reply) => JSON.parse(reply).inputs,
-      () => null,
+      (error) => {
+        if (model.name === ui.model.value) ui.signature.textContent = inPageWords(error.message);
+      },
     );
     if (!inputs || model.name !== ui.model.value) return; // a change of its state brings us here again
   }

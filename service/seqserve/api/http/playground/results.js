@@ -22,9 +22,19 @@ export function flagged(text, flags) {
   return flags.length ? element("mark", { title: names }, text) : text;
 }
 
+// A delta's flags are shown with its text, so that a translation that is stopped has them too.
 export function streamText(path, fields, { signal, onText }) {
+  let offset = 0; // of the next delta in the whole text, in code points
   return stream(path, json({ ...fields, stream: true }), signal, (delta) => {
-    ui.output.append(delta.text);
+    const points = [...delta.text];
+    const between = (start, end) => points.slice(start - offset, end - offset).join("");
+    let done = offset;
+    for (const { start, end, flags } of delta.flagged ?? []) {
+      ui.output.append(between(done, start), flagged(between(start, end), flags));
+      done = end;
+    }
+    ui.output.append(between(done, Infinity));
+    offset += points.length;
     onText();
   });
 }

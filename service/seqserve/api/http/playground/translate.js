@@ -1,6 +1,6 @@
 // The task "Translate a text".
-import { field, languageName, ui } from "./dom.js";
-import { flagged, streamText } from "./results.js";
+import { field, languageName } from "./dom.js";
+import { streamText } from "./results.js";
 
 export const translates = (model) => model.kind === "generating" && model.languages.length > 0;
 
@@ -22,17 +22,6 @@ export const translate = {
 async function run(fields, context) {
   const reply = await streamText(translate.path, fields, context);
   const [result] = reply.translations;
-  if (result.flagged.length) {
-    const points = [...result.text];
-    const between = (start, end) => points.slice(start, end).join("");
-    let done = 0;
-    ui.output.replaceChildren();
-    for (const { start, end, flags } of result.flagged) {
-      ui.output.append(between(done, start), flagged(between(start, end), flags));
-      done = end;
-    }
-    ui.output.append(between(done));
-  }
   const route = [
     !fields.source && `from ${languageName(result.source)}`,
     result.via && `through ${languageName(result.via)}`,

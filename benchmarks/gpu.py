@@ -19,8 +19,7 @@ import sacrebleu
 
 from benchmarks import harness
 from benchmarks.peers import ctranslate2_gpu
-from benchmarks.peers.batch_decoders import Run
-from benchmarks.peers.ctranslate2_gpu import Setting
+from benchmarks.peers.ctranslate2_gpu import Run, Setting
 from seqserve.export import export_checkpoint
 
 HEADER = ["Beams", "Decoder", "Tokens/s", "Ratio", "Alone, ms", "Ratio", "BLEU", "Less float32's", "Settings"]

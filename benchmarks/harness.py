@@ -1,18 +1,17 @@
-"""What the benchmarks share: models for both sides, a server, alternating runs and memory."""
+"""What the benchmarks share: models for both sides, a server, alternating runs, memory and tables."""
 
 import argparse
 import os
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import psutil
-from rich.console import Console
-from rich.table import Table
 
 from benchmarks.server import Server, T, serve
 
@@ -48,11 +47,11 @@ def exported(source: str, precision: str) -> Path:
     return store
 
 
-def converted(source: str) -> Path:
-    """The model for CTranslate2, in float32. It quantises as it loads."""
-    folder = WORK / f"{Path(source).name}-ctranslate2"
+def converted(source: str, precision: str = "float32") -> Path:
+    """The model for CTranslate2. It can quantise float32 as it loads, but then starts more slowly."""
+    folder = WORK / f"{Path(source).name}-ctranslate2-{precision}".removesuffix("-float32")
     if not (folder / "model.bin").exists():
-        converter = [sys.executable, "-m", "ctranslate2.converters.transformers"]
+        converter = [sys.executable, "-m", "ctranslate2.converters.transformers", "--quantization", precision]
         subprocess.run([*converter, "--model", source, "--output_dir", folder, "--force"], check=True)
     return folder
 
@@ -71,15 +70,21 @@ def pss(process: psutil.Process) -> int:
     return total
 
 
-def with_peak_memory(server: Server, work: Callable[[], T]) -> tuple[T, int]:
-    """What `work` returns, and the server's highest `pss` meanwhile, read twice a second."""
-    process, peak = psutil.Process(server.process.pid), 0
+def with_peak_memory(pid: int, work: Callable[[], T], interval_s: float = 0.5) -> tuple[T, int]:
+    """What `work` returns, and the process's highest `pss` meanwhile."""
+    process, peak = psutil.Process(pid), 0
     with ThreadPoolExecutor(1) as thread:
         result = thread.submit(work)
-        while not result.done():
-            wait([result], 0.5)
+        while not peak or not result.done():
+            wait([result], interval_s)
             peak = max(peak, pss(process))
-    return result.result(), peak or pss(process)
+    return result.result(), peak
+
+
+def timed(work: Callable[[], T]) -> tuple[float, T]:
+    began = time.perf_counter()
+    result = work()
+    return time.perf_counter() - began, result
 
 
 def alternate(runs: int, sides: Mapping[str, Callable[[], float]]) -> dict[str, float]:
@@ -89,7 +94,11 @@ def alternate(runs: int, sides: Mapping[str, Callable[[], float]]) -> dict[str, 
 
 
 def show(header: list[str], rows: list[list[str]]) -> None:
-    table = Table(*header)
-    for row in rows:
-        table.add_row(*row)
-    Console(width=160).print(table)
+    """Print a table in Markdown."""
+    lines = [f"| {' | '.join(row)} |" for row in (header, *rows)]
+    print(lines[0], "|---" * len(header) + "|", *lines[1:], "", sep="\n", flush=True)
+
+
+def note(text: str) -> None:
+    """Progress goes to standard error, so that standard output is what the docs hold."""
+    print(text, file=sys.stderr, flush=True)

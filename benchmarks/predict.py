@@ -6,40 +6,28 @@ its log and metrics. The load comes from the programs `wrk` and `h2load`, on the
 
 import argparse
 import json
-import os
 import re
-import socket
 import subprocess
-import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import onnx.parser
-import psutil
 
-from benchmarks import harness
-from benchmarks.server import wait_for
+from benchmarks import harness, lstm
+from benchmarks.lstm import HORIZON, STEPS
+from benchmarks.peers import processes
 from seqserve.v1 import inference_pb2 as pb
 
-UNITS, STEPS, HORIZON = 32, 52, 4
-_GRAPH = f"""<ir_version: 9, opset_import: ["" : 18]> lstm (float[rows, {STEPS}, 1] x) => (float[rows, {HORIZON}] y) {{
-    steps = Transpose <perm = [1, 0, 2]> (x)
-    all, last = LSTM <hidden_size = {UNITS}> (steps, W, R)
-    state = Flatten <axis = 2> (last)
-    y = MatMul(state, head)
-}}"""
-
-
-def write_model(file: Path) -> None:
-    model, random = onnx.parser.parse_model(_GRAPH), np.random.default_rng(0)
-    for name, shape in {"W": (1, 4 * UNITS, 1), "R": (1, 4 * UNITS, UNITS), "head": (UNITS, HORIZON)}.items():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(random.normal(0, 0.2, shape).astype("f"), name))
-    file.parent.mkdir(parents=True)
-    onnx.save(model, file)
+_CORES = harness.cores()
+_PEERS = {  # each with the processes and the batch sizes to try
+    "HTTP": {
+        "FastAPI and ONNX Runtime": ("fastapi", [(1, 1), (_CORES, 1)]),
+        "mosec": ("mosec", [(1, 1), (1, 32), (_CORES, 16)]),
+    },
+    "gRPC": {"`grpc.aio` and ONNX Runtime": ("grpc", [(1, 1), (_CORES, 1)])},
+}
 
 
 class Load:
@@ -71,57 +59,33 @@ class Load:
         return answered / self._seconds
 
 
-@contextmanager
-def peer(kind: str, model: Path, processes: int, batch: int = 1) -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = free.getsockname()
-    command = [sys.executable, "-m", "benchmarks.peers.tensor_servers", kind, model, str(address[1]), str(processes)]
-    process = psutil.Popen(command, env=os.environ | {"PEER_BATCH": str(batch)})
-
-    def is_listening() -> bool:
-        with socket.socket() as probe:
-            return not probe.connect_ex(address)
-
-    try:
-        wait_for(is_listening, kind, 30)
-        yield "{}:{}".format(*address)
-    finally:
-        for each in [process, *process.children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                each.kill()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=2)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--protocols", default="http,grpc")
+    parser.add_argument("--protocols", nargs="+", choices=_PEERS, default=list(_PEERS))
     arguments, flags = parser.parse_known_args()  # the rest are the server's
-    cores, rows = harness.cores(), []
-    peers = {
-        "http": {"fastapi": [(1,), (cores,)], "mosec": [(1, 1), (1, 32), (cores, 16)]},
-        "grpc": {"grpc": [(1,), (cores,)]},
-    }
+    model, rows = lstm.written(), []
     with tempfile.TemporaryDirectory() as folder:
-        write_model(model := Path(folder, "store", "lstm", "1", "model.onnx"))
         load = Load(Path(folder), arguments.seconds)
-        for protocol in arguments.protocols.split(","):
+        for protocol in arguments.protocols:
             with ExitStack() as stack:
                 server = stack.enter_context(harness.serving(model.parents[2], *flags))
-                sides = {("seqserve",): server.grpc_address if protocol == "grpc" else server.url.partition("//")[2]}
-                for kind, settings in peers[protocol].items():
-                    sides |= {(kind, *each): stack.enter_context(peer(kind, model, *each)) for each in settings}
-                send = getattr(load, protocol)
+                sides = {("seqserve",): server.grpc_address if protocol == "gRPC" else server.url.partition("//")[2]}
+                for name, (kind, settings) in _PEERS[protocol].items():
+                    for each in settings:
+                        sides[name, *each] = stack.enter_context(processes.server("tensor_servers", kind, model, *each))
+                send = getattr(load, protocol.lower())
                 for address in sides.values():
                     send(address, 64)  # to warm it
                 busy, lone = (
                     harness.alternate(arguments.runs, {side: partial(send, at, clients) for side, at in sides.items()})
                     for clients in (64, 1)
                 )
-            for kind in ("seqserve", *peers[protocol]):
-                rate, alone = (max(each for side, each in rates.items() if side[0] == kind) for rates in (busy, lone))
-                rows.append([protocol, kind, f"{rate:,.0f}", f"{1000 / alone:.2f}"])
-    harness.show(["Protocol", "Server", "Requests a second, 64 clients", "ms for a lone request"], rows)
+            for name in ("seqserve", *_PEERS[protocol]):
+                rate, alone = (max(each for side, each in rates.items() if side[0] == name) for rates in (busy, lone))
+                rows.append([protocol, name, f"{rate:,.0f}", f"{1000 / alone:.2f} ms"])
+    harness.show(["Protocol", "Server", "Requests a second, 64 clients", "A lone request"], rows)
 
 
 if __name__ == "__main__":

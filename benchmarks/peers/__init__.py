@@ -1,1 +1,1 @@
-"""What the benchmarks compare seqserve with. Each server here speaks just enough of seqserve's HTTP API."""
+"""What the benchmarks compare seqserve with: libraries in scripts, and the servers that someone would write."""

@@ -8,7 +8,11 @@ from typing import NamedTuple
 
 from tokenizers import Tokenizer
 
-from benchmarks.peers.batch_decoders import Run
+
+class Run(NamedTuple):
+    texts: list[str]
+    ids: list[list[int]]
+    seconds: float
 
 
 class Setting(NamedTuple):

@@ -81,8 +81,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("tokenizer", type=Path)
-    for name in ("--port", "--workers", "--threads", "--batch"):
-        parser.add_argument(name, type=int, required=True)
+    for name in ("workers", "threads", "batch", "port"):
+        parser.add_argument(name, type=int)
     args = parser.parse_args()
     server = Server(args.model, args.tokenizer, args.workers, args.threads, args.batch)
     uvicorn.run(server, host="127.0.0.1", port=args.port, lifespan="off", log_level="warning", timeout_keep_alive=600)

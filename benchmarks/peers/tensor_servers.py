@@ -1,6 +1,8 @@
 """The servers that someone would write for one ONNX model, whose input is `x` and whose output is `y`.
 
-python -m benchmarks.peers.tensor_servers fastapi|mosec|grpc MODEL PORT PROCESSES
+python -m benchmarks.peers.tensor_servers fastapi|mosec|grpc MODEL PROCESSES BATCH PORT
+
+Only mosec batches.
 """
 
 import asyncio
@@ -102,5 +104,5 @@ def serve_grpc(port: int, processes: int) -> None:
 
 
 if __name__ == "__main__":
-    kind, os.environ["PEER_MODEL"], port, processes = sys.argv[1:]
+    kind, os.environ["PEER_MODEL"], processes, os.environ["PEER_BATCH"], port = sys.argv[1:]
     {"fastapi": serve_fastapi, "mosec": serve_mosec, "grpc": serve_grpc}[kind](int(port), int(processes))

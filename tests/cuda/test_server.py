@@ -9,7 +9,6 @@ import grpc
 import numpy as np
 import pytest
 
-from benchmarks.engines import over_grpc, over_http
 from seqserve.v1 import inference_pb2 as pb
 from seqserve.v1.inference_pb2_grpc import InferenceStub
 from tests.cuda.card import FATAL_ERRORS, Card
@@ -23,6 +22,17 @@ pytestmark = pytest.mark.cuda
 
 SOUND = whisper.encoded(whisper.sound())
 SEARCHES = [{}, {"num_beams": 4}, {"do_sample": True, "top_p": 0.9}, {"no_repeat_ngram_size": 2}]
+
+
+def over_http(server, options, texts):
+    reply = server.http.post("/v1/generate", json={"input": texts, **options}, timeout=None).raise_for_status()
+    return [(each["text"], each["token_ids"]) for each in reply.json()["outputs"]]
+
+
+def over_grpc(server, options, texts):
+    with grpc.insecure_channel(server.grpc_address) as channel:
+        reply = InferenceStub(channel).Generate(pb.GenerateRequest(input=texts, **options))
+    return [(each.text, list(each.token_ids)) for each in reply.outputs]
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.peers.optimum_export import INSTALLED, export
 from tests.support import whisper
 from tests.support.checkpoints import cached, checkpoint, checkpoints_key
+from tests.support.optimum import INSTALLED, export
 
 FAMILIES = ("t5", "marian")
 

@@ -19,9 +19,9 @@ run: .venv/cpu,audio.installed
 
 install: .venv/cpu,dev.installed .venv/optimum
 
-# Three processes for two cores, since many tests wait for a server.
+# Four processes for two cores, since many tests wait for a server.
 test: install
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
+	$(BIN)/python -m pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check

@@ -1,4 +1,4 @@
-.PHONY: run install test lint check-floors install-cuda check-cuda constraints
+.PHONY: run install test lint check-interface check-floors install-cuda check-cuda constraints
 
 unexport PYTHONDONTWRITEBYTECODE  # the tests start hundreds of interpreters
 
@@ -19,9 +19,9 @@ run: .venv/cpu,audio.installed
 
 install: .venv/cpu,dev.installed .venv/optimum
 
-# Four processes for two cores, since many tests wait for a server.
+# Three processes for two cores, since many tests wait for a server.
 test: install
-	$(BIN)/python -m pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check
@@ -29,6 +29,10 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python protos/generate.py --check
+
+# What earlier releases stored and promised, which needs git's history, and requests generated from the OpenAPI document.
+check-interface: install
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder -m interface tests/api/test_openapi.py tests/compatibility
 
 # The wheel, with the lowest version that pyproject.toml allows of each library, must export a model and serve it.
 check-floors: | $(BIN)/uv

@@ -152,7 +152,8 @@ def test_health_and_reflection_are_the_standard_ones(channel):
 @pytest.mark.parametrize("name", sorted(set(pb.DESCRIPTOR.message_types_by_name) & set(vars(schema)) - {"Tensor"}))
 def test_messages_have_the_fields_of_http(name):
     fields = set(getattr(pb, name).DESCRIPTOR.fields_by_name) - {"never_stop_early", "glossary_id"}
-    assert fields == set(getattr(schema, name).model_fields) - {"stream"}
+    model = schema.TranslationDelta if name == "Delta" else getattr(schema, name)  # all streams share one message
+    assert fields == set(model.model_fields) - {"stream"}
 
 
 def test_the_stubs_are_in_step_with_the_proto_files():

@@ -39,6 +39,7 @@ def test_the_examples_work(server, document, name):
     assert server.http.post(f"/v1/{name}", json=example | {"model": "t5-small"}).status_code == 200
 
 
+@pytest.mark.interface
 def test_schemathesis_finds_no_server_error_and_nothing_undocumented(guarded, tmp_path):
     # A 504 is the right answer to a tiny `timeout`, so only a 500 counts as a server error.
     (tmp_path / "schemathesis.toml").write_text(

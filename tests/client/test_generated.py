@@ -9,6 +9,7 @@ import pytest
 from pydantic import BaseModel, Field, create_model
 
 from seqserve.contracts.schema import Delta, ModelRequest, Reply, ScoreReply, ScoreRequest, Texts, Usage
+from seqserve.tasks.table import TASKS
 
 PROTOS = Path(__file__).parents[2] / "protos"
 PROTO = (PROTOS / "seqserve" / "v1" / "inference.proto").read_text()
@@ -54,7 +55,7 @@ def test_a_new_option_takes_a_number_after_the_reserved_ones_and_changes_no_othe
 
 
 def test_a_new_task_gets_its_methods_and_messages_once(module):
-    text = module("proto_messages").completed(PROTO, [RHYME])
+    text = module("proto_messages").completed(PROTO, [*TASKS.values(), RHYME])
     file = module("proto_file").ProtoFile(text)
     assert "rpc RhymeStream(RhymeRequest) returns (stream RhymeEvent);" in text and "Rhyme" in file.methods
     assert file.messages["RhymeRequest"].items() >= {"text": "repeated string", "style": "string"}.items()
@@ -62,7 +63,7 @@ def test_a_new_task_gets_its_methods_and_messages_once(module):
     assert file.messages["RhymeReply"].items() >= {"rhymes": "repeated Rhyme", "usage": "Usage"}.items()
     assert file.messages["Rhyme"] == {"words": "map<string, double>"}
     assert "  oneof event {\n    Delta delta = 1;\n    RhymeReply result = 2;\n  }\n}\n" in text
-    assert module("proto_messages").completed(text, [RHYME]) == text
+    assert module("proto_messages").completed(text, [*TASKS.values(), RHYME]) == text
 
 
 @pytest.mark.parametrize(

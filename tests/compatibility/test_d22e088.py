@@ -10,7 +10,7 @@ import seqserve
 from tests.compatibility.replies import agrees
 from tests.support.server import wait_for
 
-pytestmark = pytest.mark.parametrize("release", ["d22e088"], indirect=True)
+pytestmark = [pytest.mark.interface, pytest.mark.parametrize("release", ["d22e088"], indirect=True)]
 
 
 def test_stored_glossaries_are_whole(record, server):

@@ -8,6 +8,8 @@ import pytest
 from tests.compatibility import interface
 from tests.compatibility.replies import agrees, ask
 
+pytestmark = pytest.mark.interface
+
 COUNTS = {"bd44e58": (9, 30), "d22e088": (16, 52)}  # models and answers
 INT8_TOLERANCE = 0.25  # of a token's log-probability: each set of operators rounds int8 in its own way
 

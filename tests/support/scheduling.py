@@ -7,7 +7,7 @@ import pytest
 # A folder whose tests share servers through its conftest.py goes to one worker; elsewhere each file does.
 WHOLE = ("api", "text", "compatibility")
 # The longest come first, so that the workers end on short files, and together.
-FIRST = (*WHOLE, "modules", "export", "serving")
+FIRST = (*WHOLE, "speech", "fleet", "serving", "modules", "export")
 
 
 @pytest.hookimpl(tryfirst=True)

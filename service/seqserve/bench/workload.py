@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,31 +33,14 @@ def tensor_requests(file: Path) -> tuple[str, list[dict[str, Any]]]:
     """The route, and one `predict` request for each line, which is a JSON object of inputs."""
     requests = []
     for number, line in _lines(file).items():
-        inputs = _json_or_text(line)
+        try:
+            inputs = json.loads(line)
+        except ValueError:
+            inputs = None
         if not isinstance(inputs, dict):
             raise InvalidRequest(f'Line {number} of {file} is not a JSON object such as {{"x": [[1.0, 2.0]]}}.')
         requests.append({"inputs": inputs})
     return "predict", requests
-
-
-def fields(options: Sequence[str]) -> dict[str, Any]:
-    """Request fields from NAME=VALUE, where a value that is not JSON is a string."""
-    result = {}
-    for option in options:
-        name, equals, value = option.partition("=")
-        if not equals:
-            raise InvalidRequest(f"--option takes NAME=VALUE, such as num_beams=4, not {option!r}.")
-        if name == "stream":
-            raise InvalidRequest("Latency is measured to the whole reply. Leave out `stream`.")
-        result[name] = value if name in ("version", "target_prefix") else _json_or_text(value)
-    return result
-
-
-def _json_or_text(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError:
-        return text
 
 
 def _lines(file: Path) -> dict[int, str]:

@@ -8,6 +8,7 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from seqserve.cli.fields import parse
 from seqserve.errors import InvalidRequest, Unavailable
 
 Number = TypeVar("Number", int, float)
@@ -67,7 +68,9 @@ def command(
         raise InvalidRequest("--source needs --target.")
     route, requests = workload.tensor_requests(inputs) if inputs else workload.text_requests(text, target)
     fields = {name: value for name, value in (("model", model), ("source", source)) if value}
-    fields |= workload.fields(option or [])
+    fields |= parse("--option", option)
+    if "stream" in fields:
+        raise InvalidRequest("Latency is measured to the whole reply. Leave out `stream`.")
 
     runs: list[Measurement] = []
 

@@ -1,12 +1,12 @@
 """`seqserve evaluate`: score a model's versions side by side on the user's examples."""
 
 import json
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from seqserve.cli.fields import parse
 from seqserve.errors import InvalidRequest, NotFound
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def command(
     if bool(input) != bool(reference) or (examples and input):
         raise InvalidRequest("Give either --examples, or both --input and --reference.")
     settings = read_settings({"store": store, "poll_interval": 0, "result_cache": 0})
-    stored, fields = evaluating.find(settings, model), dict(map(_field, stated or []))
+    stored, fields = evaluating.find(settings, model), parse("--set", stated)
     numbers = _numbers(versions, stored)
     if not (path := input or examples or (stored.examples and stored.examples.path)):
         raise InvalidRequest(f"{model!r} has no {FILE_NAME}; give --examples, or --input and --reference.")
@@ -58,16 +58,6 @@ def command(
             results[str(number)] = asyncio.run(evaluating.run(settings, stored, number, suite))
     built = report.build(model, suite, results, show)
     typer.echo(json.dumps(built, indent=2, ensure_ascii=False) if as_json else report.as_text(built, suite))
-
-
-def _field(stated: str) -> tuple[str, Any]:
-    """A value is JSON, such as a number, or else a text."""
-    name, is_pair, value = stated.partition("=")
-    if not is_pair:
-        raise InvalidRequest(f"--set takes NAME=VALUE, such as target=de, and not {stated!r}.")
-    with suppress(ValueError):
-        return name.strip(), json.loads(value)
-    return name.strip(), value
 
 
 def _numbers(stated: str | None, model: "StoredModel") -> list[int]:

@@ -1,11 +1,12 @@
 """`seqserve run`: any task over the rows of a dataset, here, against a server or on Ray."""
 
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from seqserve.cli import client
+from seqserve.cli import client, fields
 from seqserve.errors import InvalidRequest
 
 
@@ -19,7 +20,7 @@ def command(
     ],
     column: Annotated[str | None, typer.Option(help="The input's column. By default the task's own field.")] = None,
     stated: Annotated[
-        list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="A field of the task, such as target=de.")
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A field of the task, such as target=de.")
     ] = None,
     model: Annotated[str | None, typer.Option(help="The same as --set model=NAME.")] = None,
     encoding: Annotated[str | None, typer.Option(help="If not UTF-8, UTF-16 or Windows-1252.")] = None,
@@ -38,13 +39,8 @@ def command(
     from seqserve.jobs.row_task import option_value, with_own_column
     from seqserve.rows.buckets import is_address
 
-    options = {"model": model} if model else {}
-    for each in stated or ():
-        name, equals, value = each.partition("=")
-        if not equals:
-            raise InvalidRequest(f"--set takes FIELD=VALUE, such as target=de, not {each!r}.")
-        name = name.strip().replace("-", "_")
-        options[name] = option_value(task, name, value)
+    options: dict[str, Any] = {"model": model} if model else {}
+    options |= fields.parse("--set", stated, partial(option_value, task))
     options, column = with_own_column(task, options, column)
     store = model_store if not model_store or is_address(model_store) else str(Path(model_store).absolute())
     source, report = plan.Source(store, url, api_key), Report()

@@ -216,8 +216,8 @@ def test_the_command_repeats_a_sample(page):
     page.all("[name=temperature]")[0].send_keys("3")
     page.all("[name=max_new_tokens]")[0].send_keys("12")
     page.paste("input", "translate English to German: Thank you.")
-    shown = page.run()
-    assert shown and json.loads(page.shell())["outputs"][0]["text"] == shown
+    shown = wait_for(page.run, "a sample that is not empty", 30)  # about one seed in a hundred ends at once
+    assert json.loads(page.shell())["outputs"][0]["text"] == shown
     page["seed"].send_keys(str(2**64 - 1))
     assert f'"seed":{2**64 - 1}' in page.text("curl") and '"model":"t5-small"' in page.text("curl")
 

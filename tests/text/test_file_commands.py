@@ -2,6 +2,9 @@
 
 import io
 import json
+import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -63,6 +66,16 @@ def test_a_store_needs_no_server(tmp_path):
     store = t5_small("int8").parents[1]
     done = warm.run("translate", table, "-t", "de", "--columns", "text", "--model-store", store, SEQSERVE_WORKERS="1")
     assert (done.returncode, done.stdout, done.stderr) == (0, f"id;text\nThe dog;{HAUS}\n", "")
+
+
+def test_the_usual_store_runs_where_the_usual_server_does_not(tmp_path):
+    (tmp_path / "model_store").symlink_to(t5_small("int8").parents[1])
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        program = f"from seqserve.cli import client, main; client.DEFAULT_URL = {url!r}; main()"
+        command = [sys.executable, "-c", program, "translate", "-t", "de"]
+        assert subprocess.check_output(command, input=HOUSE, text=True, cwd=tmp_path) == HAUS
 
 
 def test_python_takes_a_path_bytes_or_an_open_file(server, tmp_path):

@@ -37,10 +37,8 @@ def command(
     words: Annotated[bool, typer.Option("--words", help="Give each word's times, in JSON.")] = False,
     model: Annotated[str | None, typer.Option(help="Needed only where there are several speech models.")] = None,
     num_beams: Annotated[int | None, typer.Option(min=1, help="5 is better and slower than 1.")] = None,
-    model_store: Annotated[
-        Path | None, typer.Option(exists=True, file_okay=False, help="Run this store here, with no server.")
-    ] = None,
-    url: client.Url = client.DEFAULT_URL,
+    model_store: client.Store = None,
+    url: client.AnyUrl = None,
     api_key: client.ApiKey = None,
 ) -> None:
     """Write down the speech in a sound file, as text, subtitles or JSON."""

@@ -54,10 +54,8 @@ def command(
     encoding: Annotated[str | None, typer.Option(help="If not UTF-8, UTF-16 or Windows-1252.")] = None,
     model: Annotated[str | None, typer.Option(help="By default the languages choose it.")] = None,
     num_beams: Annotated[int | None, typer.Option(min=1, help="4 is better and slower than 1.")] = None,
-    model_store: Annotated[
-        Path | None, typer.Option(exists=True, file_okay=False, help="Run this store's models here, with no server.")
-    ] = None,
-    url: client.Url = client.DEFAULT_URL,
+    model_store: client.Store = None,
+    url: client.AnyUrl = None,
     api_key: client.ApiKey = None,
 ) -> None:
     """Translate files or standard input, changing only their text for people."""

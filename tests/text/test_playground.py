@@ -192,7 +192,8 @@ def test_no_text_is_lost_to_swap_or_to_a_server_that_breaks_off_and_comes_back(t
     page.paste("input", HOUSE)
     with start(tmp_path, "--http-port", first.url.rpartition(":")[2]):
         wait_for(lambda: page.text("output") == HAUS and page["swap"].is_enabled(), "the translation", 60)
-        assert (page["banner"].is_displayed(), page["input"].get_property("value")) == (False, HOUSE)
+        wait_for(lambda: not page["banner"].is_displayed(), "the page's next look at the server", 20)
+        assert page["input"].get_property("value") == HOUSE
         page["swap"].click()
         assert [page[name].get_property("value") for name in ("input", "source", "target")] == [HAUS, "de", "en"]
 

@@ -166,7 +166,9 @@ def test_added_tokens_are_read_and_printed_as_in_transformers(tmp_path, monkeypa
     folder = shutil.copytree(checkpoint(family), tmp_path / "copy")
     theirs = AutoTokenizer.from_pretrained(folder / "reference")
     rules = [AddedToken("<l>", lstrip=True), AddedToken("<r>", rstrip=True), AddedToken("<raw>", normalized=False)]
-    theirs.add_tokens(["Acme", "New York", *rules])
+    words = [AddedToken("Zed", single_word=True), AddedToken("<w>", single_word=True, lstrip=True, rstrip=True)]
+    words.append(AddedToken("Qu", single_word=True, normalized=False))
+    theirs.add_tokens(["Acme", "New York", "Zeds", *rules, *words])
     theirs.add_special_tokens({"sep_token": "<sep>"})
     theirs.add_tokens(["<tag>", AddedToken("<n>", special=True, normalized=True)], special_tokens=True)
     theirs.save_pretrained(folder)
@@ -174,10 +176,11 @@ def test_added_tokens_are_read_and_printed_as_in_transformers(tmp_path, monkeypa
         (folder / "tokenizer.json").unlink()
         described = {index: token.__getstate__() for index, token in theirs.added_tokens_decoder.items()}
         update("tokenizer_config.json", added_tokens_decoder=described)
-    update("config.json", vocab_size=json.loads((folder / "config.json").read_text())["vocab_size"] + 8)
+    update("config.json", vocab_size=json.loads((folder / "config.json").read_text())["vocab_size"] + 16)
     ours, theirs = Tokenizer(folder, describe(folder)), AutoTokenizer.from_pretrained(folder)
     parts = [*"   \n.", "  ", "the", "dog", "Acme", "New York", "<l>", "<r>", "<raw>", "<sep>", "<tag>", "<n>", "</s>"]
-    for seed in range(150):
+    parts += ["Zed", "Zed", "<w>", "Qu", "s"]
+    for seed in range(400):
         text = "".join(random.Random(seed).choices(parts, k=1 + seed % 8))
         assert ours.encode(text) == (ids := theirs(text, add_special_tokens=False).input_ids), text
         assert ours.decode(ids).strip() == theirs.decode(ids, skip_special_tokens=True).strip()

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from functools import lru_cache, partial
 from itertools import chain, groupby
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import regex
 
 from seqserve.store.manifest import TokenizerFiles, WhiteSpace
+from seqserve.text.added_tokens import AddedTokens
 
 if TYPE_CHECKING:
     import tokenizers
@@ -121,14 +122,14 @@ class SentencePiece:
                 model_file=str(path), add_dummy_prefix=False, escape_whitespaces=False, remove_extra_whitespaces=False
             )
             later = {token for token in whole if "normalized" in rules.get(token, ())}
-            self._splitter, self._later = (_Splitter(each, rules, r"\w") for each in (whole - later, later))
+            self._split, self._split_later = (AddedTokens(each, rules).split for each in (whole - later, later))
         else:
-            self._splitter = _Splitter(whole, rules)
+            self._split = AddedTokens(whole, rules).split_as_python_tokenizers
 
     def encode(self, text: str) -> list[int]:
         pieces: list[str] = []
-        for index, part in enumerate(self._splitter.split(text)):
-            pieces += [part] if index % 2 else self._encode_between(part)
+        for part, is_added in self._split(text):
+            pieces += [part] if is_added else self._encode_between(part)
         return [self._ids.get(piece, self._unknown) for piece in pieces]
 
     def _encode_between(self, text: str) -> list[str]:
@@ -137,8 +138,8 @@ class SentencePiece:
         text = self._normalizer.normalize(text)
         text = re.sub(" {2,}", spaces.run, text.rstrip() if spaces.strips_end else text)
         pieces: list[str] = []
-        for index, part in enumerate(self._later.split(text)):
-            if index % 2:
+        for part, is_added in self._split_later(text):
+            if is_added:
                 pieces.append(part)
             else:
                 pieces += self._model.encode(part, out_type=str) + ["▁"] * part.endswith(spaces.kept)
@@ -188,12 +189,13 @@ class Bytes:
         self._spellings = {byte + self._offset: bytes([byte]) for byte in range(256)}
         self._spellings |= {token: spelling.encode() for spelling, token in files.added.items()}
         own = (spelling for spelling, token in files.added.items() if token < self._offset)  # </s> and its like
-        self._splitter = _Splitter(set(files.added), dict.fromkeys(own, ("lstrip", "rstrip")) | files.added_rules)
+        rules = dict.fromkeys(own, ("lstrip", "rstrip")) | files.added_rules
+        self._split = AddedTokens(set(files.added), rules).split_as_python_tokenizers
 
     def encode(self, text: str) -> list[int]:
         ids: list[int] = []
-        for place, part in enumerate(self._splitter.split(text)):
-            ids += [self._added[part]] if place % 2 else [byte + self._offset for byte in part.encode()]
+        for part, is_added in self._split(text):
+            ids += [self._added[part]] if is_added else [byte + self._offset for byte in part.encode()]
         return ids
 
     def decode(self, ids: list[int], skip_special: bool = True) -> str:
@@ -206,28 +208,6 @@ class Bytes:
 def _encode(tokenizer: "tokenizers.Tokenizer", text: str) -> list[int]:
     ids: list[int] = tokenizer.encode(text, add_special_tokens=False).ids
     return ids
-
-
-class _Splitter:
-    """Finds the tokens that are read whole, wherever they stand."""
-
-    def __init__(self, tokens: set[str], rules: Mapping[str, Collection[str]], letter: str = "[^ ]") -> None:
-        """A token that is a `single_word` has no `letter` beside it."""
-        self._rules = rules
-        words = {token for token in tokens if "single_word" in rules.get(token, ())}
-        choices = [rf"(?<!{letter})\L<words>(?!{letter})"] * bool(words) + [r"\L<others>"] * bool(tokens - words)
-        pattern = "|".join(choices) or "(?!)"
-        self._pattern = regex.compile(f"({pattern})", words=words, others=tokens - words, ignore_unused=True)
-
-    def split(self, text: str) -> list[str]:
-        """Texts, with such a token between each two."""
-        parts: list[str] = self._pattern.split(text)
-        for place in range(1, len(parts), 2):
-            if "lstrip" in (rules := self._rules.get(parts[place], ())):
-                parts[place - 1] = parts[place - 1].rstrip()
-            if "rstrip" in rules:
-                parts[place + 1] = parts[place + 1].lstrip()
-        return parts
 
 
 def split_words(text: str) -> list[str]:

@@ -4,7 +4,7 @@ import io
 import json
 import os
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from unittest import mock
 
 import httpx
@@ -12,6 +12,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import fs
 
 import seqserve
 from benchmarks.balancer import HOSTS, balance
@@ -20,6 +21,7 @@ from tests.jobs.support import OPTIONS, generated, jsonl, numbered, outputs
 from tests.serving.support import Faults
 from tests.support import warm
 from tests.support.checkpoints import add_model
+from tests.support.s3 import s3_server
 from tests.support.server import serve, wait_for
 
 pytestmark = pytest.mark.deployment
@@ -65,7 +67,13 @@ def ray_faults(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cluster(ray_faults):
+def s3(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as relay, mock.patch.dict(os.environ, relay.env):
+        yield relay.env["AWS_ENDPOINT"].removeprefix("http://")
+
+
+@pytest.fixture(scope="module")
+def cluster(ray_faults, s3):
     """Two nodes on loopback. `ray_session` says what keeps them from reaching anything else."""
     variables = {"RAY_AUTH_MODE": "disabled", **ray_faults.env}
     with ExitStack() as stack:
@@ -90,7 +98,18 @@ def on_ray(cluster, folder, source, output):
     return "run", "generate", source, "--output", output, *options
 
 
-def test_ray_loses_no_row_with_a_node(cluster, ray_faults, folder, expected, tmp_path):
+@contextmanager
+def running(arguments, log=None):
+    """The command, which is killed at the end."""
+    process = warm.start(arguments, {}, None, log, cold=True)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait(60)
+
+
+def test_ray_loses_no_row_with_the_command_or_with_a_node(cluster, ray_faults, folder, expected, tmp_path):
     [doomed] = cluster.worker_nodes
     raylet = psutil.Process(doomed.all_processes["raylet"][0].process.pid)
     journal = tmp_path / ".out.parquet.rows"
@@ -99,24 +118,66 @@ def test_ray_loses_no_row_with_a_node(cluster, ray_faults, folder, expected, tmp
         with suppress(psutil.Error):
             return any("seqserve.worker.loop" in each.cmdline() for each in raylet.children(recursive=True))
 
-    with ray_faults.on("slow"):
-        arguments = *on_ray(cluster, folder, folder / "in.parquet", tmp_path / "out.parquet"), "--batch-size", "2"
-        process = warm.start(arguments, {}, None, None, cold=True)
-        try:
-            wait_for(lambda: has_a_model() and journal.stat().st_size, "both nodes to work", 120)
-            assert 2 * journal.read_bytes().count(b"\n") < len(ROWS)
+    def kept():
+        return 2 * journal.read_bytes().count(b"\n") if journal.exists() else 0
+
+    arguments = *on_ray(cluster, folder, folder / "in.parquet", tmp_path / "out.parquet"), "--batch-size", "2"
+    with ray_faults.on("slow"), (tmp_path / "log").open("w") as log:
+        with running(arguments):
+            wait_for(kept, "the first rows", 120)
+        wait_for(lambda: not has_a_model(), "Ray to end the killed command's actors")
+        first = kept()
+        with running(arguments, log) as process:
+            wait_for(lambda: has_a_model() and kept() > first, "both nodes to work", 120)
+            assert kept() < len(ROWS)
             cluster.remove_node(doomed, allow_graceful=False)
             ray_faults.release("slow")
             assert process.wait(120) == 0
-        finally:
-            process.kill()
+    assert f"Going on after the {first} rows" in (tmp_path / "log").read_text()
     assert outputs(pq.read_table(tmp_path / "out.parquet").to_pylist()) == expected
 
 
-def test_ray_reads_and_writes_addresses(cluster, folder, expected, tmp_path):
-    (tmp_path / "in").mkdir()
-    (tmp_path / "in/a.jsonl").write_bytes(jsonl(ROWS[:9]))
-    (tmp_path / "in/b.jsonl").write_bytes(jsonl([*ROWS[9:20], {"id": 20, "input": 7}]))
-    done = warm.run(*on_ray(cluster, folder, (tmp_path / "in").as_uri(), f"{tmp_path.as_uri()}/out/"))
-    assert done.stderr.endswith("0 flagged, 1 failed.\n") and "must hold text" in done.stderr, done.stderr
-    assert outputs(pq.read_table(tmp_path / "out").to_pylist()) == [*expected[:20], (20, None)]
+def test_a_killed_run_into_a_bucket_does_only_the_rest(cluster, ray_faults, s3, folder, expected):
+    def address(path):
+        return f"s3://models/{path}?endpoint_override={s3}&scheme=http&region=us-east-1"
+
+    def put(path, content):
+        with bucket.open_output_stream(f"models/{path}") as file:
+            file.write(content)
+
+    def parts():
+        listed = bucket.get_file_info(fs.FileSelector("models/out", allow_not_found=True))
+        return {each.base_name: each.mtime_ns for each in listed if each.extension == "parquet"}
+
+    bucket = fs.FileSystem.from_uri(address(""))[0]
+    pq.write_table(pa.Table.from_pylist(ROWS[:500]), "models/in/a=x%2Fy/0.parquet", filesystem=bucket)
+    put("in/b.jsonl", jsonl([*ROWS[500:], {"id": 600, "input": 7}]))
+    arguments = *on_ray(cluster, folder, address("in/"), address("out/")), "--batch-size", "2"
+    with ray_faults.on("slow"), running(arguments):
+        wait_for(lambda: len(parts()) > 2, "some parts", 120)
+    (torn, _), *kept = sorted(parts().items())
+    put(f"out/{torn}", b"PAR1")
+    assert "options have changed" in warm.run(*arguments, "--set", "num_beams=2").stderr
+    done = warm.run(*arguments, "--batch-size", "64")
+    assert "Going on after" in done.stderr and "must hold text" in done.stderr, done.stderr
+    assert done.stderr.endswith("0 flagged, 1 failed.\n") and set(kept) < set(parts().items())
+    rows = pq.read_table("models/out", filesystem=bucket).to_pylist()
+    assert outputs(rows) == [*expected, (600, None)] and rows[0]["a"] == "x/y"
+    assert bucket.get_file_info("models/out/_SUCCESS").is_file
+    put("in/b.jsonl", jsonl(ROWS[:1]))
+    assert "input has changed" in warm.run(*arguments).stderr
+    put("out/notes.txt", b"Mine.")
+    assert "other files" in warm.run(*arguments, "--restart").stderr and torn in parts()
+
+
+def test_ray_reads_a_row_from_each_file_and_begins_again_when_asked(cluster, folder, expected, tmp_path):
+    for name in ("in", "out"):
+        (tmp_path / name).mkdir()
+    for row in ROWS[:10]:
+        (tmp_path / f"in/{row['id']} é%.txt").write_text(row["input"])
+    (tmp_path / "out/_seqserve.json").write_text('{"input": "another", "options": {}, "part_rows": 1}')
+    (tmp_path / "out/part-000007-000000000000.parquet").touch()
+    arguments = on_ray(cluster, folder, (tmp_path / "in").as_uri(), f"{tmp_path.as_uri()}/out/")
+    assert warm.run(*arguments, "--restart").returncode == 0
+    assert pq.read_table(tmp_path / "out")["output"].to_pylist() == [text for _, text in expected[:10]]
+    assert "has finished before" in warm.run(*arguments).stderr

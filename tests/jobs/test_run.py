@@ -5,6 +5,7 @@ import io
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import seqserve
@@ -73,6 +74,14 @@ def test_the_input_is_never_overwritten(tmp_path, name):
     arguments = "generate", {}, None, [str(tmp_path / "in.*")], str(tmp_path / name), None, 8
     with pytest.raises(InvalidRequest, match="overwrite the input"), plan.planned(*arguments):
         pass
+
+
+def test_a_partitioned_folder_keeps_the_columns_that_are_in_its_names(tmp_path):
+    rows = [{"input": "Yes.", "lang": lang, "day": "007"} for lang in (None, "de/AT", "en")]
+    pq.write_to_dataset(pa.Table.from_pylist(rows), folder := tmp_path / "run=1", partition_cols=["lang", "day"])
+    for given in (folder, folder / "*/*/*.parquet"):
+        with plan.planned("generate", {}, None, [str(given)], str(tmp_path / "out.parquet"), None, 8) as run:
+            assert list(run.table.rows()) == pa.Table.from_batches(output.as_arrow(run.table)[1]).to_pylist() == rows
 
 
 def test_text_never_becomes_a_formula_in_a_csv(tmp_path):

@@ -1,14 +1,13 @@
 """A task as a callable for Ray Data's `map_batches`. It does not need Ray."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import seqserve
 from seqserve.client import rows
-from seqserve.client.models import Models
 from seqserve.errors import InvalidRequest
-from seqserve.jobs.row_task import BATCH_ROWS, Input, RowTask
+from seqserve.jobs.row_task import BATCH_ROWS, RowTask
 from seqserve.rows import Row, output, parquet
 
 
@@ -38,27 +37,20 @@ class RunBatches:
         self._models = seqserve.connect(url, api_key) if url else seqserve.open(store, **rows.ALONE | settings)
 
     def __call__(self, batch: Any) -> Any:
-        task, table = self._task, _as_table(batch)
-        batches = task.batches(map(task.input, cells(task, table)), self._rows_per_request)
-        return answered(self._models, task, self._versions, table, batches)
+        task, table, results = self._task, _as_table(batch), list[Row]()
+        task.bind(table.schema.names)
+        cells = table.select(sorted(set(task.columns.values()))).to_pylist()
+        batches = task.batches(map(task.input, cells), self._rows_per_request)
+        rows.run(self._models, task, self._versions, batches, 0, lambda batch: results.extend(batch.results))
+        return with_results(task, table, results)
 
     def close(self) -> None:
         self._models.close()
 
 
-def cells(task: RowTask, table: Any) -> list[Row]:
-    """Of an Arrow table's rows, those that the task reads."""
-    task.bind(table.schema.names)
-    return list(table.select(sorted(set(task.columns.values()))).to_pylist())
-
-
-def answered(
-    models: Models, task: RowTask, versions: rows.OneVersion, table: Any, batches: Iterator[list[Input]]
-) -> Any:
-    """An Arrow table, with the results of its rows' `batches` beside them."""
-    pa, results = parquet.arrow(), list[Row]()
-    rows.run(models, task, versions, batches, 0, lambda batch: results.extend(batch.results))
-    kind = parquet.infer_schema(["output"], results).field(0).type
+def with_results(task: RowTask, table: Any, results: list[Row]) -> Any:
+    """An Arrow table, with the results of its rows beside them."""
+    pa, kind = parquet.arrow(), parquet.infer_schema(["output"], results).field(0).type
     if all(result["output"] is None for result in results):  # the column's type must agree with other tables'
         kind = {str: pa.string(), float: pa.float64()}.get(task.output_type, pa.null())
     return output.with_results(table, pa.Table.from_batches([parquet.to_batch(results, output.result_schema(kind))]))

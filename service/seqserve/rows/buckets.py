@@ -1,11 +1,12 @@
 """Files at addresses such as s3://lake/reviews/, or at paths, through Arrow's file systems."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
+from urllib.parse import quote
 
-from seqserve.errors import InvalidRequest
+from seqserve.errors import InvalidRequest, SeqserveError, Unavailable
 from seqserve.rows import parquet
 
 
@@ -15,6 +16,11 @@ def is_address(path: str) -> bool:
 
 def name(address: str) -> str:
     return PurePosixPath(_split(address)[0]).name
+
+
+def child(folder: str, name: str) -> str:
+    path, query = _split(folder)
+    return f"{path.rstrip('/')}/{quote(name, '/=') if is_address(folder) else name}{query}"
 
 
 def filesystem(address: str) -> tuple[Any, str]:
@@ -27,18 +33,21 @@ def filesystem(address: str) -> tuple[Any, str]:
     return system, path
 
 
-def listed(address: str) -> list[str]:
-    """The one file that it names, or those in that folder, but for hidden ones and markers such as _SUCCESS."""
+def listed(address: str) -> dict[str, Any]:
+    """The one file that it names, or those in that folder, but for hidden ones and markers such as _SUCCESS.
+
+    Each address has Arrow's `FileInfo`.
+    """
     system, path = filesystem(address)
     from pyarrow import fs
 
-    folder, query = _split(address) if is_address(address) else (path, "")
+    root = address if is_address(address) else path
     with _explained(address):
-        if system.get_file_info(path).is_file:
-            return [folder + query]
+        if (info := system.get_file_info(path)).is_file:
+            return {root: info}
         found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
-    names = (each.path.removeprefix(path.rstrip("/")) for each in found if each.is_file)
-    return sorted(folder.rstrip("/") + each + query for each in names if "/." not in each and "/_" not in each)
+    named = {each.path.removeprefix(path.rstrip("/")): each for each in found if each.is_file}
+    return {child(root, each[1:]): named[each] for each in sorted(named) if "/." not in each and "/_" not in each}
 
 
 @contextmanager
@@ -55,6 +64,22 @@ def read(address: str) -> bytes:
         return bytes(file.read())
 
 
+def write(address: str, content: Any) -> None:
+    """Raises Unavailable, as `delete` does."""
+    system, path = filesystem(address)
+    with _explained(address, "write", Unavailable):
+        if system.type_name == "local":  # a bucket has no folders
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with system.open_output_stream(path, compression=None) as file:
+            file.write(content)
+
+
+def delete(address: str) -> None:
+    system, path = filesystem(address)
+    with _explained(address, "delete", Unavailable), suppress(FileNotFoundError):
+        system.delete_file(path)
+
+
 def _split(address: str) -> tuple[str, str]:
     """Arrow takes a file system's options, such as `?region=eu-west-1`, after the path."""
     path, mark, query = address.partition("?") if is_address(address) else (address, "", "")
@@ -62,8 +87,8 @@ def _split(address: str) -> tuple[str, str]:
 
 
 @contextmanager
-def _explained(address: str) -> Iterator[None]:
+def _explained(address: str, verb: str = "read", kind: type[SeqserveError] = InvalidRequest) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
-        raise InvalidRequest(f"Cannot read {_split(address)[0][:300]}: {str(error)[:300]}") from None
+        raise kind(f"Cannot {verb} {_split(address)[0][:300]}: {str(error)[:300]}") from None

@@ -1,20 +1,22 @@
 """Several files as one table, and files as the inputs of rows."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from pathlib import Path, PurePath
+from urllib.parse import unquote
 
 from seqserve.errors import InvalidRequest
 from seqserve.formats import encodings
-from seqserve.rows.table import BrokenRow, Row, Table
+from seqserve.rows.table import BrokenRow, Partitions, Row, Table
 
 FILE_COLUMN = "file"
 _PROSE = (".txt", ".md", ".html", ".htm", ".xml")
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 class FileList(Table):
     """A row for each file, with its path."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[Path | str]) -> None:
         super().__init__()
         self._paths = paths
 
@@ -47,9 +49,19 @@ class Concatenated(Table):
             self.notes |= part.notes
 
 
-def are_inputs(paths: Sequence[Path | str], takes_file: bool, takes_text: bool) -> bool:
+def are_inputs(paths: Iterable[Path | str], takes_file: bool, takes_text: bool) -> bool:
     """Whether each file is a row, and not a table of rows."""
     return takes_file or (takes_text and all(Path(path).suffix.lower() in _PROSE for path in paths))
+
+
+def partitions(path: Path | str, named: str) -> Partitions:
+    """From the folders such as `lang=en` in a file's path, but for those in the folder or pattern that was `named`."""
+    found = (each.partition("=") for each in PurePath(path).parent.parts if each not in PurePath(named).parts)
+    return {
+        unquote(name): None if value == _NULL_PARTITION else unquote(value)
+        for name, is_pair, value in found
+        if name and is_pair
+    }
 
 
 def reader(

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 from seqserve.contracts.validation import quote
 from seqserve.errors import InvalidRequest
 from seqserve.rows import jsonl
-from seqserve.rows.table import Row, Table, opened
+from seqserve.rows.table import Partitions, Row, Table, opened
 
 BATCH_ROWS = 1024
 _ROW_GROUP_BYTES = 4 << 20
@@ -28,13 +28,16 @@ def arrow() -> Any:
 class ParquetTable(Table):
     format = "parquet"
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, partitions: Partitions) -> None:
         super().__init__()
         self._path = path
         with self._open() as file:
             self.schema, self._count = file.schema_arrow, int(file.metadata.num_rows)
         if len(set(names := self.schema.names)) < len(names):
             raise InvalidRequest(f"Two columns are named {quote(max(names, key=names.count))}; rename one.")
+        self._partitions = {name: value for name, value in partitions.items() if name not in names}
+        for name in self._partitions:
+            self.schema = self.schema.append(arrow().field(name, "string"))
 
     @property
     def columns(self) -> list[str]:
@@ -45,14 +48,17 @@ class ParquetTable(Table):
         return self._count
 
     def rows(self, columns: Collection[str] | None = None) -> Iterator[Row]:
+        for batch in self.batches(columns):
+            yield from batch.to_pylist()
+
+    def batches(self, columns: Collection[str] | None = None) -> Iterator[Any]:
+        """The rows as Arrow's record batches, which keep every type."""
+        pa = arrow()
         with self._open() as file:
             for batch in file.iter_batches(BATCH_ROWS, columns=columns and list(columns), use_threads=False):
-                yield from batch.to_pylist()
-
-    def batches(self) -> Iterator[Any]:
-        """The rows as Arrow's record batches, which keep every type."""
-        with self._open() as file:
-            yield from file.iter_batches(BATCH_ROWS, use_threads=False)
+                for name, value in self._partitions.items():
+                    batch = batch.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(batch)))
+                yield batch
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
@@ -101,6 +107,19 @@ def write(file: BinaryIO, schema: Any, batches: Iterable[Any]) -> None:
                 group, size = [], 0
         if group:
             writer.write_table(pa.Table.from_batches(group, schema))
+
+
+def in_tables(batches: Iterable[Any], size: int) -> Iterator[Any]:
+    """Tables of that many rows, and then of the rest."""
+    pa, held = arrow(), list[Any]()
+    for batch in batches:
+        table = pa.Table.from_batches([*held, batch])
+        while len(table) >= size:
+            yield table.slice(0, size)
+            table = table.slice(size)
+        held = table.to_batches() if len(table) else []
+    if held:
+        yield pa.Table.from_batches(held)
 
 
 def chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:

@@ -10,6 +10,7 @@ from seqserve.contracts.validation import quote
 from seqserve.errors import InvalidRequest, TooLarge
 
 Row = dict[str, Any]
+Partitions = dict[str, str | None]  # columns that a partitioned dataset keeps in the names of a file's folders
 
 MAX_COLUMNS = 16_384  # as in Excel
 _LISTED_COLUMNS = 50

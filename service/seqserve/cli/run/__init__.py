@@ -49,7 +49,7 @@ def command(
             raise InvalidRequest(f"Only Ray reads and writes {bucket}; add --ray local, or copy the files here.")
         from seqserve.cli.run import lake
 
-        lake.run(task, options, column, inputs, output, encoding, batch_size, source, ray, report)
+        lake.run(task, options, column, inputs, output, encoding, batch_size, source, ray, restart, report)
     else:
         with plan.planned(task, options, column, inputs, output, encoding, batch_size) as run:
             if ray:

@@ -7,18 +7,17 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import BinaryIO
 
 from pydantic import BaseModel
 
 from seqserve.cli.run.plan import Run
+from seqserve.cli.run.record import Record, options_of
 from seqserve.errors import InvalidRequest, Unavailable
 from seqserve.rows import output
 from seqserve.store import journal
 from seqserve.store.jobs import replacing
 from seqserve.store.journal import Batch
-
-_NO_EFFECT = ("timeout", "priority", "version")  # on the results; the versions that really answered are compared
 
 
 class Finished(BaseModel):
@@ -29,10 +28,7 @@ class Finished(BaseModel):
     failed: int
 
 
-class _Record(BaseModel):
-    format: Literal[1] = 1
-    input: str  # a digest
-    options: dict[str, Any]
+class _Record(Record):
     finished: Finished | None = None
 
 
@@ -42,25 +38,16 @@ class Checkpoint:
         self._run, self._record_file, self._output = run, record_file, run.output_file.resolve()
         self._path = _beside(self._output, "rows")
         self._inputs = list(map(_stamp, run.paths))
-        stated = {name: value for name, value in run.options.items() if name not in _NO_EFFECT}
-        options = {"task": run.task.task.name, "column": run.task.columns, "encoding": run.encoding, "--set": stated}
-        self._record = _Record(input=_digest(run), options=options)
+        self._record = _Record(input=_digest(run), options=options_of(run.task, run.options, run.encoding))
         self.finished: Finished | None = None  # if the output is that of this very run
         earlier = None
         with suppress(ValueError):
             earlier = None if restart else _Record.model_validate_json(record_file.read())
-        is_same = earlier and (earlier.input, earlier.options) == (self._record.input, options)
+        is_same = earlier and earlier.is_like(self._record)
         if earlier and earlier.finished:
             self.finished = earlier.finished if is_same and earlier.finished.output == _stamp(self._output) else None
         elif earlier and not is_same and next(self.batches(), None):
-            cause = "input has" if earlier.input != self._record.input else "options have"
-            advice = (
-                "Put it back as it was" if cause == "input has" else f"Give them as they were ({_spelled(earlier)})"
-            )
-            raise InvalidRequest(
-                f"The {cause} changed since the unfinished run into {run.output}. "
-                f"{advice}, or begin again with --restart."
-            )
+            raise earlier.changed(self._record, run.output)
         if not earlier or earlier.finished or not is_same:
             self._path.unlink(missing_ok=True)
 
@@ -142,15 +129,9 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 def _digest(run: Run) -> str:
     whole = hashlib.sha256()
-    for path in run.paths:
+    for path, partitions in run.paths.items():
         with suppress(OSError), path.open("rb") as file:  # a file that cannot be read is its row's error
             whole.update(hashlib.file_digest(file, "sha256").digest())
         whole.update(os.fsencode(path) if run.reads_files and run.inputs != ["-"] else b"")
+        whole.update(ascii(partitions).encode() if partitions else b"")
     return whole.hexdigest()
-
-
-def _spelled(record: _Record) -> str:
-    options = record.options
-    words = [options["task"], f"--column {next(iter(options['column'].values()))}"]
-    words += [f"--set {name}={value}" for name, value in options["--set"].items()]
-    return " ".join(words + [f"--encoding {options['encoding']}"] * bool(options["encoding"]))[:500]

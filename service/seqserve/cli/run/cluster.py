@@ -4,7 +4,8 @@ import logging
 import os
 import pickle
 import warnings
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
@@ -16,9 +17,8 @@ from seqserve.cli.run.plan import Run, Source
 from seqserve.cli.run.report import Report
 from seqserve.client import rows
 from seqserve.client.models import Models
-from seqserve.contracts.schema import ModelInfo
 from seqserve.errors import SeqserveError, Unavailable
-from seqserve.jobs.row_task import RowTask
+from seqserve.jobs.row_task import Input, RowTask
 from seqserve.store.journal import Batch
 
 BLOCK_BATCHES = 8  # that an actor is given at a time
@@ -28,10 +28,6 @@ _ACTOR_MEMORY_BYTES = 1 << 20  # Ray spreads actors evenly only if they ask for 
 
 def run(plan: Run, source: Source, address: str, restart: bool, report: Report) -> None:
     """Into one file. This machine reads the rows and keeps the results, exactly as it does when it runs alone."""
-
-    def served() -> list[ModelInfo]:
-        with source.open() as models:
-            return models.models().models
 
     def work(start: int, used: set[str], keep: resume.Keep) -> None:
         directory = Path.cwd()
@@ -44,15 +40,12 @@ def run(plan: Run, source: Source, address: str, restart: bool, report: Report) 
                 first += sum(map(len, block))
 
         with session(address) as ray:
-            ray.data.DataContext.get_current().target_max_block_size = 1  # so that Ray does not join the blocks
             seed = ray.data.from_items([0])
             blocks = seed.map_batches(read, batch_size=None, num_cpus=0, label_selector=_this_node(ray))
-            answered = mapped(ray, blocks, _BlockActor, plan.task, source, used)
-            for table in answered.iter_batches(batch_size=None, batch_format="pyarrow"):
-                for batch in table["batch"].to_pylist():
-                    keep(pickle.loads(batch))
+            for batch in results(mapped(ray, blocks, _BatchActor, plan.task, source, used)):
+                keep(batch)
 
-    resume.run(plan, restart, report, served, work)
+    resume.run(plan, restart, report, source.served, work)
 
 
 @contextmanager
@@ -65,10 +58,9 @@ def session(address: str) -> Iterator[Any]:
         warnings.filterwarnings("ignore", module=r"ray\.")  # advice on tuning, which is not for our users
         context = data.DataContext.get_current()
         context.execution_options.preserve_order = True
+        context.target_max_block_size = 1  # so that Ray does not join the blocks
         context.raise_original_map_exception = True
-        context.execution_no_progress_timeout_s = (
-            -1
-        )  # long recordings take their time, and models have their own limits
+        context.execution_no_progress_timeout_s = -1  # long recordings take time, and models have their own limits
         context.print_on_execution_start = context.enable_progress_bars = False
         context.issue_detectors_config.detectors = []  # they ask the dashboard, and wait where there is none
         try:
@@ -113,21 +105,39 @@ def mapped(
     )
 
 
+def results(dataset: Any) -> Iterator[Any]:
+    """What the actors of a `mapped` dataset answer, in order."""
+    for table in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
+        yield from map(pickle.loads, table["result"].to_pylist())
+
+
 def _this_node(ray: Any) -> dict[str, str]:
     return {_NODE_ID: ray.get_runtime_context().get_node_id()}
 
 
-class Actor:
+class Actor(ABC):
     """Holds the models. The first answer that any actor gets from a model decides its version for all."""
 
     def __init__(self, task: RowTask, source: Source, used: set[str], versions: Any) -> None:
         import ray
 
         self.task, self._source = task, source
-        self.versions = rows.OneVersion(task, used, lambda *answered: ray.get(versions.agree.remote(*answered)))
+        self._versions = rows.OneVersion(task, used, lambda *answered: ray.get(versions.agree.remote(*answered)))
+
+    def __call__(self, table: Any) -> dict[str, list[bytes]]:
+        blocks = map(pickle.loads, table["block"].to_pylist())
+        return {"result": [pickle.dumps(result) for block in blocks for result in self.answer(block)]}
+
+    @abstractmethod
+    def answer(self, block: Any) -> Iterable[object]: ...
+
+    def run(self, batches: Iterator[list[Input]], start: int) -> list[Batch]:
+        answered: list[Batch] = []
+        rows.run(self._models, self.task, self._versions, batches, start, answered.append)
+        return answered
 
     @cached_property
-    def models(self) -> Models:
+    def _models(self) -> Models:
         """Not opened in the constructor, whose errors Ray reports as a dead actor."""
         import ray
 
@@ -137,9 +147,7 @@ class Actor:
         return self._source.open() if has_gpu else self._source.open(workers=max(int(node["CPU"]), 1))
 
 
-class _BlockActor(Actor):
-    def __call__(self, table: Any) -> dict[str, list[bytes]]:
-        answered: list[Batch] = []
-        for start, batches in map(pickle.loads, table["block"].to_pylist()):
-            rows.run(self.models, self.task, self.versions, iter(batches), start, answered.append)
-        return {"batch": list(map(pickle.dumps, answered))}
+class _BatchActor(Actor):
+    def answer(self, block: Any) -> list[Batch]:
+        start, batches = block
+        return self.run(iter(batches), start)

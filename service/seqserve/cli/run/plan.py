@@ -15,10 +15,12 @@ from typing import Any, NamedTuple
 import seqserve
 from seqserve import rows
 from seqserve.client.rows import ALONE
+from seqserve.contracts.schema import ModelInfo
 from seqserve.errors import InvalidRequest
 from seqserve.jobs.row_task import Input, RowTask
 from seqserve.rows import Table, files, parquet
 from seqserve.rows.output import renamings
+from seqserve.rows.table import Partitions
 
 _IN_FOLDER = "rows.parquet"  # if the output is a folder
 
@@ -33,6 +35,10 @@ class Source(NamedTuple):
     def open(self, **settings: Any) -> "seqserve.Models":
         return seqserve.open(self.store, **ALONE | settings) if self.store else seqserve.connect(self.url, self.api_key)
 
+    def served(self) -> list[ModelInfo]:
+        with self.open() as models:
+            return models.models().models
+
 
 @dataclass(frozen=True)
 class Run:
@@ -41,7 +47,7 @@ class Run:
     batch_size: int
     encoding: str | None
     inputs: list[str]  # as they were given
-    paths: list[Path]
+    paths: dict[Path, Partitions]
     table: Table
     reads_files: bool  # each input cell is a path
     output: str
@@ -79,10 +85,10 @@ def planned(
     task = RowTask(name, options, column)
     with ExitStack() as stack:
         table: Table
-        paths = list(dict.fromkeys(path for each in inputs for path in _expanded(each, task, stack)))
+        paths = {path: files.partitions(path, each) for each in inputs for path in _expanded(each, task, stack)}
         if lists_files := not column and files.are_inputs(paths, task.takes_file, task.takes_text):
             task = RowTask(name, options, files.FILE_COLUMN)
-            task.bind((table := files.FileList(paths)).columns)
+            task.bind((table := files.FileList(list(paths))).columns)
         else:
             table = _table(paths, task, encoding)
         reads_files = lists_files or task.takes_file
@@ -113,16 +119,16 @@ def _expanded(given: str, task: RowTask, stack: ExitStack) -> list[Path]:
     return found
 
 
-def _table(paths: list[Path], task: RowTask, encoding: str | None) -> Table:
+def _table(paths: dict[Path, Partitions], task: RowTask, encoding: str | None) -> Table:
     parts, wanted = {}, list(task.columns.values())
-    for path in paths:
+    for path, partitions in paths.items():
         try:
-            parts[path] = part = rows.open_table(path, wanted, encoding)
+            parts[path] = part = rows.open_table(path, wanted, encoding, partitions=partitions)
             for name in wanted if part.columns or part.count else ():
                 part.find(name)
         except InvalidRequest as error:
-            raise InvalidRequest(f"{path}: {error}" if paths[1:] else str(error)) from None
-    table = files.Concatenated(parts) if paths[1:] else parts[paths[0]]
+            raise InvalidRequest(f"{path}: {error}" if len(paths) > 1 else str(error)) from None
+    table = files.Concatenated(parts) if len(paths) > 1 else part
     if table.columns:
         task.bind(table.columns)
     return table

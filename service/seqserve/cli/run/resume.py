@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from seqserve.cli.run.checkpoint import checkpoint
 from seqserve.cli.run.plan import Run
-from seqserve.cli.run.report import Report
+from seqserve.cli.run.report import Report, Tally
 from seqserve.client.rows import OneVersion, VersionChanged
 from seqserve.contracts.schema import ModelInfo
 from seqserve.store import journal
@@ -25,11 +25,11 @@ def run(plan: Run, restart: bool, report: Report, served: Callable[[], list[Mode
             with suppress(VersionChanged):  # a whole output is replaced, so nothing is mixed
                 require_served(set(finished.models))
                 report.done, report.flagged, report.failed = finished.rows, finished.flagged, finished.failed
-                return report.tell("note: This run has finished before; --restart does it again.")
+                return report.has_finished_before()
         used: set[str] = set()
 
         def count(batch: Batch) -> None:
-            report.count(batch.results)
+            report.count(Tally.of(batch.results))
             used.update(batch.models)
 
         def keep(batch: Batch) -> None:
@@ -39,17 +39,13 @@ def run(plan: Run, restart: bool, report: Report, served: Callable[[], list[Mode
         for batch in kept.batches():
             count(batch)
         require_served(used)
-        total = plan.table.count
-        resumed = [f"Going on after the {report.done:,} rows that are done."] if report.done else []
-        for note in [*plan.notes, *resumed]:
+        for note in plan.notes:
             report.tell(f"note: {note}")
-        try:
-            with kept.appending() as file, report.showing(total):
+        if report.done:
+            report.goes_on()
+        with report.showing(total := plan.table.count):
+            with kept.appending() as file:
                 if report.done < total:
                     work(report.done, set(used), keep)
             kept.write_output()
-        except BaseException:
-            if report.done:
-                report.tell(f"{report.done:,} of {total:,} rows are kept; the same command goes on from there.")
-            raise
         return kept.finish(sorted(used), report.done, report.flagged, report.failed)

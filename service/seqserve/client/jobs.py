@@ -9,10 +9,11 @@ from urllib.parse import quote
 
 from seqserve.contracts.context import DEFAULT_CONTEXT
 from seqserve.contracts.jobs import Job, JobList, NewJob
-from seqserve.jobs.service import Jobs
 
 if TYPE_CHECKING:
     import httpx  # which is slow to import, and only a remote client needs
+
+    from seqserve.jobs.service import Jobs
 
 
 class JobTransport(Protocol):
@@ -29,7 +30,7 @@ class JobTransport(Protocol):
 
 @dataclass(frozen=True)
 class LocalJobs:
-    jobs: Jobs
+    jobs: "Jobs"
     run: Callable[[Callable[[], Coroutine[Any, Any, Any]]], Any]  # on the models' event loop
 
     def create(self, new: NewJob) -> Job:

@@ -27,6 +27,7 @@ from seqserve.errors import QuotaExceeded, SeqserveError, Unavailable
 from seqserve.inference.call import Call, Calls, code, internal
 from seqserve.inference.catalog import Catalog
 from seqserve.inference.glossaries import Glossaries
+from seqserve.inference.memo import Memo
 from seqserve.inference.model import GeneratingListing, Listing
 from seqserve.jobs.documents import Documents
 from seqserve.jobs.runner import Host
@@ -65,9 +66,12 @@ class Inference(Tasks):
     def ready(self) -> bool:
         return self.is_live and not self.draining and self._backend.snapshot().ready
 
-    async def run(self, task: Task[Request, Result], request: Request, context: RequestContext) -> Result:
+    async def run(
+        self, task: Task[Request, Result], request: Request, context: RequestContext, memo: Memo | None = None
+    ) -> Result:
         """A request whose version is lost goes to the next, unless it asked for that one."""
         with self._open(task, request, context) as call:
+            call.memo = memo
             if call.tenant.has_quota:
                 await self.quotas.take(context.tenant)
             may_retry = not request.version

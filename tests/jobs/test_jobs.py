@@ -3,10 +3,12 @@
 import csv
 import io
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import grpc
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -189,3 +191,40 @@ def test_a_replica_goes_on_by_itself_where_a_killed_one_stopped(text_store, mode
             assert second.metric("job_rows_total") < len(rows) and document() == "done"
             content = second.http.get(f"/v1/jobs/{id}/result").content
     assert outputs(parsed(content)) == generated(models, rows[:350]) + generated(models, rows[350:])
+
+
+@pytest.mark.parametrize("task", ["translate_file", "transcribe"])
+def test_a_job_on_one_file_goes_on_from_the_answers_that_are_kept(text_store, models, faults, tmp_path, task):
+    def steps(server):
+        return server.metric("batch_size_sum")
+
+    whisper.add_model(store := shutil.copytree(text_store, tmp_path / "store"))
+    if task == "transcribe":
+        file, options = (
+            ("a.wav", whisper.encoded(np.tile(whisper.sound(), 150))),
+            OPTIONS | {"vad": False, "language": "en"},
+        )
+    else:
+        file, options = ("a.txt", "".join(f"House {n} is here.\n\n" for n in range(1000))), OPTIONS | {"target": "de"}
+    shared, fields = ("--data-dir", str(tmp_path), "--workers", "1"), {"task": task, "options": json.dumps(options)}
+
+    def upload(server):
+        return "/v1/jobs/" + server.http.post("/v1/jobs", data=fields, files={"file": file}).json()["id"]
+
+    def result(server, path):
+        wait_for(lambda: server.http.get(path).json()["state"] == "done", "the job")
+        return server.http.get(f"{path}/result").content
+
+    with faults.on("slow"), serve(store, *shared, env=faults.env) as first:
+        path = upload(first)
+        [journal] = wait_for(
+            lambda: [each for each in tmp_path.glob("jobs/*/claim.*") if each.stat().st_size], "answers"
+        )
+        first.process.kill()
+        first.process.wait()
+    with journal.open("ab") as torn:
+        torn.write(b"\x40\0\0\0\x92")
+    with serve(store, *shared) as second:
+        resumed, rest = result(second, path), steps(second)
+        assert resumed == result(second, upload(second))
+        assert 0 < rest < steps(second) - rest

@@ -1,19 +1,16 @@
 """The result cache: a `Backend` that answers repeatable jobs from memory, and passes the rest to another."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Sequence
 
 import msgspec
 
 from seqserve.contracts.backend import Backend, Frontend, Lease, LeaseRequest, Receiver, Snapshot, VersionSnapshot
-from seqserve.contracts.frames import fingerprint
-from seqserve.contracts.messages import Aligned, Answer, Generated, GenerateJob, Job, PredictJob, Scored, Tokens
-from seqserve.errors import SeqserveError
+from seqserve.inference.memo import Repeatable, memo_lease
 from seqserve.telemetry import metrics
 
 _ENTRY_BYTES = 256  # a key, its place in the table, and the header of its value
 
-_decode = msgspec.msgpack.Decoder(Generated | Scored | Aligned).decode
+_decode = msgspec.msgpack.Decoder(Repeatable).decode
 
 
 class ResultCache:
@@ -35,9 +32,7 @@ class ResultCache:
         return self._backend.snapshot()
 
     async def lease(self, request: LeaseRequest, receiver: Receiver) -> Lease:
-        lease = _CachingLease(self, receiver, request.is_seeded, request.context.tenant)
-        lease.inner = await self._backend.lease(request, lease)
-        return lease
+        return await memo_lease(self._backend, request, receiver, _TenantMemo(self, request.context.tenant))
 
     async def load(self, model: str) -> None:
         await self._backend.load(model)
@@ -49,14 +44,14 @@ class ResultCache:
         metrics.CACHE_BYTES.set(self._held)
         return await self._backend.metrics()
 
-    def get(self, key: bytes) -> Generated | Scored | Aligned | None:
+    def get(self, key: bytes) -> Repeatable | None:
         if (encoded := self._results.get(key)) is None:
             return None
         self._results.move_to_end(key)
-        answer: Generated | Scored | Aligned = _decode(encoded)
+        answer: Repeatable = _decode(encoded)
         return answer
 
-    def put(self, key: bytes, answer: Generated | Scored | Aligned) -> None:
+    def put(self, key: bytes, answer: Repeatable) -> None:
         encoded = msgspec.msgpack.encode(answer)
         if key not in self._results and len(encoded) + _ENTRY_BYTES <= self._size:
             self._results[key] = encoded
@@ -65,53 +60,14 @@ class ResultCache:
                 self._held -= len(self._results.popitem(last=False)[1]) + _ENTRY_BYTES
 
 
-class _CachingLease:
-    """A `Lease` to its caller, and the `Receiver` of the lease inside."""
+class _TenantMemo:
+    def __init__(self, cache: ResultCache, tenant: str) -> None:
+        self._cache, self._tenant = cache, tenant.encode()
 
-    inner: Lease
+    def get(self, key: bytes, version: VersionSnapshot) -> Repeatable | None:
+        answer, counters = self._cache.get(key + self._tenant), metrics.of(version.model, version.version)
+        (counters.cache_hits if answer else counters.cache_misses).inc()
+        return answer
 
-    def __init__(self, cache: ResultCache, receiver: Receiver, is_seeded: bool, tenant: str) -> None:
-        self._tenant = tenant.encode()
-        self._cache, self._receiver, self._is_seeded = cache, receiver, is_seeded
-        self._keys: dict[int, bytes] = {}  # of the jobs that are with the workers, by id
-
-    @property
-    def version(self) -> VersionSnapshot:
-        return self.inner.version
-
-    def submit(self, jobs: Sequence[Job]) -> None:
-        version, missing = self.version, []
-        counters, digest = metrics.of(version.model, version.version), bytes.fromhex(version.digest)
-        hits = misses = 0
-        for job in jobs:
-            is_random = isinstance(job, GenerateJob) and job.search.do_sample and not self._is_seeded
-            if is_random or isinstance(job, PredictJob):  # a tensor model may draw numbers of its own
-                missing.append(job)
-            elif answer := self._cache.get(key := digest + fingerprint(job) + self._tenant):
-                hits += 1
-                answer.id = job.id
-                self._receiver.receive(answer)
-            else:
-                misses += 1
-                self._keys[job.id] = key
-                missing.append(job)
-        counters.cache_hits.inc(hits)
-        counters.cache_misses.inc(misses)
-        self.inner.submit(missing)
-
-    def cancel(self, job_ids: Collection[int]) -> None:
-        self.inner.cancel(job_ids)
-
-    def close(self) -> None:
-        self.inner.close()
-
-    def started(self, step_seconds: float) -> None:
-        self._receiver.started(step_seconds)
-
-    def receive(self, event: Tokens | Answer) -> None:
-        if isinstance(event, Generated | Scored | Aligned) and (key := self._keys.pop(event.id, None)):
-            self._cache.put(key, event)
-        self._receiver.receive(event)
-
-    def fail(self, error: SeqserveError) -> None:
-        self._receiver.fail(error)
+    def put(self, key: bytes, answer: Repeatable) -> None:
+        self._cache.put(key + self._tenant, answer)

@@ -15,6 +15,7 @@ from seqserve.contracts.schema import ModelRequest
 from seqserve.contracts.settings import Settings
 from seqserve.errors import DeadlineExceeded, Internal, InvalidRequest, QuotaExceeded, SeqserveError
 from seqserve.inference.catalog import Catalog
+from seqserve.inference.memo import Memo, memo_lease
 from seqserve.inference.model import GeneratingListing, GeneratingModel, Listing, ModelUse
 from seqserve.inference.run import Run, Signal, TokenCounts
 from seqserve.telemetry import logs
@@ -41,6 +42,7 @@ class Call:
 
     merges_equal_jobs = False  # they then reach the workers once; a task sets it before its first lease
     outcome: str | None = None  # of a stream, whose reader may swallow it
+    memo: Memo | None = None  # the answers of an earlier attempt at the request, and a place for this one's
     audio_seconds = 0.0  # that it has read, for its tenant's usage
     size = Size(0)  # see `resize`
     _counted = 0  # segments, among its caller's small requests
@@ -126,7 +128,8 @@ class Call:
         run = Run(self._signal, self.observer, self.tokens, self.context, streams, self.merges_equal_jobs)
         self._leasing = task = asyncio.current_task()
         try:
-            run.attach(await self._calls.backend.lease(asked, run))
+            backend = self._calls.backend
+            run.attach(await (memo_lease(backend, asked, run, self.memo) if self.memo else backend.lease(asked, run)))
         except asyncio.CancelledError:
             if task and self._leasing is None and not task.uncancel() and self._error:  # by `fail`
                 raise self._error from None

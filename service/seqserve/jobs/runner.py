@@ -19,6 +19,7 @@ from seqserve.contracts.schema import ModelInfo, ModelRequest, Reply
 from seqserve.contracts.settings import Settings
 from seqserve.errors import Internal, NotFound, Overloaded, SeqserveError
 from seqserve.inference.call import internal
+from seqserve.inference.memo import Memo
 from seqserve.jobs import threads
 from seqserve.jobs.patience import Patient
 from seqserve.jobs.work import Work
@@ -43,7 +44,7 @@ class Host:
 
     settings: Settings
     controller: Controller
-    run: Callable[[Task[Any, Any], Any, RequestContext], Awaitable[Reply]]
+    run: Callable[[Task[Any, Any], Any, RequestContext, Memo | None], Awaitable[Reply]]
     models: Callable[[], list[ModelInfo]]
     is_ready: Callable[[], bool]
     tenants: Tenants
@@ -221,7 +222,7 @@ class Runner:
             return replace(own, priority="batch") if record.protocol == "jobs" else own
 
         async def send(request: ModelRequest) -> Reply:
-            return await host.run(TASKS[record.task], request, context())
+            return await host.run(TASKS[record.task], request, context(), work.memo)
 
         async def models() -> list[ModelInfo]:
             return host.models()

@@ -1,5 +1,6 @@
 """The work on one job that this process has claimed, from wherever the last process left it."""
 
+import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import aclosing, suppress
@@ -13,6 +14,7 @@ from seqserve.admission.controller import Permit
 from seqserve.contracts.schema import Reply
 from seqserve.errors import SeqserveError
 from seqserve.jobs import threads
+from seqserve.jobs.answers import AnswerJournal
 from seqserve.jobs.batches import Batcher, models_of
 from seqserve.jobs.patience import Patient
 from seqserve.jobs.row_task import Input, RowTask, findings, plain
@@ -33,6 +35,7 @@ class Work:
 
     def __init__(self, folder: JobFolder, id: str, record: Record, claim: Claim, lifetime: float) -> None:
         self.status = Status()
+        self.memo: AnswerJournal | None = None  # for its request, if it is on one file
         self._folder, self._id, self._record, self._claim, self._lifetime = folder, id, record, claim, lifetime
         self._path = folder.path / id
         self._reported = 0.0
@@ -63,7 +66,13 @@ class Work:
         await self._report()
         given = {task.field: await threads.short((self._path / "input").read_bytes)}
         named = {"name": self._record.name} if "name" in task.task.request.model_fields else {}
-        reply = await send(task.request([given | named]))
+        self.memo = memo = await threads.short(lambda: AnswerJournal(claims.journals(self._path)))
+        require_room = partial(self._folder.require_room, self._record.tenant)
+        writing = asyncio.create_task(memo.write(self._claim.journal, require_room))
+        try:
+            reply = await send(task.request([given | named]))
+        finally:
+            writing.cancel()
         await threads.short(self._finish_file, task, reply)
 
     def _finish_file(self, task: RowTask, reply: Reply) -> None:

@@ -19,7 +19,7 @@ STALE_AFTER_S = 15
 class Claim:
     def __init__(self, path: Path, file: BinaryIO, crashes: int) -> None:
         self.journal = file
-        self.crashes = crashes  # how many holders in a row were lost before they had finished a batch
+        self.crashes = crashes  # how many holders in a row were lost before they had kept any result
         self._path = path
 
     def renew(self) -> bool:

@@ -16,8 +16,12 @@ class Batch(NamedTuple):
 
 
 def append(file: BinaryIO, batch: Batch) -> None:
-    """To an unbuffered file. After an OSError, the line may be torn, and nothing more may be added."""
-    rest = memoryview(json.dumps(batch, separators=(",", ":")).encode() + b"\n")
+    write_all(file, json.dumps(batch, separators=(",", ":")).encode() + b"\n")
+
+
+def write_all(file: BinaryIO, data: bytes) -> None:
+    """To an unbuffered file. After an OSError, its end may be torn, and nothing more may be added."""
+    rest = memoryview(data)
     while rest:
         rest = rest[file.write(rest) :]
 

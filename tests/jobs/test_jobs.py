@@ -201,7 +201,7 @@ def test_a_job_on_one_file_goes_on_from_the_answers_that_are_kept(text_store, mo
     whisper.add_model(store := shutil.copytree(text_store, tmp_path / "store"))
     if task == "transcribe":
         file, options = (
-            ("a.wav", whisper.encoded(np.tile(whisper.sound(), 150))),
+            ("a.wav", whisper.encoded(np.tile(whisper.sound(), 500))),
             OPTIONS | {"vad": False, "language": "en"},
         )
     else:

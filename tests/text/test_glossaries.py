@@ -76,6 +76,14 @@ def test_a_term_is_found_in_what_no_model_sees_but_not_inside_a_link_and_is_esca
     assert result == "<p>&lt;Lodz&gt;, https://a.org/cart and a a &amp; b</p>"
 
 
+@pytest.mark.parametrize(
+    "term", ["Think fast. Move slowly", "Go! Travel", ", ".join(f"clause {n} of the terms" for n in range(40))]
+)
+def test_a_term_is_used_that_is_longer_than_a_segment(pipeline, term):
+    result = pipeline.translate(f"It is late. We say {term} to all.", str, glossary={term: "Motto"})
+    assert result == "It is late. We say Motto to all."
+
+
 def translate(server, glossary, text="The dog is in the garden.", **fields):
     return server.http.post("/v1/translate", json={"text": text, "target": "de", "glossary": glossary, **fields})
 

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable, Mapping
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 import regex
@@ -12,12 +12,14 @@ from seqserve.errors import InvalidRequest, TooLarge
 from seqserve.text.marked import MARKS, SPAN, SPANS, UNKNOWN, UNSPACED, Marked
 
 MAX_TERM_CHARS = 1024  # characters
-_MAX_TERM_TOKENS = 48  # words and punctuation marks in a term
+_SHORT_TERM_TOKENS = 48  # words and punctuation marks; a longer term is looked for only where those begin one
 
 _LETTER = rf"[\w--{UNSPACED}]"
 _TOKEN = regex.compile(rf"(?V1){_LETTER}+|\S")
 _INSIDE_WORD = regex.compile(rf"(?V1)(?<={_LETTER}){_LETTER}")
 _UNUSABLE = regex.compile(rf"[\x00-\x08\x0a-\x1f\x85\u2028\u2029\p{{Cs}}{SPANS}{MARKS}]")
+_INNER_STOP = regex.compile(r"[\p{Sentence_Terminal}…][^\w\n]{0,9}\w")
+_LONG_LINE = regex.compile(rf"(?m)^.{{{_SHORT_TERM_TOKENS + 1},}}")
 _MARK_RUN = regex.compile(r"\p{M}{32}")  # normalising a long one takes quadratic time
 
 
@@ -47,10 +49,12 @@ class Terms:
                     "correct or remove it."
                 )
         spelt = _plain("\n".join(entries))
-        terms, keys = spelt.split("\n"), spelt.casefold().split("\n")
+        terms, keys = spelt.split("\n"), (folded := spelt.casefold()).split("\n")
         self._translations = dict(zip(terms, entries.values(), strict=False))
         self._spellings = dict(zip(keys, terms, strict=True))
         self._longest = max(map(len, keys))
+        self._starts = set(filter(None, map(_start_of_long, _LONG_LINE.findall(folded))))
+        self._may_be_cut = bool(self._starts or _INNER_STOP.search(spelt))
 
     def __len__(self) -> int:
         return len(self._translations)
@@ -63,12 +67,15 @@ class Terms:
         is_aligned = len(folded) == len(text) and text.isprintable() and "  " not in text
         found = []
         for index, (start, _) in enumerate(tokens):
-            for _, end in tokens[index : index + _MAX_TERM_TOKENS]:
+            for last in range(index, len(tokens)):
+                end = tokens[last][1]
                 key = folded[start:end] if is_aligned else _plain(text[start:end]).casefold()
                 if len(key) > self._longest:
                     break
                 if key in self._spellings and (translation := self._translation(_plain(text[start:end]), key)):
                     found.append(Term(start, end, translation))
+                if last + 1 - index == _SHORT_TERM_TOKENS and key not in self._starts:
+                    break
         taken: set[int] = set()
         kept = []
         for term in sorted(found, key=lambda term: term.start - term.end):
@@ -77,9 +84,9 @@ class Terms:
                 kept.append(term)
         return sorted(kept)
 
-    def replace_protected(self, marked: Marked, write: Callable[[str], str]) -> Marked:
-        """Translate the terms that contain a protected span, since the model never sees those."""
-        if SPAN not in marked.text and UNKNOWN not in marked.text:
+    def replace_protected(self, marked: Marked, write: Callable[[str], str], is_cut: Callable[[str], bool]) -> Marked:
+        """Translate the terms that a model would never see whole: with a protected span, long, or cut as sentences."""
+        if not self._may_be_cut and SPAN not in marked.text and UNKNOWN not in marked.text:
             return marked
         shown = [
             own if character in SPAN + UNKNOWN else character
@@ -89,7 +96,9 @@ class Terms:
         parts, done = [], 0
         for term in self.find("".join(shown)):
             start, end = places.get(term.start), places.get(term.end)
-            if start is not None and end is not None and {SPAN, UNKNOWN} & set(marked.text[start:end]):
+            if start is None or end is None:
+                continue
+            if {SPAN, UNKNOWN} & set(text := marked.text[start:end]) or _start_of_long(text) or is_cut(text):
                 parts += [marked[done:start], Marked(SPAN, [write(term.translation)])]
                 done = end
         return Marked.join([*parts, marked[done:]]) if parts else marked
@@ -125,6 +134,12 @@ def _plain(text: str) -> str:
     if text.isascii() or _MARK_RUN.search(text):
         return text
     return unicodedata.normalize("NFC", text).replace("’", "'")
+
+
+def _start_of_long(term: str) -> str:
+    """Its first tokens, or nothing if it is short."""
+    ends = [token.end() for token in islice(_TOKEN.finditer(term), _SHORT_TERM_TOKENS + 1)]
+    return term[: ends[-2]] if len(ends) > _SHORT_TERM_TOKENS else ""
 
 
 def _is_usable(term: str) -> bool:

@@ -85,7 +85,8 @@ class Splitter:
         for window in blocks.windows(block, style.protector.span_end):
             window = style.protector.mark(window)
             if style.checker.terms:
-                window = style.checker.terms.replace_protected(window, partial(_written, style.syntax, window[:0]))
+                write = partial(_written, style.syntax, window[:0])
+                window = style.checker.terms.replace_protected(window, write, partial(_is_cut, language, split))
             if style.unwraps and ">" in window.text:
                 window = normalize.join_quotations(window)
             if last is not None and len(last.text) < blocks.WINDOW_CHARS:
@@ -118,6 +119,10 @@ def _ranges(text: str, language: str, split: str, has_lines: bool) -> Iterator[t
     for first, last in sentences.lines(text, split) if has_lines else [(0, len(text))]:
         for start, end in sentences.sentences(text[first:last], language):
             yield first + start, first + end
+
+
+def _is_cut(language: str, split: str, text: str) -> bool:
+    return len(list(_ranges(text, language, split, has_lines=False))) > 1
 
 
 def _written(syntax: Syntax, source: Marked, text: str) -> str:

@@ -75,9 +75,11 @@ def test_a_broken_file_is_refused(data):
         decoded(data)
 
 
-@pytest.mark.parametrize("kind", [("flac", "flac"), ("wav", "pcm_s16le"), ("mp3", "libmp3lame"), ("webm", "libopus")])
+@pytest.mark.parametrize(
+    "kind", [("flac", "flac"), ("wav", "pcm_s16le"), ("mp3", "libmp3lame"), ("webm", "libopus"), ("ogg", "libopus")]
+)
 def test_a_file_that_was_cut_short_gives_what_it_has_and_a_warning(kind):
-    data = encoded(tones(6), *kind)
+    data = encoded(tones(7), *kind)
     _, recording = decoded(data[: len(data) // 2])
     assert 2 < recording.duration < 4
     assert "cut short" in recording.warnings[-1]

@@ -71,6 +71,8 @@ class Recording:
                 self.warnings.append(
                     f"The file is cut short: it holds {self.duration:.1f} of its {began + stated:.1f} seconds."
                 )
+            elif headers.ends_within_a_page(part.data):
+                self.warnings.append(f"The file is cut short: it breaks off after {self.duration:.1f} seconds.")
         if not self._count:
             fault = "is too damaged to be decoded" if self._is_damaged else "holds no sound"
             raise InvalidRequest(f"The file {fault}; {ADVICE}.")

@@ -14,6 +14,7 @@ _UNKNOWN_SIZE_BYTES = 0x7FFF0000  # a WAV that was written to a pipe claims this
 _CHUNK_NAME = re.compile(rb"[\w ]{4}")
 _TAGS = (b"ID3", b"TAG", b"APETAGEX")  # which taggers append to any file
 _MAX_CHUNKS, _MAX_JOINED_FILES = 100, 10_000
+_OGG_HEADER_BYTES = 27
 _MIN_UNREAD_BYTES = 2048  # less is padding
 _SIZED_FORMATS = ("aiff", "au", "caf", "w64", "wav")  # their header alone says where the sound ends
 
@@ -63,6 +64,16 @@ def stated_seconds(data: bytes, container: "InputContainer", stream: "AudioStrea
     if stream.duration and stream.time_base:
         return float(stream.duration * stream.time_base)
     return ((container.duration or 0) - (container.start_time or 0)) / 1e6 if len(container.streams) == 1 else 0
+
+
+def ends_within_a_page(data: bytes) -> bool:
+    """Whether an Ogg file, which states no length, breaks off. Many whole ones lack the mark on their last page."""
+    at = 0
+    while data.startswith(b"OggS", at):
+        sizes = at + _OGG_HEADER_BYTES  # its last byte counts them
+        body = sizes + sum(data[sizes - 1 : sizes])
+        at = body + sum(data[sizes:body])
+    return at > len(data)
 
 
 def _is_wav(data: bytes, start: int) -> bool:

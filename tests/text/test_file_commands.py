@@ -143,3 +143,17 @@ def test_a_doubtful_glossary_is_refused(table, cause, tmp_path):
     (file := tmp_path / "terms.csv").write_text(table)
     with pytest.raises(InvalidRequest, match=cause):
         glossary_file.read(str(file), None, "de")
+
+
+@pytest.mark.parametrize(("name", "form"), [("a.md", "{}\n"), ("a.json", '{{"a": "{}"}}')])
+def test_a_remembered_translation_keeps_its_flags_until_it_is_corrected(server, name, form):
+    def run(**fields):
+        reply = models.translate_file(source, "de", name=name, max_new_tokens=5, **fields)
+        return reply, [each.flags for each in reply.flagged]
+
+    source = form.format("The house is very big.").encode()  # cut so late that only its decoding shows it
+    with seqserve.connect(server.url) as models:
+        first, flags = run(memory=b"\n")
+        second, again = run(memory=first.memory, existing=first.content)
+        assert flags == again == run(memory=second.memory)[1] == [["length"]] and not second.units
+        assert run(memory=second.memory, existing=form.format("Das Haus ist riesig groß.").encode())[1] == []

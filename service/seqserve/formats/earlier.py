@@ -56,13 +56,13 @@ class Earlier:
 
     def find(self, entry: Entry, place: str) -> Known | None:
         if self._adopted:
-            return Known(memory.padded(next(self._adopted, ""), str(entry)), "person", True)
+            return Known(memory.padded(next(self._adopted, ""), str(entry)), "person", "", True)
         return self._memory.find(entry, place) if self._memory else None
 
-    def origin(self, entry: Entry, place: str, text: str) -> str:
-        """Who made a translation that the file has."""
+    def origin(self, entry: Entry, place: str, text: str) -> tuple[str, str]:
+        """Who made a translation that the file has, and the flags that it got then."""
         known = self._memory and self._memory.find(entry, place)
-        return known.origin if known and known.text.strip() == text.strip() else "person"
+        return (known.origin, known.flags) if known and known.text.strip() == text.strip() else ("person", "")
 
     def finish(
         self, text: str, units: Iterable[Written], language: str

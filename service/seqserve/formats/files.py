@@ -62,6 +62,7 @@ class Occurrence:
     place: str  # by which the memory knows it
     origin: str = "source"  # of its text: the source, the model, or a person
     text: str | None = None  # its translation
+    flags: str = ""  # that the model's translation got when it was made, for the memory
     verbatim: str | None = None  # what stands in the file, where that is not made from `text`
     new: int | None = None  # its position in `File.units`, if it is translated now
     kept: int | None = None  # in `File.kept`
@@ -128,11 +129,13 @@ class File:
         if unused := self._selection.unused():
             self.warnings.append(f"No key of this file matches {', '.join(map(quote, unused[:5]))}.")
 
-    def write(self, translations: Sequence[str], source_language: str = "") -> Iterator[object]:
-        """It yields often, and ends by setting `content`, and `memory` if one was given."""
+    def write(
+        self, translations: Sequence[str], source_language: str = "", flags: Sequence[Sequence[str]] = ()
+    ) -> Iterator[object]:
+        """It yields often, and ends by setting `content`, and `memory` if one was given, with each unit's `flags`."""
         new = [each for each in self.occurrences if each.new is not None]
         for each in new:
-            each.text = translations[each.new or 0]
+            each.text, each.flags = translations[each.new or 0], " ".join(flags[each.new or 0]) if flags else ""
             if verification.differs(each.unit, each.text, self._format.has_messages):
                 self._revert(each)
             yield None
@@ -140,14 +143,14 @@ class File:
         for key, old in self._earlier.existing.guesses((each.unit.key, each.text or "") for each in new):
             each = by_key[key]
             each.text, each.verbatim, each.origin, each.new = str(old), old.verbatim, "person", None
-            each.is_trusted, each.faults = True, (_GUESSED,)
+            each.is_trusted, each.flags, each.faults = True, "", (_GUESSED,)
         if not (yield from self._read_back()):  # a memory that was edited by hand can break a file too
             for each in self.occurrences:
                 each.is_trusted = each.verbatim is not None or each.unit.held is not None
             yield from self._read_back()
         text = self._text(set(range(len(self.occurrences))))
         units = (
-            Written(each.place, str(each.unit).strip(), (each.text or str(each.unit)).strip(), each.origin)
+            Written(each.place, str(each.unit).strip(), (each.text or str(each.unit)).strip(), each.origin, each.flags)
             for each in self.occurrences
         )
         self.memory, unchanged = yield from self._earlier.finish(text, units, source_language)
@@ -172,7 +175,8 @@ class File:
         found = Occurrence(entry, line, self._earlier.place(entry) if has_words(entry) else "")
         if old or entry.held is not None:
             found.text, found.verbatim = (str(old), old.verbatim) if old else (entry.held, None)
-            found.origin, found.is_trusted = self._earlier.origin(entry, found.place, found.text or ""), True
+            found.origin, found.flags = self._earlier.origin(entry, found.place, found.text or "")
+            found.is_trusted = True
         if not found.place:
             return found
         reason = self._selection.reason_to_leave(entry)
@@ -181,7 +185,7 @@ class File:
         if known and (
             known.is_own or not (reason or verification.conflicts(entry, known.text, self._format.has_messages))
         ):
-            found.text, found.origin, found.is_trusted = known
+            found.text, found.origin, found.flags, found.is_trusted = known
             found.verbatim = self._earlier.existing.verbatim(entry.key, known.text)
         if found.text is not None and not (reason and found.text == str(entry)):
             self._keep(found, found.text)
@@ -215,7 +219,8 @@ class File:
         self.kept.append(Translated(Marked.of(source), translation=translation))
 
     def _revert(self, found: Occurrence) -> None:
-        found.text, found.origin, found.new, found.kept, found.faults = None, "source", None, None, (_BROKE,)
+        found.text, found.origin, found.new, found.kept = None, "source", None, None
+        found.flags, found.faults = "", (_BROKE,)
 
     def _report(self, part: str, line: int) -> None:
         for number, text in enumerate(part.split("\n"), line) if isinstance(part, Left) else ():

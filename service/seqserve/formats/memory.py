@@ -23,6 +23,7 @@ _CHANGED_FRAME = "(changes outside its paragraphs, such as to code, styles or ti
 class Known(NamedTuple):
     text: str
     origin: str
+    flags: str  # as in `Record`
     is_own: bool  # it is from this very place in this file
 
 
@@ -33,6 +34,7 @@ class Written(NamedTuple):
     source: str
     translation: str
     origin: str
+    flags: str
 
 
 class Reading(NamedTuple):
@@ -105,13 +107,14 @@ class Memory:
     def prepare(self) -> Iterator[object]:
         """Call it after learning, and before `find`. People's translations win, and then the latest."""
         self._own = {(each.key, each.source): each for each in self._history if each.origin != "source"}
-        self._by_source: dict[tuple[bool, str], tuple[str, str]] = {}  # by whether it is plain, and the source
+        self._by_source: dict[tuple[bool, str], Known] = {}  # by whether it is plain, and the source
         for record in sorted(self._others + self._history, key=lambda each: each.origin != "model"):
             for source, translation in record.pairs(self._target) if record.origin != "source" else ():
+                known = Known(translation.strip(), record.origin or "person", record.flags, False)
                 if record.format == self._format:
-                    self._by_source[False, source.strip()] = translation.strip(), record.origin
+                    self._by_source[False, source.strip()] = known
                 if not record.format or not _MARKUP.search(translation):
-                    self._by_source[True, source.strip()] = translation.strip(), record.origin or "person"
+                    self._by_source[True, source.strip()] = known
             yield None
 
     def place(self, unit: Entry, has_key: bool) -> str:
@@ -124,12 +127,12 @@ class Memory:
     def find(self, unit: Entry, place: str) -> Known | None:
         source, plain = str(unit).strip(), unit.marked.text.strip()
         own = self._own.get((place, source))
-        found = (own.translation, own.origin) if own else self._by_source.get((False, source))
+        found = Known(own.translation, own.origin, own.flags, True) if own else self._by_source.get((False, source))
         if not found and unit.syntax is PLAIN:
             found = self._by_source.get((True, source))
         elif not found and set(plain).isdisjoint(SPANS + MARKS) and (found := self._by_source.get((True, plain))):
-            found = "".join(unit.syntax.write(found[0], Marked.of(""))), found[1]
-        return Known(padded(found[0], str(unit)), found[1], bool(own)) if found and found[0] else None
+            found = found._replace(text="".join(unit.syntax.write(found.text, Marked.of(""))))
+        return found._replace(text=padded(found.text, str(unit))) if found and found.text else None
 
     def unchanged(self) -> bytes:
         """With the corrections, and without a new translation of the file."""
@@ -146,9 +149,9 @@ class Memory:
         language = messages.tag(language) or (self._history[0].texts[0][0] if self._history else "und")
         as_read = [each.text for each in reading.units] if reading and len(reading.units) == len(units) else None
         unchanged, records = {each: each for each in self._history}, []
-        for at, (key, text, translation, origin) in enumerate(units):
+        for at, (key, text, translation, origin, flags) in enumerate(units):
             record = replace(
-                self._record(language, text, translation, origin),
+                self._record(language, text, translation, origin, flags),
                 document=self._document,
                 key=key,
                 written=digest(as_read[at] if as_read else translation),
@@ -157,7 +160,7 @@ class Memory:
             records.append(unchanged.get(record, record))
         present = {(each.source, each.translation) for each in records}
         retired = {
-            self._record(each.texts[0][0], each.source, each.translation, each.origin): None
+            self._record(each.texts[0][0], each.source, each.translation, each.origin, each.flags): None
             for each in self._history
             if each.origin != "source" and (each.source, each.translation) not in present
         }
@@ -176,10 +179,10 @@ class Memory:
         record = self._history[at]
         if digest(text) not in (record.written, digest(record.translation)):
             texts = (record.texts[0], (self._target, text))
-            self._history[at] = replace(record, texts=texts, origin="person", xml="")
+            self._history[at] = replace(record, texts=texts, origin="person", flags="", xml="")
 
-    def _record(self, language: str, source: str, translation: str, origin: str) -> Record:
-        return Record(((language, source), (self._target, translation)), self._format, origin=origin)
+    def _record(self, language: str, source: str, translation: str, origin: str, flags: str = "") -> Record:
+        return Record(((language, source), (self._target, translation)), self._format, origin=origin, flags=flags)
 
 
 def is_of(record: Record, document: str, target: str) -> bool:

@@ -16,7 +16,7 @@ _HEAD = """<?xml version="1.0" encoding="UTF-8"?>
 srclang="*all*" datatype="unknown"/>
   <body>"""
 _TAIL = "\n  </body>\n</tmx>\n"
-_PROPERTIES = ("format", "document", "key", "origin", "written", "frame")
+_PROPERTIES = ("format", "document", "key", "origin", "flags", "written", "frame")
 _PREFIX = "x-seqserve-"
 _NOT_XML = regex.compile(r"\x00(?P<code>[^\x00\x01]*+)\x01|[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff\p{Cs}]")
 _DATA = regex.compile(r"(?s)<!--.*?-->|<!\[CDATA\[(.*?)\]\]>|&(?:#(x?)([0-9a-fA-F]{1,7})|(\w{2,4}));")
@@ -32,6 +32,7 @@ class Record:
     document: str = ""  # the translated file that has it at present
     key: str = ""  # its place there
     origin: str = ""  # model, person, or source for a unit that was left; empty for another program's
+    flags: str = ""  # that the model's translation got, with spaces between them
     written: str = ""  # a digest of what was put into the file, by which a correction is known
     frame: str = ""  # in a document's first record, digests of its source and of all but its units
     xml: str = field(default="", compare=False)  # as it was read, with any notes

@@ -3,11 +3,12 @@
 import time
 from collections.abc import AsyncIterator, Iterator
 from pathlib import PurePosixPath
+from typing import get_args
 
 from pydantic import ByteSize
 
 from seqserve.contracts.files import FlaggedUnit, Progress, TranslateFileReply, TranslateFileRequest
-from seqserve.contracts.schema import Delta, TranslateOptions, TranslateReply, TranslateRequest
+from seqserve.contracts.schema import Delta, Flag, TranslateOptions, TranslateReply, TranslateRequest
 from seqserve.errors import InvalidRequest, TooLarge
 from seqserve.formats import FORMATS, Format, Options, tmx
 from seqserve.formats.files import File, identify
@@ -21,6 +22,8 @@ _QUICK_READ_S = 0.1  # a longer one takes many times the file's size in memory, 
 _UNKNOWN_SIZE = Size(100)  # even a small file may unpack into a large one
 _SEGMENT_CHARACTERS = 200
 _KEPT = "It is an earlier translation, and was kept; its source may have changed since."
+_FLAGGED_BEFORE = "The model's translation was flagged {} when it was made, and has not been corrected since."
+_FLAGS = get_args(Flag)
 
 
 async def start(request: TranslateFileRequest, call: Call) -> AsyncIterator[Progress | TranslateFileReply]:
@@ -96,7 +99,10 @@ async def _events(
                 yield Progress(done=(told := done), total=total)
     call.resize(_UNKNOWN_SIZE)
     source = reply.translations[0].source if texts or file.kept else ""
-    await slices.collect(call, file.write([each.text for each in reply.translations], source))
+    written = file.write(
+        [each.text for each in reply.translations], source, [each.flags for each in reply.translations]
+    )
+    await slices.collect(call, written)
     name = PurePosixPath(request.name.replace("\\", "/")).name
     yield TranslateFileReply(
         model=reply.model,
@@ -125,6 +131,8 @@ def _flagged(file: File, reply: TranslateReply) -> list[FlaggedUnit]:
             flags, warnings = [*checked.flags, *flags], [*checked.warnings, *warnings]
             if checked.warnings and each.kept is not None:
                 warnings.append(_KEPT)
+            if earlier := [flag for flag in _FLAGS if flag in each.flags.split() and flag not in flags]:
+                flags, warnings = [*flags, *earlier], [*warnings, _FLAGGED_BEFORE.format(" and ".join(earlier))]
         if warnings:
             found.append(FlaggedUnit(unit=each.name, flags=list(dict.fromkeys(flags)), warnings=warnings))
     return found

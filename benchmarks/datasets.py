@@ -1,6 +1,6 @@
 """Translate one text's lines as a dataset, by `seqserve run` and as a job, beside one request with all of them.
 
-All go to the same server, and must give the same translations. A command counts from its start to its end.
+All must give the same translations. A command counts from its start to its end, with any model's load.
 """
 
 import json
@@ -31,7 +31,7 @@ def main() -> None:
     texts, answers = harness.lines(args.source, args.lines), []
     with (
         tempfile.TemporaryDirectory() as folder,
-        harness.serving(harness.exported(args.model, "int8")) as server,
+        harness.serving(store := harness.exported(args.model, "int8")) as server,
         seqserve.connect(server.url) as models,
     ):
         pq.write_table(pa.table({"text": texts}), parquet := Path(folder, "in.parquet"))
@@ -40,8 +40,8 @@ def main() -> None:
         def request() -> list[str]:
             return [each.text for each in models.translate(texts, "de", source="en").translations]
 
-        def command(rows: Path) -> Path:
-            line = [sys.executable, "-m", "seqserve", "run", "translate", rows, "--url", server.url, "--restart"]
+        def command(rows: Path, *source: object) -> Path:
+            line = [sys.executable, "-m", "seqserve", "run", "translate", rows, *source, "--restart"]
             options = ["--set", "target=de", "--set", "source=en", "--output", output := rows.with_stem("out")]
             subprocess.run([*line, *options], check=True, capture_output=True)
             return output
@@ -61,8 +61,9 @@ def main() -> None:
         request()  # the server's first large request pays for fresh memory
         sides = {
             _REQUEST: request,
-            "`seqserve run`, JSONL": partial(command, jsonl),
-            "`seqserve run`, Parquet": partial(command, parquet),
+            "`seqserve run`, JSONL": partial(command, jsonl, "--url", server.url),
+            "`seqserve run`, Parquet": partial(command, parquet, "--url", server.url),
+            "`seqserve run`, Parquet, with no server": partial(command, parquet, "--model-store", store),
             "A job, Parquet": job,
         }
         times = harness.alternate(args.runs, {name: partial(measure, work) for name, work in sides.items()})

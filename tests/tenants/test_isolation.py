@@ -12,6 +12,7 @@ from google.protobuf import message_factory
 
 from seqserve.api.grpc import native, open_inference
 from seqserve.api.http.app import ROUTES
+from seqserve.api.http.native import is_local
 from seqserve.api.http.transport.forms import file_fields
 from seqserve.tasks.table import TASKS
 from seqserve.v1 import inference_pb2 as pb
@@ -178,3 +179,9 @@ def test_no_grpc_method_shows_or_changes_what_is_anothers(shared, alices):
             assert code.name not in ("INTERNAL", "UNKNOWN", "UNIMPLEMENTED"), case
             if names_hers and code == grpc.StatusCode.OK:  # readiness needs no key, and a stream's error is a reply
                 assert path.endswith("/ModelReady") or "may not use" in shown, case
+
+
+def test_only_the_replicas_own_machine_sees_all_counters_with_no_key():
+    addresses = ["127.0.0.1", "::1", "::ffff:127.0.0.1", "10.0.0.7", "::ffff:10.0.0.7", "2001:db8::1", ""]
+    assert [each for each in addresses if is_local(each, {})] == addresses[:3]
+    assert not any(is_local("127.0.0.1", {name: "127.0.0.1"}) for name in ("x-forwarded-for", "forwarded"))

@@ -1,5 +1,6 @@
-"""Where a store is: in a folder, or in a bucket with an address such as `s3://models/live`."""
+"""Addresses: of a store, in a folder or in a bucket such as `s3://models/live`, and of a host."""
 
+import ipaddress
 import os
 import re
 from pathlib import Path
@@ -34,3 +35,10 @@ def locate(store: str | os.PathLike[str]) -> Address | Path:
     if not _BUCKET_NAME.fullmatch(bucket) or {".", ".."} & set(parts):
         raise InvalidRequest(f"{scheme}://{found[2]} is not a bucket's address; write it as {scheme}://BUCKET/FOLDER.")
     return Address(scheme, bucket, "/".join(parts))
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,6 +1,5 @@
 """The server's settings. Each is an environment variable, `SEQSERVE_` and its name, and a flag of `seqserve serve`."""
 
-import ipaddress
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -135,10 +134,7 @@ class Settings(BaseSettings):
 
     @property
     def is_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
+        return addresses.is_loopback(self.host)
 
     @property
     def needs_api_key(self) -> bool:

@@ -1,5 +1,6 @@
 """The routes of models and health. A handler's docstring is its description in the OpenAPI document."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import BaseModel
@@ -8,6 +9,7 @@ from seqserve.api.http import pages
 from seqserve.api.http.endpoint import HttpExchange, Response, Route, to_json
 from seqserve.api.http.transport import forms
 from seqserve.contracts import schema
+from seqserve.contracts.addresses import is_loopback
 from seqserve.contracts.tenants import TenantUsage
 from seqserve.errors import InvalidRequest, Unavailable
 from seqserve.telemetry import usage
@@ -65,13 +67,17 @@ async def ready(exchange: HttpExchange) -> Response:
 
 
 async def metrics(exchange: HttpExchange) -> Response:
-    """Prometheus comes straight to a replica with no key. A tenant comes with its key, or through a proxy."""
-    inference, headers = exchange.inference, exchange.headers
+    """It needs no key, but then a tenant could leave its own out. So only an operator sees every tenant's counters."""
+    inference, address = exchange.inference, exchange.context.client
     scrape, tenant = await inference.metrics(), inference.tenants.owner(exchange.key or "")
-    is_operator = tenant.admin if tenant else headers.keys().isdisjoint(("x-forwarded-for", "forwarded"))
-    if inference.settings.needs_api_key and not is_operator:
+    if inference.settings.needs_api_key and not (tenant.admin if tenant else is_local(address, exchange.headers)):
         scrape = usage.without_others(scrape, tenant.name if tenant else "")
     return Response(scrape, content_type=b"text/plain; version=0.0.4; charset=utf-8")
+
+
+def is_local(address: str, headers: Mapping[str, str]) -> bool:
+    """Whether a request comes from the server's own machine or container, and not through a proxy there."""
+    return headers.keys().isdisjoint(("x-forwarded-for", "forwarded")) and is_loopback(address)
 
 
 ROUTES = [

@@ -1,7 +1,7 @@
 """Finding a glossary's terms in a text, at a cost that does not depend on how many there are."""
 
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate, islice
 from typing import NamedTuple
 
@@ -53,8 +53,11 @@ class Terms:
         self._translations = dict(zip(terms, entries.values(), strict=False))
         self._spellings = dict(zip(keys, terms, strict=True))
         self._longest = max(map(len, keys))
-        self._starts = set(filter(None, map(_start_of_long, _LONG_LINE.findall(folded))))
-        self._may_be_cut = bool(self._starts or _INNER_STOP.search(spelt))
+        self._long: dict[str, list[tuple[str, int]]] = {}  # by their first tokens; with their counts, the longest first
+        for key in sorted(_LONG_LINE.findall(folded), key=len, reverse=True):
+            if len(ends := [token.end() for token in _TOKEN.finditer(key)]) > _SHORT_TERM_TOKENS:
+                self._long.setdefault(key[: ends[_SHORT_TERM_TOKENS - 1]], []).append((key, len(ends)))
+        self._may_be_cut = bool(self._long or _INNER_STOP.search(spelt))
 
     def __len__(self) -> int:
         return len(self._translations)
@@ -67,15 +70,14 @@ class Terms:
         is_aligned = len(folded) == len(text) and text.isprintable() and "  " not in text
         found = []
         for index, (start, _) in enumerate(tokens):
-            for last in range(index, len(tokens)):
-                end = tokens[last][1]
+            for _, end in tokens[index : index + _SHORT_TERM_TOKENS]:
                 key = folded[start:end] if is_aligned else _plain(text[start:end]).casefold()
                 if len(key) > self._longest:
                     break
                 if key in self._spellings and (translation := self._translation(_plain(text[start:end]), key)):
                     found.append(Term(start, end, translation))
-                if last + 1 - index == _SHORT_TERM_TOKENS and key not in self._starts:
-                    break
+            if key in self._long:
+                found += islice(self._find_long(text, tokens, index, key), 1)
         taken: set[int] = set()
         kept = []
         for term in sorted(found, key=lambda term: term.start - term.end):
@@ -98,10 +100,19 @@ class Terms:
             start, end = places.get(term.start), places.get(term.end)
             if start is None or end is None:
                 continue
-            if {SPAN, UNKNOWN} & set(text := marked.text[start:end]) or _start_of_long(text) or is_cut(text):
+            if {SPAN, UNKNOWN} & set(text := marked.text[start:end]) or _is_long(text) or is_cut(text):
                 parts += [marked[done:start], Marked(SPAN, [write(term.translation)])]
                 done = end
         return Marked.join([*parts, marked[done:]]) if parts else marked
+
+    def _find_long(self, text: str, tokens: list[tuple[int, int]], index: int, beginning: str) -> Iterator[Term]:
+        start = tokens[index][0]
+        rest = _plain(text[start : start + 2 * self._longest]).casefold()
+        for key, count in self._long[beginning]:
+            if rest.startswith(key) and index + count <= len(tokens):
+                written = _plain(text[start : (end := tokens[index + count - 1][1])])
+                if written.casefold() == key and (translation := self._translation(written, key)):
+                    yield Term(start, end, translation)
 
     def _translation(self, written: str, key: str) -> str | None:
         spellings = (written, written[0].lower() + written[1:], written.lower(), self._spellings[key])
@@ -136,10 +147,8 @@ def _plain(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("’", "'")
 
 
-def _start_of_long(term: str) -> str:
-    """Its first tokens, or nothing if it is short."""
-    ends = [token.end() for token in islice(_TOKEN.finditer(term), _SHORT_TERM_TOKENS + 1)]
-    return term[: ends[-2]] if len(ends) > _SHORT_TERM_TOKENS else ""
+def _is_long(text: str) -> bool:
+    return len(_TOKEN.findall(text)) > _SHORT_TERM_TOKENS
 
 
 def _is_usable(term: str) -> bool:

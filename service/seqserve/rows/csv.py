@@ -65,7 +65,7 @@ class CsvTable(Table):
         """Each with the line on which it begins."""
         names, width = self._names, len(self._names)
         for number, cells, error in self._records():
-            if not error and any(map(str.strip, cells[width:])):
+            if len(cells) > width and not error and any(map(str.strip, cells[width:])):
                 error = f"it has more cells than the header's {width}; quote a cell that holds {self.separator!r}"
                 cells[width - 1 :] = [self.separator.join(cells[width - 1 :])]
             if any(map(str.strip, cells)):

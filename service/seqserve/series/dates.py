@@ -39,6 +39,12 @@ def zone_of(name: str | None) -> ZoneInfo | None:
 
 def parse(texts: Sequence[str], order: DateOrder | None, place: Callable[[int], str]) -> Sequence[Time]:
     """All are dates, or all are whole numbers. `place` names a text's place for an error. Raises InvalidRequest."""
+    distinct = list(dict.fromkeys(texts))  # the series of a table mostly share theirs
+    times = dict(zip(distinct, _parse(distinct, order, lambda at: place(texts.index(distinct[at]))), strict=True))
+    return list(map(times.__getitem__, texts))
+
+
+def _parse(texts: Sequence[str], order: DateOrder | None, place: Callable[[int], str]) -> Sequence[Time]:
     if all(map(_WHOLE.fullmatch, texts)):
         if all(map(_COMPACT.fullmatch, texts)):
             with suppress(ValueError):
@@ -46,17 +52,17 @@ def parse(texts: Sequence[str], order: DateOrder | None, place: Callable[[int], 
         return list(map(int, texts))
     with suppress(ValueError):
         return list(map(datetime.fromisoformat, texts))
-    read, known = _reader(_is_day_first(texts, order, place)), dict[str, datetime]()
+    read, times = _reader(_is_day_first(texts, order, place)), []
     for index, text in enumerate(texts):
         checkpoint()
         try:
-            known[text] = known.get(text) or read(text)
+            times.append(read(text))
         except (ValueError, ArithmeticError):
             raise InvalidRequest(
                 f"{place(index)} has {quote(text)}, which is not a date with a year; write it as 2024-01-31, or as "
                 "2024-01-31T09:30+01:00."
             ) from None
-    return [known[text] for text in texts]
+    return times
 
 
 def is_date(text: str) -> bool:

@@ -143,7 +143,8 @@ def _dated(times: Sequence[datetime], stated: Step | None, zone: tzinfo | None) 
         raise InvalidRequest("has timestamps with an offset from UTC and others without; write all alike.")
     if is_aware and zone:
         times = [each.astimezone(zone) for each in times]
-    wall = np.array([(each.replace(tzinfo=None) - _EPOCH) // _TICK for each in times], np.int64)
+    naive = [each.replace(tzinfo=None) for each in times] if is_aware else times
+    wall = np.array([(each - _EPOCH) // _TICK for each in naive], np.int64)
     last, cycles = times[int(wall.argmax())], (_DAY, 7 * _DAY)
     if np.ptp(wall % _DAY) == 0 and not (stated and stated.unit == "microsecond"):
         yield from _by_date((wall // _DAY).astype("datetime64[D]"), last.timetz(), stated)

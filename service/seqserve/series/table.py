@@ -24,6 +24,7 @@ from seqserve.series.steps import Step
 
 _SUMMARY = re.compile(r"((grand |sub)?total|sum|average|mean):?", re.IGNORECASE)
 _PLAIN_NUMBER = re.compile(r"-?[0-9]{1,30}([.,][0-9]{1,30})?")
+_SUMMARY_WORD = re.compile("total|sum|average|mean")  # in lower case, which is faster to search
 _DIGIT = re.compile(r"(?<![\w^])\d")  # not that of a unit, such as m2
 
 
@@ -39,17 +40,18 @@ def read(path: Path, options: ForecastFileRequest, max_cells: int | None = None)
     table = open_table(path, wanted, name=options.name)
     chosen = columns.choose(table, options.column, options.time, options.by)
     names = [*chosen.by, *chosen.time, *chosen.values]
-    lines, cells, zone = list[int](), {name: list[str]() for name in names}, dates.zone_of(options.timezone)
+    lines, found, zone = list[int](), list[Any](), dates.zone_of(options.timezone)
     for line, row in _data_rows(table, chosen):
         lines.append(line)
-        if max_cells and len(lines) * len(names) > max_cells:
+        found += map(row.get, names)
+        if max_cells and len(found) > max_cells:
             raise TooLarge(f"The file has over {max_cells:,} cells to read; split it, or use `seqserve forecast`.")
-        for name, column in cells.items():
-            column.append(text_of(row.get(name)))
-        if not zone and chosen.time and isinstance(first := row.get(chosen.time[0]), datetime):
-            zone = first.tzinfo if isinstance(first.tzinfo, ZoneInfo) else None  # which Parquet records
     if not lines:
         raise InvalidRequest(f"The column {quote(chosen.values[0])} has no values.")
+
+    given = {name: found[at :: len(names)] for at, name in enumerate(names)}
+    cells = {name: list(map(text_of, column)) for name, column in given.items()}
+    zone = zone or (_recorded_zone(given[chosen.time[0]]) if chosen.time else None)
 
     def place(at: int) -> str:
         return f"{'Line' if isinstance(table, CsvTable) else 'Row'} {lines[at]}"
@@ -75,6 +77,12 @@ def read(path: Path, options: ForecastFileRequest, max_cells: int | None = None)
     return Read(histories, chosen, [*sorted(table.notes), *notes])
 
 
+def _recorded_zone(times: list[Any]) -> ZoneInfo | None:
+    """Parquet has one for a whole column."""
+    first = next((each for each in times if each is not None), None)
+    return first.tzinfo if isinstance(first, datetime) and isinstance(first.tzinfo, ZoneInfo) else None
+
+
 def _up_to_last_value(rows: list[int], values: np.ndarray, times: Sequence[dates.Time] | None) -> list[int]:
     def when(at: int) -> Any:
         time = times[at] if times else at
@@ -94,7 +102,7 @@ def _is_datum(cell: str) -> bool:
 def _is_ordinary(row: Row, column: str) -> bool:
     """A quick test that nearly every row passes, and that no note, header or total does."""
     has_number = not isinstance(row, BrokenRow) and _PLAIN_NUMBER.fullmatch(row.get(column, ""))
-    return bool(has_number) and not _SUMMARY.search(text_of(" ".join(row.values())))
+    return bool(has_number) and not _SUMMARY_WORD.search(text_of(" ".join(row.values())).casefold())
 
 
 def _data_rows(table: Table, chosen: Columns) -> Iterator[tuple[int, Row]]:

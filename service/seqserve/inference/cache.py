@@ -66,7 +66,8 @@ class _TenantMemo:
 
     def get(self, key: bytes, version: VersionSnapshot) -> Repeatable | None:
         answer, counters = self._cache.get(key + self._tenant), metrics.of(version.model, version.version)
-        (counters.cache_hits if answer else counters.cache_misses).inc()
+        counters.cache_hits.inc(answer is not None)  # also by 0, so that both series exist
+        counters.cache_misses.inc(answer is None)
         return answer
 
     def put(self, key: bytes, answer: Repeatable) -> None:

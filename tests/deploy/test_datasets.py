@@ -21,7 +21,7 @@ from tests.jobs.support import OPTIONS, generated, jsonl, numbered, outputs
 from tests.serving.support import Faults
 from tests.support import warm
 from tests.support.checkpoints import add_model
-from tests.support.s3 import s3_server
+from tests.support.s3 import KEY, SECRET, s3_server
 from tests.support.server import serve, wait_for
 
 pytestmark = pytest.mark.deployment
@@ -66,10 +66,25 @@ def ray_faults(tmp_path_factory):
     return Faults(tmp_path_factory.mktemp("faults"))
 
 
+class Lake:
+    """With an endpoint and a region in its addresses, Arrow asks no other host."""
+
+    def __init__(self, endpoint):
+        self._options = f"endpoint_override={endpoint}&scheme=http&region=us-east-1"
+        self.files = fs.FileSystem.from_uri(self.address(""))[0]
+
+    def address(self, path):
+        return f"s3://models/{path}?{self._options}"
+
+    def put(self, path, content):
+        with self.files.open_output_stream(f"models/{path}") as file:
+            file.write(content)
+
+
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
     with s3_server(tmp_path_factory.mktemp("s3")) as relay, mock.patch.dict(os.environ, relay.env):
-        yield relay.env["AWS_ENDPOINT"].removeprefix("http://")
+        yield Lake(relay.env["AWS_ENDPOINT"].removeprefix("http://"))
 
 
 @pytest.fixture(scope="module")
@@ -138,18 +153,11 @@ def test_ray_loses_no_row_with_the_command_or_with_a_node(cluster, ray_faults, f
 
 
 def test_a_killed_run_into_a_bucket_does_only_the_rest(cluster, ray_faults, s3, folder, expected):
-    def address(path):
-        return f"s3://models/{path}?endpoint_override={s3}&scheme=http&region=us-east-1"
-
-    def put(path, content):
-        with bucket.open_output_stream(f"models/{path}") as file:
-            file.write(content)
-
     def parts():
         listed = bucket.get_file_info(fs.FileSelector("models/out", allow_not_found=True))
         return {each.base_name: each.mtime_ns for each in listed if each.extension == "parquet"}
 
-    bucket = fs.FileSystem.from_uri(address(""))[0]
+    bucket, address, put = s3.files, s3.address, s3.put
     pq.write_table(pa.Table.from_pylist(ROWS[:500]), "models/in/a=x%2Fy/0.parquet", filesystem=bucket)
     put("in/b.jsonl", jsonl([*ROWS[500:], {"id": 600, "input": 7}]))
     arguments = *on_ray(cluster, folder, address("in/"), address("out/")), "--batch-size", "2"
@@ -170,14 +178,15 @@ def test_a_killed_run_into_a_bucket_does_only_the_rest(cluster, ray_faults, s3, 
     assert "other files" in warm.run(*arguments, "--restart").stderr and torn in parts()
 
 
-def test_ray_reads_a_row_from_each_file_and_begins_again_when_asked(cluster, folder, expected, tmp_path):
-    for name in ("in", "out"):
-        (tmp_path / name).mkdir()
+def test_ray_reads_a_row_from_each_file_and_begins_again_when_asked(cluster, s3, folder, expected, tmp_path):
+    source = s3.address("texts/").replace("//", f"//{KEY}:{SECRET}@", 1)
     for row in ROWS[:10]:
-        (tmp_path / f"in/{row['id']} é%.txt").write_text(row["input"])
+        s3.put(f"texts/{row['id']} é%.txt", row["input"].encode())
+    (tmp_path / "out").mkdir()
     (tmp_path / "out/_seqserve.json").write_text('{"input": "another", "options": {}, "part_rows": 1}')
     (tmp_path / "out/part-000007-000000000000.parquet").touch()
-    arguments = on_ray(cluster, folder, (tmp_path / "in").as_uri(), f"{tmp_path.as_uri()}/out/")
+    arguments = on_ray(cluster, folder, source, f"{tmp_path.as_uri()}/out/")
     assert warm.run(*arguments, "--restart").returncode == 0
-    assert pq.read_table(tmp_path / "out")["output"].to_pylist() == [text for _, text in expected[:10]]
+    found = [(row["file"], row["output"]) for row in pq.read_table(tmp_path / "out").to_pylist()]
+    assert found == [(f"s3://models/texts/{id}%20%C3%A9%25.txt", text) for id, text in expected[:10]]
     assert "has finished before" in warm.run(*arguments).stderr

@@ -1,6 +1,7 @@
 """Files at addresses such as s3://lake/reviews/, or at paths, through Arrow's file systems."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -16,6 +17,11 @@ def is_address(path: str) -> bool:
 
 def name(address: str) -> str:
     return PurePosixPath(_split(address)[0]).name
+
+
+def public(address: str) -> str:
+    """Without the options and the password that it may have, for a message or a row."""
+    return re.sub(r"(?<=://)[^/:]*:[^/]*@", "", _split(address)[0], count=1)
 
 
 def child(folder: str, name: str) -> str:
@@ -59,7 +65,11 @@ def opened(address: str) -> Iterator[Any]:
         yield file
 
 
-def read(address: str) -> bytes:
+def read(address: str, given: Iterable[str] = ()) -> bytes:
+    """A `public` address within one of those `given` is read with that one's options and password."""
+    if whole := next((each for each in given if address.startswith(public(each))), None):
+        path, query = _split(whole)
+        address = path + address.removeprefix(public(whole)) + query
     with opened(address) as file:
         return bytes(file.read())
 
@@ -91,4 +101,4 @@ def _explained(address: str, verb: str = "read", kind: type[SeqserveError] = Inv
     try:
         yield
     except (OSError, ValueError) as error:
-        raise kind(f"Cannot {verb} {_split(address)[0][:300]}: {str(error)[:300]}") from None
+        raise kind(f"Cannot {verb} {public(address)[:300]}: {str(error)[:300]}") from None

@@ -37,7 +37,7 @@ def command(
     from seqserve.cli.run import here, plan
     from seqserve.cli.run.report import Report
     from seqserve.jobs.row_task import option_value, with_own_column
-    from seqserve.rows.buckets import is_address
+    from seqserve.rows.buckets import is_address, public
 
     options: dict[str, Any] = {"model": model} if model else {}
     options |= fields.parse("--set", stated, partial(option_value, task))
@@ -58,6 +58,6 @@ def command(
                 cluster.run(run, source, ray, restart, report)
             else:
                 here.run(run, source, restart, report)
-    report.summarize(output)
+    report.summarize(public(output))
     if report.failed and report.failed == report.done:
         raise typer.Exit(1)

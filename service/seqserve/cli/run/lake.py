@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,8 @@ def run(
     inputs, digest = _inputs(given, task, column)
     if lists_files := isinstance(inputs[0].address, list):
         task = RowTask(name, options, files.FILE_COLUMN)
-    read = files.reader(task.takes_file, encoding, buckets.read) if lists_files or task.takes_file else None
+    content = partial(buckets.read, given=given)
+    read = files.reader(task.takes_file, encoding, content) if lists_files or task.takes_file else None
     part_rows = cluster.BLOCK_BATCHES * (1 if read else batch_size)
     record = FolderRecord(input=digest, options=options_of(task, options, encoding), part_rows=part_rows)
     record, done = folder.open(record, restart)
@@ -92,7 +94,7 @@ def _inputs(given: list[str], task: RowTask, column: str | None) -> tuple[list[_
         found |= listed
         named |= dict.fromkeys(listed, each)
     if not column and files.are_inputs(map(buckets.name, found), task.takes_file, task.takes_text):
-        inputs = [_Input(0, list(found), 1, {})]
+        inputs = [_Input(0, list(map(buckets.public, found)), 1, {})]
     else:
         found = {each: info for each, info in found.items() if rows.format_of(buckets.name(each))} or found
         inputs = [
@@ -128,12 +130,17 @@ class _Progress:
     def __init__(self, inputs: list[_Input], report: Report) -> None:
         self._unread = {each.number: each.size for each in inputs}
         self._report, self._all_bytes, self._bytes, self._rows = report, sum(self._unread.values()), 0, 0
+        self._notes: set[str] = set()
 
     def count(self, part: Part) -> None:
         if part.input in self._unread:
             self._bytes += self._unread.pop(part.input)
             self._rows += part.input_rows
             self._report.total = self._rows * self._all_bytes // self._bytes
+        for note in part.notes:
+            if note not in self._notes:
+                self._notes.add(note)
+                self._report.tell(f"note: {note}")
         self._report.count(part.tally, part.name)
 
 
@@ -147,6 +154,7 @@ def _read(seeds: Any, task: RowTask, encoding: str | None, part_rows: int) -> It
             cells = table.rows(task.columns.values())
             for number, columns in enumerate(parquet.in_tables(output.as_arrow(table)[1], part_rows)):
                 part = Part(input=each.number, input_rows=table.count, start=number * part_rows)
+                part.notes = [*sorted(table.notes), *output.renamings(table.columns)]
                 block = part, columns, list(islice(cells, len(columns)))
                 if part.start not in each.done:
                     yield {"block": [pickle.dumps(block)]}

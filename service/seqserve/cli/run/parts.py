@@ -31,6 +31,7 @@ class Part(BaseModel):
     start: int  # the number of its first row in that input
     tally: Tally = Tally()
     models: list[str] = []
+    notes: list[str] = []  # for the user, on how its input was read
 
     @property
     def name(self) -> str:
@@ -71,7 +72,7 @@ class Folder:
         buckets.write(self._file(_SUCCESS), b"")
 
     def __str__(self) -> str:
-        return self._address.partition("?")[0]
+        return buckets.public(self._address)
 
     def _record(self) -> FolderRecord | None:
         with suppress(ValueError):

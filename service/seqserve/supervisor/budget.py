@@ -10,6 +10,7 @@ from seqserve.supervisor.entry import Entry
 from seqserve.supervisor.gpus import Gpus
 
 _MIN_STATE_BYTES = 32 * 2**20
+_AMPLE_STATE_BYTES = 512 * 2**20  # with less, a small model runs fewer rows at a time than it could
 _SERVER_BYTES = 192 * 2**20
 _WORKER_BYTES = {"onnx": 64 * 2**20, "torchscript": 352 * 2**20}  # an interpreter and a runtime, without a model
 _STATE_SHARE = 0.75  # of a worker's spare memory; the rest is for activations
@@ -53,7 +54,7 @@ class Budget:
         if known := entry.experience(version):
             load.verified = known.loaded.verified
         if entry.on_demand:  # its state is reserved for as long as it is loaded, on a GPU too
-            roomy = min(version.size, (self._workers_memory - size) // 2)
+            roomy = min(max(version.size, self._uncontested_state(size)), (self._workers_memory - size) // 2)
             load.state_bytes = load.config["memory"] = stated or max(roomy, _MIN_STATE_BYTES)
             return load
         memory, workers = self._memory(entry), self.workers(entry, version)
@@ -63,6 +64,11 @@ class Budget:
         load.state_bytes = stated or max(int(unused * _STATE_SHARE), _MIN_STATE_BYTES)
         load.spare_threads = min(self.cores, _MAX_SPARE_THREADS) if has_spare else 0
         return load
+
+    def _uncontested_state(self, footprint: int) -> int:
+        """What an on-demand worker can have, if half the memory is to hold one of every model on every core."""
+        share = self._workers_memory / 2 / max(len(self._entries), 1) / self.cores
+        return min(int((share - footprint) * _STATE_SHARE), _AMPLE_STATE_BYTES)
 
     def _cores(self, entry: Entry) -> float:
         """The cores for each of the model's versions."""

@@ -13,7 +13,7 @@ from seqserve.series.steps import Step
 
 
 def history(texts, step=None, zone=None, order=None):
-    times = dates.parse(texts, order, lambda at: f"Line {at}")
+    times = dates.parse(texts, lambda at: f"Line {at}", order)
     values = np.arange(len(texts), dtype=float)
     return History.of("a", "Series 0", values, times, step and Step.parse(step), dates.zone_of(zone))
 

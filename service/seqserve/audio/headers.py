@@ -67,7 +67,7 @@ def stated_seconds(data: bytes, container: "InputContainer", stream: "AudioStrea
 
 
 def ends_within_a_page(data: bytes) -> bool:
-    """Whether an Ogg file, which states no length, breaks off. Many whole ones lack the mark on their last page."""
+    """Whether an Ogg file, which states no length, breaks off. A missing end-of-stream flag would not prove it."""
     at = 0
     while data.startswith(b"OggS", at):
         sizes = at + _OGG_HEADER_BYTES  # its last byte counts them

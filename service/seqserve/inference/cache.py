@@ -1,6 +1,7 @@
 """The result cache: a `Backend` that answers repeatable jobs from memory, and passes the rest to another."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 
 import msgspec
 
@@ -64,11 +65,12 @@ class _TenantMemo:
     def __init__(self, cache: ResultCache, tenant: str) -> None:
         self._cache, self._tenant = cache, tenant.encode()
 
-    def get(self, key: bytes, version: VersionSnapshot) -> Repeatable | None:
-        answer, counters = self._cache.get(key + self._tenant), metrics.of(version.model, version.version)
-        counters.cache_hits.inc(answer is not None)  # also by 0, so that both series exist
-        counters.cache_misses.inc(answer is None)
-        return answer
+    def get(self, keys: Sequence[bytes], version: VersionSnapshot) -> list[Repeatable | None]:
+        answers = [self._cache.get(key + self._tenant) for key in keys]
+        counters, misses = metrics.of(version.model, version.version), answers.count(None)
+        counters.cache_hits.inc(len(answers) - misses)
+        counters.cache_misses.inc(misses)
+        return answers
 
     def put(self, key: bytes, answer: Repeatable) -> None:
         self._cache.put(key + self._tenant, answer)

@@ -14,7 +14,7 @@ Repeatable = Generated | Scored | Aligned
 class Memo(Protocol):
     """A key stands for a version's digest and a whole job. The caller may change an answer, so each is a copy."""
 
-    def get(self, key: bytes, version: VersionSnapshot) -> Repeatable | None: ...
+    def get(self, keys: Sequence[bytes], version: VersionSnapshot) -> list[Repeatable | None]: ...
 
     def put(self, key: bytes, answer: Repeatable) -> None: ...
 
@@ -39,19 +39,15 @@ class _MemoLease:
         return self.inner.version
 
     def submit(self, jobs: Sequence[Job]) -> None:
-        version, missing = self.version, []
-        digest = bytes.fromhex(version.digest)
-        for job in jobs:
-            is_random = isinstance(job, GenerateJob) and job.search.do_sample and not self._is_seeded
-            if is_random or isinstance(job, PredictJob):  # a tensor model may draw numbers of its own
-                missing.append(job)
-            elif answer := self._memo.get(key := digest + fingerprint(job), version):
-                answer.id = job.id
+        digest = bytes.fromhex(self.version.digest)
+        keys = {job.id: digest + fingerprint(job) for job in jobs if self._is_repeatable(job)}
+        for id, answer in zip(keys, self._memo.get(list(keys.values()), self.version), strict=True):
+            if answer:
+                answer.id = id
                 self._receiver.receive(answer)
             else:
-                self._keys[job.id] = key
-                missing.append(job)
-        self.inner.submit(missing)
+                self._keys[id] = keys[id]
+        self.inner.submit([job for job in jobs if job.id not in keys or job.id in self._keys])
 
     def cancel(self, job_ids: Collection[int]) -> None:
         self.inner.cancel(job_ids)
@@ -69,3 +65,7 @@ class _MemoLease:
 
     def fail(self, error: SeqserveError) -> None:
         self._receiver.fail(error)
+
+    def _is_repeatable(self, job: Job) -> bool:
+        is_random = isinstance(job, GenerateJob) and job.search.do_sample and not self._is_seeded
+        return not is_random and not isinstance(job, PredictJob)  # a tensor model may draw numbers of its own

@@ -5,7 +5,7 @@ Whoever takes the job over makes the same request again, and the workers get onl
 
 import asyncio
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -37,8 +37,8 @@ class AnswerJournal:
             with suppress(FileNotFoundError, msgspec.DecodeError):
                 self._known.update((each.key, each.answer) for each in Frames[_Entry](_Entry).feed(path.read_bytes()))
 
-    def get(self, key: bytes, version: VersionSnapshot) -> Repeatable | None:
-        return copy.deepcopy(self._known.get(key))
+    def get(self, keys: Sequence[bytes], version: VersionSnapshot) -> list[Repeatable | None]:
+        return [copy.deepcopy(self._known.get(key)) for key in keys]
 
     def put(self, key: bytes, answer: Repeatable) -> None:
         if self._unwritten is not None:

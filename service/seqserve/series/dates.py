@@ -37,14 +37,8 @@ def zone_of(name: str | None) -> ZoneInfo | None:
         raise InvalidRequest(f"The time zone {quote(name or '')} is unknown; name one such as Europe/Berlin.") from None
 
 
-def parse(texts: Sequence[str], order: DateOrder | None, place: Callable[[int], str]) -> Sequence[Time]:
+def parse(texts: Sequence[str], place: Callable[[int], str], order: DateOrder | None) -> Sequence[Time]:
     """All are dates, or all are whole numbers. `place` names a text's place for an error. Raises InvalidRequest."""
-    distinct = list(dict.fromkeys(texts))  # the series of a table mostly share theirs
-    times = dict(zip(distinct, _parse(distinct, order, lambda at: place(texts.index(distinct[at]))), strict=True))
-    return list(map(times.__getitem__, texts))
-
-
-def _parse(texts: Sequence[str], order: DateOrder | None, place: Callable[[int], str]) -> Sequence[Time]:
     if all(map(_WHOLE.fullmatch, texts)):
         if all(map(_COMPACT.fullmatch, texts)):
             with suppress(ValueError):

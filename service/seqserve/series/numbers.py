@@ -27,14 +27,8 @@ def is_number(cell: str) -> bool:
     return not is_missing(cell) and any(_read(cell, mark) is not None for mark in ".,")
 
 
-def parse(cells: Sequence[str], decimal: str | None, trusts_point: bool, place: Callable[[int], str]) -> list[float]:
+def parse(cells: Sequence[str], place: Callable[[int], str], decimal: str | None, trusts_point: bool) -> list[float]:
     """NaN where a value is missing. With `trusts_point`, 1.234 is never over a thousand. Raises InvalidRequest."""
-    distinct = list(dict.fromkeys(cells))
-    values = _parse(distinct, decimal, trusts_point, lambda at: place(cells.index(distinct[at])))
-    return list(map(dict(zip(distinct, values, strict=True)).__getitem__, cells))
-
-
-def _parse(cells: Sequence[str], decimal: str | None, trusts_point: bool, place: Callable[[int], str]) -> list[float]:
     marks = decimal or ("." if trusts_point and not any("," in cell for cell in cells) else ".,")
     readings = [[_read(cell, mark) for cell in cells] for mark in marks]
     whole = [[value for value in values if value is not None] for values in readings if None not in values]

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,12 +20,13 @@ from seqserve.rows import BrokenRow, CsvTable, Row, Table, open_table
 from seqserve.rows.table import folded
 from seqserve.series import columns, dates, numbers
 from seqserve.series.columns import Columns, text_of
+from seqserve.series.distinct import parse_distinct
 from seqserve.series.history import History
 from seqserve.series.steps import Step
 
-_SUMMARY = re.compile(r"((grand |sub)?total|sum|average|mean):?", re.IGNORECASE)
+_SUMMARY_WORD = re.compile("total|sum|average|mean")  # for text in lower case, which is faster to search
+_SUMMARY = re.compile(rf"(grand total|subtotal|{_SUMMARY_WORD.pattern}):?", re.IGNORECASE)
 _PLAIN_NUMBER = re.compile(r"-?[0-9]{1,30}([.,][0-9]{1,30})?")
-_SUMMARY_WORD = re.compile("total|sum|average|mean")  # in lower case, which is faster to search
 _DIGIT = re.compile(r"(?<![\w^])\d")  # not that of a unit, such as m2
 
 
@@ -57,15 +59,16 @@ def read(path: Path, options: ForecastFileRequest, max_cells: int | None = None)
         return f"{'Line' if isinstance(table, CsvTable) else 'Row'} {lines[at]}"
 
     stamps = [" ".join(parts).strip() for parts in zip(*(cells[name] for name in chosen.time), strict=True)]
-    times = dates.parse(stamps, options.date_order, place) if chosen.time else None
+    times = parse_distinct(stamps, place, partial(dates.parse, order=options.date_order)) if chosen.time else None
     groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
     keys = zip(*(cells[name] for name in chosen.by), strict=True) if chosen.by else [()] * len(lines)
     for at, key in enumerate(keys):
         groups[key].append(at)
     step, histories = Step.parse(options.step) if options.step else None, []
     trusts_point = not isinstance(table, CsvTable) or table.separator != ";"
+    parse_numbers = partial(numbers.parse, decimal=options.decimal, trusts_point=trusts_point)
     for column_name in chosen.values:
-        values = np.array(numbers.parse(cells[column_name], options.decimal, trusts_point, place))
+        values = np.array(parse_distinct(cells[column_name], place, parse_numbers))
         for key, rows in groups.items():
             checkpoint()
             name = " / ".join([*key, *[column_name] * (len(chosen.values) > 1 or not key)])

@@ -67,7 +67,7 @@ async def ready(exchange: HttpExchange) -> Response:
 
 
 async def metrics(exchange: HttpExchange) -> Response:
-    """It needs no key, but then a tenant could leave its own out. So only an operator sees every tenant's counters."""
+    """Prometheus's metrics, which need no key. Other tenants' counters need an admin's key, or a local request."""
     inference, address = exchange.inference, exchange.context.client
     scrape, tenant = await inference.metrics(), inference.tenants.owner(exchange.key or "")
     if inference.settings.needs_api_key and not (tenant.admin if tenant else is_local(address, exchange.headers)):

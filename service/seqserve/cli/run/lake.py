@@ -87,18 +87,18 @@ def run(
 def _inputs(given: list[str], task: RowTask, column: str | None) -> tuple[list[_Input], str]:
     """With a digest of their names, sizes and times, since one of their content would read the whole bucket."""
     found: dict[str, Any] = {}
-    named: dict[str, str] = {}
+    roots: dict[str, str] = {}  # the path that was given for each
     for each in given:
         if not (listed := buckets.listed(each)):
             raise InvalidRequest(f"There is no file at {each}; with a bucket, name files or folders, and no pattern.")
         found |= listed
-        named |= dict.fromkeys(listed, each)
+        roots |= dict.fromkeys(listed, buckets.filesystem(each)[1])
     if not column and files.are_inputs(map(buckets.name, found), task.takes_file, task.takes_text):
         inputs = [_Input(0, list(map(buckets.public, found)), 1, {})]
     else:
         found = {each: info for each, info in found.items() if rows.format_of(buckets.name(each))} or found
         inputs = [
-            _Input(number, each, info.size, files.partitions(info.path, buckets.filesystem(named[each])[1]))
+            _Input(number, each, info.size, files.partitions(info.path, roots[each]))
             for number, (each, info) in enumerate(found.items())
         ]
     stamps = [(info.path, info.size, info.mtime_ns) for info in found.values()]

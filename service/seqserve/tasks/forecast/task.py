@@ -39,7 +39,7 @@ async def run(request: ForecastRequest, call: Call) -> ForecastReply:
 
     def read(index: int, given: Series) -> History:
         title = f"The series {quote(given.name)}" if given.name else f"Series {index}"
-        times = dates.parse(given.timestamps, request.date_order, lambda at: title) if given.timestamps else None
+        times = dates.parse(given.timestamps, lambda at: title, request.date_order) if given.timestamps else None
         return History.of(given.name, title, np.array(given.values, np.float64), times, step, zone)
 
     histories = await slices.collect(call, starmap(read, enumerate(series)))

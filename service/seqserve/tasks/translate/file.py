@@ -23,7 +23,7 @@ _UNKNOWN_SIZE = Size(100)  # even a small file may unpack into a large one
 _SEGMENT_CHARACTERS = 200
 _KEPT = "It is an earlier translation, and was kept; its source may have changed since."
 _FLAGGED_BEFORE = "The model's translation was flagged {} when it was made, and has not been corrected since."
-_FLAGS = get_args(Flag)
+_FLAGS: dict[str, Flag] = {flag: flag for flag in get_args(Flag)}  # a memory that was edited may name others
 
 
 async def start(request: TranslateFileRequest, call: Call) -> AsyncIterator[Progress | TranslateFileReply]:
@@ -131,7 +131,7 @@ def _flagged(file: File, reply: TranslateReply) -> list[FlaggedUnit]:
             flags, warnings = [*checked.flags, *flags], [*checked.warnings, *warnings]
             if checked.warnings and each.kept is not None:
                 warnings.append(_KEPT)
-            if earlier := [flag for flag in _FLAGS if flag in each.flags.split() and flag not in flags]:
+            if earlier := [_FLAGS[name] for name in each.flags.split() if name in _FLAGS and name not in flags]:
                 flags, warnings = [*flags, *earlier], [*warnings, _FLAGGED_BEFORE.format(" and ".join(earlier))]
         if warnings:
             found.append(FlaggedUnit(unit=each.name, flags=list(dict.fromkeys(flags)), warnings=warnings))
